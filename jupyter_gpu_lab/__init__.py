@@ -1,0 +1,67 @@
+"""Run a notebook cell on a GPU cluster, and get its results back.
+
+In a notebook: `%load_ext jupyter_gpu_lab`, then `%%submit` on top of a cell.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    ConflictError,
+    GpulabError,
+    JobError,
+    JobNotFoundError,
+    OptionError,
+    SchedulerError,
+    StoreError,
+    TransferError,
+)
+
+if TYPE_CHECKING:
+    from .jobs.job import Job, get_job, list_jobs
+    from .jobs.submission import submit
+    from .store.records import State
+
+__all__ = [
+    "ConflictError",
+    "GpulabError",
+    "Job",
+    "JobError",
+    "JobNotFoundError",
+    "OptionError",
+    "SchedulerError",
+    "State",
+    "StoreError",
+    "TransferError",
+    "checkpoint",
+    "get_job",
+    "list_jobs",
+    "submit",
+]
+
+# Loaded on first use: every job's runner imports this file too.
+_HOMES = {
+    "Job": ".jobs.job",
+    "get_job": ".jobs.job",
+    "list_jobs": ".jobs.job",
+    "submit": ".jobs.submission",
+    "State": ".store.records",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "checkpoint":
+        return import_module(".checkpoint", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    from .magics import GpuLabMagics
+
+    ipython.register_magics(GpuLabMagics)

@@ -1,0 +1,46 @@
+"""The `gpulab` command."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from ..errors import GpulabError, OptionError, suggest
+from . import doctor, images, jobs
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _run(words: list[str]) -> int:
+    parser = _Parser(prog="gpulab", description="Run and follow jobs on a GPU cluster.")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for module in (jobs, images, doctor):
+        module.add_commands(commands)
+    if words and not words[0].startswith("-") and words[0] not in commands.choices:
+        hint = suggest(words[0], commands.choices)
+        raise OptionError(f"There is no command {words[0]!r}.{hint} See `gpulab --help`.")
+    if words[:1] == ["submit"]:  # its options are the magic's, and what follows them is the job's
+        return jobs.submit(words[1:])
+    arguments = parser.parse_args(words)
+    if "run" not in arguments:
+        parser.print_help()
+        return 0
+    return arguments.run(arguments) or 0
+
+
+def main() -> int:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (GpulabError, OSError, SyntaxError) as error:
+        print(f"gpulab: {error}", file=sys.stderr)
+        return 2 if isinstance(error, OptionError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,116 @@
+"""`gpulab submit`, `jobs`, `logs`, `cancel`, `rerun`, `rm` and `gc`."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from ..config import load_settings
+from ..errors import OptionError
+from ..jobs.following import follow
+from ..jobs.job import Job, get_job, list_jobs
+from ..jobs.listing import recent_jobs, summary
+from ..jobs.options import options_help, parse_words
+from ..jobs.submission import Submission
+from ..resources import format_size
+from ..store.home import Home
+from ..store.outputs import as_text
+from ..store.records import State
+from ..views.tables import job_table, table_text
+from ..views.wording import status_text
+
+
+def add_commands(commands: Any) -> None:
+    def command(name: str, run: Any, text: str, ids: str | None = None) -> Any:
+        parser = commands.add_parser(name, help=text, description=text)
+        parser.set_defaults(run=run)
+        if ids:
+            parser.add_argument("job", metavar="ID", nargs="+" if ids == "many" else None)
+        return parser
+
+    command("submit", None, "run a script or a command as a job")
+    listing = command("jobs", _list, "list recent and unfinished jobs")
+    listing.add_argument("--all", action="store_true", help="list every job")
+    listing.add_argument("--json", action="store_true", help="every job, as JSON")
+    logs = command("logs", _logs, "show a job's output", "one")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    logs.add_argument("--rank", type=int, default=0, help="whose output (default 0)")
+    command("cancel", _cancel, "stop jobs", "many")
+    rerun = command("rerun", _rerun, "submit a job again, with the same inputs", "one")
+    rerun.add_argument("--failed", action="store_true", help="only the tasks that did not complete")
+    command("rm", _remove, "delete ended jobs", "many")
+    command("gc", _collect, "delete stored data that no job needs")
+
+
+def submit(words: list[str]) -> int:
+    if words[:1] in (["-h"], ["--help"]):
+        print("usage: gpulab submit [options] (SCRIPT.py | -- COMMAND) [arguments]\n")
+        print(options_help())
+        return 0
+    if (options := parse_words(words)).bind_as:
+        raise OptionError("--as names a notebook's variable. To name the job, use -J.")
+    submission = Submission.of_command(options)
+    if submission.options.dry_run:
+        print(submission.describe())
+        return 0
+    job = submission.send()
+    print(job.id, file=sys.stderr if submission.options.wait else sys.stdout)
+    return _follow(job, 0) if submission.options.wait else 0
+
+
+def _follow(job: Job, rank: int) -> int:
+    said = None
+    try:
+        for status, outputs in follow(job, rank):
+            for output in outputs:
+                stream = sys.stderr if output.get("name") == "stderr" else sys.stdout
+                print(as_text([output]), end="", file=stream, flush=True)
+            news = (status.state, status.message)
+            if news != said and not outputs and (status.message or status.state.is_final):
+                print(status_text(summary(job, status)), file=sys.stderr)
+                said = news
+    except KeyboardInterrupt:
+        print(f"\nJob {job.id} goes on. To stop it: gpulab cancel {job.id}", file=sys.stderr)
+        raise
+    return int(status.state is not State.COMPLETED)
+
+
+def _list(arguments: Namespace) -> None:
+    jobs = list_jobs()
+    if arguments.json:
+        print(json.dumps([summary(job) for job in jobs], indent=1))
+        return
+    shown = [summary(job) for job in jobs] if arguments.all else recent_jobs(jobs)
+    print(table_text(*job_table(shown)) if shown else "No jobs yet.")
+    if older := len(jobs) - len(shown):
+        print(f"And {older:,} older: gpulab jobs --all")
+
+
+def _logs(arguments: Namespace) -> int:
+    job = get_job(arguments.job)
+    text = job.logs(arguments.rank)
+    if arguments.follow:
+        return _follow(job, arguments.rank)
+    print(text, end="")
+    if (facts := summary(job))["state"] != State.COMPLETED:
+        print(status_text(facts), file=sys.stderr)
+    return 0
+
+
+def _cancel(arguments: Namespace) -> None:
+    for job in list(map(get_job, arguments.job)):
+        job.cancel()
+        print(status_text(summary(job)))
+
+
+def _rerun(arguments: Namespace) -> None:
+    print(get_job(arguments.job).rerun(arguments.failed).id)
+
+
+def _remove(arguments: Namespace) -> None:
+    for job in list(map(get_job, arguments.job)):
+        job.delete()
+
+
+def _collect(_: Namespace) -> None:
+    print(f"Freed {format_size(Home(load_settings().home_path).collect())}.")

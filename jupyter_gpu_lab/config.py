@@ -1,0 +1,89 @@
+"""Settings: `gpulab_config.py` or `.json` on Jupyter's config path, then the environment."""
+
+import json
+import os
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_config_path
+from traitlets import CaselessStrEnum, Dict, Float, List, TraitError, Unicode
+from traitlets.config import Config, Configurable
+from traitlets.config.loader import PyFileConfigLoader
+
+from .errors import OptionError, suggest
+
+BACKENDS = ("auto", "slurm", "local")
+_MAX_FILE_BYTES = 2**20
+
+
+class GpuLab(Configurable):
+    """Every setting, as `c.GpuLab.NAME`."""
+
+    home = Unicode(
+        "~/.gpulab", help="Where jobs are kept. Compute nodes must see it. GPULAB_HOME overrides."
+    ).tag(config=True)
+    backend = CaselessStrEnum(
+        BACKENDS, "auto", help="auto is Slurm if it is configured. GPULAB_BACKEND overrides."
+    ).tag(config=True)
+    defaults = Unicode("", help="Options that every job starts from, as on a %%submit line.").tag(
+        config=True
+    )
+    profiles = Dict(
+        Unicode(), help="Named option lines for --profile, such as {'big': '--gpus 4 --time 8h'}."
+    ).tag(config=True)
+    slurm_timeout = Float(60, min=0.1, help="Seconds to wait for one Slurm command.").tag(
+        config=True
+    )
+    allocation_idle_minutes = Float(
+        15, min=0.01, help="An allocation held by %alloc is released after this long unused."
+    ).tag(config=True)
+    image_folders = List(
+        Unicode(), help="Folders of the site's container images, searched after the user's own."
+    ).tag(config=True)
+
+    @property
+    def home_path(self) -> Path:
+        return Path(os.path.expandvars(self.home)).expanduser().absolute()
+
+
+def load_settings() -> GpuLab:
+    """Read afresh each time, so that an edit needs no kernel restart."""
+    settings = GpuLab()
+    for folder in reversed(jupyter_config_path()):
+        for name in ("gpulab_config.py", "gpulab_config.json"):
+            if os.path.isfile(path := os.path.join(folder, name)):
+                _apply(settings, _read(Path(path)), path)
+    for name in ("home", "backend"):
+        if value := os.environ.get(variable := f"GPULAB_{name.upper()}", "").strip():
+            _apply(settings, {"GpuLab": {name: value}}, variable)
+    return settings
+
+
+def _read(path: Path) -> dict:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MiB")
+        if path.suffix == ".py":
+            return PyFileConfigLoader(path.name, str(path.parent)).load_config()
+        data = path.read_bytes()  # given bytes, json detects a BOM and UTF-16
+        return json.loads(data) if data.strip() else Config()
+    except Exception as error:  # a .py file can raise anything
+        raise OptionError(f"Cannot read the settings in {path}: {error}. Mend the file.") from None
+
+
+def _apply(settings: GpuLab, config: dict, source: str) -> None:
+    if not isinstance(config, dict) or not isinstance(config.get("GpuLab", {}), dict):
+        raise OptionError(f'{source} must hold an object like {{"GpuLab": {{"backend": "auto"}}}}.')
+    for section in config.keys() - {"GpuLab", "version"}:
+        raise OptionError(f"{source}: settings go under GpuLab, not {section!r}.")
+    known = settings.trait_names(config=True)
+    for name, value in config.get("GpuLab", {}).items():
+        if name not in known:
+            raise OptionError(f"{source}: there is no setting {name!r}.{suggest(name, known)}")
+        if hasattr(value, "get_value"):  # c.GpuLab.profiles.update(...)
+            value = value.get_value(getattr(settings, name))
+        if name == "profiles" and isinstance(value, dict):
+            value = settings.profiles | value  # a user's profiles add to the site's
+        try:
+            setattr(settings, name, value.strip() if isinstance(value, str) else value)
+        except TraitError as error:
+            raise OptionError(f"{source}: {error}") from None

@@ -1,0 +1,1 @@
+"""Where a job runs: container images, and cached pip packages."""

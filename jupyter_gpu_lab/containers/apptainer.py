@@ -1,0 +1,44 @@
+"""Command lines for Apptainer, or for Singularity, which takes the same ones."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import OptionError
+
+# Imports our code from the runtime folder, but prefers the image's own copy of any library.
+_PRELUDE = (
+    "import sys; runtime = sys.argv.pop(1); sys.path[:] = filter(None, sys.path); "
+    "sys.path.insert(0, runtime + '/ours'); sys.path.append(runtime + '/libraries'); "
+)
+
+
+def program() -> str:
+    for name in ("apptainer", "singularity"):
+        if path := shutil.which(name):
+            return path
+    raise OptionError(
+        "--image needs Apptainer or Singularity, and neither is on PATH. "
+        "Load its module before starting Jupyter, or add its folder to PATH."
+    )
+
+
+def exec_in(image: str, binds: Iterable[str | Path], gpus: bool = False) -> list[str]:
+    argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", "/"]
+    for path in dict.fromkeys(map(os.fspath, binds)):
+        if path != "/" and os.path.exists(path):
+            # --bind cannot hold a comma or a colon; --mount is read as CSV.
+            fields = ('"{}={}"'.format(key, path.replace('"', '""')) for key in ("src", "dst"))
+            argv += ["--mount", ",".join(["type=bind", *fields])]
+    return [*argv, *["--nv"] * gpus, image]
+
+
+def python_in(
+    image: str, runtime: str, code: str, binds: Iterable[str | Path], gpus: bool = False
+) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that run `code` in the image's Python, with our package."""
+    # -s: the home folder is mounted, and its packages were built for the host.
+    argv = [*exec_in(image, binds, gpus), "python3", "-s", "-c", _PRELUDE + code, runtime]
+    shims = os.path.join(runtime, "shims")
+    return argv, os.environ | {"PATH": os.pathsep.join([shims, os.environ.get("PATH", "")])}

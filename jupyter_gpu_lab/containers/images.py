@@ -1,0 +1,92 @@
+"""The user's and the site's container images."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from ..config import GpuLab
+from ..errors import OptionError, suggest
+from ..store.blobs import digest_of
+from ..store.files import make_folder, names_in
+from .apptainer import program
+from .tools import run_tool
+
+_ADDRESS = re.compile(r"(docker|oras|library|docker-archive|oci-archive|docker-daemon):")
+_BUILD_SECONDS = 4 * 3600
+
+
+class Image(NamedTuple):
+    name: str
+    path: Path
+    owner: str  # "personal" or "site"
+
+
+class Images:
+    def __init__(self, settings: GpuLab) -> None:
+        self._personal = settings.home_path / "images"
+        self._site = [Path(folder).expanduser() for folder in settings.image_folders]
+
+    def list(self) -> list[Image]:
+        """Personal ones first: they hide the site's of the same name."""
+        return [
+            Image(name.removesuffix(".sif"), folder / name, "personal" if n == 0 else "site")
+            for n, folder in enumerate([self._personal, *self._site])
+            for name in sorted(names_in(folder))
+            if name.endswith(".sif")
+        ]
+
+    def resolve(self, text: str) -> Path:
+        """A name, a file or a sandbox folder, or an address, which is fetched once."""
+        if _ADDRESS.match(text):
+            name = re.sub(r"[^\w.-]+", "-", text.rpartition("/")[2], flags=re.ASCII)[:60]
+            name = f"{name.strip('-.')}-{digest_of([text.encode()])[:8]}"
+            fetched = self._personal / f"{name}.sif"
+            return fetched if fetched.exists() else self.add(name, text)
+        images, path = self.list(), Path(text).expanduser()
+        named = [each for each in images if each.name.lower() == text.lower().removesuffix(".sif")]
+        if path.is_file() or (path / ".singularity.d").is_dir():
+            return path.absolute()
+        if named:
+            return named[0].path
+        hint = suggest(text, [image.name for image in images])
+        raise OptionError(f"There is no image {text!r}.{hint} `gpulab images` lists them.")
+
+    def add(self, name: str, source: str, site: bool = False) -> Path:
+        """From a `.sif` file, an address, a definition file or a root folder."""
+        target = self._path(name, site)
+        if target.exists():
+            raise OptionError(
+                f"The image {name!r} exists. Remove it first, or choose another name."
+            )
+        if not _ADDRESS.match(source):
+            if not os.path.exists(source := os.path.abspath(os.path.expanduser(source))):
+                raise OptionError(f"There is no file {source}.")
+        draft = target.with_name(f".{name}.{os.urandom(4).hex()}.draft")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True) if site else make_folder(target.parent)
+            if source.endswith(".sif") and os.path.isfile(source):
+                run_tool([program(), "sif", "list", source], f"{source} is not an image", 60)
+                shutil.copyfile(source, draft)
+            else:
+                build = [program(), "build", str(draft), source]
+                run_tool(build, f"Cannot make an image from {source}", _BUILD_SECONDS)
+            draft.chmod(0o644 if site else 0o600)
+            draft.rename(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        return target
+
+    def remove(self, name: str, site: bool = False) -> None:
+        if not (path := self._path(name, site)).exists():
+            owner = "site" if site else "personal"
+            raise OptionError(f"There is no {owner} image {name!r}. `gpulab images` lists them.")
+        path.unlink()
+
+    def _path(self, name: str, site: bool) -> Path:
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            raise OptionError(f"{name!r} cannot name an image: use letters, digits, . + - and _.")
+        if site and not self._site:
+            raise OptionError("No folder for site images is set: set c.GpuLab.image_folders.")
+        return (self._site[0] if site else self._personal) / f"{name.removesuffix('.sif')}.sif"

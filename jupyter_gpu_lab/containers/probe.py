@@ -1,0 +1,68 @@
+"""Asks an image what its Python has, to refuse before the queue what could not load in it."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import OptionError
+from ..store.blobs import digest_of
+from ..store.files import make_folder, read_cache, write_json
+from .apptainer import exec_in, python_in
+from .tools import run_tool
+
+_SECONDS = 180
+_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
+_CONTENTS = """\
+import json, pkgutil, os, jupyter_gpu_lab.runner.cell
+from importlib import metadata
+folders = [name for path in sys.path if os.path.isdir(path) for name in os.listdir(path)]
+versions = {(each.metadata['Name'] or '').lower(): each.version for each in metadata.distributions()}
+print(json.dumps({'modules': folders + [m.name for m in pkgutil.iter_modules()], 'versions': versions}))
+"""
+# Their stored objects load only in the same major version.
+_BY_MAJOR_VERSION = ("numpy", "pandas", "torch")
+
+
+def identity_of(image: Path) -> str:
+    status = image.stat()
+    return digest_of([repr((str(image), status.st_size, status.st_mtime_ns)).encode()])[:16]
+
+
+def probe(image: Path, runtime: Path, home: Path) -> dict[str, Any]:
+    cached = home / "cache" / f"image-{identity_of(image)}-{runtime.name}.json"
+    if image.is_file() and (found := read_cache(cached)):
+        return found
+    failure = f"Cannot run python3 in the image {image}"
+    theirs = run_tool([*exec_in(str(image), []), "python3", "-c", _VERSION], failure, _SECONDS)
+    if (theirs := theirs.split()[-1]) != (ours := "{}.{}".format(*sys.version_info)):
+        raise OptionError(
+            f"The image {image.name} has Python {theirs}, which cannot load the objects of this "
+            f"Python {ours}. Use an image with Python {ours}, or a kernel with Python {theirs}."
+        )
+    argv, environment = python_in(str(image), str(runtime), _CONTENTS, [home])
+    found = json.loads(run_tool(argv, failure, _SECONDS, environment).splitlines()[-1])
+    make_folder(cached.parent)
+    write_json(cached, found)
+    return found
+
+
+def check_packages(
+    image: Path, found: dict[str, Any], needed: Iterable[str], extra: Iterable[str]
+) -> None:
+    """`needed` are the top-level packages that the inputs come from; `extra` those from --pip."""
+    extra = set(extra)
+    available = {*found["modules"], *extra, *sys.stdlib_module_names, "__main__"}
+    if missing := sorted(set(needed) - available):
+        raise OptionError(
+            f"The image {image.name} has no {', '.join(missing)}, which the cell's inputs need. "
+            "Use another image, or add it with --pip."
+        )
+    for name in set(_BY_MAJOR_VERSION) & set(needed) - extra:
+        ours, theirs = sys.modules[name].__version__, found["versions"].get(name)
+        if theirs and theirs.partition(".")[0] != ours.partition(".")[0]:
+            raise OptionError(
+                f"The image {image.name} has {name} {theirs}, which cannot load the objects of "
+                f"{name} {ours}. Use another image, or add --pip {name}=={ours.partition('+')[0]}."
+            )

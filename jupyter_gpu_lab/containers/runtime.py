@@ -1,0 +1,74 @@
+"""A copy of this package and its libraries, so that an image needs only Python."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from ..store.blobs import digest_of
+from ..store.files import make_folder
+
+_PACKAGE = Path(__file__).parent.parent
+_NEEDED = ("cloudpickle", "ipython", "xxhash")
+
+# When Slurm signals a job, the process that serves the image's files must outlive the warning:
+# without it, the worker dies of a bus error before it can save a checkpoint.
+_SHIM = """\
+#!/bin/sh
+trap '' TERM USR2
+PATH=${PATH#*/shims:} exec "${0##*/}" "$@"
+"""
+
+
+def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
+    """Fill a folder under another name, so that it is never seen half made."""
+    if not folder.exists():
+        draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}")
+        make_folder(draft)
+        try:
+            build(draft)
+            with suppress(OSError):  # another submit got there first
+                draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def _libraries() -> list[metadata.Distribution]:
+    found: dict[str, metadata.Distribution] = {}
+    todo = list(_NEEDED)
+    while todo:
+        name = re.sub(r"[-_.]+", "-", todo.pop().lower())
+        with suppress(metadata.PackageNotFoundError):  # needed only on another platform
+            if name not in found:
+                found[name] = library = metadata.distribution(name)
+                needs = [each for each in library.requires or () if "extra ==" not in each]
+                todo += [re.split(r"[^\w.-]", each)[0] for each in needs]
+    return [found[name] for name in sorted(found)]
+
+
+def runtime_folder(home: Path) -> Path:
+    libraries = _libraries()
+    ours = sorted((str(path), path.stat().st_mtime_ns) for path in _PACKAGE.rglob("*.py"))
+    shims = [name for name in ("squashfuse", "squashfuse_ll") if shutil.which(name)]
+    versions = [(each.name, each.version) for each in libraries]
+    key = digest_of([repr((sys.version, versions, ours, shims)).encode()])[:16]
+
+    def build(draft: Path) -> None:
+        shutil.copytree(_PACKAGE, draft / "ours" / _PACKAGE.name)
+        for library in libraries:
+            for file in library.files or ():
+                source, target = Path(str(file.locate())), draft / "libraries" / file
+                if ".." not in file.parts and file.suffix != ".pyi" and source.is_file():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(source, target)
+        (draft / "shims").mkdir()
+        for name in shims:
+            (shim := draft / "shims" / name).write_text(_SHIM)
+            shim.chmod(0o700)
+
+    return build_once(home / "runtimes" / key, build)

@@ -1,0 +1,36 @@
+"""The notebook, or plain Python program, that this process is running."""
+
+import sys
+from typing import Any
+
+
+def shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
+
+
+def namespace() -> dict[str, Any]:
+    return running.user_ns if (running := shell()) else vars(sys.modules["__main__"])
+
+
+def history() -> list[str]:
+    return list(getattr(getattr(shell(), "history_manager", None), "input_hist_raw", []))
+
+
+def has_display() -> bool:
+    return hasattr(shell(), "kernel")
+
+
+def warn(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def say(text: str, display_id: str | None = None, update: bool = False) -> None:
+    """Our own words never go to stdout, which is the user's alone."""
+    if has_display():
+        transient = {"display_id": display_id} if display_id else {}
+        shell().display_pub.publish(
+            {"text/plain": text}, {"gpulab": {}}, transient=transient, update=update
+        )
+    elif text:
+        warn(text)

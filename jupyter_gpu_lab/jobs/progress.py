@@ -1,0 +1,40 @@
+"""A progress bar for transfers that turn out to be long."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..resources import format_size
+from ..store.blobs import Blobs
+from . import notebook
+
+QUIET_SECONDS = 1.0
+_WIDTH = 30
+
+
+@contextmanager
+def progress_bar(blobs: Blobs, verb: str, total: int) -> Iterator[None]:
+    name, done, shown, due = os.urandom(8).hex(), 0, False, time.monotonic() + QUIET_SECONDS
+
+    def draw(text: str) -> None:
+        if notebook.has_display():
+            notebook.say(text, name, update=shown)
+        elif sys.stderr.isatty():
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+    def advance(size: int) -> None:
+        nonlocal done, shown, due
+        done = min(done + size, total)
+        if time.monotonic() >= due:
+            bar = ("█" * (_WIDTH * done // max(total, 1))).ljust(_WIDTH, "░")
+            draw(f"{verb} {bar} {format_size(done)} of {format_size(total)}")
+            shown, due = True, time.monotonic() + 0.2
+
+    blobs.progress = advance
+    try:
+        yield
+    finally:
+        if shown:
+            draw("")

@@ -1,0 +1,115 @@
+"""The last steps of every submit: a folder is made whole and queued, or nothing is left."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from ..config import GpuLab
+from ..errors import GpulabError, JobError, OptionError, StoreError
+from ..schedulers.allocation import AllocationClosed, why_not_fit
+from ..schedulers.choice import scheduler_for
+from ..schedulers.script import render_script
+from ..store.files import make_folder, names_in, touch, write_file
+from ..store.folder import JobFolder
+from ..store.home import Home
+from ..store.records import Spec, State
+from . import notebook
+from .status import Status, overall, statuses
+
+
+@contextmanager
+def new_folder(home: Home) -> Iterator[JobFolder]:
+    folder = None
+    try:
+        yield (folder := home.create())
+    except BaseException as error:
+        if folder:
+            digests = set(names_in(folder.refs))
+            with suppress(OSError):
+                folder.remove()
+                home.release(digests)
+        if isinstance(error, OSError):
+            raise StoreError(
+                f"Cannot write the job in {home.path}: {error.strerror}. "
+                "Make room with `gpulab rm`, or point GPULAB_HOME elsewhere."
+            ) from None
+        raise
+
+
+def held_allocations(home: Home, settings: GpuLab) -> list[tuple[JobFolder, Status]]:
+    """Those that are pending or running, newest first."""
+    held = []
+    for job_id in sorted(names_in(home.allocations), reverse=True):
+        folder, status = home.folder(job_id), Status(State.CANCELLED)
+        with suppress(GpulabError):
+            status = statuses(folder, [0], settings)[0]
+        if status.state.is_final:
+            (home.allocations / job_id).unlink(missing_ok=True)
+        elif not folder.cancel_requested(0) and not (folder.path / "closed").exists():
+            held.append((folder, status))
+    return held
+
+
+def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFolder | None:
+    if not spec.after:
+        return None
+    job_id, _, task = spec.after.partition("_")
+    parent = folder.sibling(job_id)
+    status = overall(
+        list(statuses(parent, [int(task)] if task else parent.spec.tasks, settings).values())
+    )
+    if status.state.is_final and status.state is not State.COMPLETED:
+        raise JobError(
+            f"Job {spec.after} ended as {status.state}, so nothing can come after it. {status.message}"
+        )
+    return None if status.state.is_final else parent
+
+
+def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
+    """The spec, with the held allocation that it should run in, if there is one."""
+    parent = _unfinished_parent(folder, spec, settings)
+    if parent and parent.spec.backend != spec.backend:
+        raise OptionError(f"Job {parent.id} runs on another backend. Wait for it, then submit.")
+    misfit = None
+    for held, status in held_allocations(Home(folder.home), settings):
+        if spec.kind == "allocation" or held.spec.backend != spec.backend or status.never:
+            continue
+        if parent and parent.spec.allocation != held.id:
+            continue
+        limit = held.spec.resources.seconds
+        left = limit - (time.time() - (status.started or time.time())) if limit else None
+        if (reason := why_not_fit(spec, held.spec, left)) is None:
+            return replace(spec, allocation=held.id)
+        misfit = f"This job does not fit the allocation {held.id}: {reason}."
+    if parent and parent.spec.allocation and spec.backend != "local":
+        raise OptionError(
+            f"{misfit or ''} Job {parent.id} runs there: wait for it, then submit.".strip()
+        )
+    if misfit:
+        notebook.say(f"{misfit} It goes to the queue.")
+    return spec
+
+
+def script_for(folder: JobFolder, spec: Spec, settings: GpuLab) -> str:
+    return render_script(spec, folder.path, scheduler_for(spec, settings).directives(spec))
+
+
+def enqueue(folder: JobFolder, spec: Spec, environment: dict[str, str], settings: GpuLab) -> None:
+    folder.write("env", environment)
+    try:
+        _enqueue(folder, place(folder, spec, settings), settings)
+    except AllocationClosed:
+        _enqueue(folder, place(folder, spec, settings), settings)
+
+
+def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
+    write_file(folder.script, [script_for(folder, spec, settings).encode(errors="surrogateescape")])
+    folder.write_spec(replace(spec, created=time.time()))
+    index = Home(folder.home).allocations if spec.kind == "allocation" else None
+    if named := folder.parent():
+        index = named[0].children
+    if index:
+        make_folder(index)
+        touch(index / folder.id)
+    scheduler_for(spec, settings).submit(folder)

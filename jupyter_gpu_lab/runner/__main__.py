@@ -1,0 +1,15 @@
+"""`python -m jupyter_gpu_lab.runner FOLDER PLACE`, or `FOLDER TASK ATTEMPT ADDRESS` for a rank."""
+
+import sys
+from pathlib import Path
+
+from ..store.folder import JobFolder
+from .leader import Leader
+from .supervisor import supervise_rank
+
+if __name__ == "__main__":
+    folder = JobFolder(Path(sys.argv[1]))
+    if len(sys.argv) == 3:
+        sys.exit(Leader(folder, folder.spec.queued_tasks[int(sys.argv[2])]).run())
+    task, attempt, address = sys.argv[2:]
+    supervise_rank(folder, int(task), int(attempt), address)

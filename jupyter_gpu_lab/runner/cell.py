@@ -1,0 +1,184 @@
+"""Runs a cell or a function: loads the inputs, runs the code, and stores what changed."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .. import checkpoint
+from ..errors import JobError, StoreError
+from ..schedulers.environment import travels
+from ..state import lineage, restore, scope
+from ..state.changes import Baseline
+from ..state.graph import collector_paused
+from ..state.modules import SnapshotFinder, is_own_path
+from ..state.results import ERROR, LAST, Tracker
+from ..state.surroundings import JobSurroundings
+from ..store.folder import JobFolder
+from . import comforts
+from .channel import Channel
+from .shell import start_shell
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """What modules print as they are imported, the notebook has shown already."""
+    saved, void = [os.dup(1), os.dup(2)], os.open(os.devnull, os.O_WRONLY)
+    os.dup2(void, 1)
+    os.dup2(void, 2)
+    try:
+        yield
+    finally:
+        for target, source in enumerate(saved, 1):
+            os.dup2(source, target)
+        for descriptor in (*saved, void):
+            os.close(descriptor)
+
+
+class CellRun:
+    def __init__(self, folder: JobFolder, task: int, attempt: int, rank: int, channel: Channel):
+        self.folder, self.spec, self.task, self.rank = folder, folder.spec, task, rank
+        self.attempt = folder.task(task).attempt(attempt)
+        self.inputs: dict[str, Any] = self.spec.inputs or {}
+        self.blobs, self.channel = folder.blobs(sync=True), channel
+
+    def run(self) -> tuple[str, str]:
+        """The outcome and its message."""
+        # Its own IPython folder: the user's startup files have run in the notebook already.
+        scratch = tempfile.mkdtemp(prefix="gpulab-")
+        try:
+            self.shell = start_shell(self.channel, scratch)
+            self.namespace = self.shell.user_ns
+            with _silenced():
+                self._load()
+            error = self._execute()
+            if isinstance(error, checkpoint._Requeue):
+                raise error
+            if not self.channel.is_ours():
+                os._exit(0)
+            if self.rank == 0:
+                self._save(error)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        if error is None:
+            return "completed", ""
+        kind, text = type(error), _text_of(error)
+        described = {"module": kind.__module__, "name": kind.__qualname__, "text": text}
+        self.attempt.write(
+            f"error-{self.rank}", described | {"traceback": self.shell.last_traceback}
+        )
+        return "failed", f"{kind.__name__}: {text[:2000]}".removesuffix(": ")
+
+    def _load(self) -> None:
+        inputs, blobs, namespace = self.inputs, self.blobs, self.namespace
+        snapshot = restore.read_marshalled(blobs, inputs["snapshot"]) if inputs["snapshot"] else {}
+        (finder := SnapshotFinder(snapshot, self.spec.source)).install()
+        comforts.install(finder, self.spec.resources.ranks > 1)
+        self.shell.extensions = list(inputs["extensions"])
+        self.surroundings = JobSurroundings(restore.read_marshalled(blobs, inputs["surroundings"]))
+        self.surroundings.prepare(self._choose_path)
+        environment = dict(os.environ)
+        self.loaded, originals = restore.load_inputs(
+            inputs, blobs, namespace, may_map=not inputs["exact"]
+        )
+        restore.import_all(inputs["imports"])
+        namespace.update(dict.fromkeys(inputs["placeholders"]))
+        for key, value in self.loaded.items():
+            if ":" in key:
+                scope.adopt(key, value)
+            elif not key.startswith("<"):
+                namespace[key] = value
+        os.environ.update(environment)  # a module may set a default that the notebook overrode
+        if self.rank == 0:
+            with collector_paused():
+                baseline = Baseline(originals, namespace)
+            self.tracker = Tracker(namespace, self.loaded, baseline, inputs)
+        inherited = self._inherit()
+        if self.spec.sweep:
+            namespace.update(self.loaded["<sweep>"][self.task])
+        self.surroundings.enter(inherited, str(self.task) if self.spec.sweep else None)
+
+    def _choose_path(self, notebook: list[str]) -> list[str]:
+        first = [self.spec.packages] if self.spec.packages else []
+        if self.spec.image:
+            return first + [each for each in notebook if is_own_path(f"{each}/")] + sys.path
+        by_modules = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        return first + [p for p in by_modules if p and p not in notebook + first] + notebook
+
+    def _inherit(self) -> Any:
+        if not (named := self.folder.parent()):
+            return None
+        parent, task = named
+        if not all(
+            parent.task(t).is_completed() for t in (parent.spec.tasks if task is None else [task])
+        ):
+            raise JobError(f"The job that it comes after, {self.spec.after}, did not complete.")
+        if lineage.PARENT not in self.loaded:
+            return None
+        attempt = parent.task(task or 0).latest()
+        if attempt is None or (result := attempt.read("result")) is None:
+            raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
+        return lineage.inherit(self.loaded[lineage.PARENT], result, self.blobs, self.namespace)
+
+    def _execute(self) -> BaseException | None:
+        shell = self.shell
+        if self.spec.kind == "function":
+            error = self._call()
+        else:
+            shell.python_source = shell.transform_cell(self.spec.source)
+            done = shell.run_cell(self.spec.source, store_history=False)
+            error = done.error_before_exec or done.error_in_exec
+        if isinstance(error, NameError) and error.name in self.inputs["not_sent"]:
+            reason = self.inputs["not_sent"][error.name]
+            note = (
+                f"{error.name!r} could not be sent to the job ({reason}): create it inside the cell."
+                if reason
+                else f"{error.name!r} is in the notebook but was not sent: add -i {error.name}."
+            )
+            print(note, file=sys.stderr)
+        return error
+
+    def _call(self) -> BaseException | None:
+        import asyncio
+
+        function, arguments = self.loaded["<call>"]
+        point = self.loaded["<sweep>"][self.task] if self.spec.sweep else {}
+        try:
+            value = function(*arguments, **point)
+            self.shell.last_value = asyncio.run(value) if asyncio.iscoroutine(value) else value
+        except BaseException as error:
+            self.shell.showtraceback(tb_offset=1)
+            return error
+        finally:
+            self.shell.events.trigger("post_execute")  # shows open figures
+        return None
+
+    def _save(self, error: BaseException | None) -> None:
+        extras: dict[str, Any] = {} if error is None else {ERROR: error}
+        is_function = self.spec.kind == "function"
+        if is_function or (self.shell.last_value is not None and self.spec.outputs is None):
+            extras[LAST] = self.shell.last_value
+        # What a rank's libraries put in the environment describes that rank.
+        changes = self.surroundings.changes(
+            lambda name: travels(name) and not self.spec.distributed
+        )
+        only = [] if is_function else self.spec.outputs
+        try:
+            with _silenced():
+                result = self.tracker.write(self.blobs, extras, only, self.spec.source, changes)
+            extensions = self.shell.extension_manager.loaded - set(self.inputs["extensions"])
+            self.attempt.write("result", result | {"extensions": sorted(extensions)}, sync=True)
+        except OSError as failure:
+            raise StoreError(
+                f"The cell ran, but its results could not be stored: {failure}"
+            ) from None
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""

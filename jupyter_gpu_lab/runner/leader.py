@@ -1,0 +1,116 @@
+"""Runs one attempt at one task, records how it ended, and asks for another if it should."""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import SchedulerError
+from ..schedulers.base import REQUEUE_EXIT
+from ..schedulers.processes import adopt_orphans, kill_descendants
+from ..store.files import touch
+from ..store.folder import JobFolder
+from ..store.records import End, State
+from .supervisor import Supervisor
+from .variables import rendezvous_address
+
+
+class Leader:
+    def __init__(self, folder: JobFolder, task: int) -> None:
+        self.folder, self.spec, self.task = folder, folder.spec, folder.task(task)
+        self.under_slurm = self.spec.backend == "slurm" and not self.spec.allocation
+        self.stopping = self.requeued = False
+
+    def run(self) -> int:
+        if self.task.is_completed():  # requeued just as it finished
+            return 0
+        self.attempt = self.task.begin_attempt()
+        self._log_start = os.fstat(2).st_size
+        signal.signal(signal.SIGTERM, self._on_stop)
+        signal.signal(signal.SIGUSR2, lambda *_: touch(self.attempt.path / "warned"))
+        adopt_orphans()
+        nodes = os.environ.get("SLURM_JOB_NODELIST") if self.spec.resources.nodes > 1 else None
+        start = {"time": time.time(), "nodes": nodes or socket.gethostname()}
+        self.attempt.write("start", start | {"log_offset": self._log_start})
+        try:
+            return self._run()
+        finally:
+            kill_descendants()
+
+    def _run(self) -> int:
+        if self.folder.cancel_requested(self.task.index):
+            return self._record(End("killed", time.time()))
+        if self.attempt.number > self.spec.requeue:
+            return self._record(self._out_of_attempts())
+        if self.spec.kind == "allocation":
+            from .allocation import serve
+
+            return self._record(serve(self.folder, lambda: self.stopping))
+        if self.spec.resources.ranks > 1:
+            from .ranks import Ranks
+
+            with Ranks(self.folder, self.task, self.attempt) as ranks:
+                return self._record(ranks.wait(lambda: self.stopping))
+        address = rendezvous_address(self.spec) if self.spec.distributed else ""
+        with Supervisor(self.folder, self.task, self.attempt, 0, address) as supervisor:
+            return self._record(supervisor.wait(lambda: self.stopping))
+
+    def _on_stop(self, *_: object) -> None:
+        self.stopping = True
+        # Slurm kills us a few seconds from now, whether or not the cell has stopped.
+        if self.under_slurm and self._may_requeue() and self._slurm_said() in _STOPPED_FOR_NOW:
+            self.attempt.write_end(End("requeue", time.time()))
+            self._requeue()
+
+    def _slurm_said(self) -> State | None:
+        from ..schedulers.slurm.reasons import state_in_log
+
+        with suppress(OSError):
+            log = Path("/proc/self/fd/2").read_bytes()[self._log_start :]
+            return state_in_log(log.decode(errors="replace"))
+        return None
+
+    def _may_requeue(self) -> bool:
+        cancelled = self.folder.cancel_requested(self.task.index)
+        return self.attempt.number < self.spec.requeue and not cancelled
+
+    def _out_of_attempts(self) -> End:
+        return End(
+            "timeout",
+            time.time(),
+            f"It was not done after {self.spec.requeue + 1} attempts: raise --requeue or --time. "
+            f"Its checkpoints are in {self.task.checkpoints}.",
+        )
+
+    def _record(self, end: End) -> int:
+        if end.outcome == "requeue" or (end.outcome == "killed" and self.stopping):
+            said = self._slurm_said() if self.under_slurm else None
+            if self._may_requeue() and (self.requeued or said in (None, *_STOPPED_FOR_NOW, _BACK)):
+                self.attempt.write_end(End("requeue", end.time))
+                if self.under_slurm and said is not _BACK:
+                    self._requeue()
+                return REQUEUE_EXIT
+            if end.outcome == "requeue":
+                spent = self.attempt.number >= self.spec.requeue and said is not State.CANCELLED
+                end = self._out_of_attempts() if spent else End("killed", end.time)
+        self.attempt.write_end(end)
+        return 0 if end.outcome == "completed" else 1
+
+    def _requeue(self) -> None:
+        from ..schedulers.slurm import commands
+
+        if not self.requeued:
+            self.requeued = True
+            array, element = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))
+            name = f"{array}_{element}" if array else os.environ["SLURM_JOB_ID"]
+            try:
+                commands.run(["scontrol", "requeue", name], 30)
+            except SchedulerError as error:
+                if self._slurm_said() is not _BACK:  # Slurm stops scontrol along with the job
+                    self.attempt.write_end(End("killed", time.time(), f"Not requeued: {error}"))
+
+
+_STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
+_BACK = State.PENDING  # Slurm is requeuing it already

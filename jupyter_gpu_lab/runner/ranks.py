@@ -1,0 +1,95 @@
+"""Starts a supervisor for each rank, and ends them all when one fails."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..schedulers.processes import describe_exit, die_with_parent
+from ..schedulers.script import runner_command
+from ..schedulers.slurm.sbatch import srun_for
+from ..store.files import names_in, touch
+from ..store.folder import Attempt, JobFolder, Task
+from ..store.records import End
+from .variables import rendezvous_address
+
+# What the other ranks raise when one of them goes away.
+_ECHO = re.compile(r"gloo|NCCL|Connection (reset|closed)|Broken pipe|Dist\w+Error", re.I)
+_SETTLE_SECONDS, _TEARDOWN_SECONDS = 2, 8
+
+
+def first_failure(ends: list[End]) -> End:
+    """Nodes' clocks differ, so an error that only echoes another's comes last whatever its time."""
+    return min(ends, key=lambda end: (bool(_ECHO.search(end.message)), end.time))
+
+
+class Ranks:
+    def __init__(self, folder: JobFolder, task: Task, attempt: Attempt) -> None:
+        spec, self._attempt = folder.spec, attempt
+        self._count = spec.resources.ranks
+        self._ends: dict[int, End] = {}
+        where = [str(task.index), str(attempt.number), rendezvous_address(spec)]
+        command = runner_command(spec, folder.path) + where
+        if spec.backend == "slurm":
+            self._processes = [subprocess.Popen(srun_for(spec) + command)]
+        else:
+            self._processes = [
+                subprocess.Popen(
+                    command, env=os.environ | {"RANK": str(n)}, preexec_fn=die_with_parent
+                )
+                for n in range(self._count)
+            ]
+
+    def __enter__(self) -> "Ranks":
+        return self
+
+    def _read_ends(self) -> list[End]:
+        """The failures so far."""
+        for name in names_in(self._attempt.path):
+            if (match := re.fullmatch(r"end-(\d+)\.json", name)) and int(
+                match[1]
+            ) not in self._ends:
+                self._ends[int(match[1])] = self._attempt.end(int(match[1]))  # type: ignore[assignment]
+        return [end for end in self._ends.values() if end.outcome in ("failed", "killed")]
+
+    def wait(self, is_stopping: Callable[[], bool]) -> End:
+        give_up = float("inf")
+        while time.monotonic() < give_up:
+            statuses = [process.poll() for process in self._processes]
+            failures = self._read_ends()
+            if len(self._ends) == self._count:
+                break
+            if is_stopping():
+                touch(self._attempt.path / "stopping")
+            elif failures and not _ECHO.search(first_failure(failures).message):
+                break
+            if (failures and not is_stopping()) or any(statuses) or None not in statuses:
+                # The cause may still be writing its record, or the file system may be slow to show it.
+                patience = _SETTLE_SECONDS if failures or any(statuses) else 60
+                give_up = min(give_up, time.monotonic() + patience)
+            time.sleep(0.03)
+        failures = self._read_ends()
+        waiting = [end for end in self._ends.values() if end.outcome == "requeue"]
+        if failures and not (waiting and _ECHO.search(first_failure(failures).message)):
+            return first_failure(failures)
+        if waiting:
+            return waiting[0]
+        if len(self._ends) == self._count:
+            return End("completed", time.time())
+        status = next((status for status in statuses if status), 0)
+        return End("killed", time.time(), f"The ranks' launcher {describe_exit(status)}.")
+
+    def __exit__(self, *_: object) -> None:
+        if len(self._ends) < self._count:
+            with suppress(OSError):
+                touch(self._attempt.path / "abandoned")
+        deadline = time.monotonic() + _TEARDOWN_SECONDS
+        for process in self._processes:
+            try:
+                process.wait(max(deadline - time.monotonic(), 0.1))
+            except subprocess.TimeoutExpired:
+                process.terminate()  # srun then kills its tasks
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(2)

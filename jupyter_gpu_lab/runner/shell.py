@@ -1,0 +1,116 @@
+"""An IPython shell whose outputs go to the supervisor as nbformat outputs."""
+
+import builtins
+import getpass
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.error import StdinNotImplementedError
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from .. import checkpoint
+from .channel import Channel
+
+
+class _Publisher(DisplayPublisher):
+    def publish(
+        self, data: dict, metadata: dict | None = None, *_: Any, update: bool = False, **more: Any
+    ) -> None:
+        output = {
+            "data": data,
+            "metadata": metadata or {},
+            "transient": more.get("transient") or {},
+        }
+        self.shell.emit("update_display_data" if update else "display_data", **output)
+
+    def clear_output(self, wait: bool = False) -> None:
+        self.shell.emit("clear_output", wait=wait)
+
+
+class _LastValue(DisplayHook):
+    def quiet(self) -> bool:
+        return self.semicolon_at_end_of_expression(self.shell.python_source)
+
+    def write_output_prompt(self) -> None: ...
+    def log_output(self, format_dict: dict) -> None: ...
+
+    def finish_displayhook(self) -> None:
+        self._is_active = False
+
+    def update_user_ns(self, result: Any) -> None:
+        self.shell.last_value = result
+
+    def write_format_data(self, format_dict: dict, md_dict: dict | None = None) -> None:
+        self.shell.emit("execute_result", data=format_dict, metadata=md_dict or {})
+
+
+class ZMQInteractiveShell(InteractiveShell):
+    """Libraries look for this class name, and for `kernel`, to choose their notebook output."""
+
+    kernel = SimpleNamespace()
+    channel: Channel
+    python_source = ""
+    last_value: Any = None
+    last_traceback: list[str] | None = None
+    extensions: list[str] = []  # the notebook's: loaded only if the cell needs one
+
+    def emit(self, output_type: str, **fields: Any) -> None:
+        self.channel.send(output={"output_type": output_type} | fields)
+
+    def init_virtualenv(self) -> None: ...
+    def enable_gui(self, gui: str | None = None) -> None: ...
+
+    def ask_exit(self) -> None:
+        raise SystemExit
+
+    def showtraceback(self, *arguments: Any, **options: Any) -> None:
+        if not isinstance(sys.exc_info()[1], checkpoint._Requeue):
+            super().showtraceback(*arguments, **options)
+
+    def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
+        self.last_traceback = stb
+        self.emit("error", ename=etype.__name__, evalue=str(evalue), traceback=stb)
+
+    def show_usage_error(self, exc: BaseException) -> None:
+        self._showtraceback(type(exc), exc, [f"UsageError: {exc}"])
+
+    def _find_with_lazy_load(self, type_: str, magic_name: str) -> Any:
+        while (
+            found := super()._find_with_lazy_load(type_, magic_name)
+        ) is None and self.extensions:
+            try:
+                self.extension_manager.load_extension(self.extensions.pop())
+            except Exception:  # such as one that needs a real kernel
+                continue
+        return found
+
+
+def _no_input(*_: object, **__: object) -> str:
+    raise StdinNotImplementedError(
+        "input() cannot be used in a job, which has no keyboard. Ask in an earlier cell instead."
+    )
+
+
+def _page(shell: ZMQInteractiveShell, data: Any, **_: object) -> None:
+    bundle = data if isinstance(data, dict) else {"text/plain": data}
+    shell.emit("display_data", data=bundle, metadata={"gpulab": {"pager": True}})
+
+
+def start_shell(channel: Channel, scratch: str) -> ZMQInteractiveShell:
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.IPKernelApp = Config()  # tqdm.auto looks for it
+    ZMQInteractiveShell.channel = channel
+    shell = ZMQInteractiveShell.instance(
+        config=config,
+        ipython_dir=scratch,
+        displayhook_class=_LastValue,
+        display_pub_class=_Publisher,
+    )
+    shell.set_hook("show_in_pager", _page, 99)
+    builtins.input = getpass.getpass = _no_input
+    return shell

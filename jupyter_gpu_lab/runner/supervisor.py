@@ -1,0 +1,198 @@
+"""Watches one rank's worker: stores its output, passes signals on, and sees even a segfault."""
+
+import codecs
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from ..schedulers.processes import adopt_orphans, describe_exit, die_with_parent, kill_descendants
+from ..store.folder import Attempt, JobFolder, Task
+from ..store.outputs import OutputWriter, stream
+from ..store.records import End
+from .variables import variables_for
+
+_TICK = 0.25
+_TEARDOWN_SECONDS = 6  # for the worker's exit handlers, which can hang
+_CANCEL_SECONDS = 30
+
+
+class Supervisor:
+    def __init__(
+        self, folder: JobFolder, task: Task, attempt: Attempt, rank: int, address: str
+    ) -> None:
+        self.folder, self.task, self.attempt, self.rank = folder, task, attempt, rank
+        self._variables = variables_for(folder, task, attempt, rank, address)
+        self._control, theirs = socket.socketpair()
+        pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
+        self._pid = self._worker_pid = os.fork()
+        if self._pid == 0:
+            self._control.close()
+            self._become_worker(theirs, [write for _, write in pipes.values()])
+        theirs.close()
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._pipes = {read: (name, decoder("replace")) for name, (read, _) in pipes.items()}
+        for read, write in pipes.values():
+            os.close(write)
+            os.set_blocking(read, False)
+        self._writer = OutputWriter(attempt.output(rank))
+        self._inbox = bytearray()
+        self._end: End | None = None
+        self._status: int | None = None
+        self._sent: dict[int, float] = {}
+        self._ready = False
+
+    def _become_worker(self, control: socket.socket, outputs: list[int]) -> NoReturn:
+        try:
+            die_with_parent()
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+            for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
+                os.dup2(source, target)
+            where = (self.folder, self.task.index, self.attempt.number, self.rank)
+            if self.folder.spec.image:
+                from .contained import enter_image
+
+                enter_image(*where, control, self._variables)
+            from .worker import work
+
+            work(*where, control, self._variables)
+        except BaseException:
+            traceback.print_exc()
+            sys.stderr.flush()
+        os._exit(1)
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def wait(self, is_stopping: Callable[[], bool]) -> End:
+        looked = 0.0
+        sources = [*self._pipes, self._control.fileno()]
+        while self._end is None and self._status is None:
+            gone = self._control.fileno() not in sources  # so its exit is near
+            ready, _, _ = select.select(sources, [], [], 0.01 if gone else _TICK)
+            for source in ready:
+                if not (self._drain(source) if source in self._pipes else self._receive()):
+                    sources.remove(source)
+            if ready and self._control.fileno() not in ready:
+                time.sleep(0.002)  # lets small writes gather into one output
+            if is_stopping() or time.monotonic() > looked + _TICK:
+                looked = time.monotonic()
+                self._pass_on(is_stopping())
+            self._reap()
+        self._drain_all()
+        with suppress(OSError):
+            self._writer.close()
+        return self._end or self._end_from_status()
+
+    def _drain(self, pipe: int) -> bool:
+        name, decoder = self._pipes[pipe]
+        try:
+            data = os.read(pipe, 2**20)
+        except BlockingIOError:
+            return True
+        if text := decoder.decode(data, final=not data):
+            self._store(stream(name, text))
+        return bool(data)
+
+    def _drain_all(self) -> None:
+        for pipe in self._pipes:
+            self._drain(pipe)
+
+    def _store(self, output: dict) -> None:
+        with suppress(OSError):  # a disk that is full for a while must not end the job
+            self._writer.write(output)
+
+    def _receive(self) -> bool:
+        """The worker waits for our answer, so its messages stay in order with what it prints."""
+        try:
+            self._inbox += (data := self._control.recv(2**20))
+        except OSError:
+            return False
+        if data.endswith(b"\n"):
+            message, self._inbox = json.loads(self._inbox), bytearray()
+            self._drain_all()
+            if "output" in message:
+                self._store(message["output"])
+            elif "pid" in message:
+                self._worker_pid, self._ready = message["pid"], True
+            else:
+                self._end = End(message["outcome"], time.time(), message["message"], self.rank)
+            with suppress(OSError):
+                self._control.send(b".")
+        return bool(data)
+
+    def _pass_on(self, stopping: bool) -> None:
+        try:
+            marks = os.listdir(self.attempt.path)
+        except FileNotFoundError:
+            marks = ["abandoned"]  # the job was deleted
+        cancelled = self.folder.cancel_requested(self.task.index)
+        if "abandoned" in marks:
+            self._signal(signal.SIGKILL)
+        if "warned" in marks and self._ready:
+            self._signal(signal.SIGUSR2)
+        if stopping or cancelled or "stopping" in marks:
+            self._signal(signal.SIGTERM)
+            late = time.monotonic() - self._sent[signal.SIGTERM]
+            if late > (5 if self.folder.spec.backend == "local" else _CANCEL_SECONDS):
+                self._signal(signal.SIGKILL)
+
+    def _signal(self, number: int) -> None:
+        if number not in self._sent:
+            self._sent[number] = time.monotonic()
+            with suppress(ProcessLookupError):
+                os.kill(self._worker_pid, number)
+
+    def _reap(self) -> None:
+        if self._status is None:
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+
+    def _end_from_status(self) -> End:
+        status, spec = self._status or 0, self.folder.spec
+        if spec.image and status > 128:  # the container's runtime reports signals as shells do
+            status = 128 - status
+        program = spec.kind in ("script", "command")
+        if status == 0 and program and signal.SIGTERM not in self._sent:
+            return End("completed", time.time(), rank=self.rank)
+        if status == 0 and not program:
+            return End("failed", time.time(), "Python exited in the middle of the job.", self.rank)
+        message = f"The {spec.kind if program else 'Python process'} {describe_exit(status)}."
+        from_outside = -status in (signal.SIGTERM, signal.SIGKILL) or signal.SIGTERM in self._sent
+        return End("killed" if from_outside else "failed", time.time(), message, self.rank)
+
+    def __exit__(self, *_: object) -> None:
+        deadline = time.monotonic() + _TEARDOWN_SECONDS
+        while self._status is None and time.monotonic() < deadline:
+            for pipe in self._pipes:
+                with suppress(OSError):
+                    os.read(pipe, 2**20)
+            time.sleep(0.02)
+            self._reap()
+        with suppress(OSError):
+            os.killpg(self._pid, signal.SIGKILL)
+
+
+def supervise_rank(folder: JobFolder, index: int, number: int, address: str) -> None:
+    """One of several ranks. Its status is 0 once its end is recorded: the leader judges."""
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    adopt_orphans()
+    rank = int(os.environ["SLURM_PROCID" if folder.spec.backend == "slurm" else "RANK"])
+    task = folder.task(index)
+    attempt = task.attempt(number)
+    try:
+        with Supervisor(folder, task, attempt, rank, address) as supervisor:
+            attempt.write_end(supervisor.wait(lambda: bool(stops)), rank)
+    finally:
+        kill_descendants()

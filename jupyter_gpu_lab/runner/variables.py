@@ -1,0 +1,69 @@
+"""The environment variables that tell a rank who it is."""
+
+import os
+import socket
+
+from ..store.folder import Attempt, JobFolder, Task
+from ..store.records import Spec
+
+
+def rendezvous_address(spec: Spec) -> str:
+    """A free port on the first node: a fixed one would collide between jobs that share it."""
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        port = probe.getsockname()[1]
+    alone = spec.backend == "local" or (spec.resources.nodes == 1 and not spec.allocation)
+    host = "127.0.0.1" if alone else os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    if not alone:
+        try:
+            socket.getaddrinfo(host, port)
+        except OSError:  # Slurm's name for a node need not be a host name
+            host = socket.gethostname()
+    return f"{host}:{port}"
+
+
+def variables_for(
+    folder: JobFolder, task: Task, attempt: Attempt, rank: int, address: str
+) -> dict[str, str]:
+    spec, resources = folder.spec, folder.spec.resources
+    variables: dict[str, object] = {
+        "GPULAB_JOB": folder.id,
+        "GPULAB_TASK": task.index,
+        "GPULAB_ATTEMPT": attempt.number,
+        "GPULAB_CHECKPOINTS": task.checkpoints,
+    }
+    node, local_rank = divmod(rank, resources.ranks_per_node)
+    if (visible := _visible_gpus(spec, node)) is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = visible
+    if address:
+        variables["MASTER_ADDR"], _, variables["MASTER_PORT"] = address.rpartition(":")
+        variables |= {
+            "RANK": rank,
+            "ROLE_RANK": rank,
+            "LOCAL_RANK": local_rank,
+            "GROUP_RANK": node,
+            "NODE_RANK": node,
+            "WORLD_SIZE": resources.ranks,
+            "ROLE_WORLD_SIZE": resources.ranks,
+            "LOCAL_WORLD_SIZE": resources.ranks_per_node,
+            "GROUP_WORLD_SIZE": resources.nodes,
+            "TORCHELASTIC_RUN_ID": folder.id,
+            "TORCHELASTIC_RESTART_COUNT": attempt.number,
+            "TORCHELASTIC_MAX_RESTARTS": spec.requeue,
+        }
+    if resources.ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
+        variables["OMP_NUM_THREADS"] = resources.cpus_per_task or 1
+    return {name: str(value) for name, value in variables.items()} | spec.env
+
+
+def _visible_gpus(spec: Spec, node: int) -> str | None:
+    """This job's share of what the process was given, or None if that is all of it."""
+    given = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+    if spec.allocation and not spec.resources.shards:
+        slots = map(int, filter(None, os.environ.get("GPULAB_GPU_SLOTS", "").split(",")))
+        given = [given[slot] for slot in slots if slot < len(given)]
+        return ",".join(given)
+    if spec.backend == "local" and spec.resources.nodes > 1:
+        each = spec.resources.gpus_per_node
+        return ",".join(given[node * each : (node + 1) * each])
+    return None

@@ -1,0 +1,1 @@
+"""Backends that start a job's script, behind one interface: `base.Scheduler`."""

@@ -1,0 +1,38 @@
+"""What every backend offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..resources import Resources
+from ..store.folder import JobFolder
+from ..store.records import Spec, State
+
+REQUEUE_EXIT = 75  # the runner's exit status when it wants another attempt
+
+
+@dataclass
+class Report:
+    """What the scheduler says of one task."""
+
+    state: State
+    reason: str = ""
+    never: bool = False  # pending, for a reason that waiting will not remove
+    estimate: float | None = None  # when it is expected to start
+
+
+class Scheduler(Protocol):
+    def check(self, resources: Resources) -> list[str]:
+        """Refuse what can never run, spell names as the cluster does, and return remarks."""
+
+    def directives(self, spec: Spec) -> list[str]:
+        """The lines that head the script."""
+
+    def submit(self, folder: JobFolder) -> None:
+        """Queue the folder's script. After an error nothing is left queued."""
+
+    def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
+        """A task that the scheduler has forgotten is left out. `urgent` asks for fresher news."""
+
+    def cancel(self, folder: JobFolder, task: int | None) -> None:
+        """Called after the folder has been marked."""

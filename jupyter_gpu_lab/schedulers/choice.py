@@ -1,0 +1,44 @@
+"""Which backend a job goes to."""
+
+import os
+import shutil
+
+from ..config import GpuLab
+from ..errors import SchedulerError
+from ..store.records import Spec
+from .allocation import InAllocation
+from .base import Scheduler
+from .local import Local
+from .slurm.scheduler import Slurm
+
+_SLURM_FILES = (
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/run/slurm/conf/slurm.conf",
+)
+
+
+def choose_backend(wanted: str) -> str:
+    """`auto` is Slurm wherever it is configured, even if it is down."""
+    named = any(os.environ.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER"))
+    sbatch = shutil.which("sbatch")
+    if wanted == "auto":
+        # Only a distribution's package can be there unconfigured; a site's own build knows its file.
+        packaged = sbatch in ("/usr/bin/sbatch", "/bin/sbatch")
+        configured = not packaged or any(map(os.path.exists, _SLURM_FILES))
+        wanted = "slurm" if named or (sbatch and configured) else "local"
+    if wanted == "slurm" and not sbatch:
+        raise SchedulerError(
+            "Slurm's sbatch is not on PATH. Add it, or use --backend local to run on this machine."
+        )
+    return wanted
+
+
+def backend_named(name: str, settings: GpuLab) -> Scheduler:
+    return Slurm(settings.home_path, settings.slurm_timeout) if name == "slurm" else Local()
+
+
+def scheduler_for(spec: Spec, settings: GpuLab) -> Scheduler:
+    backend = backend_named(spec.backend, settings)
+    return InAllocation(backend) if spec.allocation else backend

@@ -1,0 +1,99 @@
+"""The backend for one machine: each job gets a detached host process."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from ..errors import OptionError
+from ..gpus.devices import visible_devices
+from ..resources import Resources, count_of, format_size
+from ..store.files import open_private
+from ..store.folder import JobFolder
+from ..store.records import Spec, State
+from .base import Report
+from .host import host_is_alive, read_reports
+
+_STARTING_SECONDS = 60
+
+
+def start_host(folder: JobFolder, python: str, environment: dict[str, str]) -> subprocess.Popen:
+    """It ends with the job, which has a time limit if the user wants one."""
+    with open(open_private(folder.path / "host.log", os.O_WRONLY | os.O_APPEND), "ab") as log:
+        return subprocess.Popen(
+            [python, "-P", "-m", "jupyter_gpu_lab.schedulers.host", str(folder.path)],
+            cwd=folder.path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", text.lower())
+
+
+class Local:
+    def check(self, resources: Resources) -> list[str]:
+        remarks = []
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if (resources.memory_mb or 0) * 2**20 > memory:
+            raise OptionError(
+                f"--mem asks for {format_size((resources.memory_mb or 0) * 2**20)}, "
+                f"but this machine has {format_size(memory)}."
+            )
+        if resources.gpus or resources.shards:
+            devices = visible_devices()
+            fitting = [d for d in devices if _plain(resources.gpu_type or "") in _plain(d.name)]
+            if not devices:
+                remarks.append("This machine has no GPU, so the job runs on the CPU.")
+            elif len(fitting) < resources.gpus:
+                wanted = count_of(resources.gpus, f"{resources.gpu_type or ''} GPU".strip())
+                names = ", ".join(device.name for device in devices)
+                raise OptionError(f"The job asks for {wanted}, but this machine has: {names}.")
+        if resources.nodes > 1:
+            remarks.append(f"The local backend runs all {resources.ranks} ranks on this machine.")
+        return remarks
+
+    def directives(self, spec: Spec) -> list[str]:
+        return [f"# On this machine: {str(spec.resources) or 'default resources'}"]
+
+    def submit(self, folder: JobFolder) -> None:
+        resources = folder.spec.resources
+        devices = visible_devices() if resources.gpus or resources.shards else []
+        fitting = [d.uuid for d in devices if _plain(resources.gpu_type or "") in _plain(d.name)]
+        folder.write("devices", {"host": socket.gethostname(), "uuids": fitting})
+        folder.mark_queued({"local": list(folder.spec.queued_tasks)})
+        # The first process forks and exits, so that ending the kernel's children spares the job.
+        starter = start_host(folder, folder.spec.python or sys.executable, folder.read("env"))
+        threading.Thread(target=starter.wait, daemon=True).start()
+
+    def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
+        alive = host_is_alive(folder)  # asked first: a host reports before it exits
+        reports = read_reports(folder)
+        if alive is None:
+            if time.time() - folder.spec.created < _STARTING_SECONDS and not _host_failed(folder):
+                return {task: Report(State.PENDING) for task in tasks}
+            return {}
+        if alive == "elsewhere":
+            unknown = Report(State.UNKNOWN, "It runs on another machine, which has gone quiet.")
+            return {
+                t: r if (r := reports.get(t, unknown)).state.is_final else unknown for t in tasks
+            }
+        if not alive:
+            return {task: report for task, report in reports.items() if report.state.is_final}
+        return {task: reports.get(task, Report(State.PENDING)) for task in tasks}
+
+    def cancel(self, folder: JobFolder, task: int | None) -> None:
+        """The host watches for the mark in the folder."""
+
+
+def _host_failed(folder: JobFolder) -> bool:
+    log = folder.path / "host.log"
+    return log.exists() and log.stat().st_size > 0

@@ -1,0 +1,42 @@
+"""Helpers for leaving no process behind. Linux only."""
+
+import ctypes
+import signal
+from contextlib import suppress
+
+_SET_DEATH_SIGNAL, _SET_SUBREAPER = 1, 36
+
+
+def _prctl(option: int, value: int) -> None:
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Descendants stay ours when their parent dies, so `kill_descendants` finds them."""
+    _prctl(_SET_SUBREAPER, 1)
+
+
+def die_with_parent(how: int = signal.SIGKILL) -> None:
+    _prctl(_SET_DEATH_SIGNAL, how)
+
+
+def kill_descendants() -> None:
+    import psutil
+
+    for _ in range(10):  # one may fork as we go
+        children = psutil.Process().children(recursive=True)
+        for child in children:
+            with suppress(psutil.Error):
+                child.kill()
+        if not children:
+            return
+        psutil.wait_procs(children, timeout=0.5)
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+    return f"was killed by signal {-status}"

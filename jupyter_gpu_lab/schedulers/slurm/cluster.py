@@ -1,0 +1,115 @@
+"""What the cluster has, and whether a request could ever fit."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from ...errors import OptionError, suggest
+from ...resources import Resources, count_of, format_duration, format_size, parse_duration
+
+SINFO = ["sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%l|%c|%m|%G"]
+
+
+class Node(NamedTuple):
+    """A node as one partition offers it."""
+
+    name: str
+    partition: str
+    is_default: bool
+    seconds: int  # 0 is unlimited
+    cpus: int
+    memory_mb: int
+    gpus: dict[str, int]  # by type; "" has none
+    shards: int
+
+
+def parse_nodes(text: str) -> list[Node]:
+    nodes = []
+    for line in text.splitlines():
+        if len(fields := line.strip().split("|")) != 6 or not fields[0]:
+            continue
+        name, partition, limit, cpus, memory, gres = fields
+        gpus: Counter[str] = Counter()
+        shards = 0
+        for entry in re.sub(r"\(.*?\)", "", gres).split(","):
+            kind, *rest = [part for part in entry.split(":") if part != "no_consume"] or [""]
+            count = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
+            if kind == "gpu":
+                gpus[":".join(rest)] += count
+            shards += count if kind == "shard" else 0
+        seconds = parse_duration(limit) if limit[:1].isdecimal() else 0
+        sizes = [int(re.sub(r"\D", "", size) or 0) for size in (cpus, memory)]
+        is_default, partition = partition.endswith("*"), partition.rstrip("*")
+        nodes.append(Node(name, partition, is_default, seconds, *sizes, dict(gpus), shards))  # type: ignore[call-arg, arg-type]
+    return nodes
+
+
+def check_fit(resources: Resources, nodes: list[Node]) -> None:
+    """Raise if no partition could ever run it. Corrects the letter case of names."""
+    partitions = {node.partition.lower(): node.partition for node in nodes}
+    named = []
+    for name in filter(None, (resources.partition or "").split(",")):
+        if name.lower() not in partitions:
+            raise OptionError(
+                f"There is no partition {name!r}.{suggest(name, partitions.values())} "
+                f"The cluster has: {', '.join(partitions.values())}."
+            )
+        named.append(name if name in partitions.values() else partitions[name.lower()])
+    resources.partition = ",".join(named) or None
+    types = {kind.lower(): kind for node in nodes for kind in node.gpus if kind}
+    if resources.gpu_type and resources.gpus:
+        if resources.gpu_type.lower() not in types:
+            have = f"The cluster has: {', '.join(types.values())}." if types else "Leave it out."
+            hint = suggest(resources.gpu_type, types.values())
+            raise OptionError(f"There is no GPU type {resources.gpu_type!r}.{hint} {have}")
+        resources.gpu_type = types[resources.gpu_type.lower()]
+    # With none named, a site's plugin may choose any partition.
+    candidates = named or sorted(
+        partitions.values(), key=lambda p: not any(n.is_default for n in nodes if n.partition == p)
+    )
+    faults = [_fault(resources, [n for n in nodes if n.partition == p]) for p in candidates]
+    if faults and all(faults):
+        others = "" if named or len(faults) == 1 else " No other partition fits either."
+        raise OptionError(f"{faults[0]}{others}")
+
+
+def _fault(resources: Resources, nodes: list[Node]) -> str | None:
+    where = f"partition {nodes[0].partition}"
+    limit, wanted = nodes[0].seconds, resources.seconds
+    # A QOS or a reservation can be allowed past the partition's limit.
+    if limit and wanted and wanted > limit and not (resources.qos or resources.reservation):
+        return (
+            f"--time asks for {format_duration(wanted)}, but {where} allows "
+            f"{format_duration(limit)}. Ask for less, or use --requeue to go on past the limit."
+        )
+    if resources.nodes > len(nodes):
+        return f"The job asks for {resources.nodes} nodes, but {where} has {len(nodes)}."
+
+    def gpus(node: Node) -> int:
+        return (
+            node.gpus.get(resources.gpu_type, 0) if resources.gpu_type else sum(node.gpus.values())
+        )
+
+    memory = resources.memory_mb or 0
+    kind = f"{resources.gpu_type or ''} GPU".strip()
+    demands = [
+        (resources.gpus_per_node, gpus, lambda n: count_of(n, kind)),
+        (resources.shards, lambda node: node.shards, lambda n: count_of(n, "GPU shard")),
+        (resources.cpus_per_node, lambda node: node.cpus, lambda n: count_of(n, "CPU")),
+        (memory, lambda node: node.memory_mb, lambda n: f"{format_size(n * 2**20)} of memory"),
+    ]
+    fitting = nodes
+    for amount, offered, words in demands:
+        most = max(map(offered, fitting))
+        fitting = [node for node in fitting if offered(node) >= amount]
+        if not fitting:
+            spread = (
+                " Use --nodes to spread them." if offered is gpus and most and nodes[1:] else ""
+            )
+            return (
+                f"The job asks for {words(amount)} on a node, but the largest in {where} "
+                f"has {words(most)}.{spread}"
+            )
+    if len(fitting) < resources.nodes:
+        return f"The job asks for {resources.nodes} such nodes, but {where} has {len(fitting)}."
+    return None

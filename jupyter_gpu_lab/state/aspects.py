@@ -1,0 +1,283 @@
+"""The global settings and generators that change what a cell means, library by library.
+
+Each aspect reads as a flat mapping, and is written with any part of one.
+"""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Values = dict[str, Any]
+
+
+class Aspect(NamedTuple):
+    module: str  # it exists once this is imported, and the functions are handed it
+    read: Callable[[Any], Values]
+    write: Callable[[Any, Values], None]
+    reseed: Callable[[Any, int], None] | None = None  # for a random generator
+
+
+def _read_process(_: Any) -> Values:
+    return {"cwd": os.getcwd(), "path": list(sys.path), "recursion": sys.getrecursionlimit()}
+
+
+def _write_process(_: Any, values: Values) -> None:
+    if "cwd" in values:
+        os.chdir(values["cwd"])
+    sys.path[:] = values.get("path", sys.path)
+    sys.setrecursionlimit(values.get("recursion", sys.getrecursionlimit()))
+
+
+class _ByName(type):
+    """A warning category from a library that is not loaded here, and need not be."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return any(_name_of(base) == _name_of(cls) for base in other.__mro__)
+
+
+def _name_of(category: type) -> tuple[str, str]:
+    return category.__module__, category.__name__
+
+
+def _read_warnings(_: Any) -> Values:
+    filters: Any = warnings.filters
+    named = [(*each[:2], _name_of(each[2]), *each[3:]) for each in filters if _is_class(each[2])]
+    return {"filters": named}
+
+
+def _is_class(category: object) -> bool:
+    return isinstance(category, type)  # catch_warnings lets a tuple through
+
+
+def _write_warnings(_: Any, values: Values) -> None:
+    warnings.resetwarnings()
+    filters: Any = warnings.filters
+    for action, message, (module, name), *rest in values["filters"]:
+        category = getattr(sys.modules.get(module), name, None)
+        category = category or _ByName(name, (Warning,), {"__module__": module})
+        filters.append((action, message, category, *rest))
+
+
+def _read_logging(logging: Any) -> Values:
+    """Levels, and the root's plain handlers. A logger in a variable travels with its own."""
+    loggers = list(logging.root.manager.loggerDict.items())
+    values: Values = {f"level {n}": each.level for n, each in loggers if getattr(each, "level", 0)}
+    handlers = []
+    for each in logging.root.handlers:
+        if type(each) in (logging.StreamHandler, logging.FileHandler):
+            target = getattr(each, "baseFilename", each.stream is sys.stdout)
+            formatter = each.formatter or logging.Formatter()
+            style = {"StrFormatStyle": "{", "StringTemplateStyle": "$"}
+            form = (
+                formatter._fmt,
+                formatter.datefmt,
+                style.get(type(formatter._style).__name__, "%"),
+            )
+            handlers.append((target, each.level, form))
+    return values | {"level ": logging.root.level, "handlers": handlers}
+
+
+def _write_logging(logging: Any, values: Values) -> None:
+    for key, level in values.items():
+        if key.startswith("level "):
+            logging.getLogger(key.removeprefix("level ")).setLevel(level)
+    if "handlers" in values:
+        plain = (logging.StreamHandler, logging.FileHandler)
+        logging.root.handlers[:] = [h for h in logging.root.handlers if type(h) not in plain]
+        for target, level, form in values["handlers"]:
+            if isinstance(target, str):
+                handler = logging.FileHandler(target, delay=True)
+            else:
+                handler = logging.StreamHandler(sys.stdout if target else sys.stderr)
+            handler.setLevel(level)
+            handler.setFormatter(logging.Formatter(*form))
+            logging.root.addHandler(handler)
+
+
+def _read_shell(ipython: Any) -> Values:
+    if (shell := ipython.get_ipython()) is None:
+        return {}
+    plain = shell.display_formatter.formatters["text/plain"]
+    return {
+        "interactivity": shell.ast_node_interactivity,
+        "precision": plain.float_precision,
+        "pprint": plain.pprint,
+        "inline": dict(shell.config.get("InlineBackend", {})),
+    }
+
+
+def _write_shell(ipython: Any, values: Values) -> None:
+    if (shell := ipython.get_ipython()) is None:
+        return
+    plain = shell.display_formatter.formatters["text/plain"]
+    shell.ast_node_interactivity = values.get("interactivity", shell.ast_node_interactivity)
+    plain.pprint = values.get("pprint", plain.pprint)
+    plain.float_precision = values.get("precision", plain.float_precision)
+    shell.config.InlineBackend.update(values.get("inline", {}))
+    if values.get("inline") and (module := sys.modules.get("matplotlib_inline.config")):
+        module.InlineBackend.instance().update_config(shell.config)
+
+
+def _read_numpy(numpy: Any) -> Values:
+    return numpy.get_printoptions() | {"errors": numpy.geterr()}
+
+
+def _write_numpy(numpy: Any, values: Values) -> None:
+    values = _read_numpy(numpy) | values  # set_printoptions forgets a formatter it is not given
+    numpy.seterr(**values.pop("errors"))
+    numpy.set_printoptions(**values)
+
+
+def _read_pandas(pandas: Any) -> Values:
+    config = pandas._config.config
+    names = config._registered_options.keys() - config._deprecated_options.keys()
+    return {name: pandas.get_option(name) for name in names}
+
+
+def _write_pandas(pandas: Any, values: Values) -> None:
+    for name, value in values.items():
+        with contextlib.suppress(KeyError):  # an image may have another version
+            pandas.set_option(name, value)
+
+
+def _read_matplotlib(matplotlib: Any) -> Values:
+    own = ("backend", "backend_fallback", "interactive")
+    values = {name: value for name, value in dict.items(matplotlib.rcParams) if name not in own}
+    # seaborn redefines the one-letter colours, and adds colour maps.
+    colours = matplotlib.colors.get_named_colors_mapping()
+    values |= {f"colour {letter}": colours[letter] for letter in "bgrcmykw"}
+    maps = matplotlib.colormaps
+    return values | {f"map {n}": maps._cmaps[n] for n in set(maps) - set(maps._builtin_cmaps)}
+
+
+def _write_matplotlib(matplotlib: Any, values: Values) -> None:
+    for key, value in values.items():
+        kind, _, name = key.rpartition(" ")
+        if kind == "colour":
+            matplotlib.colors.get_named_colors_mapping()[name] = value
+        elif key.startswith("map "):
+            matplotlib.colormaps._cmaps[key.removeprefix("map ")] = value
+        elif key in matplotlib.rcParams:
+            dict.__setitem__(matplotlib.rcParams, key, value)
+
+
+def _read_torch(torch: Any) -> Values:
+    return {
+        "dtype": torch.get_default_dtype(),
+        "grad": torch.is_grad_enabled(),
+        "anomaly": torch.is_anomaly_enabled(),
+        "print": dict(vars(torch._tensor_str.PRINT_OPTS)),
+        "deterministic": (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        ),
+        "matmul": _matmul_precision(torch),
+        "device": str(torch.get_default_device()),
+        "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
+    }
+
+
+def _matmul_precision(torch: Any) -> str | None:
+    with contextlib.suppress(RuntimeError):  # raised once the per-backend settings are used
+        return torch.get_float32_matmul_precision()
+    return None
+
+
+def _write_torch(torch: Any, values: Values) -> None:
+    handle = torch.utils.hooks.RemovableHandle
+    writers: dict[str, Callable[[Any], object]] = {
+        "dtype": torch.set_default_dtype,
+        "grad": torch.set_grad_enabled,
+        "anomaly": torch.set_anomaly_enabled,
+        "print": vars(torch._tensor_str.PRINT_OPTS).update,
+        "deterministic": lambda on: torch.use_deterministic_algorithms(on[0], warn_only=on[1]),
+        "matmul": lambda name: name and torch.set_float32_matmul_precision(name),
+        "device": lambda name: (
+            (torch.cuda.is_available() or not name.startswith("cuda"))
+            and torch.set_default_device(name)
+        ),
+        "hooks": lambda number: setattr(handle, "next_id", max(number, handle.next_id)),
+    }
+    for name, value in values.items():
+        writers[name](value)
+
+
+def _read_torch_random(torch: Any) -> Values:
+    # Only the seed of the GPUs' generators can be read without starting CUDA in the kernel.
+    on_gpu = torch.cuda.is_initialized()
+    gpu = bytes(torch.cuda.get_rng_state().tolist()) if on_gpu else None
+    return {"state": (bytes(torch.get_rng_state().tolist()), gpu)}
+
+
+def _write_torch_random(torch: Any, values: Values) -> None:
+    def as_tensor(state: bytes) -> Any:
+        return torch.frombuffer(bytearray(state), dtype=torch.uint8)
+
+    cpu, gpu = values["state"]
+    torch.set_rng_state(as_tensor(cpu))
+    if not torch.cuda.is_available():
+        if gpu is not None and _is_freshly_seeded(torch):
+            torch.rand(1)  # the job drew on a GPU: the next job must not draw the same
+    elif gpu is not None:
+        torch.cuda.set_rng_state(as_tensor(gpu))
+    elif _is_freshly_seeded(torch):
+        torch.cuda.manual_seed_all(torch.initial_seed())
+    else:
+        from ..store.blobs import digest_of
+
+        torch.cuda.manual_seed_all(int(digest_of([cpu])[:15], 16))
+
+
+def _is_freshly_seeded(torch: Any) -> bool:
+    fresh = torch.Generator().manual_seed(torch.initial_seed())
+    return torch.equal(fresh.get_state(), torch.get_rng_state())
+
+
+def _read_numpy_random(random: Any) -> Values:
+    state = random.get_state(legacy=False)
+    if "key" in state["state"]:
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return {"state": state}
+
+
+ASPECTS = {
+    "process": Aspect("sys", _read_process, _write_process),
+    "warnings": Aspect("warnings", _read_warnings, _write_warnings),
+    "logging": Aspect("logging", _read_logging, _write_logging),
+    "shell": Aspect("IPython", _read_shell, _write_shell),
+    "decimal": Aspect(
+        "decimal",
+        lambda decimal: {"context": decimal.getcontext()},
+        lambda decimal, values: decimal.setcontext(values["context"]),
+    ),
+    "numpy": Aspect("numpy", _read_numpy, _write_numpy),
+    "pandas": Aspect("pandas", _read_pandas, _write_pandas),
+    "matplotlib": Aspect("matplotlib", _read_matplotlib, _write_matplotlib),
+    "sklearn": Aspect(
+        "sklearn",
+        lambda sklearn: sklearn.get_config(),
+        lambda sklearn, values: sklearn.set_config(**values),
+    ),
+    "torch": Aspect("torch", _read_torch, _write_torch),
+    "random": Aspect(
+        "random",
+        lambda random: {"state": random.getstate()},
+        lambda random, values: random.setstate(values["state"]),
+        lambda random, seed: random.seed(seed),
+    ),
+    "numpy.random": Aspect(
+        "numpy.random",
+        _read_numpy_random,
+        lambda random, values: random.set_state(values["state"]),
+        lambda random, seed: random.seed(seed % 2**32),
+    ),
+    "torch.random": Aspect(
+        "torch",
+        _read_torch_random,
+        _write_torch_random,
+        lambda torch, seed: torch.manual_seed(seed),
+    ),
+}

@@ -1,0 +1,70 @@
+"""pandas objects. Imported only once the user has loaded pandas.
+
+Under copy-on-write, frames share memory and a counter that tells a writer to copy first. Plain
+pickling drops the counter. Since we keep the shared memory, we must keep the counter too.
+"""
+
+from typing import Any
+
+import pandas as pd
+from pandas._libs.internals import BlockPlacement, BlockValuesRefs
+from pandas.core.internals.blocks import Block
+from pandas.core.internals.managers import SingleBlockManager
+
+from .context import Context, Reduced, Reducer
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    if issubclass(kind, Block):
+        return _reduce_block
+    if issubclass(kind, pd.Index):
+        return _reduce_index
+    return {BlockValuesRefs: _reduce_counter, SingleBlockManager: _reduce_column}.get(kind)
+
+
+def _reduce_counter(context: Context, counter: Any) -> Reduced:
+    # While a job runs in the background, the notebook may make more lazy copies.
+    shared = not context.comparing and (context.detached or counter.has_reference())
+    return _counter, (shared,)
+
+
+_ELSEWHERE = pd.Index([0])  # a reference that never goes away
+
+
+def _counter(shared: bool) -> Any:
+    counter = BlockValuesRefs()
+    if shared:
+        counter.add_index_reference(_ELSEWHERE)
+    return counter
+
+
+def _reduce_block(context: Context, block: Any) -> Reduced:
+    return _block, (type(block), block.values, block.mgr_locs.indexer, block.ndim, block.refs)
+
+
+def _block(kind: type, values: Any, place: Any, ndim: int, counter: Any) -> Any:
+    return kind(values, BlockPlacement(place), ndim, counter)
+
+
+def _reduce_column(context: Context, manager: Any) -> Reduced:
+    return SingleBlockManager, (manager.blocks[0], manager.axes[0])
+
+
+def _reduce_index(context: Context, index: Any) -> Reduced:
+    if index._references is None:
+        return NotImplemented
+    maker, arguments, *rest = index.__reduce__()
+    return _index, (maker, arguments, index._references), *rest
+
+
+def _index(maker: Any, arguments: tuple, counter: Any) -> Any:
+    index = maker(*arguments)
+    index._references = counter
+    counter.add_index_reference(index)
+    return index
+
+
+def after_transplant(target: Any) -> None:
+    """The counter knew the fresh index, which is about to go, and must know the live one."""
+    if isinstance(target, pd.Index) and target._references is not None:
+        target._references.add_index_reference(target)

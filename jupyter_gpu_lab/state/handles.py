@@ -1,0 +1,172 @@
+"""Standard objects that plain pickling refuses, or would cut loose from what they stand for."""
+
+import gc
+import importlib
+import io
+import logging
+import os
+import stat
+import sys
+import weakref
+from collections import OrderedDict
+from types import MappingProxyType
+from typing import Any
+
+from .context import Context, Reduced, Reducer
+
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_VIEWS = {
+    type(getattr(mapping, method)()): method
+    for mapping in ({}, OrderedDict())  # type: ignore[var-annotated]
+    for method in ("keys", "values", "items")
+}
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    if kind in _FILES:
+        return _reduce_file
+    if kind in _VIEWS or kind is MappingProxyType:
+        return _reduce_view
+    if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+        return lambda context, mapping: (kind, (), None, None, iter(list(mapping.items())))
+    if issubclass(kind, logging.Logger):
+        return _reduce_logger
+    reducers: dict[type, Reducer] = {
+        weakref.ref: lambda context, reference: (_weak_reference, (reference(),)),
+        logging.StreamHandler: _reduce_handler,
+        logging.FileHandler: _reduce_handler,
+        logging.NullHandler: _reduce_handler,
+        object: _reduce_sentinel,
+        memoryview: _refuse,
+    }
+    return reducers.get(kind)
+
+
+def _refuse(context: Context, value: object) -> Reduced:
+    raise TypeError(f"cannot pickle {type(value).__name__!r} object")
+
+
+def module_attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _reduce_sentinel(context: Context, sentinel: object) -> Reduced:
+    """A bare `object()` means something only by identity, so a module's own is looked up."""
+    if "sentinels" not in context.notes:
+        context.notes["sentinels"] = {
+            id(value): (module_name, name)
+            for module_name, module in reversed(list(sys.modules.items()))
+            if module_name not in ("__main__", "builtins")
+            and (scope := _scope_of(module)) is not context.namespace
+            for name, value in list(scope.items())
+            if type(value) is object
+        }
+    place = context.notes["sentinels"].get(id(sentinel))
+    return (module_attribute, place) if place else NotImplemented
+
+
+def _scope_of(module: object) -> dict[str, Any]:
+    try:
+        return object.__getattribute__(module, "__dict__")  # without waking a lazy module
+    except AttributeError:
+        return {}
+
+
+def singletons_of(kind: type) -> dict[int, tuple[str, str]]:
+    """The instances that a library keeps beside their class, like `os.environ` or `rcParams`."""
+    module = str(kind.__module__)
+    return {
+        id(value): (module, name)
+        for name, value in list(_scope_of(sys.modules.get(module)).items())
+        if type(value) is kind
+    }
+
+
+def _reduce_view(context: Context, view: Any) -> Reduced:
+    return _view, (gc.get_referents(view)[0], _VIEWS.get(type(view)))
+
+
+def _view(mapping: Any, method: str | None) -> Any:
+    if method is None:
+        return MappingProxyType(mapping)
+    return getattr(OrderedDict if isinstance(mapping, OrderedDict) else dict, method)(mapping)
+
+
+def _weak_reference(target: Any) -> Any:
+    return weakref.ref(set() if target is None else target)  # the set dies at once
+
+
+def _reduce_file(context: Context, file: Any) -> Reduced:
+    """A regular file is opened again by name, at the same position."""
+    name, mode = getattr(file, "name", None), getattr(file, "mode", "r")
+    text = (file.encoding, file.errors) if isinstance(file, io.TextIOWrapper) else None
+    if file.closed:
+        path, position = None, None
+    else:
+        try:
+            path = os.readlink(f"/proc/self/fd/{file.fileno()}")
+            if not isinstance(name, str | bytes) or not stat.S_ISREG(os.stat(path).st_mode):
+                raise OSError
+            file.flush()
+            position = _position(file)
+        except OSError:
+            return _refuse(context, file)
+    if context.comparing:
+        path = None  # so that closing a file is a change of state, which can be followed
+    arguments = (path, name, mode, text, type(file) is not io.FileIO)
+    return _file, arguments, [position], None, None, _set_file
+
+
+def _position(file: Any) -> int:
+    try:
+        return file.tell()
+    except OSError:  # a text file in the middle of a `for` loop will not say
+        raw, ahead = file.buffer.tell(), file.read()
+        file.seek(0)
+        before = file.read()
+        file.seek(0)
+        file.read(len(before) - len(ahead))
+        return min(raw, file.tell()) if not ahead else file.tell()
+
+
+def _file(path: str | None, name: Any, mode: str, text: tuple | None, buffered: bool) -> Any:
+    def reopen(_: Any, flags: int) -> int:
+        return os.open(path or os.devnull, flags & ~(os.O_TRUNC | os.O_EXCL | os.O_CREAT))
+
+    encoding, errors = text or (None, None)
+    label = name if isinstance(name, str | bytes) else os.devnull
+    return open(label, mode, -1 if buffered else 0, encoding, errors, opener=reopen)  # noqa: SIM115
+
+
+def _set_file(file: Any, state: list) -> None:
+    if state[0] is None:
+        file.close()
+    else:
+        file.seek(0, os.SEEK_END)  # drops what was read ahead
+        file.seek(state[0])
+
+
+def logger_state(logger: logging.Logger) -> tuple:
+    handlers = [each for each in logger.handlers if reducer_for(type(each))]
+    return logger.level, logger.propagate, logger.disabled, handlers
+
+
+def set_logger(logger: logging.Logger, state: tuple) -> None:
+    level, logger.propagate, logger.disabled, handlers = state
+    logger.setLevel(level)
+    logger.handlers[:] = [h for h in logger.handlers if not reducer_for(type(h))] + handlers
+
+
+def _reduce_logger(context: Context, logger: logging.Logger) -> Reduced:
+    name = None if logger is logging.root else logger.name
+    return logging.getLogger, (name,), logger_state(logger), None, None, set_logger
+
+
+def _reduce_handler(context: Context, handler: Any) -> Reduced:
+    arguments: tuple = ()
+    if isinstance(handler, logging.FileHandler):
+        arguments = (handler.baseFilename, "a", handler.encoding, True)
+    elif isinstance(handler, logging.StreamHandler):
+        arguments = (handler.stream,)
+    state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
+    return type(handler), arguments, state

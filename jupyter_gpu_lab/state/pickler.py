@@ -1,0 +1,157 @@
+"""The pickler that both sides use, and the table of which reducer handles which type."""
+
+import builtins
+import copyreg
+import enum
+import functools
+import importlib
+import pickle
+import sys
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from . import classes, functions, handles
+from .context import LOADER, Context, Namespace, Reduced, Reducer
+from .modules import is_own
+
+PROTOCOL = 5
+_LIBRARIES = {"numpy": "arrays", "pandas": "frames", "torch": "tensors"}
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+def library_support() -> list[Any]:
+    """Our modules for the libraries that the user has loaded. We never load one first."""
+    return [
+        importlib.import_module(f"{__package__}.{ours}")
+        for theirs, ours in _LIBRARIES.items()
+        if sys.modules.get(theirs) is not None
+    ]
+
+
+def fixtures(namespace: Namespace, loader: object = LOADER) -> list[Any]:
+    """What each side has its own of. They go by negative numbers, so only append to this."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    streams = [sys.stdout, sys.stderr, sys.stdin, sys.__stdout__, sys.__stderr__]
+    return [loader, namespace, vars(builtins), sys.path, sys.modules, sys.argv, shell, *streams]
+
+
+def fixture_numbers(namespace: Namespace) -> dict[int, int]:
+    numbered = reversed(list(enumerate(fixtures(namespace))))
+    return {id(value): -1 - number for number, value in numbered if value is not None}
+
+
+class Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, context: Context) -> None:
+        self.context = context
+        self._known = context.known.get
+        self._reducers: dict[type, Reducer | None] = {}
+        super().__init__(file, PROTOCOL)
+
+    def persistent_id(self, value: object) -> int | None:
+        return self._known(id(value))
+
+    def reducer_override(self, value: Any) -> Reduced:
+        kind = type(value)
+        try:
+            reducer = self._reducers[kind]
+        except KeyError:
+            reducer = self._reducers[kind] = self._choose(kind)
+        if reducer is None:
+            return NotImplemented
+        reduced = reducer(self.context, value)
+        if reduced is NotImplemented and kind is FunctionType:
+            return super().reducer_override(value)
+        return reduced
+
+    def reduce(self, value: Any) -> tuple | None:
+        """The six parts that `value` would be pickled as, or None if it goes by name."""
+        reduced = self.reducer_override(value)
+        if reduced is NotImplemented:
+            if isinstance(value, type | FunctionType):
+                return None
+            reducer = self.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
+        return None if isinstance(reduced, str) else (*reduced, None, None, None, None)[:6]
+
+    def is_plain(self, kind: type) -> bool:
+        """Whether an instance is nothing but its class and its `__dict__`."""
+        return (
+            self._choose(kind) is None
+            and kind not in self.dispatch_table
+            and kind.__dictoffset__ != 0
+            and native_base(kind) is object
+            and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
+            and all(
+                getattr(kind, method, None) is getattr(object, method, None)
+                for method in ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+            )
+        )
+
+    def _choose(self, kind: type) -> Reducer | None:
+        if issubclass(kind, type):
+            return classes.reduce_class
+        if issubclass(kind, enum.Enum):
+            return classes.reduce_member
+        if issubclass(kind, ModuleType):
+            return _reduce_module
+        if reducer := _BY_TYPE.get(kind):
+            return reducer
+        if "__gpulab_reduce__" in vars(kind):
+            return lambda context, value: value.__gpulab_reduce__(context)
+        for support in (handles, *library_support()):
+            if reducer := support.reducer_for(kind):
+                return reducer
+        module = sys.modules.get(kind.__module__)
+        if kind.__module__ in ("__main__", "builtins") or module is None or is_own(module):
+            return None
+        if singletons := handles.singletons_of(kind):
+            return lambda context, value: (
+                (handles.module_attribute, singletons[id(value)])
+                if id(value) in singletons
+                else NotImplemented
+            )
+        return None
+
+
+def native_base(kind: type) -> type:
+    """The nearest base that is not written in Python, and so may hold state out of sight."""
+    return next(base for base in kind.__mro__ if not _written_in_python(base))
+
+
+def _written_in_python(kind: type) -> bool:
+    if kind.__base__ is None or not kind.__flags__ & 1 << 9:  # not a heap type
+        return False
+    slots = vars(kind).get("__slots__", ())
+    pointers = 2 + (1 if isinstance(slots, str) else len(slots))  # with __dict__ and __weakref__
+    native_new = type(vars(kind).get("__new__")) is type(len)
+    return not native_new and kind.__basicsize__ <= kind.__base__.__basicsize__ + 8 * pointers
+
+
+def _reduce_module(context: Context, module: ModuleType) -> Reduced:
+    name = module.__name__
+    if sys.modules.get(name) is not module:
+        return NotImplemented
+    context.modules.add(name)
+    return importlib.import_module, (name,)
+
+
+_BY_TYPE: dict[type, Reducer] = {
+    FunctionType: functions.reduce_function,
+    CodeType: functions.reduce_code,
+    CellType: functions.reduce_cell,
+    _CACHED_FUNCTION: functions.reduce_cached,
+    functools.cached_property: functions.reduce_cached_property,
+}
+
+
+def why_unpicklable(error: BaseException) -> str:
+    """The type that could not be pickled, if the error names it, or else the error itself."""
+    if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+        return "nested too deeply"
+    text = str(error).strip().partition("\n")[0][:200]
+    if isinstance(error, TypeError | pickle.PicklingError) and text.startswith("cannot pickle '"):
+        return text.split("'")[1]
+    return f"{type(error).__name__}: {text}"

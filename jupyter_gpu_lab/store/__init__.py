@@ -1,0 +1,1 @@
+"""The job folders on the shared file system: the only place where kernel and job meet."""

@@ -1,0 +1,120 @@
+"""Content-addressed storage, shared by all of a user's jobs.
+
+A job claims a blob with an empty file in its own `refs` folder, before it looks for the blob.
+The collector moves a blob aside, looks at the claims once more, and only then deletes it. So
+neither needs a lock, which shared file systems often lack.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+import xxhash
+
+from ..errors import StoreError
+from ..resources import format_size
+from .files import Bytes, make_folder, names_in, touch, write_file
+
+Progress = Callable[[int], None]  # called with the number of bytes just moved
+_STEP = 32 * 2**20
+_ASIDE = ".aside"
+_DRAFT_LIFE = 86400
+
+
+def digest_of(chunks: Iterable[Bytes]) -> str:
+    hasher = xxhash.xxh3_128()
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.hexdigest()
+
+
+class Blobs:
+    """The store, as used by the job that owns `refs`."""
+
+    def __init__(self, root: Path, refs: Path, sync: bool = False) -> None:
+        self.root, self.refs, self.sync = root, refs, sync
+        self.progress: Progress = lambda size: None
+
+    def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
+        """Store flat byte chunks as one blob, unless it is there already."""
+        digest = digest or digest_of(chunks)
+        size = sum(map(len, chunks))
+        touch(self.refs / digest)
+        with suppress(FileNotFoundError):
+            if (self.root / digest).stat().st_size == size:
+                self.progress(size)
+                return digest
+        make_folder(self.root)
+        if size > _STEP and size > (free := shutil.disk_usage(self.root).free):
+            raise StoreError(
+                f"{format_size(size)} do not fit in {self.root} ({format_size(free)} free). "
+                "Delete old jobs and run `gpulab gc`, or point GPULAB_HOME at a larger disk."
+            )
+        write_file(self.root / digest, self._in_steps(chunks), self.sync)
+        return digest
+
+    def _in_steps(self, chunks: Sequence[Bytes]) -> Iterator[memoryview]:
+        for chunk in map(memoryview, chunks):
+            for start in range(0, len(chunk), _STEP):
+                yield (step := chunk[start : start + _STEP])
+                self.progress(len(step))
+
+    def open(self, digest: str) -> FileIO:
+        for name in (digest, digest + _ASIDE, digest):  # the collector may be moving it back
+            with suppress(FileNotFoundError):
+                return FileIO(self.root / name)
+        raise StoreError(f"The stored data {self.root / digest} is missing. Submit the cell again.")
+
+    def read(self, digest: str) -> bytes:
+        with self.open(digest) as file:
+            data = file.readall()
+        self.verify(digest, data)
+        return data
+
+    def read_into(self, digest: str, target: memoryview) -> None:
+        with self.open(digest) as file:
+            done = 0
+            while count := file.readinto(target[done : done + _STEP]):
+                done += count
+                self.progress(count)
+        self.verify(digest, target[:done])
+
+    def verify(self, digest: str, data: Bytes) -> None:
+        if digest_of([data]) != digest:
+            path = self.root / digest
+            with suppress(OSError):  # or the next submit of the same data would use it again
+                path.replace(path.with_suffix(".damaged"))
+            raise StoreError(f"The stored data {path} is damaged. Submit the cell again.")
+
+
+def collect(root: Path, claimed: Callable[[], set[str]], among: set[str] | None = None) -> int:
+    """Delete the blobs that no job claims, and return the bytes freed."""
+    before = claimed()
+    for name in (among or set(names_in(root))) - before:
+        if not name.endswith(_ASIDE):
+            with suppress(FileNotFoundError):
+                os.rename(root / name, root / (name + _ASIDE))
+    aside = [name for name in names_in(root) if name.endswith(_ASIDE)]
+    after = claimed() if aside else before
+    freed = 0
+    for name in aside:
+        with suppress(FileNotFoundError):
+            if (digest := name.removesuffix(_ASIDE)) in after:
+                os.replace(root / name, root / digest)
+            else:
+                freed += _delete(root / name)
+    for draft in root.glob(".*.draft"):
+        with suppress(FileNotFoundError):
+            if draft.stat().st_mtime < time.time() - _DRAFT_LIFE:
+                freed += _delete(draft)
+    return freed
+
+
+def _delete(path: Path) -> int:
+    size = path.stat().st_size
+    path.unlink()
+    return size

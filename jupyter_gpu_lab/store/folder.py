@@ -1,0 +1,172 @@
+"""One job's folder. Every file in it has one writer; docs/architecture.md lists them."""
+
+import os
+import shutil
+import time
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..errors import JobNotFoundError, StoreError
+from ..resources import Resources
+from .blobs import Blobs
+from .files import make_folder, names_in, read_json, touch, write_json
+from .records import FORMAT, End, Spec
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of one task. A requeue starts the next."""
+
+    path: Path
+
+    @property
+    def number(self) -> int:
+        return int(self.path.name)
+
+    def output(self, rank: int) -> Path:
+        return self.path / f"output-{rank}.jsonl"
+
+    def write(self, name: str, value: object, sync: bool = False) -> None:
+        write_json(self.path / f"{name}.json", value, sync)
+
+    def read(self, name: str) -> Any:
+        return read_json(self.path / f"{name}.json")
+
+    def write_end(self, end: End, rank: int | None = None) -> None:
+        self.write("end" if rank is None else f"end-{rank}", asdict(end), sync=True)
+
+    def end(self, rank: int | None = None) -> End | None:
+        if (fields := self.read("end" if rank is None else f"end-{rank}")) is None:
+            return None
+        try:
+            return End(**fields)
+        except TypeError:
+            raise StoreError(f"The end record in {self.path} is damaged. Rerun the job.") from None
+
+
+@dataclass(frozen=True)
+class Task:
+    """One point of a sweep. Any other job has the single task 0."""
+
+    path: Path
+
+    @property
+    def index(self) -> int:
+        return int(self.path.name)
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def final(self) -> Path:
+        return self.path / "final.json"
+
+    def attempt(self, number: int) -> Attempt:
+        return Attempt(self.path / str(number))
+
+    def attempts(self) -> list[Attempt]:
+        numbers = sorted(int(name) for name in names_in(self.path) if name.isdecimal())
+        return [self.attempt(number) for number in numbers]
+
+    def latest(self) -> Attempt | None:
+        attempts = self.attempts()
+        return attempts[-1] if attempts else None
+
+    def is_completed(self) -> bool:
+        return bool(
+            (attempt := self.latest()) and (end := attempt.end()) and end.outcome == "completed"
+        )
+
+    def begin_attempt(self) -> Attempt:
+        latest = self.latest()
+        attempt = self.attempt(latest.number + 1 if latest else 0)
+        make_folder(attempt.path)
+        return attempt
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.home = path.parent.parent
+        self.script = path / "script.sh"
+        self.refs = path / "refs"
+        self.children = path / "children"  # the ids of the jobs that come after it
+        self.queue = path / "queue"  # in an allocation: the ids of the jobs sent to it
+
+    @cached_property
+    def spec(self) -> Spec:
+        fields = self.read("job")
+        if fields is None:
+            raise JobNotFoundError(f"Job {self.id} does not exist. `%jobs` lists those that do.")
+        try:
+            if (version := fields.pop("format")) > FORMAT:
+                raise StoreError(
+                    f"Job {self.id} has format {version}, newer than this release reads "
+                    f"({FORMAT}). Upgrade jupyter-gpu-lab."
+                )
+            return Spec(**fields | {"resources": Resources(**fields["resources"])})
+        except (KeyError, TypeError):
+            raise StoreError(f"{self.path}/job.json is damaged. Delete the job.") from None
+
+    def write_spec(self, spec: Spec) -> None:
+        self.write("job", {"format": FORMAT} | asdict(spec))
+        self.spec = spec
+
+    def write(self, name: str, value: object) -> None:
+        write_json(self.path / f"{name}.json", value)
+
+    def read(self, name: str) -> Any:
+        return read_json(self.path / f"{name}.json")
+
+    def blobs(self, sync: bool = False) -> Blobs:
+        return Blobs(self.home / "blobs", self.refs, sync)
+
+    def task(self, index: int) -> Task:
+        return Task(self.path / "tasks" / str(index))
+
+    def sibling(self, job_id: str) -> "JobFolder":
+        return JobFolder(self.path.with_name(job_id))
+
+    def parent(self) -> "tuple[JobFolder, int | None] | None":
+        """The job named by --after, and its task if one was named."""
+        if not self.spec.after:
+            return None
+        job_id, _, task = self.spec.after.partition("_")
+        return self.sibling(job_id), int(task) if task else None
+
+    def scheduler_log(self, task: int) -> Path:
+        """What the scheduler and the batch script printed. The cell's output is elsewhere."""
+        for part, tasks in enumerate(self.scheduler_ids.values()):
+            if task in tasks:
+                return self.log_named(part, tasks.index(task))
+        return self.log_named(0, task)
+
+    def log_named(self, part: int, element: int | str) -> Path:
+        return self.path / f"scheduler-{part}-{element}.log"
+
+    def mark_queued(self, ids: dict[str, list[int]]) -> None:
+        self.write("queued", {"ids": ids, "time": time.time()})
+
+    @property
+    def scheduler_ids(self) -> dict[str, list[int]]:
+        """The scheduler's ids for this job, each with the tasks that it runs, in array order."""
+        return (self.read("queued") or {}).get("ids", {})
+
+    def request_cancel(self, task: int | None = None) -> None:
+        touch(self.path / ("cancel" if task is None else f"cancel-{task}"))
+
+    def cancel_requested(self, task: int) -> bool:
+        return (self.path / "cancel").exists() or (self.path / f"cancel-{task}").exists()
+
+    def remove(self) -> None:
+        # Renamed first, so that nobody lists a half-deleted job.
+        doomed = self.path.with_name(f".deleted-{self.id}")
+        try:
+            os.rename(self.path, doomed)
+        except FileNotFoundError:
+            return
+        shutil.rmtree(doomed, ignore_errors=True)

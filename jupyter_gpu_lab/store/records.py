@@ -1,0 +1,83 @@
+"""The records kept in a job folder. Changing one changes the stored format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from ..resources import Resources
+
+FORMAT = 1
+
+Kind = Literal["cell", "function", "script", "command", "allocation"]
+Outcome = Literal["completed", "failed", "killed", "requeue", "timeout"]
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.PENDING, State.RUNNING, State.UNKNOWN)
+
+
+@dataclass
+class Spec:
+    """What to run. Written once, before the job is queued."""
+
+    kind: Kind
+    name: str
+    backend: str
+    resources: Resources
+    cwd: str
+    python: str
+    created: float
+    source: str = ""  # a cell's text
+    argv: list[str] = field(default_factory=list)  # a script's or a command's words
+    inputs: dict[str, Any] | None = None  # written and read by the state package
+    outputs: list[str] | None = None  # -o
+    env: dict[str, str] = field(default_factory=dict)  # --env
+    modules: list[str] = field(default_factory=list)
+    sweep: list[dict[str, Any]] | None = None  # each task's parameters, for display
+    only_tasks: list[int] | None = None  # in a rerun: the others were copied, completed
+    max_parallel: int | None = None
+    after: str | None = None
+    requeue: int = 0
+    distributed: bool = False  # whether to set torchrun's variables
+    allocation: str | None = None  # the held allocation that it runs in
+    idle_seconds: float | None = None  # for an allocation
+    image: str | None = None
+    runtime: str | None = None  # our own code, copied where an image can import it
+    packages: str | None = None  # the folder that --pip filled
+
+    @property
+    def tasks(self) -> range:
+        return range(len(self.sweep) if self.sweep else 1)
+
+    @property
+    def queued_tasks(self) -> Sequence[int]:
+        return self.tasks if self.only_tasks is None else self.only_tasks
+
+    @property
+    def warning_seconds(self) -> int:
+        """How long before the time limit a job with --requeue is warned."""
+        return min(120, (self.resources.seconds or 480) // 4)
+
+
+@dataclass
+class End:
+    """How a rank, or a whole attempt, ended as far as the runner could see."""
+
+    outcome: Outcome
+    time: float
+    message: str = ""
+    rank: int = 0

@@ -1,0 +1,73 @@
+"""`%%submit`, `%submit`, `%jobs` and `%alloc`. The work is imported on first use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+
+from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
+
+
+@contextmanager
+def _slips_as_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OptionError, JobNotFoundError) as error:
+        if "_render_traceback_" in vars(error):
+            raise  # the job's own code raised it
+        raise UsageError(str(error)) from None
+
+
+@magics_class
+class GpuLabMagics(Magics):
+    @no_var_expand
+    @line_cell_magic
+    def submit(self, line: str, cell: str | None = None) -> None:
+        """Run a cell, a script or a command as a job.
+
+            %%submit [options]
+            %submit [options] train.py [arguments]
+            %submit [options] -- command [arguments]
+
+        `%submit --help` lists the options.
+        """
+        from jupyter_gpu_lab.magics.submitting import submit
+
+        with _slips_as_usage_errors():
+            submit(self.shell, line, cell)
+
+    @no_var_expand
+    @line_magic
+    def jobs(self, line: str) -> Any:
+        """List jobs, or act on one.
+
+            %jobs [--all]
+            %jobs logs ID [--rank N]
+            %jobs pull ID [--force]
+            %jobs rerun ID [--failed]
+            %jobs wait|cancel|rm ID
+
+        ID is a job's id, Slurm's id for it, or a variable that holds the Job.
+        """
+        from jupyter_gpu_lab.magics.managing import jobs
+
+        with _slips_as_usage_errors():
+            return jobs(self.shell, line)
+
+    @no_var_expand
+    @line_magic
+    def alloc(self, line: str) -> None:
+        """Hold resources, so that later jobs that fit start at once.
+
+            %alloc [resource options]
+            %alloc release
+            %alloc
+
+        An allocation that is left idle releases itself.
+        """
+        from jupyter_gpu_lab.magics.managing import alloc
+
+        with _slips_as_usage_errors():
+            alloc(self.shell, line)

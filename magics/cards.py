@@ -1,0 +1,114 @@
+"""Shows job cards, and keeps those of background jobs up to date."""
+
+import os
+import threading
+import time
+from typing import Any
+
+from jupyter_gpu_lab.errors import GpulabError
+from jupyter_gpu_lab.jobs import notebook
+from jupyter_gpu_lab.jobs.following import OutputReader
+from jupyter_gpu_lab.jobs.job import Job
+from jupyter_gpu_lab.jobs.listing import summary
+from jupyter_gpu_lab.jobs.results import was_pulled
+from jupyter_gpu_lab.store.records import State
+from jupyter_gpu_lab.views.card import RecentOutputs, card
+
+_REFRESH_SECONDS = 0.5
+_CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
+
+
+class Card:
+    def __init__(self, shell: Any, job: Job) -> None:
+        self.shell, self.job = shell, job
+        self._display_id = os.urandom(8).hex()
+        self._shown: tuple[object, float] | None = None
+
+    def draw(
+        self, facts: dict[str, Any], hint: str = "", recent: RecentOutputs | None = None
+    ) -> None:
+        gist = card(facts | {"seconds": None, "estimate": None}, hint, recent)
+        if self._shown and gist == self._shown[0]:
+            if time.monotonic() < self._shown[1] + _CLOCK_SECONDS or not notebook.has_display():
+                return
+        bundle = card(facts, hint, recent)
+        if notebook.has_display():
+            self.shell.display_pub.publish(
+                bundle,
+                {"gpulab": {"job": self.job.id}},
+                transient={"display_id": self._display_id},
+                update=self._shown is not None,
+            )
+        else:
+            notebook.warn(bundle["text/plain"])
+        self._shown = gist, time.monotonic()
+
+
+class _LiveCard(Card):
+    def __init__(self, shell: Any, job: Job, name: str | None) -> None:
+        super().__init__(shell, job)
+        self._name, self._recent = name, RecentOutputs()
+        self._reader = OutputReader(job) if len(job._tasks) == 1 else None
+
+    def refresh(self) -> bool:
+        """Whether there is more to come."""
+        facts = summary(self.job)
+        for _ in range(64):  # a flood of output must not hold up the other cards
+            if not (outputs := self._reader.read() if self._reader else []):
+                break
+            for output in outputs:
+                self._recent.add(output)
+        self.draw(facts, self._hint(facts), self._recent)
+        return bool(outputs) or (facts["kind"] is not None and not State(facts["state"]).is_final)
+
+    def _hint(self, facts: dict[str, Any]) -> str:
+        job, name = self.job, self._name
+        if facts["kind"] == "allocation":
+            return "" if State(facts["state"]).is_final else "To let it go: %alloc release"
+        if not State(facts["state"]).is_final:
+            return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
+        if job._folder.spec.sweep and job._task is None:
+            return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
+        if facts["state"] == "completed" and facts["kind"] == "cell":
+            if not was_pulled(job._folder, job._task or 0):
+                return (
+                    f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
+                )
+        return ""
+
+
+class _Watcher:
+    """One thread for all cards, which ends when none is live."""
+
+    def __init__(self) -> None:
+        self._cards: list[_LiveCard] = []
+        self._lock = threading.Lock()
+
+    def add(self, live: _LiveCard) -> None:
+        with self._lock:
+            if not self._cards:
+                threading.Thread(target=self._run, name="gpulab-cards", daemon=True).start()
+            self._cards.append(live)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_REFRESH_SECONDS + len(self._cards) / 50)
+            for live in list(self._cards):
+                try:
+                    going = live.refresh()
+                except (GpulabError, OSError):
+                    going = live.job._folder.path.exists()
+                with self._lock:
+                    if not going:
+                        self._cards.remove(live)
+                    if not self._cards:
+                        return
+
+
+_watcher = _Watcher()
+
+
+def show_live_card(shell: Any, job: Job, name: str | None = None) -> None:
+    live = _LiveCard(shell, job, name)
+    if live.refresh() and notebook.has_display():
+        _watcher.add(live)

@@ -1,0 +1,132 @@
+"""`--wait`: the job's outputs, exception and results become the cell's own."""
+
+import sys
+from typing import Any
+
+from jupyter_gpu_lab.errors import JobError
+from jupyter_gpu_lab.jobs import notebook, results
+from jupyter_gpu_lab.jobs.following import follow
+from jupyter_gpu_lab.jobs.job import Job
+from jupyter_gpu_lab.jobs.listing import summary
+from jupyter_gpu_lab.jobs.status import Status
+from jupyter_gpu_lab.state.scope import lookup
+from jupyter_gpu_lab.store.outputs import Output, as_text
+from jupyter_gpu_lab.store.records import State
+from jupyter_gpu_lab.magics.cards import Card
+
+
+def wait_in_cell(shell: Any, job: Job, name: str | None) -> None:
+    card, held = Card(shell, job), None
+    try:
+        for status, outputs in follow(job):
+            card.draw(summary(job, status))
+            for output in outputs:
+                # The error that ends the cell is raised, not shown, or it would appear twice.
+                if output["output_type"] != "error":
+                    _publish(shell, output)
+                    continue
+                if held:
+                    _publish(shell, held)
+                held = output
+            if status.never:
+                job.cancel()
+                raise JobError(
+                    f"Job {job.id} could never start, so it was cancelled. {status.message}"
+                )
+    except KeyboardInterrupt as interrupt:
+        _detach(job, name, interrupt)
+        raise
+    if held and status.state is not State.FAILED:
+        _publish(shell, held)
+    _finish(shell, job, status)
+
+
+def _detach(job: Job, name: str | None, interrupt: KeyboardInterrupt) -> None:
+    if (loan := results.loan_for(job._folder)) and loan.digests is None:
+        loan.detach()
+    cancel = f"{name}.cancel()" if name else f"%jobs cancel {job.id}"
+    text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}. To stop it: {cancel}"
+    interrupt.args = (text,)
+    interrupt._render_traceback_ = lambda: [f"KeyboardInterrupt: {text}"]  # type: ignore[attr-defined]
+
+
+def _publish(shell: Any, output: Output) -> None:
+    match output["output_type"]:
+        case "stream":
+            stream = sys.stdout if output["name"] == "stdout" else sys.stderr
+            stream.write(output["text"])
+        case "error":
+            notebook.warn(as_text([output]))
+        case "clear_output":
+            shell.display_pub.clear_output(output["wait"])
+        case "execute_result":
+            hook = shell.displayhook
+            hook.start_displayhook()
+            hook.write_output_prompt()
+            hook.write_format_data(output["data"], output["metadata"])
+            hook.finish_displayhook()
+        case kind:
+            shell.display_pub.publish(
+                output["data"],
+                output["metadata"],
+                transient=output["transient"],
+                update=kind == "update_display_data",
+            )
+
+
+def _finish(shell: Any, job: Job, status: Status) -> None:
+    folder, error = job._folder, None
+    whole_sweep = folder.spec.sweep and job._task is None
+    task = job._task or 0
+    if whole_sweep:
+        notebook.say(f"The results are in table() of jupyter_gpu_lab.get_job({job.id!r}).")
+    elif folder.spec.kind == "cell" and not results.was_pulled(folder, task):
+        if status.state is State.COMPLETED or results.stored_result(folder, task):
+            pulled = results.pull_results(folder, task, force=False)
+            error = pulled.error
+            if pulled.last is not None:
+                shell.displayhook.update_user_ns(pulled.last)
+        elif (loan := results.loan_for(folder)) and loan.digests is None:
+            loan.detach()  # for a rerun
+    if status.state is not State.COMPLETED:
+        raise (None if whole_sweep else _exception_of(shell, job, error)) or job._no_result(status)
+
+
+def _exception_of(shell: Any, job: Job, pulled: BaseException | None) -> BaseException | None:
+    """What the job's code raised, with the job's traceback in place of ours."""
+    attempt = job._folder.task(job._task or 0).latest()
+    end = attempt.end() if attempt else None
+    if not (attempt and end and (record := attempt.read(f"error-{end.rank}"))):
+        return None
+    error = pulled if pulled is not None and end.rank == 0 else _rebuilt(shell, record)
+    lines = record["traceback"] or [f"{record['name']}: {record['text']}"]
+    if job._folder.spec.resources.ranks > 1:
+        lines = [f"Rank {end.rank} failed first. Other ranks: %jobs logs {job.id} --rank N", *lines]
+    vars(error)["_render_traceback_"] = _Lines(lines)
+    return error
+
+
+class _Lines:
+    """Unlike a lambda, it lets the exception be pickled."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+
+    def __call__(self) -> list[str]:
+        return self._lines
+
+
+def _rebuilt(shell: Any, record: dict[str, Any]) -> BaseException:
+    """For an exception that could not travel: the same class if we have it, and the same text."""
+    module, name = record["module"], record["name"]
+    kind = lookup(shell.user_ns, name if module == "__main__" else f"{module}:{name}")
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        kind = Exception
+    members = {"__str__": lambda _: record["text"], "__module__": module}
+    try:
+        same = type(name.rpartition(".")[2], (kind,), members)
+        error = same.__new__(same)  # type: ignore[call-overload]
+    except TypeError:
+        error = type(name.rpartition(".")[2], (Exception,), members)()
+    error.args = (record["text"],)
+    return error

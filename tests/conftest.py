@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import CLUSTER_CONF, CLUSTER_USER, Workspace
+
+
+def missing(what):
+    """A part that a developer may lack, but CI must have."""
+    if os.environ.get("CI"):
+        pytest.fail(what)
+    pytest.skip(what)
+
+
+@pytest.fixture(scope="session")
+def cluster_is_up():
+    if not CLUSTER_CONF.exists() or os.geteuid() != 0:
+        missing("needs root and the test cluster: run `sudo make test CLUSTER=1`")
+    environment = os.environ | {"SLURM_CONF": str(CLUSTER_CONF)}
+    subprocess.run(["scontrol", "ping"], env=environment, check=True, capture_output=True, timeout=30)
+
+
+def open_workspace(request, backend):
+    if backend == "slurm":
+        request.getfixturevalue("cluster_is_up")
+    # Not under pytest's own folder, which other users cannot enter.
+    root = Path(tempfile.mkdtemp(prefix="gpulab-test-"))
+    workspace = Workspace(root, backend, CLUSTER_USER if backend == "slurm" else None)
+    yield workspace
+    workspace.close()
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def local(request):
+    yield from open_workspace(request, "local")
+
+
+@pytest.fixture
+def slurm(request):
+    yield from open_workspace(request, "slurm")
+
+
+@pytest.fixture(params=["local", pytest.param("slurm", marks=pytest.mark.cluster)])
+def anywhere(request):
+    yield from open_workspace(request, request.param)
+
+
+@pytest.fixture(scope="module")
+def shared_local(request):
+    yield from open_workspace(request, "local")
+
+
+@pytest.fixture(scope="module")
+def shared_slurm(request):
+    yield from open_workspace(request, "slurm")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """For tests that use the package in their own process."""
+    monkeypatch.setenv("GPULAB_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("GPULAB_BACKEND", "local")
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"slurm", "shared_slurm"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.cluster)
