@@ -14,6 +14,7 @@ from ..state.modules import SnapshotFinder
 
 def install(finder: SnapshotFinder, several_ranks: bool) -> None:
     after_import("tqdm.notebook", _bars_without_widgets)
+    after_import("tqdm.autonotebook", _prefer_notebook_bars)
     after_import("multiprocessing.reduction", _send_definitions_to_spawned)
     after_import("multiprocessing.spawn", lambda spawn: _share_snapshot(spawn, finder))
     if several_ranks:
@@ -70,10 +71,15 @@ def _bars_without_widgets(module: Any) -> None:
     Bar.__name__ = Bar.__qualname__ = "tqdm_notebook"
     Bar.__module__ = module.__name__
     module.tqdm = module.tqdm_notebook = Bar
-    module.IProgress = module.IProgress or Bar  # or tqdm.auto falls back to text, with a warning
 
 
-def _send_definitions_to_spawned(reduction: Any) -> None:
+def _prefer_notebook_bars(auto: Any) -> None:
+    from tqdm import notebook
+
+    auto.tqdm, auto.trange = notebook.tqdm, notebook.trange
+
+
+def _send_definitions_to_spawned(reduction: Any, is_worker: bool = False) -> None:
     """A spawned worker cannot import the notebook, so its functions and classes go by value."""
 
     def reducer_override(_: Any, value: Any) -> Any:
@@ -81,7 +87,7 @@ def _send_definitions_to_spawned(reduction: Any) -> None:
         if (
             isinstance(value, type | FunctionType)
             and value.__module__ == "__main__"
-            and not spawned.isdisjoint(sys.modules)
+            and (is_worker or not spawned.isdisjoint(sys.modules))
         ):
             import cloudpickle
 
@@ -92,11 +98,15 @@ def _send_definitions_to_spawned(reduction: Any) -> None:
 
 
 def _definition(name: str, data: bytes) -> Any:
+    import multiprocessing.reduction
+
     main = sys.modules["__main__"]
+    if not hasattr(main, "get_ipython"):  # a worker, whose results may be of such classes
+        _send_definitions_to_spawned(multiprocessing.reduction, is_worker=True)
     if not name.isidentifier():
         return pickle.loads(data)
     if not hasattr(main, name):
-        setattr(main, name, pickle.loads(data))  # so that its instances can be sent back by name
+        setattr(main, name, pickle.loads(data))
     return getattr(main, name)
 
 

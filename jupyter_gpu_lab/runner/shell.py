@@ -103,7 +103,6 @@ def _page(shell: ZMQInteractiveShell, data: Any, **_: object) -> None:
 def start_shell(channel: Channel, scratch: str) -> ZMQInteractiveShell:
     config = Config()
     config.HistoryManager.enabled = False
-    config.IPKernelApp = Config()  # tqdm.auto looks for it
     ZMQInteractiveShell.channel = channel
     shell = ZMQInteractiveShell.instance(
         config=config,

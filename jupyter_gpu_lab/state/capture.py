@@ -169,6 +169,7 @@ class Capture:
             "snapshot": store_snapshot(self.snapshot, blobs),
             "imports": self.imports,
             "modules": sorted(self.snapshot),
+            "import_statements": sorted(self.needs.imports),
             "extensions": sorted(loaded.extension_manager.loaded) if loaded else [],
             "exact": self.graph.context.exact,
             "placeholders": sorted(deleted),  # only deleted, so the values need not travel

@@ -4,7 +4,6 @@ import copyreg
 import datetime
 import decimal
 import pathlib
-import pickle
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from operator import is_
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
+from ..store.blobs import digest_of
 from . import patches
 from .context import Namespace
 from .graph import Originals, is_too_deep, with_deep_stack
@@ -99,7 +99,7 @@ class Baseline:
                 pictures[number] = (type(value), *scope, *scope.values())
             elif kind == _BYTES:
                 pictures[number] = _Picture(
-                    "", self._digests.of(pickle.PickleBuffer(value)), (), [], []
+                    "", digest_of([value]), (), [], []
                 )
             elif kind == _OPAQUE and (picture := self._picture(value)):
                 pictures[number] = picture

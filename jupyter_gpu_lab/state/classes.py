@@ -73,7 +73,7 @@ def _class(loader: Any, meta: Any, name: str, bases: tuple, body: dict, mark: st
     # What the user's metaclass and __init_subclass__ did is in the attributes: not twice.
     maker = next(each for each in meta.__mro__ if not travels_by_value(each))
     with _without_subclass_hooks(bases):
-        if issubclass(meta, enum.EnumMeta):
+        if issubclass(meta, enum.EnumMeta) or meta.__name__ == "_TypedDictMeta":
             return type.__new__(meta, name, bases, dict(body))
         scope = maker.__prepare__(name, bases)
         scope.update(body)

@@ -51,7 +51,7 @@ def _reduce_column(context: Context, manager: Any) -> Reduced:
 
 
 def _reduce_index(context: Context, index: Any) -> Reduced:
-    if index._references is None:
+    if isinstance(index, pd.RangeIndex) or index._references is None:
         return NotImplemented
     maker, arguments, *rest = index.__reduce__()
     return _index, (maker, arguments, index._references), *rest
@@ -66,5 +66,5 @@ def _index(maker: Any, arguments: tuple, counter: Any) -> Any:
 
 def after_transplant(target: Any) -> None:
     """The counter knew the fresh index, which is about to go, and must know the live one."""
-    if isinstance(target, pd.Index) and target._references is not None:
+    if isinstance(target, pd.Index) and vars(target).get("_references") is not None:
         target._references.add_index_reference(target)

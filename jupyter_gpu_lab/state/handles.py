@@ -15,6 +15,7 @@ from typing import Any
 from .context import Context, Reduced, Reducer
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_MAX_REREAD = 64 * 2**20
 _VIEWS = {
     type(getattr(mapping, method)()): method
     for mapping in ({}, OrderedDict())  # type: ignore[var-annotated]
@@ -107,8 +108,9 @@ def _reduce_file(context: Context, file: Any) -> Reduced:
             path = os.readlink(f"/proc/self/fd/{file.fileno()}")
             if not isinstance(name, str | bytes) or not stat.S_ISREG(os.stat(path).st_mode):
                 raise OSError
-            file.flush()
             position = _position(file)
+            if file.writable():
+                file.flush()
         except OSError:
             return _refuse(context, file)
     if context.comparing:
@@ -121,12 +123,14 @@ def _position(file: Any) -> int:
     try:
         return file.tell()
     except OSError:  # a text file in the middle of a `for` loop will not say
-        raw, ahead = file.buffer.tell(), file.read()
+        if file.writable() or os.fstat(file.fileno()).st_size > _MAX_REREAD:
+            raise
+        ahead = len(file.read())
         file.seek(0)
-        before = file.read()
+        behind = len(file.read()) - ahead
         file.seek(0)
-        file.read(len(before) - len(ahead))
-        return min(raw, file.tell()) if not ahead else file.tell()
+        file.read(behind)
+        return file.tell()
 
 
 def _file(path: str | None, name: Any, mode: str, text: tuple | None, buffered: bool) -> Any:

@@ -62,7 +62,7 @@ class Pickler(cloudpickle.Pickler):
         if reducer is None:
             return NotImplemented
         reduced = reducer(self.context, value)
-        if reduced is NotImplemented and kind is FunctionType:
+        if reduced is NotImplemented and _is_unnamed(value):
             return super().reducer_override(value)
         return reduced
 
@@ -114,6 +114,11 @@ class Pickler(cloudpickle.Pickler):
                 else NotImplemented
             )
         return None
+
+
+def _is_unnamed(value: object) -> bool:
+    """Such as a function made by exec, or the type of a bound method. cloudpickle knows these."""
+    return isinstance(value, type | FunctionType) and not functions.is_importable(value)
 
 
 def native_base(kind: type) -> type:

@@ -147,13 +147,12 @@ def note_on_old_holders(replaced: list[Any]) -> list[str]:
     """Call it once the loan is gone, with the only list that still has the replaced objects."""
     if replaced:
         gc.collect()
-    ours = {id(replaced), *map(id, replaced)}
-    kinds = set()
-    while replaced and len(kinds) < 5:
-        value = replaced.pop()
-        inside = sum(r is value for each in replaced for r in gc.get_referents(each))
-        if sys.getrefcount(value) - inside > 2 and id(value) in ours:  # `value` and the argument
-            kinds.add(type(value).__name__)
+    count = -1
+    while count != (count := len(replaced)):  # letting go of one may free the next
+        for n in reversed(range(count)):
+            if sys.getrefcount(replaced[n]) <= 2:  # the list's reference, and the argument
+                del replaced[n]
+    kinds = {type(value).__name__ for value in replaced}
     return [
         f"A {kind} could not be changed in place and was replaced. Something in the notebook "
         "still holds the old one, which does not have the job's changes."

@@ -3,11 +3,12 @@
 import marshal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from ..store.blobs import Blobs
 from . import patches, scope
-from .capture import own_modules_in, submodules_named
+from .capture import own_modules_in
 from .changes import Baseline
 from .context import Context, Namespace
 from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
@@ -66,7 +67,7 @@ class Tracker:
                 ],
                 "deleted": sorted(self.deleted),
                 "lost": self.lost,
-                "imports": sorted(submodules_named(graph.context.modules, self.inputs["words"])),
+                "imports": self._imports(),
                 "surroundings": blobs.put([marshal.dumps(surroundings, 2)]),
                 "scalars": self._scalars(),
             }
@@ -107,6 +108,12 @@ class Tracker:
         self.baseline.restrict_to([*self.values.values(), *extras.values()])
         clean: set[int] = set()
         self.touched = {k for k in self.touched if self.baseline.is_touched(self._before[k], clean)}
+
+    def _imports(self) -> list[str]:
+        """The submodules that `import a.b` loaded, under a name that is coming back."""
+        bound = {value.__name__ for value in self.values.values() if type(value) is ModuleType}
+        named = [name for name in self.inputs["import_statements"] if name in sys.modules]
+        return [name for name in named if name.partition(".")[0] in bound]
 
     def _context(self) -> Context:
         baseline = self.baseline
