@@ -108,6 +108,7 @@ d["lock"] = box.lock = threading.Lock(); d["n"] = box.n = 2; items.append(gen)
     for name in ("'gen' (generator)", "d['lock']", "box.lock", "the changes to items"):
         assert name in ran.stderr
     assert kernel.value("(good, d, vars(box), 'gen' in globals())") == (1, {"n": 2}, {"n": 2}, False)
+    assert "could not come back from an earlier job" in kernel.refused("%%submit\nnext(gen)")
 
 
 def test_a_value_that_cannot_be_loaded_here_costs_nothing_else(kernel):

@@ -134,7 +134,7 @@ def test_pip_installs_once_and_never_into_the_users_environment(local):
     assert kernel.run("import gadget").error == "ModuleNotFoundError"
     (local.cwd / "needs.txt").write_bytes("# ours\r\nGadget >= 1\r\n".encode("utf-16"))
     assert "Installing" not in kernel.ok("%%submit --wait --pip needs.txt" + cell).said
-    (folder,) = local.home.glob("packages/*")
+    (folder,) = local.home.glob("site-packages/*")
     assert not list(folder.glob("xxhash*"))
     assert "No matching distribution" in kernel.refused("%%submit --pip nothing-like-it\npass")
     assert len(local.folders()) == 2

@@ -120,3 +120,12 @@ def test_a_child_of_a_failed_parent_says_why(anywhere):
     assert kernel.value("a.id") in message and "ZeroDivisionError" in message
     assert "ended as failed" in kernel.refused("%%submit --after a\npass")
     assert not (anywhere.cwd / "ran").exists()
+
+
+def test_a_child_that_undoes_its_parents_change(local):
+    kernel = local.kernel()
+    kernel.ok("import numpy as np; w = np.zeros(1); log = []; n = 0")
+    kernel.ok("%%submit --as a\nw += 1; log.append(1); n = 1")
+    kernel.ok("%%submit --as b --after a\nw -= 1; log.pop()\nif n: n = 0")
+    kernel.ok("b.wait(); a.pull(); b.pull()")
+    assert kernel.value("(w.tolist(), log, n)") == ([0], [], 0)

@@ -10,7 +10,7 @@ from ..errors import OptionError
 # Imports our code from the runtime folder, but prefers the image's own copy of any library.
 _PRELUDE = (
     "import sys; runtime = sys.argv.pop(1); sys.path[:] = filter(None, sys.path); "
-    "sys.path.insert(0, runtime + '/ours'); sys.path.append(runtime + '/libraries'); "
+    "sys.path.insert(0, runtime + '/ours'); sys.path.append(runtime + '/site-packages'); "
 )
 
 

@@ -92,15 +92,15 @@ def packages_folder(
         failure = f"pip could not install {', '.join(lines)}"
         (listing := draft / "requirements.txt").write_text("\n".join(lines), "utf-8")
         # --target alone would install again all that is there already, torch included.
-        plan = [*pip, "--dry-run", "--report", "-", "-r", str(listing)]
-        missing = json.loads(run_tool(plan, failure, _SECONDS, environment))["install"]
-        if missing:
+        plan = [*pip, "--dry-run", "--report", str(report := draft / "report.json")]
+        run_tool([*plan, "-r", str(listing)], failure, _SECONDS, environment)
+        if missing := json.loads(report.read_bytes())["install"]:
             options = [line for line in lines if re.match(r"-(?!e|-editable)", line)]
             listing.write_text("\n".join(options + list(map(_pinned, missing))), "utf-8")
             install = [*pip, "--no-deps", "--target", str(draft), "-r", str(listing)]
             run_tool(install, failure, _SECONDS, environment)
 
-    return build_once(home / "packages" / key, build)
+    return build_once(home / "site-packages" / key, build)
 
 
 def _pinned(item: dict) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable
@@ -20,7 +21,7 @@ _NEEDED = ("cloudpickle", "ipython", "xxhash")
 _SHIM = """\
 #!/bin/sh
 trap '' TERM USR2
-PATH=${PATH#*/shims:} exec "${0##*/}" "$@"
+exec {program} "$@"
 """
 
 
@@ -54,7 +55,7 @@ def _libraries() -> list[metadata.Distribution]:
 def runtime_folder(home: Path) -> Path:
     libraries = _libraries()
     ours = sorted((str(path), path.stat().st_mtime_ns) for path in _PACKAGE.rglob("*.py"))
-    shims = [name for name in ("squashfuse", "squashfuse_ll") if shutil.which(name)]
+    shims = list(filter(None, map(shutil.which, ("squashfuse", "squashfuse_ll"))))
     versions = [(each.name, each.version) for each in libraries]
     key = digest_of([repr((sys.version, versions, ours, shims)).encode()])[:16]
 
@@ -62,13 +63,14 @@ def runtime_folder(home: Path) -> Path:
         shutil.copytree(_PACKAGE, draft / "ours" / _PACKAGE.name)
         for library in libraries:
             for file in library.files or ():
-                source, target = Path(str(file.locate())), draft / "libraries" / file
+                source, target = Path(str(file.locate())), draft / "site-packages" / file
                 if ".." not in file.parts and file.suffix != ".pyi" and source.is_file():
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(source, target)
         (draft / "shims").mkdir()
-        for name in shims:
-            (shim := draft / "shims" / name).write_text(_SHIM)
+        for program in shims:
+            shim = draft / "shims" / os.path.basename(program)
+            shim.write_text(_SHIM.format(program=shlex.quote(program)))
             shim.chmod(0o700)
 
     return build_once(home / "runtimes" / key, build)

@@ -1,7 +1,7 @@
 """Brings a task's results into this process."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..errors import JobError, TransferError
@@ -16,6 +16,7 @@ MAX_LOANS = 64
 
 _loans: OrderedDict[str, pull.Loan] = OrderedDict()
 _pulled: set[tuple[str, int]] = set()
+_left_behind: dict[str, str] = {}  # names that pulls could not bring back, and why
 
 
 def _origin(folder: JobFolder) -> str:
@@ -41,6 +42,17 @@ def was_pulled(folder: JobFolder, task: int) -> bool:
     return (folder.id, task) in _pulled
 
 
+def check_not_left_behind(names: Iterable[str]) -> None:
+    """Better now, with the reason, than as a NameError after the queue."""
+    for name in _left_behind.keys() & notebook.namespace().keys():
+        del _left_behind[name]
+    for name in sorted(_left_behind.keys() & set(names)):
+        raise TransferError(
+            f"Cannot send {name!r} ({_left_behind[name]}), which could not come back from an "
+            "earlier job: create it inside the cell instead."
+        )
+
+
 def stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
     attempt = folder.task(task).latest()
     return attempt.read("result") if attempt else None
@@ -57,7 +69,7 @@ def pull_results(folder: JobFolder, task: int, force: bool) -> pull.Pulled:
     changed = pull.keys_changed_by(result)
     # A job that comes after this one expects these changes: they are no conflict for it.
     heirs = [each for each in _loans.values() if folder.id in each.ancestors]
-    agreed = [changed - set(heir.conflicts(result)) for heir in heirs]
+    agreed = [heir.untouched(changed) for heir in heirs]
     with progress_bar(blobs, "Loading results", result["size"]):
         if loan:
             pulled = pull.pull_in_place(loan, result, blobs, force)
@@ -67,6 +79,7 @@ def pull_results(folder: JobFolder, task: int, force: bool) -> pull.Pulled:
     for heir, keys in zip(heirs, agreed, strict=True):
         heir.accept(keys)
     _pulled.add((folder.id, task))
+    _left_behind.update(pulled.lost)
     drop_loan(folder)
     del loan
     if running := notebook.shell():

@@ -177,6 +177,8 @@ class Submission:
         )
         request.detached = not options.wait
         self.capture = capture = Capture(request)
+        if not self.parent:
+            results.check_not_left_behind(needs.required.keys() - provided)
         self.remarks += capture.warnings
         self.spec.distributed |= "init_process_group" in needs.words
         if capture.size > MAX_STATE_BYTES:

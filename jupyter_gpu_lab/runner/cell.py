@@ -14,6 +14,7 @@ from ..schedulers.environment import travels
 from ..state import lineage, restore, scope
 from ..state.changes import Baseline
 from ..state.graph import collector_paused
+from ..state.importing import after_import
 from ..state.modules import SnapshotFinder, is_own_path
 from ..state.results import ERROR, LAST, Tracker
 from ..state.surroundings import JobSurroundings
@@ -44,6 +45,7 @@ class CellRun:
         self.attempt = folder.task(task).attempt(attempt)
         self.inputs: dict[str, Any] = self.spec.inputs or {}
         self.blobs, self.channel = folder.blobs(sync=True), channel
+        self.tracker: Tracker | None = None  # only rank 0's results go back
 
     def run(self) -> tuple[str, str]:
         """The outcome and its message."""
@@ -59,8 +61,8 @@ class CellRun:
                 raise error
             if not self.channel.is_ours():
                 os._exit(0)
-            if self.rank == 0:
-                self._save(error)
+            if self.tracker:
+                self._save(self.tracker, error)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         if error is None:
@@ -96,6 +98,8 @@ class CellRun:
             with collector_paused():
                 baseline = Baseline(originals, namespace)
             self.tracker = Tracker(namespace, self.loaded, baseline, inputs)
+            for name in snapshot.keys() - sys.modules.keys():
+                after_import(name, self.tracker.watch_import)
         inherited = self._inherit()
         if self.spec.sweep:
             namespace.update(self.loaded["<sweep>"][self.task])
@@ -121,7 +125,7 @@ class CellRun:
         attempt = parent.task(task or 0).latest()
         if attempt is None or (result := attempt.read("result")) is None:
             raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
-        return lineage.inherit(self.loaded[lineage.PARENT], result, self.blobs, self.namespace)
+        return lineage.inherit(self.loaded[lineage.PARENT], result, self.blobs, self.namespace, self.tracker)
 
     def _execute(self) -> BaseException | None:
         shell = self.shell
@@ -156,7 +160,7 @@ class CellRun:
             self.shell.events.trigger("post_execute")  # shows open figures
         return None
 
-    def _save(self, error: BaseException | None) -> None:
+    def _save(self, tracker: Tracker, error: BaseException | None) -> None:
         extras: dict[str, Any] = {} if error is None else {ERROR: error}
         is_function = self.spec.kind == "function"
         if is_function or (self.shell.last_value is not None and self.spec.outputs is None):
@@ -168,7 +172,7 @@ class CellRun:
         only = [] if is_function else self.spec.outputs
         try:
             with _silenced():
-                result = self.tracker.write(self.blobs, extras, only, self.spec.source, changes)
+                result = tracker.write(self.blobs, extras, only, self.spec.source, changes)
             extensions = self.shell.extension_manager.loaded - set(self.inputs["extensions"])
             self.attempt.write("result", result | {"extensions": sorted(extensions)}, sync=True)
         except OSError as failure:

@@ -16,6 +16,9 @@ from ..store.records import End, State
 from .supervisor import Supervisor
 from .variables import rendezvous_address
 
+_STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
+_BACK = State.PENDING  # Slurm is requeuing it already
+
 
 class Leader:
     def __init__(self, folder: JobFolder, task: int) -> None:
@@ -87,6 +90,8 @@ class Leader:
     def _record(self, end: End) -> int:
         if end.outcome == "requeue" or (end.outcome == "killed" and self.stopping):
             said = self._slurm_said() if self.under_slurm else None
+            if said is State.CANCELLED and self._may_requeue() and _is_running():
+                said = None  # Slurm logs a mere SIGTERM as it logs a cancel
             if self._may_requeue() and (self.requeued or said in (None, *_STOPPED_FOR_NOW, _BACK)):
                 self.attempt.write_end(End("requeue", end.time))
                 if self.under_slurm and said is not _BACK:
@@ -103,14 +108,21 @@ class Leader:
 
         if not self.requeued:
             self.requeued = True
-            array, element = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))
-            name = f"{array}_{element}" if array else os.environ["SLURM_JOB_ID"]
             try:
-                commands.run(["scontrol", "requeue", name], 30)
+                commands.run(["scontrol", "requeue", _slurm_name()], 30)
             except SchedulerError as error:
                 if self._slurm_said() is not _BACK:  # Slurm stops scontrol along with the job
                     self.attempt.write_end(End("killed", time.time(), f"Not requeued: {error}"))
 
 
-_STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
-_BACK = State.PENDING  # Slurm is requeuing it already
+def _slurm_name() -> str:
+    array, element = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))
+    return f"{array}_{element}" if array else os.environ["SLURM_JOB_ID"]
+
+
+def _is_running() -> bool:
+    from ..schedulers.slurm import commands
+
+    with suppress(SchedulerError):
+        return commands.run(["squeue", "-h", "-o%T", "-j", _slurm_name()], 30).strip() == "RUNNING"
+    return False

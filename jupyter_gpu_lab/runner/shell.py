@@ -9,7 +9,7 @@ from typing import Any
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.error import StdinNotImplementedError
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets.config import Config
 
 from .. import checkpoint
@@ -110,6 +110,7 @@ def start_shell(channel: Channel, scratch: str) -> ZMQInteractiveShell:
         displayhook_class=_LastValue,
         display_pub_class=_Publisher,
     )
+    shell.last_execution_result = ExecutionResult(None)  # %xdel expects an earlier cell
     shell.set_hook("show_in_pager", _page, 99)
     builtins.input = getpass.getpass = _no_input
     return shell

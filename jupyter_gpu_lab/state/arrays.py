@@ -1,5 +1,6 @@
 """NumPy arrays. Imported only once the user has loaded numpy."""
 
+import gc
 import mmap
 import os
 from typing import Any
@@ -17,7 +18,18 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce
     if issubclass(kind, np.random.Generator | np.random.RandomState):
         return _reduce_generator
-    return None
+    return _reduce_ufunc if kind is np.ufunc else None
+
+
+def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:
+    if not ufunc.__name__.endswith(" (vectorized)"):
+        return NotImplemented
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    return _python_ufunc, (function, ufunc.nin, ufunc.nout, ufunc.identity)
+
+
+def _python_ufunc(function: Any, inputs: int, outputs: int, identity: Any) -> Any:
+    return np.frompyfunc(function, inputs, outputs, **{"identity": identity} if identity is not None else {})
 
 
 def _extent(array: Any) -> Extent:

@@ -134,7 +134,7 @@ class Capture:
         packages = {name.partition(".")[0] for name in used}
         for name in packages - self._expanded:
             self._expanded.add(name)
-            for module in own_modules_in(name):
+            for module in _own_modules_in(name):
                 yield from scope.module_keys(module)
         for key in self._attributes:
             package = key.partition(":")[0].partition(".")[0]
@@ -151,7 +151,7 @@ class Capture:
             if type(value) is ModuleType and str(name).startswith("enable_")
         }
         wanted = {name for name in bound if name.partition(".")[0] in packages}
-        return sorted(wanted | submodules_named(self.graph.context.modules, self.needs.words))
+        return sorted(wanted | _submodules_named(self.graph.context.modules, self.needs.words))
 
     def packages(self) -> set[str]:
         """The installed packages that loading the inputs will import."""
@@ -176,7 +176,7 @@ class Capture:
             "certain": sorted(self.needs.certain),
             "deleted": sorted(self.needs.deleted),
             "words": sorted(self.needs.words),
-            "not_sent": {name: self.left_out.get(name) for name in names - self.values.keys()},
+            "not_sent": dict.fromkeys(names - self.values.keys()) | self.left_out,
             "python": list(sys.version_info[:2]),
         }
 
@@ -185,7 +185,7 @@ def store_snapshot(snapshot: modules.Snapshot, blobs: Blobs) -> str | None:
     return blobs.put([marshal.dumps(snapshot, 2)]) if snapshot else None
 
 
-def own_modules_in(package: str) -> list[ModuleType]:
+def _own_modules_in(package: str) -> list[ModuleType]:
     """The loaded modules of one of the user's own packages."""
     top = sys.modules.get(package)
     if top is None or (modules.file_of(top) and not modules.is_own(top)):
@@ -198,7 +198,7 @@ def own_modules_in(package: str) -> list[ModuleType]:
     return found if len(found) <= _LARGE_PACKAGE else []
 
 
-def submodules_named(parents: Iterable[str], words: Iterable[str]) -> set[str]:
+def _submodules_named(parents: Iterable[str], words: Iterable[str]) -> set[str]:
     """The loaded submodules that code with these words could reach as attributes."""
     found: set[str] = set()
     todo = [name for name in parents if hasattr(sys.modules.get(name), "__path__")]

@@ -125,13 +125,20 @@ class Baseline:
             outline = outline_of(value)
         return _Picture(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
 
+    def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
+        self.changes.patched |= {self.known.get(id(each), -1) for each in objects} & self._before.keys()
+        places = (self.index.find(each.device, each.start, each.size) for each in regions)
+        self.changes.regions |= {place[0] for place in places if place}
+
     def compare(self) -> None:
         """Fill `changes`, and take the replaced objects out of `known`."""
         self.known |= fixture_numbers(self._namespace)
         self._index_regions()
         changes = self.changes
         changes.regions = {
-            n for n in self._intact if self.regions[n].current_digest() != self.regions[n].digest
+            n
+            for n in self._intact
+            if n in changes.regions or self.regions[n].current_digest() != self.regions[n].digest
         }
         self._after = self._picture_all(self._before)
         for number, before in self._before.items():
@@ -141,6 +148,7 @@ class Baseline:
                     changes.patched.add(number)
             elif before[:2] != after[:2]:
                 (changes.patched if self._can_patch(number) else changes.replaced).add(number)
+        changes.patched -= changes.replaced
         if changes.replaced:
             self._spread_replacements()
 

@@ -26,6 +26,7 @@ class Context:
     exact: bool = False  # views must keep their bases, however large
     comparing: bool = False  # the pickle will be hashed, never loaded
     detached: bool = False  # the notebook goes on while the job runs
+    returning: bool = False  # from the job, which will not use the originals again
     gradients: bool = False  # carry what backward() needs
 
     # Reducers report what else must travel.

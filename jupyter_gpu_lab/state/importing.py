@@ -48,6 +48,6 @@ def after_import(name: str, callback: Callback) -> None:
     if (module := sys.modules.get(name)) is not None:
         callback(module)
         return
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+    if sys.meta_path[0] is not _watcher:
+        sys.meta_path[:] = [_watcher, *(each for each in sys.meta_path if each is not _watcher)]
     _watcher.waiting.setdefault(name, []).append(callback)

@@ -13,6 +13,7 @@ from .context import LOADER, Context, Namespace, Reduced
 from .graph import Originals
 from .memory import Region
 from .restore import applied, read_marshalled
+from .results import Tracker
 
 PARENT = "<parent>"
 
@@ -40,7 +41,9 @@ def parent_entry(values: dict[str, Any], originals: Originals) -> tuple:
     return variables, originals.objects, [_RegionLink(region) for region in originals.regions]
 
 
-def inherit(entry: tuple, result: dict[str, Any], blobs: Blobs, namespace: Namespace) -> Any:
+def inherit(
+    entry: tuple, result: dict[str, Any], blobs: Blobs, namespace: Namespace, tracker: Tracker | None
+) -> Any:
     """Apply the parent's result in the job, and return its changes to the surroundings."""
     variables, objects, regions = entry
     with applied(result, blobs, namespace, Originals(objects, regions)) as delta:
@@ -53,4 +56,8 @@ def inherit(entry: tuple, result: dict[str, Any], blobs: Blobs, namespace: Names
         for key, value in (bindings | delta.values | dict.fromkeys(gone, scope.MISSING)).items():
             if not key.startswith("<"):
                 scope.bind(namespace, key, value)
+    # If the child undoes one of these, a notebook that pulled the parent must still be told.
+    if tracker:
+        tracker.inherited = set(delta.values)
+        tracker.baseline.assume_changed(delta.targets, [regions[n] for n in result["regions"]])
     return read_marshalled(blobs, result["surroundings"])

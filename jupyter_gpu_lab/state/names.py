@@ -11,8 +11,9 @@ from types import CodeType
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _IN_SHELL = re.compile(r"\$\{?\w+|\{[^{}]*\}")
+_TIMEIT_OPTIONS = re.compile(r"^(\s*-([nrpv]\s*\w+|[tcqo]+))*\s*")
 _RUNS_ITS_BODY = ("time", "capture", "prun")
-_SEES_EVERYTHING = ("who", "whos", "who_ls", "reset", "reset_selective", "xdel", "psearch")
+_SEES_EVERYTHING = ("who", "whos", "who_ls", "reset", "reset_selective", "psearch")
 _READS_STRINGS = ("eval", "exec", "query", "evaluate", "sql", "run", "timeit", "repeat")
 
 
@@ -199,6 +200,9 @@ class _CellReader:
             if magic in _RUNS_ITS_BODY and is_whole:
                 with suppress(SyntaxError):  # options before the code; the magic will sort it out
                     return self.read(body or line, bound)
+            if magic == "timeit":  # it assigns in a scope of its own
+                with suppress(SyntaxError):
+                    self.read(f"{_TIMEIT_OPTIONS.sub('', line)}\n{body}", bound)
             self._mention(line, bound)
             if magic not in ("writefile", "file", "bash", "sh", "script", "html", "markdown"):
                 self._mention(body, bound)

@@ -39,14 +39,27 @@ class Loan:
     def detach(self, just_stored: bool = False) -> None:
         """The notebook is about to go on: note how things stand, to see conflicts later."""
         regions = self.graph.context.memory.regions if just_stored else None
-        self.identities = {name: id(value) for name, value in list(self.namespace.items())}
+        self.identities = {name: id(value) for name, value in (self.namespace | self.values).items()}
         self.digests = _digests(self.namespace, self.watched, WholeDigests(self.namespace, regions))
         self.branched = surroundings.branch_generators()
+
+    def untouched(self, names: set[str]) -> set[str]:
+        """Those of these names, and of the watched ones, that are as they were at the submit."""
+        now = _digests(self.namespace, self.watched, WholeDigests(self.namespace))
+        return {
+            key
+            for key in names | self.watched
+            if self._is_same_object(key) and now.get(key) == (self.digests or now).get(key)
+        }
+
+    def _is_same_object(self, key: str) -> bool:
+        return id(scope.lookup(self.namespace, key)) == self.identities.get(key, id(MISSING))
 
     def accept(self, keys: set[str]) -> None:
         """Take the present values of these as the submitted ones."""
         if self.digests is not None:
-            self.digests |= _digests(self.namespace, keys, WholeDigests(self.namespace))
+            watched = keys & self.watched
+            self.digests |= _digests(self.namespace, watched, WholeDigests(self.namespace))
             self.identities |= {key: id(scope.lookup(self.namespace, key)) for key in keys}
 
     def originals(self) -> Originals:
@@ -60,8 +73,8 @@ class Loan:
         found = []
         for key in sorted(keys):
             value = scope.lookup(self.namespace, key)
-            same_object = id(value) == self.identities.get(key, id(MISSING))
-            if key in result["touched"] and value is not self.values.get(key, value):
+            same_object = self._is_same_object(key)
+            if key in result["touched"] and not same_object:
                 found.append(key)  # the changes would go to an object that has lost this name
             elif key not in now:
                 found += [] if same_object or ":" in key or _is_definition(value) else [key]
@@ -92,6 +105,7 @@ class Pulled:
     notes: list[str]
     last: Any = None  # the cell's last expression, or a function's return value
     error: BaseException | None = None
+    lost: dict[str, str] = field(default_factory=dict)
     replaced: list[Any] = field(default_factory=list)
 
 
@@ -221,7 +235,7 @@ def _bind(namespace: Namespace, bindings: dict, result: dict[str, Any], delta: D
                 delta.undo.append(lambda key=key, old=old: scope.bind(namespace, key, old))  # type: ignore[misc]
                 scope.bind(namespace, key, value)
     names = sorted(key for key in keys_changed_by(result) - set(gone) if ":" not in key)
-    return Pulled(names, lost_notes(delta.lost), last, error)
+    return Pulled(names, lost_notes(delta.lost), last, error, delta.lost)
 
 
 def lost_notes(lost: dict[str, str]) -> list[str]:

@@ -71,6 +71,7 @@ class Delta:
     values: dict[str, Any]
     lost: dict[str, str]
     undo: Undo = field(default_factory=list)
+    targets: list[Any] = field(default_factory=list)  # the objects that were patched
 
     def roll_back(self) -> None:
         while self.undo:
@@ -99,6 +100,7 @@ def applied(
             for function, target, payload in todo:
                 delta.undo.append(patches.undo_for(pickler, target))
                 function(target, payload)
+                delta.targets.append(target)
         yield delta
     except BaseException as error:
         delta.roll_back()

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..store.blobs import Blobs
 from . import patches, scope
-from .capture import own_modules_in
 from .changes import Baseline
 from .context import Context, Namespace
 from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
@@ -16,6 +15,7 @@ from .memory import MemoryWriter, store_regions
 from .modules import is_own
 from .patches import Patch
 from .pickler import Pickler, why_unpicklable
+from .pictures import WholeDigests
 from .scope import MISSING
 
 PATCHES, LAST, ERROR = "<patches>", "<last>", "<error>"
@@ -29,8 +29,30 @@ class Tracker:
         self, namespace: Namespace, loaded: dict[str, Any], baseline: Baseline, inputs: dict
     ) -> None:
         self.namespace, self.baseline, self.inputs = namespace, baseline, inputs
+        self._imported: dict[str, tuple[Any, str | None]] = {}
+        self.inherited: set[str] = set()  # names that a parent job assigned
         keys = {*scope.user_names(namespace), *(key for key in loaded if ":" in key)}
         self._before = {key: scope.lookup(namespace, key) for key in keys}
+
+    def watch_import(self, module: ModuleType) -> None:
+        """Note the variables of one of the user's modules that the job is the first to import."""
+        digests = WholeDigests(self.namespace)
+        for key in scope.module_keys(module):
+            value = scope.lookup(self.namespace, key)
+            self._imported[key] = value, digests.of(value)
+
+    def _changed_after_import(self) -> set[str]:
+        """The notebook will import these modules itself, and needs only what differs from that."""
+        digests, changed = WholeDigests(self.namespace), set()
+        names = {key.partition(":")[0] for key in (*self._before, *self._imported) if ":" in key}
+        for module in filter(is_own, map(sys.modules.get, names)):
+            for key in set(scope.module_keys(module)) - self._before.keys():
+                value = scope.lookup(self.namespace, key)
+                old, digest = self._imported.get(key, (MISSING, None))
+                unsent = key in self.inputs["not_sent"] or isinstance(value, ModuleType)
+                if not unsent and (value is not old or digests.of(value) != digest):
+                    changed.add(key)
+        return changed
 
     def write(
         self,
@@ -76,14 +98,9 @@ class Tracker:
         namespace, before = self.namespace, self._before
         keys = {*scope.user_names(namespace), *before}
         keys |= scope.assigned_attributes(namespace, [source])
-        self._quiet = {LAST, ERROR}  # not worth a warning if they cannot come back
-        own = {name.partition(".")[0] for name, m in list(sys.modules.items()) if is_own(m)}
-        for module in (module for package in own for module in own_modules_in(package)):
-            new = set(scope.module_keys(module)) - keys
-            keys |= new
-            self._quiet |= new
+        keys |= self._changed_after_import()
         now = {key: scope.lookup(namespace, key) for key in sorted(keys)}
-        certain = set(self.inputs["certain"]) if completed else set()
+        certain = self.inherited.union(self.inputs["certain"] if completed else ())
         replaced = {id(self.baseline.objects[n]) for n in self.baseline.changes.replaced}
         self.deleted = {key for key in before if now[key] is MISSING}
         if completed:
@@ -117,7 +134,7 @@ class Tracker:
 
     def _context(self) -> Context:
         baseline = self.baseline
-        return Context(self.namespace, MemoryWriter(baseline.index), baseline.known, gradients=True)
+        return Context(self.namespace, MemoryWriter(baseline.index), baseline.known, returning=True, gradients=True)
 
     def _write_until_it_works(self) -> GraphWriter:
         while True:
@@ -133,7 +150,7 @@ class Tracker:
                     return with_deep_stack(self._write_until_it_works)
                 if key != PATCHES:
                     del self.values[key]
-                    if key not in self._quiet or (key == LAST and self._is_function):
+                    if not key.startswith("<") or (key == LAST and self._is_function):
                         self.lost[key] = why_unpicklable(error)
                 elif not self._drop_failing_patches():
                     raise

@@ -60,9 +60,15 @@ def adopt(key: str, value: Any) -> None:
     if is_own(module) and type(old).__hash__ in (None, object.__hash__) and old is not None:
         for each in list(vars(module).values()):
             for function in vars(each).values() if isinstance(each, type) else [each]:
-                if isinstance(function, FunctionType) and function.__defaults__:
-                    defaults = function.__defaults__
-                    function.__defaults__ = tuple(value if d is old else d for d in defaults)
+                if isinstance(function, FunctionType):
+                    _replace_default(function, old, value)
+
+
+def _replace_default(function: FunctionType, old: Any, new: Any) -> None:
+    if defaults := function.__defaults__:
+        function.__defaults__ = tuple(new if each is old else each for each in defaults)
+    if keywords := function.__kwdefaults__:
+        keywords.update({name: new for name, each in keywords.items() if each is old})
 
 
 def display_name(key: str) -> str:
