@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import subprocess
@@ -13,6 +14,18 @@ def missing(what):
     if os.environ.get("CI"):
         pytest.fail(what)
     pytest.skip(what)
+
+
+@pytest.fixture(autouse=True)
+def take_turns(request):
+    """Tests share the cluster, except those that disturb it, which wait to have it alone."""
+    if not request.node.get_closest_marker("cluster") or not CLUSTER_CONF.exists():
+        yield
+        return
+    with open(CLUSTER_CONF) as lock:
+        alone = request.node.get_closest_marker("disruptive")
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +82,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
     for item in items:
         if {"slurm", "shared_slurm"} & set(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
+        # One worker runs a whole file where its tests share a kernel.
+        if {"shared_local", "shared_slurm"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))

@@ -147,7 +147,8 @@ def test_node_failure(slurm):
     try:
         assert end_of(kernel) == "node_failure"
     finally:
-        as_admin(slurm, "scontrol", "update", "node=node2", "state=resume")
+        resume = ["scontrol", "update", "node=node2", "state=resume"]
+        subprocess.run(resume, env=slurm.environment, timeout=60)  # it may be back already
         eventually(lambda: slurm.command("sinfo", "-hnnode2", "-pgpu", "-o%t").stdout == "idle\n")
 
 

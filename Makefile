@@ -1,0 +1,52 @@
+# Jobs on the test cluster run as other users, so its environment must be one that they can read.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3.1[1-9]) python3)
+VENV ?= .venv
+CLUSTER ?= $(CI)
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: help run test quick lint cluster-up cluster-down benchmarks
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+run: $(VENV)/.tour ## Install, and open JupyterLab on the tour
+	@mkdir -p build && cp -n examples/tour.ipynb build/ || true
+	cd build && PATH="$(BIN):$$PATH" jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) tour.ipynb
+
+test: $(VENV)/.test ## Run the tests; as root, CLUSTER=1 starts the test cluster for them
+ifeq ($(CLUSTER),)
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not cluster" $(ARGS)
+	@echo "Skipped the tests that need Slurm. To run them: sudo make test CLUSTER=1"
+else
+	tools/test-image
+	tools/test-cluster up
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS); status=$$?; tools/test-cluster down; exit $$status
+endif
+
+quick: $(VENV)/.test ## Run the tests that take seconds
+	$(BIN)/pytest -m "not slow and not cluster" $(ARGS)
+
+lint: $(VENV)/.test ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+cluster-up: ## Start the test cluster (root)
+	tools/test-cluster up
+
+cluster-down: ## Stop it
+	tools/test-cluster down
+
+benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
+	tools/test-cluster up
+	$(BIN)/python benchmarks/latency.py
+	$(BIN)/python benchmarks/scaling.py
+	tools/test-cluster up --default-delay
+	$(BIN)/python benchmarks/allocation.py
+	tools/test-cluster down
+
+$(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,58 @@
+"""Installed outside the checkout, as a user would, the package runs the tour."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+
+import pytest
+from harness import REPO
+
+pytestmark = pytest.mark.slow
+
+
+def run(*argv, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The tracked files as they stand, in a repository of their own."""
+    copy = tmp_path_factory.mktemp("checkout")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=REPO).splitlines():
+        if os.path.lexists(REPO / name):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(REPO / name, copy / name, follow_symlinks=False)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init"], ["add", "-A"], ["commit", "-m", "test"]):
+        run(*git, *words, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_tour_runs(checkout, source, tmp_path):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, checkout)  # by way of the sdist
+        (target,) = tmp_path.glob("*.whl")
+    else:
+        target = f"git+file://{checkout}"
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    # The libraries are borrowed from the tests' environment. Its link to the checkout is not.
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    run(python, "-m", "pip", "install", "--no-deps", target)
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    shutil.copy(REPO / "examples/tour.ipynb", tmp_path)
+    environment = {"PATH": f"{python.parent}:/usr/bin:/bin", "HOME": str(tmp_path), "GPULAB_BACKEND": "local"}
+    here = {"cwd": tmp_path, "env": environment}
+
+    assert run(python, "-c", "import jupyter_gpu_lab.magics as m; print(m.__file__)", **here).startswith(str(packages))
+    run(python, "-m", "nbconvert", "--execute", "--inplace", "tour.ipynb", **here)
+    cells = json.loads((tmp_path / "tour.ipynb").read_text())["cells"]
+    printed = "".join("".join(o.get("text", "")) for cell in cells for o in cell.get("outputs", []))
+    assert float(printed.split("Accuracy now: ")[1].split("%")[0]) > 90
+    assert {job["state"] for job in json.loads(run("gpulab", "jobs", "--json", **here))} == {"completed"}

@@ -1,0 +1,68 @@
+import json
+import threading
+
+import pytest
+
+from jupyter_gpu_lab import JobNotFoundError, StoreError, get_job, submit
+from jupyter_gpu_lab.store.home import Home
+from jupyter_gpu_lab.store.outputs import OutputWriter, all_outputs, as_text, read_outputs, stream
+
+
+def test_collecting_is_safe_beside_submits(tmp_path):
+    home, done = Home(tmp_path), threading.Event()
+
+    def collect():
+        while not done.is_set():
+            home.collect()
+
+    collectors = [threading.Thread(target=collect) for _ in range(2)]
+    for collector in collectors:
+        collector.start()
+    try:
+        for _ in range(400):
+            folder = home.create()
+            digest = folder.blobs().put([b"the same each time"])
+            for _ in range(3):
+                assert folder.blobs().read(digest) == b"the same each time"
+            folder.remove()
+    finally:
+        done.set()
+        for collector in collectors:
+            collector.join()
+    home.collect()
+    assert not list(tmp_path.glob("blobs/*"))
+
+
+def test_damaged_data_is_never_loaded_or_reused(tmp_path):
+    blobs = Home(tmp_path).create().blobs()
+    digest = blobs.put([b"abc"])
+    (blobs.root / digest).write_bytes(b"abd")
+    with pytest.raises(StoreError, match="damaged"):
+        blobs.read(digest)
+    assert blobs.read(blobs.put([b"abc"])) == b"abc"
+
+
+def test_a_torn_line_waits_and_long_output_keeps_both_ends(tmp_path):
+    writer = OutputWriter(path := tmp_path / "out", head=200, tail=200)
+    for n in range(1000):
+        writer.write(stream("stdout", f"{n}\n"))
+    writer.close()
+    text = as_text(all_outputs(path))
+    assert text.startswith("0\n1\n") and text.endswith("998\n999\n") and "left out" in text
+    size = path.stat().st_size
+    with open(path, "ab") as file:
+        file.write(b'{"output_type": "str')
+    assert read_outputs(path, size) == ([], size)
+
+
+def test_a_job_is_private_and_a_newer_format_is_refused(home):
+    job = submit(abs, -1, wait=True)
+    assert job.result() == 1 and get_job(f" {job.id.upper()} ") == job
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [home, *home.rglob("*")])
+    spec = home / "jobs" / job.id / "job.json"
+    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"format": 99}))
+    with pytest.raises(StoreError, match="Upgrade"):
+        get_job(job.id).wait()
+    for bad in ("../jobs", "", "123"):
+        with pytest.raises(JobNotFoundError):
+            get_job(bad)
