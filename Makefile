@@ -42,6 +42,7 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	tools/test-cluster up
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/watching.py
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down

@@ -61,6 +61,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _jupyter_server_extension_points() -> list[dict[str, Any]]:
+    from .server import GpuLabExtension
+
+    return [{"module": "jupyter_gpu_lab.server", "app": GpuLabExtension}]
+
+
 def load_ipython_extension(ipython: Any) -> None:
     from .magics import GpuLabMagics
 

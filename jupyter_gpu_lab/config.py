@@ -36,6 +36,9 @@ class GpuLab(Configurable):
     allocation_idle_minutes = Float(
         15, min=0.01, help="An allocation held by %alloc is released after this long unused."
     ).tag(config=True)
+    tensorboard_idle_minutes = Float(
+        30, min=0.01, help="TensorBoard is stopped after this long without a request."
+    ).tag(config=True)
     image_folders = List(
         Unicode(), help="Folders of the site's container images, searched after the user's own."
     ).tag(config=True)

@@ -1,4 +1,4 @@
-"""`%%submit`, `%submit`, `%jobs` and `%alloc`. The work is imported on first use."""
+"""`%%submit`, `%submit`, `%jobs`, `%alloc`, `%gpus` and `%board`. The work is imported on first use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,3 +71,27 @@ class GpuLabMagics(Magics):
 
         with _slips_as_usage_errors():
             alloc(self.shell, line)
+
+    @no_var_expand
+    @line_magic
+    def gpus(self, line: str) -> Any:
+        """A live widget: this session's GPUs, a job's on every node, or what the cluster has free.
+
+        %gpus [JOB | --cluster]
+        """
+        from jupyter_gpu_lab.magics.watching import gpus
+
+        with _slips_as_usage_errors():
+            return gpus(self.shell, line)
+
+    @no_var_expand
+    @line_magic
+    def board(self, line: str) -> None:
+        """Show TensorBoard, for jobs submitted with --tensorboard or for any folders.
+
+        %board [--tab] [JOB | FOLDER]...
+        """
+        from jupyter_gpu_lab.magics.watching import board
+
+        with _slips_as_usage_errors():
+            board(self.shell, line)

@@ -9,7 +9,7 @@ from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.following import OutputReader
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.listing import summary
+from jupyter_gpu_lab.jobs.listing import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.store.records import State
 from jupyter_gpu_lab.views.card import RecentOutputs, card
@@ -27,6 +27,7 @@ class Card:
     def draw(
         self, facts: dict[str, Any], hint: str = "", recent: RecentOutputs | None = None
     ) -> None:
+        facts = facts | {"advice": closing_advice(self.job, facts)}
         gist = card(facts | {"seconds": None, "estimate": None}, hint, recent)
         if self._shown and gist == self._shown[0]:
             if time.monotonic() < self._shown[1] + _CLOCK_SECONDS or not notebook.has_display():

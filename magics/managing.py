@@ -41,7 +41,7 @@ def jobs(shell: Any, line: str) -> None:
         if not rest and (
             re.fullmatch(r"(j\w{11}|\d+)(_\d+)?", action) or words[0] in shell.user_ns
         ):
-            show_live_card(shell, _job(shell, words[0]))
+            show_live_card(shell, job_named(shell, words[0]))
             return
         raise OptionError(
             f"%jobs has no action {words[0]!r}.{suggest(action, _ACTIONS)} "
@@ -54,7 +54,7 @@ def jobs(shell: Any, line: str) -> None:
             rank = parse_count(rest.pop(at) if rest[at:] else "", least=0)
     if not rest or any(word.startswith("-") for word in rest):
         raise OptionError(f"Write: %jobs {action} ID{f' [{flag}]' if flag else ''}")
-    for job in [_job(shell, word) for word in rest]:
+    for job in [job_named(shell, word) for word in rest]:
         match action:
             case "logs":
                 print(job.logs(rank), end="")
@@ -72,7 +72,7 @@ def jobs(shell: Any, line: str) -> None:
                 notebook.say(f"Deleted job {job.id}.")
 
 
-def _job(shell: Any, word: str) -> Job:
+def job_named(shell: Any, word: str) -> Job:
     named = shell.user_ns.get(word)
     return named if isinstance(named, Job) else get_job(word)
 
@@ -101,7 +101,7 @@ def alloc(shell: Any, line: str) -> None:
             Job(folder, settings)
             for folder, _ in held_allocations(Home(settings.home_path), settings)
         ]
-        named = [_job(shell, word) for word in words[1:]]
+        named = [job_named(shell, word) for word in words[1:]]
         for job in named:
             if job not in held:
                 raise OptionError(f"Job {job.id} is not a held allocation. `%alloc` shows those.")

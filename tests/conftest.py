@@ -73,6 +73,25 @@ def shared_slurm(request):
 
 
 @pytest.fixture
+def page():
+    from playwright.sync_api import expect, sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        missing("needs Chromium: install Debian's chromium package")
+    # It can reach nothing but the tests' own servers.
+    only_ours = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=[only_ours], chromium_sandbox=os.geteuid() != 0
+        )
+        opened = browser.new_page(viewport={"width": 1280, "height": 900})
+        opened.set_default_timeout(90_000)
+        expect.set_options(timeout=90_000)
+        yield opened
+        browser.close()
+
+
+@pytest.fixture
 def home(tmp_path, monkeypatch):
     """For tests that use the package in their own process."""
     monkeypatch.setenv("GPULAB_HOME", str(tmp_path / "home"))

@@ -217,3 +217,22 @@ class Workspace:
         unfinished = [path.name for path in self.folders() if not (path / "tasks/0/0/end.json").exists()]
         for job in unfinished:
             self.gpulab("cancel", job)
+
+
+class Driver:
+    """Gives a workspace GPUs whose readings are scripted: see nvml_stand_in.c."""
+
+    def __init__(self, workspace):
+        self.folder = workspace.root / "driver"
+        self.folder.mkdir()
+        source, library = REPO / "tests/nvml_stand_in.c", self.folder / "libnvidia-ml.so.1"
+        subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True, timeout=60)
+        workspace.environment |= dict.fromkeys(["LD_LIBRARY_PATH", "NVML_SCRIPT"], str(self.folder))
+
+    def script(self, *lines, node="any"):
+        (draft := self.folder / "draft").write_text("\n".join(lines))
+        draft.replace(self.folder / node)
+
+    def use(self, *rates, node="any"):
+        lines = [f"GPU-{node}{n} {rate} {400 * rate} 40960 {30 + rate // 2} {50 + 3 * rate} 0" for n, rate in enumerate(rates)]
+        self.script(*lines, node=node)

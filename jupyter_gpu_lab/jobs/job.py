@@ -61,8 +61,7 @@ class Job:
 
     def logs(self, rank: int = 0) -> str:
         """What the job has printed so far, over all its attempts."""
-        if not 0 <= rank < (ranks := self._folder.spec.resources.ranks):
-            raise OptionError(f"Job {self.id} has ranks 0 to {ranks - 1}, and no rank {rank}.")
+        self._check_rank(rank)
         if len(self._tasks) > 1:
             return "".join(f"--- task {t} ---\n{self[t].logs(rank)}" for t in self._tasks)
         attempts = self._folder.task(self._tasks[0]).attempts()
@@ -126,6 +125,8 @@ class Job:
                 if not Job(old, self._settings, task).state.is_final:
                     raise JobError(f"Other tasks of job {old.id} are still going. Wait for them.")
                 shutil.copytree(old.task(task).path, folder.task(task).path)
+                if old.spec.tensorboard == "" and old.tensorboard_logs(task).exists():
+                    shutil.copytree(old.tensorboard_logs(task), folder.tensorboard_logs(task))
             only = again if old.spec.sweep else None
             spec = replace(old.spec, created=time.time(), only_tasks=only, allocation=None)
             enqueue(folder, spec, old.read("env"), self._settings)
@@ -221,6 +222,10 @@ class Job:
             row |= {"state_": row["state"]} if "state" in row else {}
             rows.append(parameters | {"state": None} | row | {"state": status.state.value})
         return rows
+
+    def _check_rank(self, rank: int) -> None:
+        if not 0 <= rank < (ranks := self._folder.spec.resources.ranks):
+            raise OptionError(f"Job {self.id} has ranks 0 to {ranks - 1}, and no rank {rank}.")
 
     def _one_task(self, method: str) -> int:
         if self._folder.spec.sweep and self._task is None:

@@ -50,6 +50,7 @@ class Options:
     pip: list[str] = field(default_factory=list)
     module: list[str] = field(default_factory=list)
     env: list[tuple[str, str]] = field(default_factory=list)
+    tensorboard: str | None = None
     profile: str | None = None
     backend: str | None = None
     command: list[str] = field(default_factory=list)
@@ -195,6 +196,7 @@ _OPTIONS: list[_Option] = [
     ("--pip", "REQUIREMENTS", _text, "packages, or a requirements file, for this job"),
     ("--module", "NAMES", _modules, "environment modules to load"),
     ("--env", "NAME=VALUE", _variable, "an environment variable; repeatable"),
+    ("--tensorboard", "[DIR]", str, "give the job a log folder that SummaryWriter() lands in"),
     ("--profile", "NAME", _text, "a named set of options from the settings"),
     ("--backend", "slurm|local", _backend, "where to run"),
 ]
@@ -246,6 +248,9 @@ def parse_words(words: Sequence[str]) -> Options:
         _, placeholder, convert, _ = _FLAGS[flag]
         if convert is None and given:
             raise OptionError(f"{flag} takes no value.")
+        if flag == "--tensorboard" and not given:  # its folder is optional
+            given = "="
+            value = todo.pop(0) if todo and not re.search(r"^-|\.py$", todo[0]) else ""
         if convert and not given:
             if not todo or (re.match(r"--?[A-Za-z]", todo[0]) and flag != "--sbatch"):
                 raise OptionError(f"{flag} needs a value: {flag} {placeholder}.")
@@ -276,6 +281,8 @@ def from_keywords(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
             others[name] = value
         elif name == "after" or value is None:
             options.after = value if name == "after" else options.after
+        elif name == "tensorboard" and isinstance(value, bool):
+            options.tensorboard = "" if value else None
         elif isinstance(value, Mapping) and name == "sweep":
             options.sweep = list(value.items())
         elif isinstance(value, Mapping):

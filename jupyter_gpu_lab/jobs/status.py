@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from ..config import GpuLab
-from ..errors import GpulabError
+from ..errors import GpulabError, StoreError
 from ..resources import format_duration
 from ..schedulers.base import Report
 from ..schedulers.choice import scheduler_for
@@ -96,6 +96,13 @@ def _after_death(facts: Facts, report: Report | None) -> Status:
 
 def statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[int, Status]:
     """Asks the scheduler only about tasks that the folder cannot answer for. Saves final states."""
+    try:
+        return _statuses(folder, tasks, settings)
+    except (KeyError, TypeError, ValueError) as error:  # valid JSON can be damaged too
+        raise StoreError(f"The records of job {folder.id} are damaged ({error!r}). Delete it.") from error
+
+
+def _statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[int, Status]:
     found: dict[int, Status] = {}
     open_facts: dict[int, tuple[Facts, Status]] = {}
     for task in tasks:
@@ -132,7 +139,7 @@ def _read_facts(folder: JobFolder, index: int, dead: bool = False) -> tuple[Fact
     timing = Status(State.UNKNOWN, ended=end.time if end else None)
     if attempt and start:
         timing = replace(
-            timing, started=start["time"], nodes=start["nodes"], attempt=attempt.number
+            timing, started=float(start["time"]), nodes=start["nodes"], attempt=attempt.number
         )
     if end and folder.spec.resources.ranks > 1 and end.outcome == "failed":
         end = replace(end, message=f"Rank {end.rank}: {end.message}")

@@ -68,6 +68,7 @@ class Submission:
             max_parallel=options.max_parallel,
             after=self.parent.id if self.parent else None,
             requeue=options.requeue or 0,
+            tensorboard=options.tensorboard and os.path.abspath(os.path.expanduser(options.tensorboard)),
             distributed=resources.ranks > 1 or options.nproc_per_node is not None,
         )
         backend_named(backend, settings).directives(self.spec)  # refuses what a script cannot hold

@@ -19,7 +19,7 @@ from ..state.modules import SnapshotFinder, is_own_path
 from ..state.results import ERROR, LAST, Tracker
 from ..state.surroundings import JobSurroundings
 from ..store.folder import JobFolder
-from . import comforts
+from . import boards, comforts
 from .channel import Channel
 from .shell import start_shell
 
@@ -57,6 +57,7 @@ class CellRun:
             with _silenced():
                 self._load()
             error = self._execute()
+            boards.close_writers()
             if isinstance(error, checkpoint._Requeue):
                 raise error
             if not self.channel.is_ours():

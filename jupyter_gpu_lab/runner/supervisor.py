@@ -17,6 +17,7 @@ from ..schedulers.processes import adopt_orphans, describe_exit, die_with_parent
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.outputs import OutputWriter, stream
 from ..store.records import End
+from .sampling import start_sampling
 from .variables import variables_for
 
 _TICK = 0.25
@@ -43,6 +44,7 @@ class Supervisor:
             os.close(write)
             os.set_blocking(read, False)
         self._writer = OutputWriter(attempt.output(rank))
+        self._stop_sampling = start_sampling(folder.spec, attempt, rank, self._variables)
         self._inbox = bytearray()
         self._end: End | None = None
         self._status: int | None = None
@@ -88,6 +90,7 @@ class Supervisor:
                 looked = time.monotonic()
                 self._pass_on(is_stopping())
             self._reap()
+        self._stop_sampling.set()
         self._drain_all()
         with suppress(OSError):
             self._writer.close()

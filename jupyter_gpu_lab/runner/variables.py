@@ -32,6 +32,9 @@ def variables_for(
         "GPULAB_ATTEMPT": attempt.number,
         "GPULAB_CHECKPOINTS": task.checkpoints,
     }
+    if spec.tensorboard is not None:
+        logs = folder.tensorboard_logs(task.index)
+        variables["GPULAB_TENSORBOARD"] = logs / f"rank-{rank}" if rank else logs
     node, local_rank = divmod(rank, resources.ranks_per_node)
     if (visible := _visible_gpus(spec, node)) is not None:
         variables["CUDA_VISIBLE_DEVICES"] = visible

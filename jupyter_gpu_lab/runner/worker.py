@@ -14,6 +14,7 @@ from .. import checkpoint
 from ..errors import GpulabError
 from ..store.folder import JobFolder
 from ..store.records import Spec
+from . import boards
 from .channel import Channel
 
 
@@ -37,6 +38,7 @@ def work(
     if spec.requeue:
         _listen_for_warnings(folder, task, channel)
     channel.send(pid=os.getpid())
+    boards.install()
     try:
         _enter(spec.cwd)
         if spec.sweep and spec.argv:  # a program gets its task's parameters as options
@@ -134,6 +136,7 @@ def _run_script(folder: JobFolder) -> NoReturn:
     except BaseException as error:
         traceback.print_exception(error.with_traceback(error.__traceback__.tb_next))  # type: ignore[union-attr]
         status = 1
+    boards.close_writers()
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     _flush_open_files()

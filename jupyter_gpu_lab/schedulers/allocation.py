@@ -47,9 +47,6 @@ class InAllocation:
     def __init__(self, backend: Scheduler) -> None:
         self._backend = backend
 
-    def check(self, resources: Resources) -> list[str]:
-        return []
-
     def directives(self, spec: Spec) -> list[str]:
         return [f"# Inside the allocation {spec.allocation}"]
 

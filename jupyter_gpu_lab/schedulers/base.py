@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..resources import Resources
 from ..store.folder import JobFolder
@@ -21,10 +21,14 @@ class Report:
     estimate: float | None = None  # when it is expected to start
 
 
-class Scheduler(Protocol):
-    def check(self, resources: Resources) -> list[str]:
-        """Refuse what can never run, spell names as the cluster does, and return remarks."""
+def blank_partition(name: str) -> dict[str, Any]:
+    """An entry of `Backend.overview`. `gpus` holds a tally like the others for each type."""
+    tallies = {key: {"total": 0, "busy": 0, "free": 0} for key in ("nodes", "cpus", "memory")}
+    queues = {key: {"running": 0, "pending": 0} for key in ("jobs", "my_jobs")}
+    return {"name": name, "default": False, "seconds": None, "gpus": {}} | tallies | queues
 
+
+class Scheduler(Protocol):
     def directives(self, spec: Spec) -> list[str]:
         """The lines that head the script."""
 
@@ -36,3 +40,13 @@ class Scheduler(Protocol):
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:
         """Called after the folder has been marked."""
+
+
+class Backend(Scheduler, Protocol):
+    """A scheduler with resources of its own."""
+
+    def check(self, resources: Resources) -> list[str]:
+        """Refuse what can never run, spell names as the cluster does, and return remarks."""
+
+    def overview(self) -> list[dict[str, Any]]:
+        """What each partition has free, and its queue."""

@@ -7,7 +7,7 @@ from ..config import GpuLab
 from ..errors import SchedulerError
 from ..store.records import Spec
 from .allocation import InAllocation
-from .base import Scheduler
+from .base import Backend, Scheduler
 from .local import Local
 from .slurm.scheduler import Slurm
 
@@ -35,8 +35,8 @@ def choose_backend(wanted: str) -> str:
     return wanted
 
 
-def backend_named(name: str, settings: GpuLab) -> Scheduler:
-    return Slurm(settings.home_path, settings.slurm_timeout) if name == "slurm" else Local()
+def backend_named(name: str, settings: GpuLab) -> Backend:
+    return Slurm(settings.home_path, settings.slurm_timeout) if name == "slurm" else Local(settings.home_path)
 
 
 def scheduler_for(spec: Spec, settings: GpuLab) -> Scheduler:

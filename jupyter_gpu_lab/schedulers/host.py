@@ -49,6 +49,16 @@ def host_is_alive(folder: JobFolder) -> bool | str | None:
     return time.time() - record["time"] < _QUIET or "elsewhere"
 
 
+def is_taken(lock: Path) -> bool:
+    """Whether a job holds this GPU's lock."""
+    try:
+        with open(lock) as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 @dataclass
 class _Run:
     process: subprocess.Popen

@@ -9,16 +9,22 @@ import threading
 import time
 from collections.abc import Sequence
 
-from ..errors import OptionError
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import GpulabError, OptionError
+from ..store.home import Home
 from ..gpus.devices import visible_devices
 from ..resources import Resources, count_of, format_size
 from ..store.files import open_private
 from ..store.folder import JobFolder
 from ..store.records import Spec, State
-from .base import Report
-from .host import host_is_alive, read_reports
+from .base import Report, blank_partition
+from .host import host_is_alive, is_taken, read_reports
 
 _STARTING_SECONDS = 60
+_JOBS_COUNTED = 500  # the newest
 
 
 def start_host(folder: JobFolder, python: str, environment: dict[str, str]) -> subprocess.Popen:
@@ -40,6 +46,32 @@ def _plain(text: str) -> str:
 
 
 class Local:
+    def __init__(self, home: Path) -> None:
+        self._home = Home(home)
+
+    def overview(self) -> list[dict[str, Any]]:
+        import psutil
+
+        def tally(total: int, busy: int) -> dict[str, int]:
+            return {"total": total, "busy": busy, "free": total - busy}
+
+        entry, memory = blank_partition(socket.gethostname()), psutil.virtual_memory()
+        for folder in map(self._home.folder, self._home.ids()[:_JOBS_COUNTED]):
+            with suppress(GpulabError):
+                if host_is_alive(folder) is True:
+                    for report in read_reports(folder).values():
+                        if report.state in entry["jobs"]:
+                            entry["jobs"][report.state] += 1
+        devices = visible_devices()
+        for name in dict.fromkeys(device.name for device in devices):
+            locks = [self._home.path / "gpus" / entry["name"] / d.uuid for d in devices if d.name == name]
+            entry["gpus"][name] = tally(len(locks), sum(map(is_taken, locks)))
+        cores = len(os.sched_getaffinity(0))
+        entry["cpus"] = tally(cores, min(round(os.getloadavg()[0]), cores))
+        entry["memory"] = tally(memory.total, memory.total - memory.available)
+        entry["nodes"] = tally(1, min(entry["jobs"]["running"], 1))
+        return [entry]
+
     def check(self, resources: Resources) -> list[str]:
         remarks = []
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

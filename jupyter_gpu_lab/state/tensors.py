@@ -3,6 +3,7 @@
 import copyreg
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,8 @@ def reducer_for(kind: type) -> Reducer | None:
         (torch.nn.parallel.DistributedDataParallel, _reduce_wrapper),
         (torch.Generator, _reduce_generator),
     ]
+    if boards := sys.modules.get("torch.utils.tensorboard"):
+        reducers.append((boards.SummaryWriter, _reduce_summary_writer))
     return next((reducer for base, reducer in reducers if issubclass(kind, base)), None)
 
 
@@ -199,6 +202,12 @@ def _reduce_loader(context: Context, loader: Any) -> Reduced:
     # Persistent workers stay behind; the loader starts new ones.
     state = vars(loader) | {"_iterator": None}
     return copyreg.__newobj__, (type(loader),), state  # type: ignore[attr-defined]
+
+
+def _reduce_summary_writer(context: Context, writer: Any) -> Reduced:
+    # It arrives closed, and opens a file of its own in the same folder when it is used.
+    state = vars(writer) | {"file_writer": None, "all_writers": None}
+    return copyreg.__newobj__, (type(writer),), state  # type: ignore[attr-defined]
 
 
 def _reduce_wrapper(context: Context, wrapper: Any) -> Reduced:

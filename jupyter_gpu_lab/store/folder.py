@@ -1,6 +1,7 @@
 """One job's folder. Every file in it has one writer; docs/architecture.md lists them."""
 
 import os
+import re
 import shutil
 import time
 from dataclasses import asdict, dataclass
@@ -137,6 +138,14 @@ class JobFolder:
             return None
         job_id, _, task = self.spec.after.partition("_")
         return self.sibling(job_id), int(task) if task else None
+
+    def tensorboard_logs(self, task: int | None = None) -> Path:
+        """In a sweep each task has a folder, named for its parameters as its run will be."""
+        root = Path(self.spec.tensorboard or self.path / "tensorboard")
+        if task is None or not self.spec.sweep:
+            return root
+        label = ",".join(f"{name}={value}" for name, value in self.spec.sweep[task].items())
+        return root / re.sub(r"[^\w=.,+-]+", "_", f"{task}-{label}")[:60]
 
     def scheduler_log(self, task: int) -> Path:
         """What the scheduler and the batch script printed. The cell's output is elsewhere."""

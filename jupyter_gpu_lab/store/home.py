@@ -29,6 +29,7 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.jobs = path / "jobs"
+        self.boards = path / "boards"  # links to the logs that TensorBoard shows
         self.allocations = path / "allocations"  # the ids of those that may still be held
 
     def folder(self, job_id: str) -> JobFolder:

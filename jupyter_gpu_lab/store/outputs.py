@@ -5,6 +5,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,13 @@ def read_outputs(path: Path, offset: int = 0, limit: int = 2**20) -> tuple[list[
     if lines and not lines[-1].endswith(b"\n"):
         lines.pop()  # still being written
     return [_decode(line) for line in lines], offset + sum(map(len, lines))
+
+
+def starts_a_line(path: Path, offset: int) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(offset - 1, 0))
+        return offset == 0 or file.read(1) == b"\n"
+    return offset == 0
 
 
 def _decode(line: bytes) -> Output:

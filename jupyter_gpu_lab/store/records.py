@@ -56,6 +56,7 @@ class Spec:
     allocation: str | None = None  # the held allocation that it runs in
     idle_seconds: float | None = None  # for an allocation
     image: str | None = None
+    tensorboard: str | None = None  # its log folder; "" is one in the job's own
     runtime: str | None = None  # our own code, copied where an image can import it
     packages: str | None = None  # the folder that --pip filled
 

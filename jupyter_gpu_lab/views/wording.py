@@ -4,7 +4,7 @@ import re
 import time
 from typing import Any
 
-from ..resources import count_of, format_duration
+from ..resources import count_of, format_duration, format_size
 
 # Mid tones, which read on light and dark pages alike.
 COLOURS = {
@@ -41,7 +41,25 @@ def details(job: dict[str, Any]) -> list[str]:
 def explanation(job: dict[str, Any]) -> str:
     wait = (job["estimate"] or 0) - time.time()
     expected = f" Slurm expects it to start in {format_duration(wait)}." if wait > 1 else ""
-    return f"{job['message']}{expected * (not job['never'])}".strip()
+    advice = advice_text(job.get("advice"))
+    return f"{job['message']}{expected * (not job['never'])} {advice}".strip()
+
+
+def advice_text(advice: dict[str, Any] | None) -> str:
+    """What a finished job used, and any remarks on it."""
+    if not advice or advice["peak_ram"] is None:
+        return ""
+    mean, memory, energy = (advice[k] for k in ("mean_utilisation", "peak_gpu_memory", "energy_wh"))
+    hours = advice["gpu_hours"]
+    figures = [
+        hours and (f"{hours:,.2f} GPU-hours" if hours >= 0.005 else "under 0.01 GPU-hours"),
+        mean is not None and f"mean use {mean:.0f}%",
+        memory is not None and f"peak GPU memory {format_size(memory)}",
+        f"peak RAM {format_size(advice['peak_ram'])}",
+        energy is not None and (f"{energy / 1000:,.1f} kWh" if energy > 1000 else f"{energy:.1f} Wh"),
+    ]
+    text = " · ".join(filter(None, figures))
+    return " ".join([f"{text[0].upper()}{text[1:]}.", *advice["remarks"]])
 
 
 def status_text(job: dict[str, Any]) -> str:

@@ -23,24 +23,31 @@ class Node(NamedTuple):
     shards: int
 
 
+def parse_gres(text: str) -> tuple[dict[str, int], int]:
+    """GPUs by type, and shards, from a list like `gpu:a100:4(S:0-1),shard:16`."""
+    gpus: Counter[str] = Counter()
+    shards = 0
+    for entry in re.sub(r"(?<!:)\(.*?\)", "", text).split(","):
+        kind, *rest = [part for part in entry.split(":") if part != "no_consume"] or [""]
+        count = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
+        if kind == "gpu":
+            gpus[":".join(rest)] += count
+        shards += count if kind == "shard" else 0
+    return dict(gpus), shards
+
+
+def parse_limit(text: str) -> int:
+    return parse_duration(text) if text[:1].isdecimal() else 0
+
+
 def parse_nodes(text: str) -> list[Node]:
     nodes = []
     for line in text.splitlines():
-        if len(fields := line.strip().split("|")) != 6 or not fields[0]:
-            continue
-        name, partition, limit, cpus, memory, gres = fields
-        gpus: Counter[str] = Counter()
-        shards = 0
-        for entry in re.sub(r"\(.*?\)", "", gres).split(","):
-            kind, *rest = [part for part in entry.split(":") if part != "no_consume"] or [""]
-            count = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
-            if kind == "gpu":
-                gpus[":".join(rest)] += count
-            shards += count if kind == "shard" else 0
-        seconds = parse_duration(limit) if limit[:1].isdecimal() else 0
-        sizes = [int(re.sub(r"\D", "", size) or 0) for size in (cpus, memory)]
-        is_default, partition = partition.endswith("*"), partition.rstrip("*")
-        nodes.append(Node(name, partition, is_default, seconds, *sizes, dict(gpus), shards))  # type: ignore[call-arg, arg-type]
+        if len(fields := line.strip().split("|")) == 6 and fields[0]:
+            name, partition, limit, *sizes, gres = fields
+            cpus, memory = (int(re.sub(r"\D", "", size) or 0) for size in sizes)
+            where = partition.rstrip("*"), partition.endswith("*"), parse_limit(limit)
+            nodes.append(Node(name, *where, cpus, memory, *parse_gres(gres)))
     return nodes
 
 

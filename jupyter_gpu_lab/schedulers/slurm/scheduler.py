@@ -1,5 +1,6 @@
 """The Slurm backend."""
 
+import getpass
 import re
 import time
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ from ...resources import Resources
 from ...store.folder import JobFolder
 from ...store.records import Spec, State
 from ..base import Report
-from . import cluster, commands, reasons, sbatch
+from . import cluster, commands, overview, reasons, sbatch
 from .cache import Cache
 
-_QUEUE_SECONDS, _URGENT_SECONDS, _SHAPE_SECONDS = 10.5, 1.0, 600
+_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS, _SHAPE_SECONDS = 10.5, 1.0, 30, 600
 _SQUEUE = [
     *("squeue", "--me", "--all", "--states=all", "--array", "--noheader"),
     "--format=%k|%F|%K|%T|%S|%q|%r",  # no names: they can hold the delimiter
@@ -62,6 +63,15 @@ class Slurm:
 
     def nodes(self, max_age: float = _SHAPE_SECONDS) -> list[cluster.Node]:
         return cluster.parse_nodes(self._ask("nodes", max_age, *cluster.SINFO))
+
+    def overview(self) -> list[dict[str, Any]]:
+        def ask() -> list[dict[str, Any]]:
+            nodes, queue = self._run(*overview.SINFO), self._run(*overview.SQUEUE)
+            return overview.parse_overview(nodes, queue, getpass.getuser())
+
+        if (answer := self._cache.get("overview", _OVERVIEW_SECONDS, ask)).error:
+            raise SchedulerError(f"Slurm did not answer. {answer.error}")
+        return answer.value
 
     def check(self, resources: Resources) -> list[str]:
         if resources != Resources():

@@ -1,0 +1,31 @@
+"""`gpulab gpus` and `gpulab cluster`."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from ..config import load_settings
+from ..jobs.cluster import overview
+from ..jobs.job import get_job
+from ..jobs.session import SessionGpus
+from ..jobs.usage import metrics
+from ..views.usage import cluster_bundle, gpu_bundle
+
+
+def add_commands(commands: Any) -> None:
+    gpus = commands.add_parser("gpus", help="show a job's GPUs, or this machine's")
+    gpus.add_argument("job", metavar="ID", nargs="?")
+    cluster = commands.add_parser("cluster", help="show what is free, and the queue")
+    for parser, run in ((gpus, _gpus), (cluster, _cluster)):
+        parser.add_argument("--json", action="store_true")
+        parser.set_defaults(run=run)
+
+
+def _gpus(arguments: Namespace) -> None:
+    view = metrics(get_job(arguments.job), arguments.json) if arguments.job else SessionGpus().read(False)
+    print(json.dumps(view) if arguments.json else gpu_bundle(view)["text/plain"])
+
+
+def _cluster(arguments: Namespace) -> None:
+    view = overview(load_settings())
+    print(json.dumps(view, indent=1) if arguments.json else cluster_bundle(view)["text/plain"])

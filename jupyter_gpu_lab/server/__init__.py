@@ -1,0 +1,29 @@
+"""The Jupyter server extension. docs/server.md describes its routes."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from jupyter_server.extension.application import ExtensionApp
+
+from ..jobs.session import SessionGpus
+from ..tensorboard_proxy.handler import BoardHandler
+from ..tensorboard_proxy.process import Board
+from . import handlers
+
+
+class GpuLabExtension(ExtensionApp):
+    name = "jupyter_gpu_lab"
+
+    def initialize_handlers(self) -> None:
+        assert self.serverapp
+        os.environ["GPULAB_BASE_URL"] = self.serverapp.base_url  # for the kernels' %board
+        self._board = Board()
+        # Our own threads, so that a slow scheduler or file system holds up nothing else.
+        self._pool = ThreadPoolExecutor(8, "gpulab")
+        shared = {"pool": self._pool, "session": SessionGpus()}
+        self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in handlers.ROUTES]
+        self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
+
+    async def stop_extension(self) -> None:
+        await self._board.stop()
+        self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,52 @@
+"""What every API route shares."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from jupyter_server.base.handlers import APIHandler
+from tornado import web
+
+from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, SchedulerError
+from ..jobs.job import Job, get_job
+from ..jobs.session import SessionGpus
+
+_STATUSES = {JobNotFoundError: 404, OptionError: 400, JobError: 409, SchedulerError: 503}
+
+
+def checked_id(text: str) -> str:
+    if not re.fullmatch(r"\w{1,40}", text, re.ASCII):
+        raise OptionError("A job id is made of letters and digits, such as j2vdrkmq6avy.")
+    return text
+
+
+def job_at(text: str) -> Job:
+    return get_job(checked_id(text))
+
+
+class Handler(APIHandler):
+    auth_resource = "gpulab"
+    _track_activity = False  # a page that only polls must not keep an idle server alive
+
+    def initialize(self, pool: Executor, session: SessionGpus) -> None:  # type: ignore[override]
+        self._pool, self.session = pool, session
+
+    def number(self, name: str, default: int, least: int = 0, most: int = 2**62) -> int:
+        text = self.get_query_argument(name, str(default))
+        if not re.fullmatch(r"[0-9]{1,19}", text) or not least <= int(text) <= most:
+            raise web.HTTPError(400, f"{name} must be a whole number from {least} to {most}.")
+        return int(text)
+
+    async def answer(self, work: Callable[[], Any], status: int = 200) -> None:
+        """Files and Slurm are slow, so `work`, and its encoding, run off the event loop."""
+        try:
+            loop = asyncio.get_running_loop()
+            body = await loop.run_in_executor(self._pool, lambda: json.dumps(work()))
+        except (GpulabError, OSError) as error:
+            status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+            body = json.dumps({"message": str(error)})
+        self.set_status(status)
+        await self.finish(None if status == 204 else body)

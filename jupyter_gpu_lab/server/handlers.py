@@ -1,0 +1,116 @@
+"""The API's routes."""
+
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized
+from tornado.web import authenticated
+
+from ..config import load_settings
+from ..jobs import boards, listing
+from ..jobs.cluster import overview
+from ..jobs.following import output_piece
+from ..jobs.usage import metrics
+from ..store.home import Home
+from ..views.usage import gpu_notes
+from .base import Handler, job_at
+
+MAX_PAGE = 500
+
+
+def _with_notes(view: dict[str, Any]) -> dict[str, Any]:
+    return view | {"notes": gpu_notes(view)}
+
+
+class Jobs(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        offset, limit = self.number("offset", 0), self.number("limit", 50, 1, MAX_PAGE)
+        state, search = (self.get_query_argument(name, "") for name in ("state", "search"))
+        await self.answer(lambda: listing.page(load_settings(), offset, limit, state, search))
+
+
+class OneJob(Handler):
+    @authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        await self.answer(lambda: listing.detail(job_at(job)))
+
+    @authenticated
+    @authorized
+    async def delete(self, job: str) -> None:
+        await self.answer(lambda: job_at(job).delete(), 204)
+
+
+class Output(Handler):
+    @authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        place = [self.number(name, 0) for name in ("rank", "attempt", "offset")]
+        await self.answer(lambda: output_piece(job_at(job), *place))
+
+
+class Metrics(Handler):
+    @authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        with_history = bool(self.number("history", 1, most=1))
+        await self.answer(lambda: _with_notes(metrics(job_at(job), with_history)))
+
+
+class Cancel(Handler):
+    @authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        def cancel() -> dict[str, Any]:
+            (found := job_at(job)).cancel()
+            return listing.summary(found)
+
+        await self.answer(cancel)
+
+
+class Rerun(Handler):
+    @authenticated
+    @authorized(action="execute")
+    async def post(self, job: str) -> None:
+        failed = bool(self.number("failed", 0, most=1))
+        await self.answer(lambda: listing.summary(job_at(job).rerun(failed)), 201)
+
+
+class ShowBoard(Handler):
+    @authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        def link() -> dict[str, str]:
+            runs = [boards.show_job(job_at(job))]
+            return {"url": self.base_url + boards.address_of(Home(load_settings().home_path), runs)}
+
+        await self.answer(link)
+
+
+class Gpus(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        with_history = bool(self.number("history", 1, most=1))
+        await self.answer(lambda: _with_notes(self.session.read(with_history)))
+
+
+class Cluster(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        await self.answer(lambda: overview(load_settings()))
+
+
+ROUTES: list[tuple[str, type[Handler]]] = [
+    ("jobs/?", Jobs),
+    ("jobs/(.+)/output", Output),
+    ("jobs/(.+)/metrics", Metrics),
+    ("jobs/(.+)/cancel", Cancel),
+    ("jobs/(.+)/rerun", Rerun),
+    ("jobs/(.+)/board", ShowBoard),
+    ("jobs/(.+)", OneJob),
+    ("gpus", Gpus),
+    ("cluster", Cluster),
+]

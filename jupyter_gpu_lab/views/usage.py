@@ -1,0 +1,84 @@
+"""GPUs and the cluster as tables: for terminals, and for notebooks that are no longer live."""
+
+from html import escape
+from typing import Any
+
+from ..resources import count_of, format_duration, format_size
+from .tables import table_html, table_text
+from .wording import advice_text, one_line
+
+
+def _shown(value: float | None, unit: str) -> str:
+    return "n/a" if value is None else format_size(value) if unit == "B" else f"{value:.0f}{unit}"
+
+
+def gpu_notes(view: dict[str, Any]) -> list[str]:
+    gpus = [gpu for node in view["nodes"] for gpu in node["gpus"]]
+    notes = [f"{node['node']}: its readings are old." for node in view["nodes"] if node["stale"]]
+    if not view["nodes"]:
+        waiting = view["state"] in ("pending", "running")
+        notes.append("No readings yet." if waiting else "It ended before any reading was taken.")
+    elif not gpus:
+        problem = next(filter(None, (node["problem"] for node in view["nodes"])), "")
+        if view["asked"] is None:
+            notes.append("There is no GPU in this session. Jobs can still ask for one with --gpus.")
+        else:
+            notes.append(problem if view["asked"] and problem else "This job has no GPU.")
+    elif view["asked"] and view["state"] == "running":
+        rates = [gpu["utilisation"] for gpu in gpus if gpu["utilisation"] is not None]
+        used = f", {sum(rate > 0 for rate in rates)} in use" if rates else ""
+        notes.append(f"{count_of(view['asked'], 'GPU')} asked for{used}.")
+    if view["advice"] and view["state"] in ("pending", "running"):
+        return notes + view["advice"]["remarks"]
+    return notes + list(filter(None, [advice_text(view["advice"])]))
+
+
+def gpu_bundle(view: dict[str, Any]) -> dict[str, str]:
+    header = ["Node", "GPU", "Model", "Use", "Memory", "Temperature", "Power"]
+    rows = [
+        [
+            node["node"] + (f" (task {node['task']})" if "task" in node else ""),
+            str(number),
+            f"{gpu['name']} (lost)" if gpu["lost"] else gpu["name"],
+            _shown(gpu["utilisation"], "%"),
+            f"{_shown(gpu['memory'], 'B')} of {_shown(gpu['memory_total'], 'B')}",
+            _shown(gpu["temperature"], " °C"),
+            _shown(gpu["power"], " W"),
+        ]
+        for node in view["nodes"]
+        for number, gpu in enumerate(node["gpus"])
+    ]
+    return _bundle(view["title"], header, rows, gpu_notes(view))
+
+
+def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
+    header = ["Partition", "GPUs free", "CPUs free", "Memory free", "Nodes idle", "Running", "Waiting", "Time limit"]
+
+    def free(tally: dict[str, int], words: Any = str) -> str:
+        return f"{words(tally['free'])} of {words(tally['total'])}"
+
+    def jobs(partition: dict[str, Any], state: str) -> str:
+        mine = partition["my_jobs"][state]
+        return str(partition["jobs"][state]) + (f" ({mine} yours)" if mine else "")
+
+    rows = [
+        [
+            each["name"] + " (default)" * each["default"],
+            ", ".join(f"{free(t)} {kind}".strip() for kind, t in each["gpus"].items()) or "none",
+            free(each["cpus"]),
+            free(each["memory"], format_size),
+            free(each["nodes"]),
+            jobs(each, "running"),
+            jobs(each, "pending"),
+            format_duration(each["seconds"]) if each["seconds"] else "none",
+        ]
+        for each in view["partitions"]
+    ]
+    return _bundle("Cluster" if view["backend"] == "slurm" else "This machine", header, rows, [])
+
+
+def _bundle(title: str, header: list[str], rows: list[list[str]], notes: list[str]) -> dict[str, str]:
+    text = [one_line(title), *([table_text(header, rows)] if rows else []), *notes]
+    table = table_html(header, rows) if rows else ""
+    words = "".join(f"<div>{escape(note)}</div>" for note in notes)
+    return {"text/plain": "\n".join(text), "text/html": f"<b>{escape(title)}</b>{table}{words}"}

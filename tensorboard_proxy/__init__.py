@@ -1,0 +1,1 @@
+"""One private TensorBoard for each user, reached only through their Jupyter server."""

@@ -1,0 +1,110 @@
+"""A real JupyterLab under a base URL, and a real Chromium to look at it."""
+
+import json
+import os
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import nbformat
+from harness import BIN, eventually
+
+BASE = "/user/some%40one/"
+SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
+
+
+class Server:
+    def __init__(self, workspace, *options):
+        self.workspace, self.token = workspace, os.urandom(12).hex()
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.url, self.log = f"http://127.0.0.1:{port}{BASE}", workspace.root / "server.log"
+        argv = [BIN / "jupyter-lab", "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
+        argv += [f"--ServerApp.base_url={BASE}", f"--IdentityProvider.token={self.token}", "--expose-app-in-browser"]
+        argv += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+        argv += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", *options]
+        settings = workspace.private / "lab/user-settings/@jupyterlab/apputils-extension"
+        workspace.command("mkdir", "-p", settings)
+        (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+        with open(self.log, "wb") as log:
+            self.process = workspace.start(argv, stdout=log, stderr=log)
+        workspace.kernels.append(self)
+        eventually(self._is_up, 120)
+
+    def _is_up(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(OSError):
+            return self.request("api/status")[0] == 200
+
+    def request(self, path, method="GET", token=True, body=None):
+        headers = {"Authorization": f"token {self.token}"} if token else {}
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        try:
+            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=150)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            text = response.read().decode()
+        is_json = text and "json" in response.headers.get("Content-Type", "")
+        return response.status, json.loads(text) if is_json else text
+
+    def api(self, path, method="GET", **options):
+        status, body = self.request(f"gpulab/api/{path}", method, **options)
+        assert status < 300, (status, body)
+        return body
+
+    def kill(self):
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+
+
+class Notebook:
+    def __init__(self, page, server, *cells, name="test.ipynb"):
+        self.page, self.server, self.path = page, server, server.workspace.cwd / name
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        made = [nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
+        server.workspace.write(name, nbformat.writes(nbformat.v4.new_notebook(cells=made, metadata=kernel)))
+        page.goto(f"{server.url}lab/tree/{name}?token={server.token}")
+        self.wait_until_ready()
+
+    def wait_until_ready(self):
+        ready = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+        self.page.wait_for_function(ready)
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def command(self, name, arguments=None, wait=True):
+        call = "jupyterapp.commands.execute(name, given ?? {})"
+        script = f"async ([name, given]) => {{ {'await' * wait} {call}; }}"
+        self.page.evaluate(script, [name, arguments])
+
+    def select(self, index):
+        self.page.evaluate("n => { jupyterapp.shell.currentWidget.content.activeCellIndex = n; }", index)
+
+    def run(self, *indexes, wait=True):
+        for index in indexes:
+            self.select(index)
+            self.command("notebook:run-cell", wait=wait)
+
+    def cell(self, index):
+        return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
+
+    def source(self, index):
+        return self.page.evaluate("n => jupyterapp.shell.currentWidget.model.cells.get(n).sharedModel.source", index)
+
+    def save(self):
+        self.command("docmanager:save")
+        return json.loads(self.path.read_text())
+
+    def screenshot(self, name):
+        for theme in ("Dark", "Light") if SHOTS else ():
+            self.command("apputils:change-theme", {"theme": f"JupyterLab {theme}"})
+            self.page.wait_for_timeout(2500)
+            self.page.screenshot(path=Path(SHOTS, f"{name}-{theme.lower()}.png"))
