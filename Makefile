@@ -4,7 +4,7 @@ VENV ?= .venv
 CLUSTER ?= $(CI)
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: help run test quick lint cluster-up cluster-down benchmarks
+.PHONY: help run test quick lint hub cluster-up cluster-down benchmarks
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -32,6 +32,9 @@ lint: $(VENV)/.test ## Run ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+hub: $(VENV)/.test ## Show JupyterHub, with a course, on the test cluster (root)
+	$(BIN)/python tools/demo-hub
+
 cluster-up: ## Start the test cluster (root)
 	tools/test-cluster up
 
@@ -43,6 +46,7 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/watching.py
+	$(BIN)/python benchmarks/spawning.py
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down

@@ -58,7 +58,9 @@ def gigabyte(place: Any, kernel: Any, rounds: int) -> None:
         shutil.rmtree(place.cwd / "submitit")
         return seconds
 
-    kernel.ok("import numpy as np; data = np.random.rand(125_000_000); np.save('data', data); os.sync()")
+    kernel.ok(
+        "import numpy as np; data = np.random.rand(125_000_000); np.save('data', data); os.sync()"
+    )
     kernel.ok("open('/proc/self/clear_refs', 'w').write('5')")
     before = kernel.value("peak()")
     first()
@@ -88,7 +90,8 @@ if __name__ == "__main__":
         kernel = place.kernel(load=False)
         print(f"%load_ext takes {timed(kernel, '%load_ext jupyter_gpu_lab'):.3f} s")
         kernel.ok("import jupyter_gpu_lab as gpulab" + FLOOR + SETUP)
-        print(f"A kernel's first submit frees it after {timed(kernel, '%%submit' + chr(10) + 'pass'):.3f} s")
+        cold = timed(kernel, "%%submit\npass")
+        print(f"A kernel's first submit frees it after {cold:.3f} s")
         if options.only != "gigabyte":
             trivial(kernel, options.rounds)
         if options.only != "trivial":

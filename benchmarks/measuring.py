@@ -21,7 +21,8 @@ import os, shlex, subprocess, sys, time
 def floor(code):
     write = "; open('draft', 'w').write(str(answer)); import os; os.rename('draft', 'answer')"
     command = shlex.join([sys.executable, "-c", code + write])
-    subprocess.run(["sbatch", "--mem=8G", "-o/dev/null", "--wrap", command], check=True, capture_output=True)
+    argv = ["sbatch", "--mem=8G", "-o/dev/null", "--wrap", command]
+    subprocess.run(argv, check=True, capture_output=True)
     while not os.path.exists("answer"):
         time.sleep(0.005)
     os.remove("answer")
@@ -59,4 +60,7 @@ def compare(title: str, rounds: int, rivals: dict[str, Callable[[], float]]) -> 
     print(f"{title} (medians of {rounds})")
     for name, median in medians.items():
         low, high = min(times[name]), max(times[name])
-        print(f"  {name:22} {median:6.3f} s  {median / base:5.2f}x   ({low:.2f} to {high:.2f})", flush=True)
+        print(
+            f"  {name:22} {median:6.3f} s  {median / base:5.2f}x   ({low:.2f} to {high:.2f})",
+            flush=True,
+        )

@@ -15,7 +15,11 @@ CASES = {
         "[{'n': i} for i in range(n)]",
         "for each in data: each['n'] += 1",
     ),
-    "instances, one changed": ((100_000, 1_000_000), "[Item(i) for i in range(n)]", "data[5].n += 1"),
+    "instances, one changed": (
+        (100_000, 1_000_000),
+        "[Item(i) for i in range(n)]",
+        "data[5].n += 1",
+    ),
 }
 
 for title, (sizes, make, cell) in CASES.items():
@@ -30,12 +34,16 @@ for title, (sizes, make, cell) in CASES.items():
             for _ in range(3):
                 began = time.perf_counter()
                 # The job's peak is read as it exits, after its results are stored.
-                note = f"import atexit; atexit.register(lambda: open('peak', 'w').write(str({PEAK})))"
+                note = (
+                    f"import atexit; atexit.register(lambda: open('peak', 'w').write(str({PEAK})))"
+                )
                 kernel.ok(f"%%submit --wait --mem 20G --as run\n{note}\n{cell}", timeout=600)
                 times.append(time.perf_counter() - began)
                 kernel.ok("__import__('time').sleep(1); run.delete()")
             job = float((place.cwd / "peak").read_text())
             rows.append((statistics.median(times), kernel.value(PEAK) - before, job))
     print(f"{title}: {sizes[0]:,} and {sizes[1]:,}")
-    for name, small, large in zip(("seconds", "kernel's growth, MB", "job's peak, MB"), *rows, strict=True):
+    for name, small, large in zip(
+        ("seconds", "kernel's growth, MB", "job's peak, MB"), *rows, strict=True
+    ):
         print(f"  {name:20} {small:8.1f} {large:8.1f}  {large / max(small, 0.1):5.1f}x", flush=True)

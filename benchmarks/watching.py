@@ -55,7 +55,7 @@ def queries(place: Any) -> None:
     done.set()
     for each in clients:
         each.join()
-    time.sleep(30)
+    time.sleep(10)
     print(f"With no client, the kernels still up: {per_minute(60):g} queries a minute")
     place.command("scancel", "--me")
 

@@ -42,6 +42,9 @@ class GpuLab(Configurable):
     image_folders = List(
         Unicode(), help="Folders of the site's container images, searched after the user's own."
     ).tag(config=True)
+    template_folders = List(
+        Unicode(), help="Shared folders of job templates. `gpulab templates publish` writes to one."
+    ).tag(config=True)
 
     @property
     def home_path(self) -> Path:

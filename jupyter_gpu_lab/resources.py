@@ -110,7 +110,8 @@ def count_of(count: int, noun: str) -> str:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, as in `1h 5m`."""
-    left, parts = int(seconds), []
+    left = int(seconds)
+    parts: list[str] = []
     for unit, size in _SECONDS.items():
         count, left = divmod(left, size)
         if count or parts:

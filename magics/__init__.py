@@ -1,4 +1,4 @@
-"""`%%submit`, `%submit`, `%jobs`, `%alloc`, `%gpus` and `%board`. The work is imported on first use."""
+"""The magics. The work behind each is imported on first use, so that loading is quick."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

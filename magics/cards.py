@@ -11,10 +11,12 @@ from jupyter_gpu_lab.jobs.following import OutputReader
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.listing import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
+from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.store.records import State
 from jupyter_gpu_lab.views.card import RecentOutputs, card
 
 _REFRESH_SECONDS = 0.5
+_ATTENDED_SECONDS = 60  # after a cell has run, someone is taken to be watching
 _CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
 
 
@@ -30,7 +32,8 @@ class Card:
         facts = facts | {"advice": closing_advice(self.job, facts)}
         gist = card(facts | {"seconds": None, "estimate": None}, hint, recent)
         if self._shown and gist == self._shown[0]:
-            if time.monotonic() < self._shown[1] + _CLOCK_SECONDS or not notebook.has_display():
+            is_recent = time.monotonic() < self._shown[1] + _CLOCK_SECONDS
+            if is_recent or not notebook.has_display():
                 return
         bundle = card(facts, hint, recent)
         if notebook.has_display():
@@ -49,11 +52,19 @@ class _LiveCard(Card):
     def __init__(self, shell: Any, job: Job, name: str | None) -> None:
         super().__init__(shell, job)
         self._name, self._recent = name, RecentOutputs()
+        self._facts: dict[str, Any] = {}
         self._reader = OutputReader(job) if len(job._tasks) == 1 else None
 
-    def refresh(self) -> bool:
+    def _look(self, attended: bool) -> dict[str, Any]:
+        """With nobody at the notebook, the folder alone is read until it shows an end."""
+        job = self.job
+        if attended or not (status := status_in_folder(job._folder, job._tasks)):
+            return summary(job)
+        return self._facts if status.state is State.PENDING else summary(job, status)
+
+    def refresh(self, attended: bool = True) -> bool:
         """Whether there is more to come."""
-        facts = summary(self.job)
+        facts = self._facts = self._look(attended)
         for _ in range(64):  # a flood of output must not hold up the other cards
             if not (outputs := self._reader.read() if self._reader else []):
                 break
@@ -70,11 +81,9 @@ class _LiveCard(Card):
             return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
         if job._folder.spec.sweep and job._task is None:
             return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
-        if facts["state"] == "completed" and facts["kind"] == "cell":
-            if not was_pulled(job._folder, job._task or 0):
-                return (
-                    f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
-                )
+        has_results = facts["state"] == "completed" and facts["kind"] == "cell"
+        if has_results and not was_pulled(job._folder, job._task or 0):
+            return f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
         return ""
 
 
@@ -84,9 +93,16 @@ class _Watcher:
     def __init__(self) -> None:
         self._cards: list[_LiveCard] = []
         self._lock = threading.Lock()
+        self._last_cell = 0.0
+
+    def _note_cell(self, _: object = None) -> None:
+        self._last_cell = time.monotonic()
 
     def add(self, live: _LiveCard) -> None:
         with self._lock:
+            if not self._last_cell:
+                live.shell.events.register("post_run_cell", self._note_cell)
+            self._note_cell()
             if not self._cards:
                 threading.Thread(target=self._run, name="gpulab-cards", daemon=True).start()
             self._cards.append(live)
@@ -96,7 +112,7 @@ class _Watcher:
             time.sleep(_REFRESH_SECONDS + len(self._cards) / 50)
             for live in list(self._cards):
                 try:
-                    going = live.refresh()
+                    going = live.refresh(time.monotonic() < self._last_cell + _ATTENDED_SECONDS)
                 except (GpulabError, OSError):
                     going = live.job._folder.path.exists()
                 with self._lock:

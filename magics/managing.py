@@ -13,13 +13,13 @@ from jupyter_gpu_lab.jobs.options import parse_words
 from jupyter_gpu_lab.jobs.queueing import held_allocations
 from jupyter_gpu_lab.jobs.submission import Submission
 from jupyter_gpu_lab.jobs.words import split_line
+from jupyter_gpu_lab.magics.cards import Card, show_live_card
+from jupyter_gpu_lab.magics.submitting import launch
+from jupyter_gpu_lab.magics.waiting import wait_in_cell
 from jupyter_gpu_lab.resources import parse_count
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.records import State
 from jupyter_gpu_lab.views.tables import job_table, table_html, table_text
-from jupyter_gpu_lab.magics.cards import Card, show_live_card
-from jupyter_gpu_lab.magics.submitting import launch
-from jupyter_gpu_lab.magics.waiting import wait_in_cell
 
 _ACTIONS = {
     "logs": "--rank",

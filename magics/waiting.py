@@ -9,10 +9,10 @@ from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.listing import summary
 from jupyter_gpu_lab.jobs.status import Status
+from jupyter_gpu_lab.magics.cards import Card
 from jupyter_gpu_lab.state.scope import lookup
 from jupyter_gpu_lab.store.outputs import Output, as_text
 from jupyter_gpu_lab.store.records import State
-from jupyter_gpu_lab.magics.cards import Card
 
 
 def wait_in_cell(shell: Any, job: Job, name: str | None) -> None:

@@ -59,7 +59,9 @@ def board(shell: Any, line: str) -> None:
     for word in (word for word in words if word != "--tab"):
         try:
             named = isinstance(shell.user_ns.get(word), Job) or not Path(word).is_dir()
-            runs.append(boards.show_job(job_named(shell, word)) if named else boards.show_folder(home, word))
+            runs.append(
+                boards.show_job(job_named(shell, word)) if named else boards.show_folder(home, word)
+            )
         except JobNotFoundError:
             runs.append(boards.show_folder(home, word))
     address = boards.address_of(home, runs)
@@ -71,7 +73,8 @@ def board(shell: Any, line: str) -> None:
     url = escape(base + address)
     html = f'<a href="{url}" target="_blank" rel="noopener">Open TensorBoard in a new tab</a>'
     if "--tab" not in words:
-        html += f'<iframe src="{url}" title="TensorBoard" style="width:100%;height:720px;border:0"></iframe>'
+        style = "width:100%;height:720px;border:0"
+        html += f'<iframe src="{url}" title="TensorBoard" style="{style}"></iframe>'
     text = f"TensorBoard is at {base}{address} on your Jupyter server."
     if notebook.has_display():
         shell.display_pub.publish({"text/html": html, "text/plain": text}, {"gpulab": {}})

@@ -48,7 +48,8 @@ class BoardHandler(ProxyHandler):
             self.set_header("Content-Type", "text/plain; charset=utf-8")
             self.finish(str(error))
 
-    head = post = http_get
+    head: Any = http_get
+    post: Any = http_get
 
     def proxy_request_headers(self) -> Any:
         headers = super().proxy_request_headers()

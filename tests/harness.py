@@ -83,7 +83,9 @@ class Kernel:
         folder = workspace.private / f"kernel-{os.urandom(4).hex()}"
         folder.mkdir()
         where = {"ip": ip} if ip else {"ip": str(folder / "k"), "transport": "ipc"}
-        path, _ = write_connection_file(str(folder / "c.json"), key=os.urandom(8).hex().encode(), **where)
+        path, _ = write_connection_file(
+            str(folder / "c.json"), key=os.urandom(8).hex().encode(), **where
+        )
         workspace.hand_over(folder, path)
         argv = [*prefix, sys.executable, "-m", "ipykernel_launcher", "-f", path]
         self.process = workspace.start(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -124,7 +126,9 @@ class Kernel:
         """The message, which must be short and free of our frames."""
         ran = self.run(code)
         assert ran.error, f"not refused: {ran.said}"
-        assert "jupyter_gpu_lab/" not in ran.traceback and ran.traceback.count("\n") < 3, ran.traceback
+        assert "jupyter_gpu_lab/" not in ran.traceback and ran.traceback.count("\n") < 3, (
+            ran.traceback
+        )
         return ran.evalue
 
     def interrupt(self):
@@ -154,7 +158,9 @@ class Workspace:
             "JUPYTER_CONFIG_DIR": str(self.private),
             "MPLCONFIGDIR": f"/tmp/gpulab-test-fonts-{user or os.getuid()}",
             "OMP_NUM_THREADS": "1",
-        } | ({"SLURM_CONF": str(CLUSTER_CONF)} if backend == "slurm" else {"GPULAB_BACKEND": backend})
+        } | (
+            {"SLURM_CONF": str(CLUSTER_CONF)} if backend == "slurm" else {"GPULAB_BACKEND": backend}
+        )
 
     def hand_over(self, *paths):
         for path in paths if self.user else ():
@@ -214,7 +220,9 @@ class Workspace:
     def close(self):
         for kernel in self.kernels:
             kernel.kill()
-        unfinished = [path.name for path in self.folders() if not (path / "tasks/0/0/end.json").exists()]
+        unfinished = [
+            path.name for path in self.folders() if not (path / "tasks/0/0/end.json").exists()
+        ]
         for job in unfinished:
             self.gpulab("cancel", job)
 
@@ -234,5 +242,8 @@ class Driver:
         draft.replace(self.folder / node)
 
     def use(self, *rates, node="any"):
-        lines = [f"GPU-{node}{n} {rate} {400 * rate} 40960 {30 + rate // 2} {50 + 3 * rate} 0" for n, rate in enumerate(rates)]
+        lines = [
+            f"GPU-{node}{n} {rate} {400 * rate} 40960 {30 + rate // 2} {50 + 3 * rate} 0"
+            for n, rate in enumerate(rates)
+        ]
         self.script(*lines, node=node)

@@ -23,8 +23,18 @@ class Server:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         self.url, self.log = f"http://127.0.0.1:{port}{BASE}", workspace.root / "server.log"
-        argv = [BIN / "jupyter-lab", "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
-        argv += [f"--ServerApp.base_url={BASE}", f"--IdentityProvider.token={self.token}", "--expose-app-in-browser"]
+        argv = [
+            BIN / "jupyter-lab",
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+        ]
+        argv += [
+            f"--ServerApp.base_url={BASE}",
+            f"--IdentityProvider.token={self.token}",
+            "--expose-app-in-browser",
+        ]
         argv += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
         argv += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", *options]
         settings = workspace.private / "lab/user-settings/@jupyterlab/apputils-extension"
@@ -45,7 +55,9 @@ class Server:
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
-            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=150)
+            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                request, timeout=150
+            )
         except urllib.error.HTTPError as error:
             response = error
         with response:
@@ -70,8 +82,12 @@ class Notebook:
     def __init__(self, page, server, *cells, name="test.ipynb"):
         self.page, self.server, self.path = page, server, server.workspace.cwd / name
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-        made = [nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
-        server.workspace.write(name, nbformat.writes(nbformat.v4.new_notebook(cells=made, metadata=kernel)))
+        made = [
+            nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells
+        ]
+        server.workspace.write(
+            name, nbformat.writes(nbformat.v4.new_notebook(cells=made, metadata=kernel))
+        )
         page.goto(f"{server.url}lab/tree/{name}?token={server.token}")
         self.wait_until_ready()
 
@@ -86,7 +102,9 @@ class Notebook:
         self.page.evaluate(script, [name, arguments])
 
     def select(self, index):
-        self.page.evaluate("n => { jupyterapp.shell.currentWidget.content.activeCellIndex = n; }", index)
+        self.page.evaluate(
+            "n => { jupyterapp.shell.currentWidget.content.activeCellIndex = n; }", index
+        )
 
     def run(self, *indexes, wait=True):
         for index in indexes:
@@ -97,7 +115,9 @@ class Notebook:
         return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
 
     def source(self, index):
-        return self.page.evaluate("n => jupyterapp.shell.currentWidget.model.cells.get(n).sharedModel.source", index)
+        return self.page.evaluate(
+            "n => jupyterapp.shell.currentWidget.model.cells.get(n).sharedModel.source", index
+        )
 
     def save(self):
         self.command("docmanager:save")

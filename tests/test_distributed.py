@@ -112,7 +112,10 @@ ranks = trainer.world_size
 
 @pytest.mark.parametrize(
     ("fault", "error", "words"),
-    [("{}['lost key']", "KeyError", "lost key"), ("os.kill(os.getpid(), 11)", "JobError", "SIGSEGV")],
+    [
+        ("{}['lost key']", "KeyError", "lost key"),
+        ("os.kill(os.getpid(), 11)", "JobError", "SIGSEGV"),
+    ],
 )
 def test_one_failing_rank_ends_the_job_and_is_named(anywhere, fault, error, words):
     kernel = anywhere.kernel()
@@ -130,7 +133,9 @@ time.sleep(600)
     assert ran.error == error and words in ran.traceback and "Rank 2" in ran.traceback
     assert kernel.value("run.logs()").startswith("Rank 2 failed first")
     eventually(lambda: not anywhere.processes(), 15)
-    assert time.time() - (anywhere.cwd / "failed").stat().st_mtime < 15  # a stated limit, not a speed
+    assert (
+        time.time() - (anywhere.cwd / "failed").stat().st_mtime < 15
+    )  # a stated limit, not a speed
     if anywhere.backend == "slurm":
         job = anywhere.jobs()[0]["slurm_id"]
         eventually(lambda: not anywhere.command("squeue", "-hj", job).stdout, 15)

@@ -37,7 +37,12 @@ def test_unsupported_readings_lost_gpus_and_mig(local):
     assert (unified["utilisation"], unified["memory"], unified["lost"]) == (50, None, False)
     assert lost["lost"] and lost["utilisation"] is None
     assert re.search(r"50% +n/a of n/a", local.gpulab("gpus").stdout)
-    for visible, uuids in {"1,0": "bbb aaa", "GPU-b, MIG-ddd": "bbb ddd", "0,9,1": "aaa", "-1": ""}.items():
+    for visible, uuids in {
+        "1,0": "bbb aaa",
+        "GPU-b, MIG-ddd": "bbb ddd",
+        "0,9,1": "aaa",
+        "-1": "",
+    }.items():
         assert [gpu["uuid"][4:] for gpu in session_gpus(local, visible)] == uuids.split()
 
 
@@ -53,7 +58,12 @@ def test_a_week_of_history_is_small_and_keeps_its_peaks(tmp_path):
     history, writer = History(), MetricsWriter(attempt := Attempt(tmp_path), 0)
     largest = 0
     for n in range(40_320):  # every tenth sample of a week: the size does not depend on the number
-        gpu = {"utilisation": 100 if n == 777 else n % 50, "memory": 80 * 2**30 - n, "temperature": 70, "power": 300.5}
+        gpu = {
+            "utilisation": 100 if n == 777 else n % 50,
+            "memory": 80 * 2**30 - n,
+            "temperature": 70,
+            "power": 300.5,
+        }
         history.add({"time": 1.8e9 + 15 * n, "cpu": 3.25, "ram": 2**38, "gpus": [gpu] * 8})
         if n % 16 == 15:
             writer.write({}, history.rows)
@@ -72,7 +82,12 @@ def test_local_jobs_get_their_own_gpus_and_queue_for_them(local):
     assert "this machine has" in kernel.refused("%%submit --gpus 3\npass")
     for name in "abc":
         kernel.ok(f"%%submit --gpus A100:1 --as {name}\n{UNTIL_GO}")
-    eventually(lambda: sorted(kernel.value("[j.logs() for j in (a, b, c)]")) == ["", "GPU-any0\n", "GPU-any1\n"])
+    eventually(
+        lambda: (
+            sorted(kernel.value("[j.logs() for j in (a, b, c)]"))
+            == ["", "GPU-any0\n", "GPU-any1\n"]
+        )
+    )
     assert "Waiting for GPUs" in kernel.ok("%jobs").said
     assert re.search(r"0 of 2 Stand-in A100 .* 2 +1 ", local.gpulab("cluster").stdout)
     local.write("go", "")
@@ -109,7 +124,10 @@ c|old|alloc|8/0/0/8|1000|1000|gpu:4|gpu:(null):3(IDX:0,2-3)|infinite|"""
     gpu, old = parse_overview(nodes, "gpu,old|PENDING|me\ngpu|RUNNING|you", "me")
     assert gpu["gpus"]["a100"] == {"total": 4, "busy": 0, "free": 2} and gpu["cpus"]["free"] == 28
     assert old["gpus"] == {"": {"total": 4, "busy": 3, "free": 1}}
-    assert (gpu["jobs"], gpu["my_jobs"]) == ({"running": 1, "pending": 1}, {"running": 0, "pending": 1})
+    assert (gpu["jobs"], gpu["my_jobs"]) == (
+        {"running": 1, "pending": 1},
+        {"running": 0, "pending": 1},
+    )
 
 
 @pytest.mark.disruptive  # it counts the cluster's free GPUs, and holds the view to its stated delay
@@ -118,7 +136,14 @@ def test_the_widgets_in_a_browser(slurm, page):
     driver.use(11, 12, 13, 14, node="node1")
     driver.use(21, 22, 23, 24, node="node2")
     submit = f"%%submit --nodes 2 --gpus 4 --as run -J '<b>train</b>'\n{UNTIL_GO}"
-    cells = ["%load_ext jupyter_gpu_lab", submit, "%gpus run", "%gpus --cluster", "%gpus", "import time; time.sleep(40)"]
+    cells = [
+        "%load_ext jupyter_gpu_lab",
+        submit,
+        "%gpus run",
+        "%gpus --cluster",
+        "%gpus",
+        "import time; time.sleep(40)",
+    ]
     notebook = Notebook(page, Server(slurm), *cells)
     notebook.run(0, 1, 2)
     view = notebook.cell(2)
@@ -127,14 +152,19 @@ def test_the_widgets_in_a_browser(slurm, page):
     expect(view).to_contain_text("4 GPUs asked for, 4 in use")
     expect(view).to_contain_text("<b>train</b>")
     notebook.run(3, 4)
-    expect(notebook.cell(3).locator(".gpulab-node").first).to_contain_text(re.compile("4 / 8 free.*", re.S))
+    expect(notebook.cell(3).locator(".gpulab-node").first).to_contain_text(
+        re.compile("4 / 8 free.*", re.S)
+    )
     expect(notebook.cell(4)).to_contain_text("There is no GPU in this session")
 
     notebook.run(5, wait=False)  # it stays live while the kernel is busy
     for rate in (95, 40, 85):
         driver.use(rate, 0, 0, 0, node="node2")
         changed = time.monotonic()
-        page.wait_for_function("text => [...document.querySelectorAll('.gpulab-value')].some(e => e.textContent == text)", arg=f"{rate}%")
+        page.wait_for_function(
+            "text => [...document.querySelectorAll('.gpulab-value')].some(e => e.textContent == text)",
+            arg=f"{rate}%",
+        )
         print(f"shown after {time.monotonic() - changed:.2f} s")
     expect(view).to_contain_text("4 GPUs asked for, 3 in use")
     view.get_by_label("Highlight from").fill("50")
@@ -146,4 +176,6 @@ def test_the_widgets_in_a_browser(slurm, page):
     expect(values.nth(2)).to_have_text("33.2 GiB / 40 GiB")
     assert view.locator(".gpulab-mean").nth(2).get_attribute("d").count("L") > 2
     saved = notebook.save()["cells"][3]["outputs"][0]["data"]
-    assert "4 of 8 a100" in "".join(saved["text/html"]) and "4 of 8 a100" in "".join(saved["text/plain"])
+    assert "4 of 8 a100" in "".join(saved["text/html"]) and "4 of 8 a100" in "".join(
+        saved["text/plain"]
+    )

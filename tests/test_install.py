@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 
 
 def run(*argv, **options):
-    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=900, **options)
+    done = subprocess.run(
+        list(map(str, argv)), capture_output=True, text=True, timeout=900, **options
+    )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -47,12 +49,20 @@ def test_the_tour_runs(checkout, source, tmp_path):
     run(python, "-m", "pip", "install", "--no-deps", target)
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     shutil.copy(REPO / "examples/tour.ipynb", tmp_path)
-    environment = {"PATH": f"{python.parent}:/usr/bin:/bin", "HOME": str(tmp_path), "GPULAB_BACKEND": "local"}
+    environment = {
+        "PATH": f"{python.parent}:/usr/bin:/bin",
+        "HOME": str(tmp_path),
+        "GPULAB_BACKEND": "local",
+    }
     here = {"cwd": tmp_path, "env": environment}
 
-    assert run(python, "-c", "import jupyter_gpu_lab.magics as m; print(m.__file__)", **here).startswith(str(packages))
+    assert run(
+        python, "-c", "import jupyter_gpu_lab.magics as m; print(m.__file__)", **here
+    ).startswith(str(packages))
     run(python, "-m", "nbconvert", "--execute", "--inplace", "tour.ipynb", **here)
     cells = json.loads((tmp_path / "tour.ipynb").read_text())["cells"]
     printed = "".join("".join(o.get("text", "")) for cell in cells for o in cell.get("outputs", []))
     assert float(printed.split("Accuracy now: ")[1].split("%")[0]) > 90
-    assert {job["state"] for job in json.loads(run("gpulab", "jobs", "--json", **here))} == {"completed"}
+    assert {job["state"] for job in json.loads(run("gpulab", "jobs", "--json", **here))} == {
+        "completed"
+    }

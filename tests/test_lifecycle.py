@@ -25,10 +25,16 @@ def end_of(kernel, name="run"):
 
 def test_outputs_arrive_while_the_job_runs(anywhere):
     def release(ran):
-        if "began" in ran.stdout and any("shown" in str(m) for m in ran.of_kind("display_data")[1:]):
+        if "began" in ran.stdout and any(
+            "shown" in str(m) for m in ran.of_kind("display_data")[1:]
+        ):
             anywhere.write("go", "")
 
-    cell = "%%submit --wait\nimport os\ndisplay('shown'); os.system('echo from C >&2')\n" + UNTIL_GO + "7"
+    cell = (
+        "%%submit --wait\nimport os\ndisplay('shown'); os.system('echo from C >&2')\n"
+        + UNTIL_GO
+        + "7"
+    )
     ran = anywhere.kernel().ok(cell, on_message=release, timeout=60)
     assert ran.stdout == "began\n" and "from C" in ran.stderr
     assert ran.of_kind("execute_result")[0]["data"]["text/plain"] == "7"
@@ -99,7 +105,9 @@ def test_a_crash_is_a_failure(anywhere, cell, words):
 
 def test_out_of_memory(anywhere):
     kernel = anywhere.kernel()
-    kernel.ok("%%submit --as run --mem 200M\nimport time; hog = b'x' * 600_000_000; time.sleep(100)")
+    kernel.ok(
+        "%%submit --as run --mem 200M\nimport time; hog = b'x' * 600_000_000; time.sleep(100)"
+    )
     assert end_of(kernel) == "out_of_memory"
     assert "--mem" in kernel.refused("run.result()")
 
@@ -266,7 +274,9 @@ def test_environment_modules(slurm):
 
 def test_scripts_and_commands(anywhere):
     anywhere.write("src/helper.py", "N = 3")
-    anywhere.write("src/train.py", "import sys, helper\nprint(__name__, sys.argv[1:])\nsys.exit(helper.N)")
+    anywhere.write(
+        "src/train.py", "import sys, helper\nprint(__name__, sys.argv[1:])\nsys.exit(helper.N)"
+    )
     done = anywhere.gpulab("submit", "--wait", "-t", "5m", "src/train.py", "--lr", "a b")
     assert (done.returncode, done.stdout) == (1, "__main__ ['--lr', 'a b']\n")
     assert "exited with status 3" in done.stderr
@@ -310,7 +320,9 @@ def test_doctor(slurm):
     # A job folder that only this process's own mount namespace has.
     hidden = 'mount -t tmpfs none "$HOME" && GPULAB_HOME=$HOME/h exec setpriv --reuid=$0 --regid=$0 --clear-groups "$@"'
     argv = ["unshare", "--mount", "sh", "-c", hidden, slurm.user, BIN / "gpulab", "doctor"]
-    done = subprocess.run(argv, env=slurm.environment, cwd=slurm.cwd, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        argv, env=slurm.environment, cwd=slurm.cwd, capture_output=True, text=True, timeout=120
+    )
     assert done.returncode == 1 and "Point GPULAB_HOME at a file system" in done.stdout
 
 
@@ -318,5 +330,8 @@ def test_a_damaged_job_does_not_break_the_list(local):
     good, bad = (local.gpulab("submit", "--", "true").stdout.strip() for _ in range(2))
     eventually(lambda: not local.processes())
     (local.home / "jobs" / bad / "job.json").write_text("{")
-    assert [(job["id"], job["name"]) for job in local.jobs()] == [(bad, "(damaged)"), (good, "true")]
+    assert [(job["id"], job["name"]) for job in local.jobs()] == [
+        (bad, "(damaged)"),
+        (good, "true"),
+    ]
     assert local.gpulab("rm", bad).returncode == 0

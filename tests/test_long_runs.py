@@ -39,7 +39,9 @@ def test_a_requeued_job_ends_with_the_same_weights(anywhere):
     kernel = anywhere.kernel()
     kernel.ok(EARLIER_CELLS)
     limit = "1" if anywhere.backend == "slurm" else "24s"
-    ran = kernel.ok(f"%%submit --wait --requeue 2 --time {limit} --as run\ntrain(model, pause_at=7)")
+    ran = kernel.ok(
+        f"%%submit --wait --requeue 2 --time {limit} --as run\ntrain(model, pause_at=7)"
+    )
     assert ran.stdout == kernel.value("run.logs()") == "from step 0\nfrom step 7\n"
     assert kernel.value(SAME)
 
@@ -77,7 +79,9 @@ def test_a_job_cancelled_from_outside_is_not_requeued(slurm):
 
 def test_attempts_run_out(local):
     kernel = local.kernel()
-    ran = kernel.run("%%submit --wait --requeue 1 --nproc-per-node 2 --as run\nprint('try'); gpulab.checkpoint.requeue()")
+    ran = kernel.run(
+        "%%submit --wait --requeue 1 --nproc-per-node 2 --as run\nprint('try'); gpulab.checkpoint.requeue()"
+    )
     assert ran.stdout == "try\ntry\n" and "after 2 attempts" in ran.evalue
     assert kernel.value("run.state.value") == "timeout"
 
@@ -98,9 +102,15 @@ def test_cells_run_inside_a_held_allocation(slurm):
     given = lambda: sorted(filter(None, kernel.value("[j.logs() for j in (a, b, c)]")))  # noqa: E731
     eventually(lambda: len(given()) == 2)
     assert len(set(given())) == 2
-    assert kernel.value("sorted(j.state.value for j in (a, b, c))") == ["pending", "running", "running"]
+    assert kernel.value("sorted(j.state.value for j in (a, b, c))") == [
+        "pending",
+        "running",
+        "running",
+    ]
     slurm.write("go", "")
-    assert kernel.value("{(j.wait(), j.result()['job'])[1] for j in (a, b, c)}") == {held["slurm_id"]}
+    assert kernel.value("{(j.wait(), j.result()['job'])[1] for j in (a, b, c)}") == {
+        held["slurm_id"]
+    }
 
     kernel.ok(f"%%submit --nodes 2 --gpus 4 --wait --as ranks\n{WHERE}print(socket.gethostname())")
     assert kernel.value("(job, gpus.count(','), ranks.logs(3))") == (held["slurm_id"], 1, "node2\n")

@@ -97,7 +97,9 @@ def test_kernel_inside_a_job(slurm):
     try:
         kernel.ok(EARLIER_CELLS)
         assert kernel.value("socket.gethostname()") == "node2"
-        kernel.ok("import os; os.environ['SLURM_EXPORT_ENV'] = 'NONE'; mine = os.environ['SLURM_JOB_ID']")
+        kernel.ok(
+            "import os; os.environ['SLURM_EXPORT_ENV'] = 'NONE'; mine = os.environ['SLURM_JOB_ID']"
+        )
         kernel.ok("%%submit --gpus 1 --wait" + TRAINING + "seen_there = dict(os.environ)")
         check_trained(kernel, slurm)
         there = kernel.value("seen_there")

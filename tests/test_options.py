@@ -7,7 +7,8 @@ import pytest
 from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.containers.packages import requirement_lines
-from jupyter_gpu_lab.jobs.options import parse_words, with_settings
+from jupyter_gpu_lab.jobs.defaults import with_settings
+from jupyter_gpu_lab.jobs.options import parse_words
 from jupyter_gpu_lab.jobs.sweeps import sweep_points
 from jupyter_gpu_lab.jobs.words import split_line
 from jupyter_gpu_lab.schedulers.slurm.sbatch import directive
@@ -22,7 +23,10 @@ def parse(line):
 @pytest.mark.parametrize(
     ("clean", "ways"),
     [
-        ("--time 7200s", "-t 2h|-t120|--time=2:00:00|-t 2H|-t 1h 60m|-t 2 hours|-t 0-2|-t '1.5h30min'"),
+        (
+            "--time 7200s",
+            "-t 2h|-t120|--time=2:00:00|-t 2H|-t 1h 60m|-t 2 hours|-t 0-2|-t '1.5h30min'",
+        ),
         ("--time 90s", "-t 1:30|-t 1.5m"),
         ("--time 36h", "-t 1-12|-t 1-12:00:00|-t 1d12h|-t 1.5days"),
         ("--mem 4096", "--mem 4g|--mem 4GB|--mem 4GiB|--mem 4 GB|--mem 4096M|--MEM=４G"),

@@ -93,7 +93,12 @@ box = Box(); grid = np.zeros(2); scale = 1; method = Box.get
     background(kernel, "box.v = 1; grid += scale; Tally.n += 1; scale = 3; f = lambda: scale")
     kernel.ok("r = run.result()")
     assert kernel.value("sorted(r)") == ["Tally", "box", "f", "grid", "scale"]
-    assert kernel.value("(r['box'].v, r['grid'].tolist(), r['Tally'].n, r['f']())") == (1, [1, 1], 1, 3)
+    assert kernel.value("(r['box'].v, r['grid'].tolist(), r['Tally'].n, r['f']())") == (
+        1,
+        [1, 1],
+        1,
+        3,
+    )
     assert kernel.value("isinstance(r['box'], Box) and Box.get is method")
     assert kernel.value("(vars(box), grid.tolist(), Tally.n, scale)") == ({}, [0, 0], 0, 1)
 
@@ -107,7 +112,12 @@ d["lock"] = box.lock = threading.Lock(); d["n"] = box.n = 2; items.append(gen)
 """)
     for name in ("'gen' (generator)", "d['lock']", "box.lock", "the changes to items"):
         assert name in ran.stderr
-    assert kernel.value("(good, d, vars(box), 'gen' in globals())") == (1, {"n": 2}, {"n": 2}, False)
+    assert kernel.value("(good, d, vars(box), 'gen' in globals())") == (
+        1,
+        {"n": 2},
+        {"n": 2},
+        False,
+    )
     assert "could not come back from an earlier job" in kernel.refused("%%submit\nnext(gen)")
 
 
@@ -128,21 +138,27 @@ def test_the_user_is_told_of_a_holder_of_a_replaced_object(kernel):
 
 def test_only_the_named_outputs(kernel):
     kernel.ok("import numpy as np; a, b = np.zeros(1), np.zeros(1); kept, other = [], []")
-    ran = kernel.ok("%%submit --wait -o kept, x, typo\na += 1; b += 1; kept.append(a); other.append(1); x = y = 1")
+    ran = kernel.ok(
+        "%%submit --wait -o kept, x, typo\na += 1; b += 1; kept.append(a); other.append(1); x = y = 1"
+    )
     assert kernel.value("(a[0].item(), b[0].item(), kept[0] is a, other, x)") == (1, 0, True, [], 1)
     assert kernel.value("'y' not in globals()") and "'typo'" in ran.stderr
 
 
 def test_a_hidden_name_is_explained_and_can_be_sent(kernel):
     kernel.ok("secret = 5; import sys")
-    cell = "\nprint(sys.modules['builtins'].eval(''.join(['sec', 'ret']), sys._getframe().f_globals))"
+    cell = (
+        "\nprint(sys.modules['builtins'].eval(''.join(['sec', 'ret']), sys._getframe().f_globals))"
+    )
     assert "add -i secret" in kernel.run("%%submit --wait" + cell).stderr
     assert kernel.ok("%%submit --wait -i secret" + cell).stdout == "5\n"
 
 
 def test_an_unsendable_variable_is_named_with_what_needs_it(kernel, shared_local):
     before = shared_local.folders()
-    kernel.ok("import sqlite3\ndb = sqlite3.connect(':memory:'); conf = {'db': db}\ndef load_rows(): return db")
+    kernel.ok(
+        "import sqlite3\ndb = sqlite3.connect(':memory:'); conf = {'db': db}\ndef load_rows(): return db"
+    )
     message = kernel.refused("%%submit\nload_rows()")
     assert message.startswith("Cannot send 'db' (sqlite3.Connection, used by load_rows)")
     assert "'conf' (it holds a sqlite3.Connection)" in kernel.refused("%%submit\nconf")
@@ -150,7 +166,9 @@ def test_an_unsendable_variable_is_named_with_what_needs_it(kernel, shared_local
 
 
 def test_unrelated_variables_cost_nothing(kernel):
-    kernel.ok("class Trap:\n    def __reduce__(self): raise SystemExit('pickled')\ntrap = Trap(); x = 1")
+    kernel.ok(
+        "class Trap:\n    def __reduce__(self): raise SystemExit('pickled')\ntrap = Trap(); x = 1"
+    )
     assert kernel.ok("%%submit --wait\nprint('trap', x)").stdout == "trap 1\n"
 
 

@@ -75,7 +75,19 @@ def shape_of(namespace):
 
 
 def new_value(dice, pool):
-    makers = [list, dict, set, deque, OrderedDict, Counter, bytearray, Plain, Slotted, Stateful, Listy]
+    makers = [
+        list,
+        dict,
+        set,
+        deque,
+        OrderedDict,
+        Counter,
+        bytearray,
+        Plain,
+        Slotted,
+        Stateful,
+        Listy,
+    ]
     roll = dice.random()
     if roll < 0.35 and pool:
         return dice.choice(pool)

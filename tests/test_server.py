@@ -46,10 +46,22 @@ def test_pages_bad_requests_and_damage(server, shared_local):
     eventually(lambda: not shared_local.processes())
     (shared_local.home / "jobs" / ids[1] / "tasks/0/0/start.json").write_text('{"time": "soon"}')
     first = server.api("jobs?limit=2")
-    assert [(job["id"], job["name"]) for job in first["jobs"]] == [(ids[0], "echo"), (ids[1], "(damaged)")]
+    assert [(job["id"], job["name"]) for job in first["jobs"]] == [
+        (ids[0], "echo"),
+        (ids[1], "(damaged)"),
+    ]
     assert server.api(f"jobs?limit=1&offset={first['next']}")["jobs"][0]["id"] == ids[2]
-    bad = ["jobs/..%2F..%2Fetc", "jobs/a/b/output", "jobs?limit=0", "jobs?limit=9999", "jobs?state=odd"]
-    bad += [f"jobs/{ids[0]}/output?{query}" for query in ("offset=-1", "offset=x", "offset=3", "offset=99999", "rank=1")]
+    bad = [
+        "jobs/..%2F..%2Fetc",
+        "jobs/a/b/output",
+        "jobs?limit=0",
+        "jobs?limit=9999",
+        "jobs?state=odd",
+    ]
+    bad += [
+        f"jobs/{ids[0]}/output?{query}"
+        for query in ("offset=-1", "offset=x", "offset=3", "offset=99999", "rank=1")
+    ]
     for path in bad:
         status, body = server.request(f"gpulab/api/{path}")
         assert status == 400 and body["message"], path
@@ -57,7 +69,9 @@ def test_pages_bad_requests_and_damage(server, shared_local):
     assert server.request(f"gpulab/api/jobs/{ids[1]}", "DELETE")[0] == 204
 
 
-ROUTES = [("GET", path) for path in ("api/jobs", "api/jobs/1", "api/jobs/1/output", "api/jobs/1/metrics")]
+ROUTES = [
+    ("GET", path) for path in ("api/jobs", "api/jobs/1", "api/jobs/1/output", "api/jobs/1/metrics")
+]
 ROUTES += [("GET", "api/gpus"), ("GET", "api/cluster"), ("DELETE", "api/jobs/1")]
 ROUTES += [("POST", f"api/jobs/1/{action}") for action in ("cancel", "rerun", "board")]
 ROUTES += [("GET", "tensorboard/"), ("POST", "tensorboard/data/runs")]
@@ -103,9 +117,16 @@ def test_tensorboard_draws_a_running_job_and_is_private(slurm, page):
     job = slurm.jobs()[0]["id"]
     events = eventually(lambda: next(slurm.home.glob("jobs/*/tensorboard/events*"), None), 120)
     server.api(f"jobs/{job}/board", "POST", body={})
-    eventually(lambda: server.request("gpulab/tensorboard/data/plugin/scalars/tags")[1].get(f"run-{job}"))
+    eventually(
+        lambda: server.request("gpulab/tensorboard/data/plugin/scalars/tags")[1].get(f"run-{job}")
+    )
     notebook.run(2)
-    assert notebook.cell(2).locator("iframe").get_attribute("src").startswith(f"{BASE}gpulab/tensorboard/")
+    assert (
+        notebook.cell(2)
+        .locator("iframe")
+        .get_attribute("src")
+        .startswith(f"{BASE}gpulab/tensorboard/")
+    )
     frame = notebook.cell(2).frame_locator("iframe")
     notebook.cell(2).locator("iframe").scroll_into_view_if_needed()
     expect(frame.locator("scalar-card")).to_contain_text("loss")
@@ -114,13 +135,23 @@ def test_tensorboard_draws_a_running_job_and_is_private(slurm, page):
     notebook.screenshot("board")
 
     processes = board_processes(server)
-    assert any("tensorboard_data_server" in each.cmdline()[0] for each in processes)  # the fast loader
+    assert any(
+        "tensorboard_data_server" in each.cmdline()[0] for each in processes
+    )  # the fast loader
     ours = os.readlink("/proc/self/ns/net")
     assert all(os.readlink(f"/proc/{each.pid}/ns/net") != ours for each in processes)
     connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
     for argv in (["python3", "-c", connect, processes[0].cmdline()[-2]], ["cat", events]):
         assert slurm.command(*argv).returncode == 0
-        other = subprocess.run(argv, user="gpulab2", group="gpulab2", env=slurm.environment, cwd="/", capture_output=True, timeout=30)
+        other = subprocess.run(
+            argv,
+            user="gpulab2",
+            group="gpulab2",
+            env=slurm.environment,
+            cwd="/",
+            capture_output=True,
+            timeout=30,
+        )
         assert b"Permission denied" in other.stderr
     slurm.write("go", "")
     server.kill()
@@ -139,7 +170,9 @@ def test_without_user_namespaces_no_port_is_opened(local):
 SummaryWriter().add_scalar("loss", lr); mine.add_scalar("loss", lr)""")
     assert "runFilter" in kernel.ok("%board run 'old logs' --tab").said
     assert "neither a job nor a folder" in kernel.refused("%board nowhere")
-    runs = eventually(lambda: len(r := server.request("gpulab/tensorboard/data/runs")[1]) == 3 and r)
+    runs = eventually(
+        lambda: len(r := server.request("gpulab/tensorboard/data/runs")[1]) == 3 and r
+    )
     job = kernel.value("run.id")
     assert sorted(runs)[1:] == [f"run-{job}/0-lr=1", f"run-{job}/1-lr=2"]
     (process,) = board_processes(server)

@@ -29,8 +29,12 @@ def wheel(workspace, name, version, requires=""):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(f"{name}.py", f"VERSION = {version!r}\nclass Thing: pass")
         needs = "".join(f"Requires-Dist: {each}\n" for each in requires.split())
-        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+        )
+        archive.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
         archive.writestr(f"{info}/RECORD", "")
     workspace.environment |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(path.parent)}
 
@@ -40,7 +44,9 @@ def test_a_cell_runs_in_an_image_on_every_node(contained):
     wheel(contained, "gadget", "1.0")
     assert contained.gpulab("images", "add", "bare", IMAGE).returncode == 0
     kernel = contained.kernel()
-    kernel.ok("import os, sys, helper; items = [1]; os.environ['TEXT'] = '$(id) `id`'; path = sys.path[:]")
+    kernel.ok(
+        "import os, sys, helper; items = [1]; os.environ['TEXT'] = '$(id) `id`'; path = sys.path[:]"
+    )
     ran = kernel.ok("""%%submit --image Bare --nodes 2 --gpus 2 --pip gadget --wait --as run
 import socket
 items.append(helper.N)
@@ -49,8 +55,16 @@ gpus, version = os.environ["CUDA_VISIBLE_DEVICES"], __import__("gadget").VERSION
 """)
     assert ran.stdout == "gpulab-test-image node1 True $(id) `id`\n"
     assert "gpulab-test-image node2" in kernel.value("run.logs(1)")
-    assert kernel.value("(items, gpus.isdecimal(), version, path == sys.path)") == ([1, 2], True, "1.0", True)
-    assert kernel.ok("%submit --wait --image bare -- cat /etc/image-name").stdout == "gpulab-test-image\n"
+    assert kernel.value("(items, gpus.isdecimal(), version, path == sys.path)") == (
+        [1, 2],
+        True,
+        "1.0",
+        True,
+    )
+    assert (
+        kernel.ok("%submit --wait --image bare -- cat /etc/image-name").stdout
+        == "gpulab-test-image\n"
+    )
 
 
 @pytest.mark.parametrize("signals", [["--batch", "--signal=USR2"], ["--full", "--signal=TERM"]])
@@ -104,13 +118,21 @@ def test_an_unfit_image_is_refused_before_the_queue(contained):
 def test_managing_images(contained):
     site = contained.cwd / "site"
     contained.configure(image_folders=[str(site)])
-    contained.write("own.def", f"Bootstrap: localimage\nFrom: {IMAGE}\n%files\n  own.def /made-from\n")
+    contained.write(
+        "own.def", f"Bootstrap: localimage\nFrom: {IMAGE}\n%files\n  own.def /made-from\n"
+    )
     built = contained.gpulab("images", "build", "own", "own.def")
     assert built.returncode == 0, built.stderr
     assert contained.gpulab("images", "add", "shared", IMAGE, "--site").returncode == 0
     listed = json.loads(contained.gpulab("images", "--json").stdout)
-    assert [(image["name"], image["owner"]) for image in listed] == [("own", "personal"), ("shared", "site")]
-    assert "localimage" in contained.gpulab("submit", "--wait", "--image", "own", "cat", "/made-from").stdout
+    assert [(image["name"], image["owner"]) for image in listed] == [
+        ("own", "personal"),
+        ("shared", "site"),
+    ]
+    assert (
+        "localimage"
+        in contained.gpulab("submit", "--wait", "--image", "own", "cat", "/made-from").stdout
+    )
     contained.write("junk.sif", "junk")
     for words, message in [
         (["add", "own", IMAGE], "exists"),
@@ -127,7 +149,9 @@ def test_pip_installs_once_and_never_into_the_users_environment(local):
     wheel(local, "gadget", "1.0", requires="widget xxhash")
     wheel(local, "widget", "2.0")
     kernel = local.kernel()
-    cell = "\nimport gadget, widget\nversions = gadget.VERSION, widget.VERSION; thing = gadget.Thing()"
+    cell = (
+        "\nimport gadget, widget\nversions = gadget.VERSION, widget.VERSION; thing = gadget.Thing()"
+    )
     ran = kernel.ok("%%submit --wait --pip 'gadget>=1'" + cell)
     assert kernel.value("versions") == ("1.0", "2.0") and "Installing" in ran.said
     assert "'thing' (ModuleNotFoundError" in ran.stderr

@@ -39,7 +39,11 @@ LOG = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00{} ***
         (Facts(True, log=LOG.format(" DUE TO TIME LIMIT")), None, "timeout"),
         (Facts(True, log=LOG.format(" DUE TO PREEMPTION")), None, "preempted"),
         (Facts(True, log=LOG.format(" DUE TO NODE FAILURE, SEE LOG")), None, "node_failure"),
-        (Facts(True, KILLED, log="Detected 1 oom_kill event in StepId=7"), "failed", "out_of_memory"),
+        (
+            Facts(True, KILLED, log="Detected 1 oom_kill event in StepId=7"),
+            "failed",
+            "out_of_memory",
+        ),
         (Facts(True, log="Exceeded job memory limit"), "cancelled", "out_of_memory"),
     ],
 )
@@ -49,7 +53,9 @@ def test_decide(facts, told, state):
 
 def test_queue_and_history():
     queue = "gpulab:ja:100|12|3|PENDING|N/A|normal|ReqNodeNotAvail, a|b\nsomeone's\ncomment|1|N/A|RUNNING"
-    assert parse_queue(queue) == {"ja": [[103, "12", "PENDING", "N/A", "normal", "ReqNodeNotAvail, a|b"]]}
+    assert parse_queue(queue) == {
+        "ja": [[103, "12", "PENDING", "N/A", "normal", "ReqNodeNotAvail, a|b"]]
+    }
     history = parse_history("12_4|FAILED\n12_[5-6,9%2]|CANCELLED by 1000")
     assert {name: reasons.state_of(word) for name, word in history.items()} == {
         "12_4": "failed"

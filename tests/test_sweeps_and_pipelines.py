@@ -5,7 +5,9 @@ pytestmark = pytest.mark.slow
 
 
 def count_sbatch_calls(workspace):
-    fake = workspace.write("bin/sbatch", f'#!/bin/sh\necho >>{workspace.cwd}/calls; exec /usr/bin/sbatch "$@"')
+    fake = workspace.write(
+        "bin/sbatch", f'#!/bin/sh\necho >>{workspace.cwd}/calls; exec /usr/bin/sbatch "$@"'
+    )
     fake.chmod(0o755)
     workspace.environment["PATH"] = f"{fake.parent}:{workspace.environment['PATH']}"
     return lambda: (workspace.cwd / "calls").read_text().count("\n")
@@ -13,7 +15,9 @@ def count_sbatch_calls(workspace):
 
 def test_a_hundred_tasks_with_three_failures(slurm):
     calls, kernel = count_sbatch_calls(slurm), slurm.kernel()
-    kernel.ok("import os, random; random.seed(0); data = bytes(2_000_000); bad = {(0.1, 3), (0.1, 7), (4, 24)}")
+    kernel.ok(
+        "import os, random; random.seed(0); data = bytes(2_000_000); bad = {(0.1, 3), (0.1, 7), (4, 24)}"
+    )
     kernel.ok("""%%submit --as run --sweep lr=0.1,0.01,3,4 --sweep seed=range(25) --max-parallel 8
 assert (lr, seed) not in bad or os.path.exists("mended")
 open("runs", "a").write("x")
@@ -23,7 +27,9 @@ score, draw, history = lr * seed + len(data), random.random(), [lr]
     assert kernel.ok("print(run.wait())", timeout=600).stdout == "failed\n"
     assert sum(path.stat().st_size for path in slurm.home.glob("blobs/*")) < 4_000_000
     rows = kernel.value("run.table().fillna(-1).to_dict('records')")
-    assert [(row["lr"], row["seed"]) for row in rows] == [(a, b) for a in (0.1, 0.01, 3, 4) for b in range(25)]
+    assert [(row["lr"], row["seed"]) for row in rows] == [
+        (a, b) for a in (0.1, 0.01, 3, 4) for b in range(25)
+    ]
     assert [n for n, row in enumerate(rows) if row["state"] != "completed"] == [3, 7, 99]
     done = [row for row in rows if row["state"] == "completed"]
     assert all(row["score"] == row["lr"] * row["seed"] + 2_000_000 for row in done)
@@ -37,29 +43,45 @@ score, draw, history = lr * seed + len(data), random.random(), [lr]
     assert kernel.value("again.wait().value") == "completed"
     assert len((slurm.cwd / "runs").read_text()) == 100
     kernel.ok("run.delete()")
-    assert kernel.value("[r['history'] for r in again.results()][24::25]") == [[0.1], [0.01], [3], [4]]
+    assert kernel.value("[r['history'] for r in again.results()][24::25]") == [
+        [0.1],
+        [0.01],
+        [3],
+        [4],
+    ]
 
 
 def test_a_sweep_is_split_at_the_largest_array(slurm):
     calls = count_sbatch_calls(slurm)
     slurm.write("bin/scontrol", "#!/bin/sh\necho 'MaxArraySize            = 2'").chmod(0o755)
     kernel = slurm.kernel()
-    kernel.ok("%%submit --as run --wait --sweep n=range(5) --max-parallel 1\nimport time\nat = time.time()")
+    kernel.ok(
+        "%%submit --as run --wait --sweep n=range(5) --max-parallel 1\nimport time\nat = time.time()"
+    )
     assert calls() == 3
     table = kernel.value("run.table().to_dict('list')")
-    assert table["n"] == [0, 1, 2, 3, 4] and max(table["at"][:2]) < min(table["at"][2:4]) < table["at"][4]
+    assert (
+        table["n"] == [0, 1, 2, 3, 4]
+        and max(table["at"][:2]) < min(table["at"][2:4]) < table["at"][4]
+    )
 
 
 def test_max_parallel_and_cancelling_one_task(anywhere):
     kernel = anywhere.kernel()
     kernel.ok("import os, time")
-    kernel.ok("%%submit --as run --sweep f=[min, max, abs] --max-parallel 1\nprint(f.__name__)\nwhile not os.path.exists('go'): time.sleep(0.05)")
+    kernel.ok(
+        "%%submit --as run --sweep f=[min, max, abs] --max-parallel 1\nprint(f.__name__)\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    )
     eventually(lambda: kernel.value("run[0].logs()") == "min\n")
     assert kernel.value("run.table().state.tolist()") == ["running", "pending", "pending"]
     kernel.ok("run[1].cancel()")
     anywhere.write("go", "")
     kernel.ok("run.wait()")
-    assert kernel.value("run.table().values.tolist()") == [["min", "completed"], ["max", "cancelled"], ["abs", "completed"]]
+    assert kernel.value("run.table().values.tolist()") == [
+        ["min", "completed"],
+        ["max", "cancelled"],
+        ["abs", "completed"],
+    ]
 
 
 GATE = "while not os.path.exists('go'): time.sleep(0.05)\n"
@@ -68,9 +90,13 @@ EARLIER = "import os, time, random, numpy as np; random.seed(0); w = np.zeros(3)
 
 def submit_chain(kernel):
     kernel.ok(EARLIER)
-    kernel.ok(f"%%submit --as a\n{GATE}w += 1; log.append('a'); x = random.random()\ndef twice(): return 2 * k")
+    kernel.ok(
+        f"%%submit --as a\n{GATE}w += 1; log.append('a'); x = random.random()\ndef twice(): return 2 * k"
+    )
     kernel.ok("k = 4")
-    kernel.ok("%%submit --as b --after a -i k\nholder['w'] *= twice(); log.append('b'); y = x, random.random()")
+    kernel.ok(
+        "%%submit --as b --after a -i k\nholder['w'] *= twice(); log.append('b'); y = x, random.random()"
+    )
     kernel.ok("%%submit --as c --after $b\nlog.append('c'); total = float(w.sum())")
 
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from ..config import GpuLab, load_settings
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
-from ..jobs.options import Options, with_settings
+from ..jobs.defaults import with_settings
+from ..jobs.options import Options
 from ..resources import count_of
 from ..schedulers.choice import choose_backend
 from ..schedulers.environment import environment_for_job
@@ -84,9 +85,9 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
             yield from _on_node(settings, options, Path(witness.name), arguments.timeout)
     except (GpulabError, OSError) as error:
         remedies = {
-            "job folder": " Point GPULAB_HOME at a folder that you can write and the nodes can see.",
+            "job folder": " Point GPULAB_HOME at a writable folder that the nodes can see.",
             "scheduler": " Check SLURM_CONF, and that `sinfo` works here.",
-            "compute node": " If the queue is long, raise --timeout; -p, -A and -q choose where it goes.",
+            "compute node": " In a long queue, raise --timeout; -p, -A and -q choose the queue.",
         }
         yield Finding(check, False, f"{error}{remedies.get(check, '')}")
 

@@ -22,7 +22,11 @@ def add_commands(commands: Any) -> None:
 
 
 def _gpus(arguments: Namespace) -> None:
-    view = metrics(get_job(arguments.job), arguments.json) if arguments.job else SessionGpus().read(False)
+    view = (
+        metrics(get_job(arguments.job), arguments.json)
+        if arguments.job
+        else SessionGpus().read(False)
+    )
     print(json.dumps(view) if arguments.json else gpu_bundle(view)["text/plain"])
 
 

@@ -26,7 +26,7 @@ def program() -> str:
 
 def exec_in(image: str, binds: Iterable[str | Path], gpus: bool = False) -> list[str]:
     argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", "/"]
-    for path in dict.fromkeys(map(os.fspath, binds)):
+    for path in dict.fromkeys(map(str, binds)):
         if path != "/" and os.path.exists(path):
             # --bind cannot hold a comma or a colon; --mount is read as CSV.
             fields = ('"{}={}"'.format(key, path.replace('"', '""')) for key in ("src", "dst"))

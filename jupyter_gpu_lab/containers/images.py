@@ -61,7 +61,8 @@ class Images:
                 f"The image {name!r} exists. Remove it first, or choose another name."
             )
         if not _ADDRESS.match(source):
-            if not os.path.exists(source := os.path.abspath(os.path.expanduser(source))):
+            source = os.path.abspath(os.path.expanduser(source))
+            if not os.path.exists(source):
                 raise OptionError(f"There is no file {source}.")
         draft = target.with_name(f".{name}.{os.urandom(4).hex()}.draft")
         try:

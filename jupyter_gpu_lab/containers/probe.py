@@ -18,8 +18,9 @@ _CONTENTS = """\
 import json, pkgutil, os, jupyter_gpu_lab.runner.cell
 from importlib import metadata
 folders = [name for path in sys.path if os.path.isdir(path) for name in os.listdir(path)]
-versions = {(each.metadata['Name'] or '').lower(): each.version for each in metadata.distributions()}
-print(json.dumps({'modules': folders + [m.name for m in pkgutil.iter_modules()], 'versions': versions}))
+modules = folders + [each.name for each in pkgutil.iter_modules()]
+versions = {(d.metadata['Name'] or '').lower(): d.version for d in metadata.distributions()}
+print(json.dumps({'modules': modules, 'versions': versions}))
 """
 # Their stored objects load only in the same major version.
 _BY_MAJOR_VERSION = ("numpy", "pandas", "torch")

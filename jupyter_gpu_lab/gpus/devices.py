@@ -84,7 +84,8 @@ class Gpus:
             "memory_total": None if memory is None else memory.total,
             "temperature": temperature,
             "power": None if milliwatts is None else milliwatts / 1000,
-            "processes": processes and [{"pid": p.pid, "memory": p.usedGpuMemory} for p in processes],
+            "processes": processes
+            and [{"pid": p.pid, "memory": p.usedGpuMemory} for p in processes],
         }
 
 

@@ -27,7 +27,10 @@ class TreeUsage:
                 self._pids = [self._root, *(each.pid for each in family)]
         ticks, memory = {}, 0
         for pid in self._pids:
-            with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            with (
+                suppress(OSError, IndexError),
+                open(f"/proc/{pid}/stat", "rb", buffering=0) as file,
+            ):
                 fields = file.read().rpartition(b")")[2].split()
                 ticks[pid] = int(fields[11]) + int(fields[12])
                 memory += int(fields[21]) * self._page

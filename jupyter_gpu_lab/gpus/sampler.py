@@ -21,7 +21,13 @@ class Sampler:
         """The readings now, with the totals so far."""
         cores, memory = self._tree.read()
         gpus = self._gpus.read() if self._gpus else []
-        sample = {"node": self._node, "time": time.time(), "cpu": cores, "ram": memory, "gpus": gpus}
+        sample = {
+            "node": self._node,
+            "time": time.time(),
+            "cpu": cores,
+            "ram": memory,
+            "gpus": gpus,
+        }
         (history := self.history).add(sample)
         return sample | {
             "problem": self._gpus.problem if self._gpus else "",

@@ -18,7 +18,9 @@ def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, An
         # Asked first: once the next attempt exists, this one's file is complete.
         has_next = task.attempt(attempt + 1).path.exists()
         if not starts_a_line(path := task.attempt(attempt).output(rank), offset):
-            raise OptionError(f"No output begins at offset {offset}. Use 0, or one that you were given.")
+            raise OptionError(
+                f"No output begins at offset {offset}. Use 0, or one that you were given."
+            )
         outputs, offset = read_outputs(path, offset)
         if outputs or not has_next:
             return {"outputs": outputs, "attempt": attempt, "offset": offset}

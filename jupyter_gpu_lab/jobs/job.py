@@ -82,7 +82,7 @@ class Job:
         return result_of(self._folder, task)
 
     def pull(self, force: bool = False) -> None:
-        """Apply the cell's results to the notebook, all or nothing. `force` overwrites conflicts."""
+        """Apply the results to the notebook, all or nothing. `force` overwrites conflicts."""
         from .results import pull_results, stored_result, was_pulled
 
         task, status = self._one_task("pull"), self._status()
@@ -230,7 +230,8 @@ class Job:
     def _one_task(self, method: str) -> int:
         if self._folder.spec.sweep and self._task is None:
             raise JobError(
-                f"Job {self.id} is a sweep. Use table() or results(), or one task: job[0].{method}()."
+                f"Job {self.id} is a sweep. Use table() or results(), "
+                f"or one task: job[0].{method}()."
             )
         return self._task or 0
 

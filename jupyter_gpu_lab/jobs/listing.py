@@ -15,7 +15,9 @@ from .status import Status
 from .usage import advice, idle_remark
 
 RECENT = 20
-_DAMAGED = dict.fromkeys(("kind", "backend", "created", "seconds", "limit", "estimate", "allocation")) | {
+_DAMAGED = dict.fromkeys(
+    ("kind", "backend", "created", "seconds", "limit", "estimate", "allocation")
+) | {
     "name": "(damaged)",
     "state": State.UNKNOWN.value,
     "slurm_id": None,
@@ -107,7 +109,9 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
         if not (job._folder.path / "job.json").exists() or (state == "active" and _has_ended(job)):
             continue
         facts = summary(job)
-        fits = state in ("", facts["state"]) or (state == "active" and not State(facts["state"]).is_final)
+        fits = state in ("", facts["state"]) or (
+            state == "active" and not State(facts["state"]).is_final
+        )
         if fits and words in f"{facts['id']} {facts['slurm_id']} {facts['name']}".casefold():
             found.append(facts)
     return {"jobs": found, "total": len(ids), "next": position if position < len(ids) else None}

@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
-from ..config import BACKENDS, GpuLab
+from ..config import BACKENDS
 from ..errors import OptionError, suggest
 from ..resources import Resources, parse_count, parse_duration, parse_gpus, parse_memory
 from ..schedulers.slurm.sbatch import check_extra
-from .words import split_line
 
 MAX_NAME = 200
 MAX_REQUEUES = 1000
@@ -296,32 +295,6 @@ def from_keywords(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
 
 def keyword_hint(name: str) -> str:
     return suggest(name, [_field_of(option) for option in _OPTIONS])
-
-
-def with_settings(options: Options, settings: GpuLab) -> Options:
-    """Lay the options over their profile, the defaults, and sbatch's own variables."""
-    base = Options()
-    for name in ("account", "partition", "qos", "reservation"):
-        setattr(base, name, os.environ.get(f"SBATCH_{name.upper()}") or None)
-    base = _stored(settings.defaults, "c.GpuLab.defaults").over(base)
-    if wanted := options.profile or base.profile:
-        profiles = {name.lower(): line for name, line in settings.profiles.items()}
-        if wanted.lower() not in profiles:
-            known = ", ".join(settings.profiles) or "none yet: set c.GpuLab.profiles"
-            hint = suggest(wanted, settings.profiles)
-            raise OptionError(f"There is no profile {wanted!r}.{hint} The profiles are: {known}.")
-        base = _stored(profiles[wanted.lower()], f"the profile {wanted!r}").over(base)
-    return options.over(base)
-
-
-def _stored(line: str, source: str) -> Options:
-    try:
-        options = parse_words(split_line(line))
-        if options.command:
-            raise OptionError(f"{options.command[0]!r} is not an option.")
-    except OptionError as error:
-        raise OptionError(f"In {source}: {error}") from None
-    return options
 
 
 def options_help() -> str:

@@ -61,7 +61,8 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
     )
     if status.state.is_final and status.state is not State.COMPLETED:
         raise JobError(
-            f"Job {spec.after} ended as {status.state}, so nothing can come after it. {status.message}"
+            f"Job {spec.after} ended as {status.state}, so nothing can come after it. "
+            + status.message
         )
     return None if status.state.is_final else parent
 

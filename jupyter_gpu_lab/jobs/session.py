@@ -27,4 +27,10 @@ class SessionGpus:
                 self._latest = self._sampler.sample()
             rows = list(self._sampler.history.rows) if with_history else None
             node = node_view(self._latest, rows, live=True)
-        return {"title": "This session", "state": "running", "asked": None, "nodes": [node], "advice": None}
+        return {
+            "title": "This session",
+            "state": "running",
+            "asked": None,
+            "nodes": [node],
+            "advice": None,
+        }

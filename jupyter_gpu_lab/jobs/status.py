@@ -61,9 +61,9 @@ def decide(facts: Facts, report: Report | None) -> Status:
         if report.state is State.RUNNING:
             return Status(State.PENDING if between_attempts else State.RUNNING, report.reason)
         return Status(State.PENDING, report.reason, report.never, report.estimate)
-    if between_attempts and facts.end_age < FILE_DELAY:
-        if not (report and report.state is State.CANCELLED):
-            return Status(State.PENDING, "Going back into the queue.")
+    cancelled = report and report.state is State.CANCELLED
+    if between_attempts and facts.end_age < FILE_DELAY and not cancelled:
+        return Status(State.PENDING, "Going back into the queue.")
     return _after_death(facts, report)
 
 
@@ -99,7 +99,20 @@ def statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[
     try:
         return _statuses(folder, tasks, settings)
     except (KeyError, TypeError, ValueError) as error:  # valid JSON can be damaged too
-        raise StoreError(f"The records of job {folder.id} are damaged ({error!r}). Delete it.") from error
+        raise StoreError(
+            f"The records of job {folder.id} are damaged ({error!r}). Delete it."
+        ) from error
+
+
+def status_in_folder(folder: JobFolder, tasks: Sequence[int]) -> Status | None:
+    """What can be said without the scheduler. None if the job seems to have ended."""
+    each = []
+    for task in tasks:
+        facts, timing = _read_facts(folder, task)
+        killed = facts.cancelled or (facts.end and facts.end.outcome == "killed")
+        if not (killed or folder.task(task).final.exists()):
+            each.append(_explained(folder, decide(facts, Report(State.PENDING)), timing))
+    return status if each and not (status := overall(each)).state.is_final else None
 
 
 def _statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[int, Status]:
@@ -162,9 +175,9 @@ def _explained(
     folder: JobFolder, status: Status, timing: Status, settings: GpuLab | None = None
 ) -> Status:
     spec, message = folder.spec, status.message
-    limit = spec.resources.seconds
+    limit = f" of {format_duration(spec.resources.seconds)}" if spec.resources.seconds else ""
     remedies = {
-        State.TIMEOUT: f"It reached its time limit{f' of {format_duration(limit)}' if limit else ''}. "
+        State.TIMEOUT: f"It reached its time limit{limit}. "
         "Raise --time, or use --requeue to go on from a checkpoint.",
         State.OUT_OF_MEMORY: "It ran out of memory. Raise --mem.",
         State.NODE_FAILURE: "Its node failed. Rerun it.",
@@ -180,7 +193,8 @@ def _explained(
             cause = overall(list(statuses(parent, tasks, settings).values()))
             if cause.state.is_final and cause.state is not State.COMPLETED:
                 status = replace(status, state=State.CANCELLED)
-                message = f"It comes after job {spec.after}, which ended as {cause.state}. {cause.message}"
+                message = f"It comes after job {spec.after}, which ended as {cause.state}. "
+                message += cause.message
     ended = timing.ended if status.state.is_final else None
     return replace(
         timing,

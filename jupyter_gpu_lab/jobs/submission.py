@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ..config import load_settings
@@ -18,14 +17,15 @@ from ..state import lineage, modules, restore, surroundings
 from ..state.capture import Capture, Request, store_snapshot
 from ..state.names import Needs, analyse
 from ..state.pull import Loan
-from ..store.files import names_in
 from ..store.home import Home
 from ..store.records import Kind, Spec
 from . import notebook, results
+from .defaults import with_settings
 from .job import Job, get_job
-from .options import Options, from_keywords, keyword_hint, with_settings
+from .options import Options, from_keywords, keyword_hint
 from .progress import progress_bar
 from .queueing import enqueue, new_folder, place, script_for
+from .software import Software
 from .sweeps import for_display, sweep_points
 
 MAX_CELL_BYTES = 10 * 2**20
@@ -68,27 +68,12 @@ class Submission:
             max_parallel=options.max_parallel,
             after=self.parent.id if self.parent else None,
             requeue=options.requeue or 0,
-            tensorboard=options.tensorboard and os.path.abspath(os.path.expanduser(options.tensorboard)),
+            tensorboard=options.tensorboard
+            and os.path.abspath(os.path.expanduser(options.tensorboard)),
             distributed=resources.ranks > 1 or options.nproc_per_node is not None,
         )
         backend_named(backend, settings).directives(self.spec)  # refuses what a script cannot hold
-        self._prepare_software()
-
-    def _prepare_software(self) -> None:
-        spec, options, image = self.spec, self.options, None
-        if options.image:
-            from ..containers import images, probe, runtime
-
-            image = images.Images(self.settings).resolve(options.image)
-            spec.image, spec.runtime = str(image), str(runtime.runtime_folder(self.home.path))
-            self._image_contents = probe.probe(image, Path(spec.runtime), self.home.path)
-        if options.pip:
-            from ..containers import packages
-
-            lines = packages.requirement_lines(options.pip)
-            spec.packages = str(
-                packages.packages_folder(lines, image, self.home.path, notebook.say)
-            )
+        self.software = Software(self.spec, options, settings)
 
     @classmethod
     def of_cell(cls, options: Options, source: str) -> "Submission":
@@ -187,12 +172,7 @@ class Submission:
                 f"The inputs come to {format_size(capture.size)}, over the limit of "
                 f"{format_size(MAX_STATE_BYTES)}. Load the data inside the cell instead."
             )
-        if self.spec.image:
-            from ..containers.probe import check_packages
-
-            extra = names_in(Path(self.spec.packages)) if self.spec.packages else []
-            names = [name.removesuffix(".py") for name in extra]
-            check_packages(Path(self.spec.image), self._image_contents, capture.packages(), names)
+        self.software.check(capture)
 
     def _inheritance(self, parent: Job, needs: Needs) -> tuple | None:
         """The parent's originals, if its results are to be applied before this job's code."""

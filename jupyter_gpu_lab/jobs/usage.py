@@ -42,7 +42,9 @@ def _short(value: float | None) -> float | None:
     return value and round(value, 1)
 
 
-def node_view(latest: dict[str, Any], rows: list[dict[str, Any]] | None, live: bool) -> dict[str, Any]:
+def node_view(
+    latest: dict[str, Any], rows: list[dict[str, Any]] | None, live: bool
+) -> dict[str, Any]:
     view = {key: latest[key] for key in ("node", "time", "cpu", "ram", "gpus", "problem")}
     view["stale"] = live and time.time() - latest["time"] > _STALE_SECONDS
     if rows is not None:
@@ -82,7 +84,9 @@ def advice(job: Job, status: Status) -> dict[str, Any]:
     rates = [
         (mean, peak, node["total"]["samples"])
         for node in nodes
-        for mean, peak in zip(*(node["total"][key][2::width] for key in ("mean", "max")), strict=True)
+        for mean, peak in zip(
+            *(node["total"][key][2::width] for key in ("mean", "max")), strict=True
+        )
         if mean is not None
     ]
     joules = [node["joules"] for node in nodes if node["joules"] is not None]
@@ -120,9 +124,13 @@ def _remarks(spec: Spec, status: Status, figures: dict[str, Any], rates: list[tu
     if unused and len(measured) == 1:
         remarks.append("The GPU was never used. Is the model on it?")
     elif unused:
-        remarks.append(f"{unused} of {len(measured)} GPUs {'was' if unused == 1 else 'were'} never used.")
+        remarks.append(
+            f"{unused} of {len(measured)} GPUs {'was' if unused == 1 else 'were'} never used."
+        )
     elif measured and figures["mean_utilisation"] < 20:
-        remarks.append("The GPUs were mostly waiting, perhaps for data: try more CPUs or larger batches.")
+        remarks.append(
+            "The GPUs were mostly waiting, perhaps for data: try more CPUs or larger batches."
+        )
     asked, peak = (spec.resources.memory_mb or 0) * 2**20, figures["peak_ram"]
     # A job that was cut short may not have reached its peak.
     if status.state is State.COMPLETED and peak and asked > max(4 * peak, peak + 2**31):

@@ -126,7 +126,9 @@ class CellRun:
         attempt = parent.task(task or 0).latest()
         if attempt is None or (result := attempt.read("result")) is None:
             raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
-        return lineage.inherit(self.loaded[lineage.PARENT], result, self.blobs, self.namespace, self.tracker)
+        return lineage.inherit(
+            self.loaded[lineage.PARENT], result, self.blobs, self.namespace, self.tracker
+        )
 
     def _execute(self) -> BaseException | None:
         shell = self.shell
@@ -139,7 +141,8 @@ class CellRun:
         if isinstance(error, NameError) and error.name in self.inputs["not_sent"]:
             reason = self.inputs["not_sent"][error.name]
             note = (
-                f"{error.name!r} could not be sent to the job ({reason}): create it inside the cell."
+                f"{error.name!r} could not be sent to the job ({reason}): "
+                "create it inside the cell."
                 if reason
                 else f"{error.name!r} is in the notebook but was not sent: add -i {error.name}."
             )

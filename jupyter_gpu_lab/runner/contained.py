@@ -42,7 +42,9 @@ def enter_image(
     assert spec.image and spec.runtime
     code = f"from jupyter_gpu_lab.runner.contained import resume; resume({note})"
     gpus = bool(spec.resources.gpus or spec.resources.shards)
-    argv, environment = python_in(spec.image, spec.runtime, code, [folder.home, spec.cwd, spec.tensorboard or "/"], gpus)
+    argv, environment = python_in(
+        spec.image, spec.runtime, code, [folder.home, spec.cwd, spec.tensorboard or "/"], gpus
+    )
     os.execve(argv[0], argv, environment)
 
 

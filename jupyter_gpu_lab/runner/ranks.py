@@ -66,7 +66,7 @@ class Ranks:
             elif failures and not _ECHO.search(first_failure(failures).message):
                 break
             if (failures and not is_stopping()) or any(statuses) or None not in statuses:
-                # The cause may still be writing its record, or the file system may be slow to show it.
+                # The cause's record may be unwritten yet, or slow to show on this node.
                 patience = _SETTLE_SECONDS if failures or any(statuses) else 60
                 give_up = min(give_up, time.monotonic() + patience)
             time.sleep(0.03)

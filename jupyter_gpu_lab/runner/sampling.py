@@ -11,7 +11,9 @@ from ..store.records import Spec
 _HEAD_START = 0.5  # for the worker, so that a short job pays nothing
 
 
-def start_sampling(spec: Spec, attempt: Attempt, rank: int, variables: dict[str, str]) -> threading.Event:
+def start_sampling(
+    spec: Spec, attempt: Attempt, rank: int, variables: dict[str, str]
+) -> threading.Event:
     """The first rank on each node samples for all of them, until the event is set."""
     resources, stop = spec.resources, threading.Event()
     is_local = spec.backend == "local"

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ..errors import SchedulerError
-from ..resources import Resources
 from ..store.files import make_folder, touch
 from ..store.folder import JobFolder
 from ..store.records import Spec, State

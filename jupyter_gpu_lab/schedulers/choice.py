@@ -24,7 +24,7 @@ def choose_backend(wanted: str) -> str:
     named = any(os.environ.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER"))
     sbatch = shutil.which("sbatch")
     if wanted == "auto":
-        # Only a distribution's package can be there unconfigured; a site's own build knows its file.
+        # Only a distribution's package can be unconfigured; a site's own build knows its file.
         packaged = sbatch in ("/usr/bin/sbatch", "/bin/sbatch")
         configured = not packaged or any(map(os.path.exists, _SLURM_FILES))
         wanted = "slurm" if named or (sbatch and configured) else "local"
@@ -36,7 +36,11 @@ def choose_backend(wanted: str) -> str:
 
 
 def backend_named(name: str, settings: GpuLab) -> Backend:
-    return Slurm(settings.home_path, settings.slurm_timeout) if name == "slurm" else Local(settings.home_path)
+    return (
+        Slurm(settings.home_path, settings.slurm_timeout)
+        if name == "slurm"
+        else Local(settings.home_path)
+    )
 
 
 def scheduler_for(spec: Spec, settings: GpuLab) -> Scheduler:

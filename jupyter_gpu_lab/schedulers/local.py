@@ -8,17 +8,16 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import GpulabError, OptionError
-from ..store.home import Home
 from ..gpus.devices import visible_devices
 from ..resources import Resources, count_of, format_size
 from ..store.files import open_private
 from ..store.folder import JobFolder
+from ..store.home import Home
 from ..store.records import Spec, State
 from .base import Report, blank_partition
 from .host import host_is_alive, is_taken, read_reports
@@ -64,7 +63,9 @@ class Local:
                             entry["jobs"][report.state] += 1
         devices = visible_devices()
         for name in dict.fromkeys(device.name for device in devices):
-            locks = [self._home.path / "gpus" / entry["name"] / d.uuid for d in devices if d.name == name]
+            locks = [
+                self._home.path / "gpus" / entry["name"] / d.uuid for d in devices if d.name == name
+            ]
             entry["gpus"][name] = tally(len(locks), sum(map(is_taken, locks)))
         cores = len(os.sched_getaffinity(0))
         entry["cpus"] = tally(cores, min(round(os.getloadavg()[0]), cores))

@@ -31,7 +31,7 @@ class Handler(APIHandler):
     auth_resource = "gpulab"
     _track_activity = False  # a page that only polls must not keep an idle server alive
 
-    def initialize(self, pool: Executor, session: SessionGpus) -> None:  # type: ignore[override]
+    def initialize(self, pool: Executor, session: SessionGpus) -> None:
         self._pool, self.session = pool, session
 
     def number(self, name: str, default: int, least: int = 0, most: int = 2**62) -> int:
@@ -46,7 +46,9 @@ class Handler(APIHandler):
             loop = asyncio.get_running_loop()
             body = await loop.run_in_executor(self._pool, lambda: json.dumps(work()))
         except (GpulabError, OSError) as error:
-            status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+            status = next(
+                (code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500
+            )
             body = json.dumps({"message": str(error)})
         self.set_status(status)
         await self.finish(None if status == 204 else body)

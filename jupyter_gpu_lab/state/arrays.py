@@ -29,7 +29,9 @@ def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:
 
 
 def _python_ufunc(function: Any, inputs: int, outputs: int, identity: Any) -> Any:
-    return np.frompyfunc(function, inputs, outputs, **{"identity": identity} if identity is not None else {})
+    return np.frompyfunc(
+        function, inputs, outputs, **{"identity": identity} if identity is not None else {}
+    )
 
 
 def _extent(array: Any) -> Extent:

@@ -98,9 +98,7 @@ class Baseline:
                 scope = attributes_of(value)
                 pictures[number] = (type(value), *scope, *scope.values())
             elif kind == _BYTES:
-                pictures[number] = _Picture(
-                    "", digest_of([value]), (), [], []
-                )
+                pictures[number] = _Picture("", digest_of([value]), (), [], [])
             elif kind == _OPAQUE and (picture := self._picture(value)):
                 pictures[number] = picture
         return pictures
@@ -126,7 +124,9 @@ class Baseline:
         return _Picture(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
 
     def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
-        self.changes.patched |= {self.known.get(id(each), -1) for each in objects} & self._before.keys()
+        self.changes.patched |= {
+            self.known.get(id(each), -1) for each in objects
+        } & self._before.keys()
         places = (self.index.find(each.device, each.start, each.size) for each in regions)
         self.changes.regions |= {place[0] for place in places if place}
 

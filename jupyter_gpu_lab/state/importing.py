@@ -23,7 +23,7 @@ class _Watcher:
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader, lambda: self.waiting.pop(name, []))
+            spec.loader = _Loader(spec.loader, lambda: self.waiting.pop(name, []))  # type: ignore[assignment]
         return spec
 
 

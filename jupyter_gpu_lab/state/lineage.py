@@ -42,7 +42,11 @@ def parent_entry(values: dict[str, Any], originals: Originals) -> tuple:
 
 
 def inherit(
-    entry: tuple, result: dict[str, Any], blobs: Blobs, namespace: Namespace, tracker: Tracker | None
+    entry: tuple,
+    result: dict[str, Any],
+    blobs: Blobs,
+    namespace: Namespace,
+    tracker: Tracker | None,
 ) -> Any:
     """Apply the parent's result in the job, and return its changes to the surroundings."""
     variables, objects, regions = entry

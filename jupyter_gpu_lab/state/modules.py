@@ -40,7 +40,7 @@ def file_of(module: object) -> str | None:
 
 
 def is_own(module: Any) -> bool:
-    """Whether it is source beside the notebook, on a path the user added, or an editable install."""
+    """Whether it is beside the notebook, on a path the user added, or an editable install."""
     path = file_of(module)
     if not path or not path.endswith(".py") or not is_own_path(path):
         return False
@@ -98,7 +98,11 @@ def snapshot_of_script(path: str) -> Snapshot:
 def _members(folders: list[str]) -> Iterator[str]:
     for folder in folders:
         for entry in os.scandir(folder):
-            if entry.name.endswith(".py") and entry.name != "__init__.py" or os.path.isfile(os.path.join(entry.path, "__init__.py")):
+            if (
+                entry.name.endswith(".py")
+                and entry.name != "__init__.py"
+                or os.path.isfile(os.path.join(entry.path, "__init__.py"))
+            ):
                 yield entry.name
 
 

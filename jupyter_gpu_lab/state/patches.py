@@ -165,7 +165,7 @@ def _keep_resources(target: Any, before: dict) -> None:
 
 
 def _is_resource(value: Any) -> bool:
-    if isinstance(value, (*CONTAINERS, str, bytes, tuple)) or isinstance(value, type | FunctionType):
+    if isinstance(value, (*CONTAINERS, str, bytes, tuple, type, FunctionType)):
         return False
     try:
         pickle.Pickler(Discard(), 5, buffer_callback=lambda _: None).dump(value)

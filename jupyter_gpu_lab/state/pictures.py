@@ -76,7 +76,8 @@ class ShallowDigests(Pickler):
 
     def of(self, value: Any) -> str:
         self._hash.take()
-        self.memo = {}  # clear_memo would sweep a table as large as the largest value so far
+        # clear_memo would sweep a table as large as the largest value so far.
+        self.memo: Any = {}
         self.dump(value)
         return self._hash.take()
 

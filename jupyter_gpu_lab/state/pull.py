@@ -39,7 +39,9 @@ class Loan:
     def detach(self, just_stored: bool = False) -> None:
         """The notebook is about to go on: note how things stand, to see conflicts later."""
         regions = self.graph.context.memory.regions if just_stored else None
-        self.identities = {name: id(value) for name, value in (self.namespace | self.values).items()}
+        self.identities = {
+            name: id(value) for name, value in (self.namespace | self.values).items()
+        }
         self.digests = _digests(self.namespace, self.watched, WholeDigests(self.namespace, regions))
         self.branched = surroundings.branch_generators()
 

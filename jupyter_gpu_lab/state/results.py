@@ -45,7 +45,7 @@ class Tracker:
         """The notebook will import these modules itself, and needs only what differs from that."""
         digests, changed = WholeDigests(self.namespace), set()
         names = {key.partition(":")[0] for key in (*self._before, *self._imported) if ":" in key}
-        for module in filter(is_own, map(sys.modules.get, names)):
+        for module in filter(is_own, filter(None, map(sys.modules.get, names))):
             for key in set(scope.module_keys(module)) - self._before.keys():
                 value = scope.lookup(self.namespace, key)
                 old, digest = self._imported.get(key, (MISSING, None))
@@ -134,7 +134,13 @@ class Tracker:
 
     def _context(self) -> Context:
         baseline = self.baseline
-        return Context(self.namespace, MemoryWriter(baseline.index), baseline.known, returning=True, gradients=True)
+        return Context(
+            self.namespace,
+            MemoryWriter(baseline.index),
+            baseline.known,
+            returning=True,
+            gradients=True,
+        )
 
     def _write_until_it_works(self) -> GraphWriter:
         while True:

@@ -140,7 +140,7 @@ def _reduce_tensor(context: Context, tensor: Any) -> Reduced:
         if not tensor.is_leaf:
             history = gradients.describe(context, tensor)
             grad = tensor.grad if tensor.retains_grad else None
-            state = (None, True, grad, dict(vars(tensor)), [], [])
+            state: tuple = (None, True, grad, dict(vars(tensor)), [], [])
             return _computed, (type(tensor), data, history), state, None, None, _set_state
         state = (data, tensor.requires_grad, tensor.grad, dict(vars(tensor)), hooks, late_hooks)
         return _blank, (type(tensor),), state, None, None, _set_state

@@ -58,7 +58,7 @@ class Blobs:
         return digest
 
     def _in_steps(self, chunks: Sequence[Bytes]) -> Iterator[memoryview]:
-        for chunk in map(memoryview, chunks):
+        for chunk in (memoryview(each) for each in chunks):
             for start in range(0, len(chunk), _STEP):
                 yield (step := chunk[start : start + _STEP])
                 self.progress(len(step))

@@ -52,7 +52,16 @@ def gpu_bundle(view: dict[str, Any]) -> dict[str, str]:
 
 
 def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
-    header = ["Partition", "GPUs free", "CPUs free", "Memory free", "Nodes idle", "Running", "Waiting", "Time limit"]
+    header = [
+        "Partition",
+        "GPUs free",
+        "CPUs free",
+        "Memory free",
+        "Nodes idle",
+        "Running",
+        "Waiting",
+        "Time limit",
+    ]
 
     def free(tally: dict[str, int], words: Any = str) -> str:
         return f"{words(tally['free'])} of {words(tally['total'])}"
@@ -77,7 +86,9 @@ def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
     return _bundle("Cluster" if view["backend"] == "slurm" else "This machine", header, rows, [])
 
 
-def _bundle(title: str, header: list[str], rows: list[list[str]], notes: list[str]) -> dict[str, str]:
+def _bundle(
+    title: str, header: list[str], rows: list[list[str]], notes: list[str]
+) -> dict[str, str]:
     text = [one_line(title), *([table_text(header, rows)] if rows else []), *notes]
     table = table_html(header, rows) if rows else ""
     words = "".join(f"<div>{escape(note)}</div>" for note in notes)

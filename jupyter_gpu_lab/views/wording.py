@@ -56,9 +56,10 @@ def advice_text(advice: dict[str, Any] | None) -> str:
         mean is not None and f"mean use {mean:.0f}%",
         memory is not None and f"peak GPU memory {format_size(memory)}",
         f"peak RAM {format_size(advice['peak_ram'])}",
-        energy is not None and (f"{energy / 1000:,.1f} kWh" if energy > 1000 else f"{energy:.1f} Wh"),
+        energy is not None
+        and (f"{energy / 1000:,.1f} kWh" if energy > 1000 else f"{energy:.1f} Wh"),
     ]
-    text = " · ".join(filter(None, figures))
+    text = " · ".join(figure for figure in figures if figure)
     return " ".join([f"{text[0].upper()}{text[1:]}.", *advice["remarks"]])
 
 

@@ -6,7 +6,17 @@ from typing import Any
 from ..base import blank_partition
 from .cluster import parse_gres, parse_limit
 
-_FIELDS = ("NodeList", "Partition", "StateCompact", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Time")
+_FIELDS = (
+    "NodeList",
+    "Partition",
+    "StateCompact",
+    "CPUsState",
+    "Memory",
+    "AllocMem",
+    "Gres",
+    "GresUsed",
+    "Time",
+)
 SINFO = ["sinfo", "--Node", "--noheader", "--Format=" + ",".join(f"{name}:|" for name in _FIELDS)]
 SQUEUE = ["squeue", "--noheader", "--array", "--states=PD,R", "--format=%P|%T|%u"]
 

@@ -36,7 +36,7 @@ def parse_queue(text: str) -> dict[str, list[list[Any]]]:
 
 def parse_history(text: str) -> dict[str, str]:
     """States by id, from sacct, which writes waiting array elements as `12_[5-9%2]`."""
-    states = {}
+    states: dict[str, str] = {}
     for line in text.splitlines():
         name, _, state = line.partition("|")
         if match := re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", name):
@@ -132,7 +132,7 @@ class Slurm:
         try:
             output = commands.run(argv, self._timeout, folder.read("env"))
         except commands.NoAnswer:
-            # It may have been accepted. If it turns up later, its folder is gone and it ends at once.
+            # It may have been accepted. If it turns up later it finds no folder, and ends.
             for place, slurm_id, *_ in self._queue(max_age=0).rows(folder.id):
                 if place == offset:
                     return slurm_id
@@ -204,7 +204,8 @@ class Slurm:
                 self._run("scancel", "--quiet", *map(str, names))
         except SchedulerError as error:
             raise SchedulerError(
-                f"Slurm did not take the cancel, but the job is marked and will stop itself. {error}"
+                "Slurm did not take the cancel, but the job is marked and will stop itself. "
+                + str(error)
             ) from None
         finally:
             self._cache.forget("queue")

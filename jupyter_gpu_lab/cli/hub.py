@@ -1,0 +1,7 @@
+"""`gpulab hub`."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Starts a JupyterHub user's server through Slurm."""
