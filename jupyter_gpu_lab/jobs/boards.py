@@ -31,7 +31,7 @@ def show_job(job: Job) -> str:
     folder = job._folder
     if folder.spec.tensorboard is None:
         raise OptionError(
-            f"Job {job.id} has no --tensorboard folder. If it wrote logs elsewhere, name their folder."
+            f"Job {job.id} was run without --tensorboard. If it wrote logs, name their folder."
         )
     name = f"{_label(folder.spec.name)}-{folder.id}".lstrip("-")
     make_folder(logs := folder.tensorboard_logs())
