@@ -27,6 +27,7 @@ def floor(code):
         time.sleep(0.005)
     os.remove("answer")
 """
+_round = {"phase": 0.0}
 
 
 @contextmanager
@@ -42,8 +43,9 @@ def workspace() -> Iterator[Any]:
 
 
 def timed(kernel: Any, code: str) -> float:
-    """After a random pause: Slurm's scheduler runs on a clock, so the floor swings."""
-    time.sleep(1 + random.random())
+    """Slurm schedules once a second, so the floor swings: a round's rivals all start at one
+    random point of that second."""
+    time.sleep(1 + (_round["phase"] - time.time()) % 1)
     began = time.perf_counter()
     kernel.ok(code, timeout=600)
     return time.perf_counter() - began
@@ -53,6 +55,7 @@ def compare(title: str, rounds: int, rivals: dict[str, Callable[[], float]]) -> 
     """Each round runs every rival, in a random order. The first is the one to divide by."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
+        _round["phase"] = random.random()
         for name in random.sample(list(rivals), len(rivals)):
             times[name].append(rivals[name]())
     medians = {name: statistics.median(each) for name, each in times.items()}

@@ -141,7 +141,7 @@ def test_tensorboard_draws_a_running_job_and_is_private(slurm, page):
     ours = os.readlink("/proc/self/ns/net")
     assert all(os.readlink(f"/proc/{each.pid}/ns/net") != ours for each in processes)
     connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
-    for argv in (["python3", "-c", connect, processes[0].cmdline()[-2]], ["cat", events]):
+    for argv in (["python3", "-c", connect, processes[0].cmdline()[-2]], ["wc", events]):
         assert slurm.command(*argv).returncode == 0
         other = subprocess.run(
             argv,
