@@ -158,6 +158,7 @@ class Workspace:
             "JUPYTER_CONFIG_DIR": str(self.private),
             "MPLCONFIGDIR": f"/tmp/gpulab-test-fonts-{user or os.getuid()}",
             "OMP_NUM_THREADS": "1",
+            "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),  # a real driver may be there
         } | (
             {"SLURM_CONF": str(CLUSTER_CONF)} if backend == "slurm" else {"GPULAB_BACKEND": backend}
         )

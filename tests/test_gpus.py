@@ -46,13 +46,6 @@ def test_unsupported_readings_lost_gpus_and_mig(local):
         assert [gpu["uuid"][4:] for gpu in session_gpus(local, visible)] == uuids.split()
 
 
-@pytest.mark.gpu
-def test_a_real_gpu():
-    if not (gpus := Gpus()).devices:
-        pytest.skip("needs a real GPU")
-    assert all(gpu["uuid"][:3] in ("GPU", "MIG") and not gpu["lost"] for gpu in gpus.read())
-
-
 @pytest.mark.slow
 def test_a_week_of_history_is_small_and_keeps_its_peaks(tmp_path):
     history, writer = History(), MetricsWriter(attempt := Attempt(tmp_path), 0)

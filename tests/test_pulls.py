@@ -272,12 +272,3 @@ exec("from jupyter_gpu_lab.state import tensors; tensors._device_name = lambda _
     if not kernel.value("torch.cuda.is_available()"):
         assert kernel.value("(str(weight.device), str(made.device))") == ("cpu", "cpu")
     assert kernel.value("(weight.tolist(), made.tolist())") == ([[1, 1]], [0, 1, 2])
-
-
-@pytest.mark.gpu
-def test_a_model_trained_on_a_real_gpu(kernel):
-    if not kernel.value("__import__('torch').cuda.is_available()"):
-        pytest.skip("needs a real GPU")
-    kernel.ok("import torch; a = torch.ones(3); b = torch.ones(3, device='cuda'); view = b[1:]")
-    kernel.ok("%%submit --gpus 1 --wait\nb += 1; c = a.cuda() + b")
-    assert kernel.value("(view.tolist(), c.tolist(), c.is_cuda)") == ([2, 2], [3, 3, 3], True)

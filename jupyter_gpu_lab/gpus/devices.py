@@ -71,7 +71,10 @@ class Gpus:
                 lost = error.value == nvml.NVML_ERROR_GPU_IS_LOST
                 return None
 
-        rates, memory = ask(nvml.nvmlDeviceGetUtilizationRates), ask(nvml.nvmlDeviceGetMemoryInfo)
+        rates = ask(nvml.nvmlDeviceGetUtilizationRates)
+        # The first version, all that older drivers have, counts the driver's reserve as used.
+        memory = ask(nvml.nvmlDeviceGetMemoryInfo, nvml.nvmlMemory_v2)
+        memory = memory or ask(nvml.nvmlDeviceGetMemoryInfo)
         temperature = ask(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU)
         milliwatts = ask(nvml.nvmlDeviceGetPowerUsage)
         processes = ask(nvml.nvmlDeviceGetComputeRunningProcesses)

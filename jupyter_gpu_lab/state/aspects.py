@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from . import torch_aspects
+
 Values = dict[str, Any]
 
 
@@ -164,78 +166,6 @@ def _write_matplotlib(matplotlib: Any, values: Values) -> None:
             dict.__setitem__(matplotlib.rcParams, key, value)
 
 
-def _read_torch(torch: Any) -> Values:
-    return {
-        "dtype": torch.get_default_dtype(),
-        "grad": torch.is_grad_enabled(),
-        "anomaly": torch.is_anomaly_enabled(),
-        "print": dict(vars(torch._tensor_str.PRINT_OPTS)),
-        "deterministic": (
-            torch.are_deterministic_algorithms_enabled(),
-            torch.is_deterministic_algorithms_warn_only_enabled(),
-        ),
-        "matmul": _matmul_precision(torch),
-        "device": str(torch.get_default_device()),
-        "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
-    }
-
-
-def _matmul_precision(torch: Any) -> str | None:
-    with contextlib.suppress(RuntimeError):  # raised once the per-backend settings are used
-        return torch.get_float32_matmul_precision()
-    return None
-
-
-def _write_torch(torch: Any, values: Values) -> None:
-    handle = torch.utils.hooks.RemovableHandle
-    writers: dict[str, Callable[[Any], object]] = {
-        "dtype": torch.set_default_dtype,
-        "grad": torch.set_grad_enabled,
-        "anomaly": torch.set_anomaly_enabled,
-        "print": vars(torch._tensor_str.PRINT_OPTS).update,
-        "deterministic": lambda on: torch.use_deterministic_algorithms(on[0], warn_only=on[1]),
-        "matmul": lambda name: name and torch.set_float32_matmul_precision(name),
-        "device": lambda name: (
-            (torch.cuda.is_available() or not name.startswith("cuda"))
-            and torch.set_default_device(name)
-        ),
-        "hooks": lambda number: setattr(handle, "next_id", max(number, handle.next_id)),
-    }
-    for name, value in values.items():
-        writers[name](value)
-
-
-def _read_torch_random(torch: Any) -> Values:
-    # Only the seed of the GPUs' generators can be read without starting CUDA in the kernel.
-    on_gpu = torch.cuda.is_initialized()
-    gpu = bytes(torch.cuda.get_rng_state().tolist()) if on_gpu else None
-    return {"state": (bytes(torch.get_rng_state().tolist()), gpu)}
-
-
-def _write_torch_random(torch: Any, values: Values) -> None:
-    def as_tensor(state: bytes) -> Any:
-        return torch.frombuffer(bytearray(state), dtype=torch.uint8)
-
-    cpu, gpu = values["state"]
-    torch.set_rng_state(as_tensor(cpu))
-    if not torch.cuda.is_available():
-        if gpu is not None and _is_freshly_seeded(torch):
-            torch.rand(1)  # the job drew on a GPU: the next job must not draw the same
-    elif gpu is not None:
-        torch.cuda.set_rng_state(as_tensor(gpu))
-    elif _is_freshly_seeded(torch):
-        torch.cuda.manual_seed_all(torch.initial_seed())
-    else:
-        from ..store.blobs import digest_of
-
-        torch.cuda.manual_seed_all(int(digest_of([cpu])[:15], 16))
-
-
-def _is_freshly_seeded(torch: Any) -> bool:
-    fresh = torch.Generator().manual_seed(torch.initial_seed())
-    return torch.equal(fresh.get_state(), torch.get_rng_state())
-
-
 def _read_numpy_random(random: Any) -> Values:
     state = random.get_state(legacy=False)
     if "key" in state["state"]:
@@ -261,7 +191,7 @@ ASPECTS = {
         lambda sklearn: sklearn.get_config(),
         lambda sklearn, values: sklearn.set_config(**values),
     ),
-    "torch": Aspect("torch", _read_torch, _write_torch),
+    "torch": Aspect("torch", torch_aspects.read_settings, torch_aspects.write_settings),
     "random": Aspect(
         "random",
         lambda random: {"state": random.getstate()},
@@ -276,8 +206,8 @@ ASPECTS = {
     ),
     "torch.random": Aspect(
         "torch",
-        _read_torch_random,
-        _write_torch_random,
+        torch_aspects.read_generators,
+        torch_aspects.write_generators,
         lambda torch, seed: torch.manual_seed(seed),
     ),
 }
