@@ -3,6 +3,9 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3.1[1-9]) python3)
 VENV ?= .venv
 CLUSTER ?= $(CI)
 BIN := $(abspath $(VENV))/bin
+NPM := PATH="$(BIN):$$PATH" npm --prefix labextension
+FRONT_END := $(wildcard labextension/package.json labextension/s*/*.* labextension/src/*/* \
+	jupyter_gpu_lab/views/static/views.* examples/tour.ipynb)
 
 .PHONY: help run test quick lint hub cluster-up cluster-down benchmarks
 
@@ -26,11 +29,13 @@ endif
 quick: $(VENV)/.test ## Run the tests that take seconds
 	$(BIN)/pytest -m "not slow and not cluster" $(ARGS)
 
-lint: $(VENV)/.test ## Run ruff, mypy and import-linter
+lint: $(VENV)/.test ## Run ruff, mypy, import-linter, tsc, prettier and eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(NPM) install --loglevel=error
+	$(NPM) run --silent lint
 
 hub: $(VENV)/.test ## Show JupyterHub, with a course, on the test cluster (root)
 	$(BIN)/python tools/demo-hub
@@ -51,7 +56,9 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down
 
-$(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml
+# An install copies the built front end, so it is repeated after an edit. It keeps lint's packages.
+$(VENV)/.test: export NPM_CONFIG_INCLUDE = dev
+$(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml $(FRONT_END)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -7,13 +7,13 @@ from typing import Any
 
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
-from jupyter_gpu_lab.jobs.following import OutputReader
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.listing import closing_advice, summary
+from jupyter_gpu_lab.jobs.origins import record_origin, running_cell
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.store.records import State
-from jupyter_gpu_lab.views.card import RecentOutputs, card
+from jupyter_gpu_lab.views.card import RecentOutputs, card, is_over, next_step
 
 _REFRESH_SECONDS = 0.5
 _ATTENDED_SECONDS = 60  # after a cell has run, someone is taken to be watching
@@ -25,6 +25,7 @@ class Card:
         self.shell, self.job = shell, job
         self._display_id = os.urandom(8).hex()
         self._shown: tuple[object, float] | None = None
+        record_origin(job, running_cell(shell))
 
     def draw(
         self, facts: dict[str, Any], hint: str = "", recent: RecentOutputs | None = None
@@ -35,7 +36,7 @@ class Card:
             is_recent = time.monotonic() < self._shown[1] + _CLOCK_SECONDS
             if is_recent or not notebook.has_display():
                 return
-        bundle = card(facts, hint, recent)
+        bundle = card(facts, hint, recent, time.time())
         if notebook.has_display():
             self.shell.display_pub.publish(
                 bundle,
@@ -53,7 +54,6 @@ class _LiveCard(Card):
         super().__init__(shell, job)
         self._name, self._recent = name, RecentOutputs()
         self._facts: dict[str, Any] = {}
-        self._reader = OutputReader(job) if len(job._tasks) == 1 else None
 
     def _look(self, attended: bool) -> dict[str, Any]:
         """With nobody at the notebook, the folder alone is read until it shows an end."""
@@ -64,27 +64,12 @@ class _LiveCard(Card):
 
     def refresh(self, attended: bool = True) -> bool:
         """Whether there is more to come."""
-        facts = self._facts = self._look(attended)
-        for _ in range(64):  # a flood of output must not hold up the other cards
-            if not (outputs := self._reader.read() if self._reader else []):
-                break
-            for output in outputs:
-                self._recent.add(output)
-        self.draw(facts, self._hint(facts), self._recent)
-        return bool(outputs) or (facts["kind"] is not None and not State(facts["state"]).is_final)
-
-    def _hint(self, facts: dict[str, Any]) -> str:
-        job, name = self.job, self._name
-        if facts["kind"] == "allocation":
-            return "" if State(facts["state"]).is_final else "To let it go: %alloc release"
-        if not State(facts["state"]).is_final:
-            return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
-        if job._folder.spec.sweep and job._task is None:
-            return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
-        has_results = facts["state"] == "completed" and facts["kind"] == "cell"
-        if has_results and not was_pulled(job._folder, job._task or 0):
-            return f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
-        return ""
+        job = self.job
+        facts = self._facts = self._look(attended)  # first, so that no last output is missed
+        self._recent.read(job)
+        hint = next_step(job, facts, self._name, was_pulled(job._folder, job._task or 0))
+        self.draw(facts, hint, self._recent)
+        return not is_over(facts)
 
 
 class _Watcher:

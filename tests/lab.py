@@ -79,16 +79,16 @@ class Server:
 
 
 class Notebook:
-    def __init__(self, page, server, *cells, name="test.ipynb"):
+    def __init__(self, page, server, *cells, name="test.ipynb", kernel="python3"):
         self.page, self.server, self.path = page, server, server.workspace.cwd / name
-        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        kernel = {"kernelspec": {"name": kernel, "display_name": kernel}}
         made = [
             nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells
         ]
         server.workspace.write(
             name, nbformat.writes(nbformat.v4.new_notebook(cells=made, metadata=kernel))
         )
-        page.goto(f"{server.url}lab/tree/{name}?token={server.token}")
+        page.goto(f"{server.url}lab/tree/{name}?token={server.token}&reset")
         self.wait_until_ready()
 
     def wait_until_ready(self):
@@ -118,6 +118,32 @@ class Notebook:
         return self.page.evaluate(
             "n => jupyterapp.shell.currentWidget.model.cells.get(n).sharedModel.source", index
         )
+
+    def sources(self):
+        return self.page.evaluate(
+            "[...jupyterapp.shell.currentWidget.model.cells].map(cell => cell.sharedModel.source)"
+        )
+
+    def card(self, index):
+        return self.cell(index).locator(".gpulab-card")
+
+    def is_changed(self):
+        return self.page.evaluate("jupyterapp.shell.currentWidget.model.dirty")
+
+    def reload(self):
+        self.save()
+        # Lab saves its layout a moment after it changes.
+        eventually(lambda: self.path.name in str(self.server.request("lab/api/workspaces")[1]))
+        self.page.reload()
+        self.wait_until_ready()
+
+    def answer(self, button):
+        """Presses a button of the one open dialog, and gives what that said."""
+        dialog = self.page.locator(".jp-Dialog")
+        said = dialog.inner_text()
+        dialog.get_by_role("button", name=button, exact=True).click()
+        dialog.wait_for(state="detached")
+        return said
 
     def save(self):
         self.command("docmanager:save")

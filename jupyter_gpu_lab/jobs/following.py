@@ -2,12 +2,20 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from ..errors import OptionError
-from ..store.outputs import Output, read_outputs, starts_a_line
+from ..resources import format_size
+from ..store.outputs import Output, read_outputs, starts_a_line, stream
 from .job import Job, pauses
 from .status import Status
+
+TAIL_BYTES = 4 * 2**20
+MAX_OUTPUT_BYTES = 16 * 2**20
+MAX_TAIL_TEXT, MAX_TAIL_OUTPUTS = 50_000, 200
 
 
 def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
@@ -25,6 +33,72 @@ def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, An
         if outputs or not has_next:
             return {"outputs": outputs, "attempt": attempt, "offset": offset}
         attempt, offset = attempt + 1, 0
+
+
+def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
+    """Like `output_piece`, for a reader that must keep up: of a flood it gets only the end.
+
+    `cut` says that something was left out, and `more` that a later attempt has output too.
+    """
+    job._check_rank(rank)
+    task = job._folder.task(job._one_task("logs"))
+    more = task.attempt(attempt + 1).path.exists()
+    path = task.attempt(attempt).output(rank)
+    start = _tail_start(path, offset)
+    read, end = read_outputs(path, start, TAIL_BYTES + MAX_OUTPUT_BYTES)
+    outputs, cut = _condensed(read)
+    if start > offset:
+        outputs.insert(0, stream("stdout", f"\n[… {format_size(start - offset)} left out]\n"))
+    place = {"attempt": attempt + 1, "offset": 0} if more else {"attempt": attempt, "offset": end}
+    return {"outputs": outputs, "cut": cut or start > offset, "more": more} | place
+
+
+def _tail_start(path: Path, offset: int) -> int:
+    """Where the output that holds the first byte of the tail begins, or ends if it is huge."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        if (wanted := path.stat().st_size - TAIL_BYTES) <= offset:
+            return offset
+        for reach in (TAIL_BYTES // 2, MAX_OUTPUT_BYTES - TAIL_BYTES):
+            file.seek(first := max(wanted - reach, offset))
+            if (found := file.read(wanted - first).rfind(b"\n")) >= 0 or first == offset:
+                return first + found + 1
+        return wanted + len(rest) if (rest := file.readline()).endswith(b"\n") else offset
+    return offset
+
+
+def without_redrawn(text: str) -> str:
+    """A progress bar redraws its line: keep the last drawing, and the return before it."""
+    return "\n".join(line[max(line.rstrip("\r").rfind("\r"), 0) :] for line in text.split("\n"))
+
+
+def _still_showing(outputs: list[Output]) -> list[Output]:
+    """Without what a later output clears or replaces, and newest first."""
+    kept: list[Output] = []
+    updated = set()
+    for output in reversed(outputs):
+        if output["output_type"] == "update_display_data":
+            if (display := str(output.get("transient"))) in updated:
+                continue
+            updated.add(display)
+        kept.append(output)
+        if output["output_type"] == "clear_output" and len(kept) > 1:
+            break
+    return kept
+
+
+def _condensed(outputs: list[Output]) -> tuple[list[Output], bool]:
+    kept: list[Output] = []
+    room, cut = MAX_TAIL_TEXT, False
+    for name, run in groupby(_still_showing(outputs), lambda output: output.get("name")):
+        if name is None:
+            kept.extend(run)
+        elif not cut:
+            text = without_redrawn("".join(reversed([output["text"] for output in run])))
+            cut, room = len(text) > room, room - len(text)
+            kept.append(stream(name, f"\n[…]{text[-room:]}" if cut else text))
+    if len(kept) > MAX_TAIL_OUTPUTS:
+        kept, cut = [*kept[:MAX_TAIL_OUTPUTS], stream("stdout", "\n[…]\n")], True
+    return kept[::-1], cut
 
 
 class OutputReader:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab
@@ -15,6 +16,7 @@ from .status import Status
 from .usage import advice, idle_remark
 
 RECENT = 20
+_LOG_BYTES = 2**16
 _DAMAGED = dict.fromkeys(
     ("kind", "backend", "created", "seconds", "limit", "estimate", "allocation")
 ) | {
@@ -84,11 +86,19 @@ def detail(job: Job) -> dict[str, Any]:
         "source": folder.spec.source,
         "argv": folder.spec.argv,
         "script": script,
+        "log": _end_of(folder.scheduler_log(job._tasks[0])),
         "folder": str(folder.path),
         "files": dict(sorted(files.items())[:500]),
         "counts": Counter(status.state.value for status in job._statuses().values()),
         "advice": closing_advice(job, facts),
     }
+
+
+def _end_of(path: Path) -> str:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(path.stat().st_size - _LOG_BYTES, 0))
+        return file.read(_LOG_BYTES).decode(errors="replace")
+    return ""
 
 
 def _files_of(job: Job) -> list[Any]:
@@ -106,7 +116,7 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
     while position < len(ids) and len(found) < limit:
         job = Job(home.folder(ids[position]), settings)
         position += 1
-        if not (job._folder.path / "job.json").exists() or (state == "active" and _has_ended(job)):
+        if not (job._folder.path / "job.json").exists() or (state == "active" and has_ended(job)):
             continue
         facts = summary(job)
         fits = state in ("", facts["state"]) or (
@@ -119,10 +129,10 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
 
 def recent_jobs(jobs: list[Job]) -> list[dict[str, Any]]:
     """The newest, and every older one that may still hold resources."""
-    return [summary(job) for n, job in enumerate(jobs) if n < RECENT or not _has_ended(job)]
+    return [summary(job) for n, job in enumerate(jobs) if n < RECENT or not has_ended(job)]
 
 
-def _has_ended(job: Job) -> bool:
+def has_ended(job: Job) -> bool:
     """Leaves a mark, so that the next look at an old job costs one system call."""
     if (mark := job._folder.path / "ended").exists():
         return True

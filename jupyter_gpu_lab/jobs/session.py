@@ -5,7 +5,9 @@ import threading
 import time
 from typing import Any
 
+from ..config import GpuLab
 from ..gpus.sampler import INTERVAL, Sampler
+from ..schedulers.slurm.access import allocation_seconds
 from .usage import CHART_POINTS, node_view
 
 _FORGET_SECONDS = 300
@@ -33,4 +35,14 @@ class SessionGpus:
             "asked": None,
             "nodes": [node],
             "advice": None,
+        }
+
+    def summary(self, settings: GpuLab) -> dict[str, Any]:
+        """For a status bar, and for a submit that names no resources."""
+        (node,) = self.read(with_history=False)["nodes"]
+        return {
+            "utilisation": [gpu["utilisation"] for gpu in node["gpus"]],
+            "seconds_left": allocation_seconds(settings.home_path, settings.slurm_timeout),
+            "defaults": settings.defaults,
+            "profiles": settings.profiles,
         }

@@ -8,7 +8,7 @@ from jupyter_server.extension.application import ExtensionApp
 from ..jobs.session import SessionGpus
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
-from . import handlers
+from . import handlers, templates
 
 
 class GpuLabExtension(ExtensionApp):
@@ -21,7 +21,8 @@ class GpuLabExtension(ExtensionApp):
         # Our own threads, so that a slow scheduler or file system holds up nothing else.
         self._pool = ThreadPoolExecutor(8, "gpulab")
         shared = {"pool": self._pool, "session": SessionGpus()}
-        self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in handlers.ROUTES]
+        routes = handlers.ROUTES + templates.ROUTES
+        self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
 
     async def stop_extension(self) -> None:

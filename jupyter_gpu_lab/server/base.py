@@ -27,6 +27,13 @@ def job_at(text: str) -> Job:
     return get_job(checked_id(text))
 
 
+def _encoded(value: Any) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:  # a job's output may hold a NaN, which a browser's JSON cannot
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str))
+
+
 class Handler(APIHandler):
     auth_resource = "gpulab"
     _track_activity = False  # a page that only polls must not keep an idle server alive
@@ -44,7 +51,7 @@ class Handler(APIHandler):
         """Files and Slurm are slow, so `work`, and its encoding, run off the event loop."""
         try:
             loop = asyncio.get_running_loop()
-            body = await loop.run_in_executor(self._pool, lambda: json.dumps(work()))
+            body = await loop.run_in_executor(self._pool, lambda: _encoded(work()))
         except (GpulabError, OSError) as error:
             status = next(
                 (code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500

@@ -7,12 +7,16 @@ from tornado.web import authenticated
 
 from ..config import load_settings
 from ..jobs import boards, listing
-from ..jobs.cluster import overview
+from ..jobs.cluster import choices, overview
 from ..jobs.following import output_piece
+from ..jobs.origins import record_origin, recorded_origin
+from ..jobs.timeline import timeline
 from ..jobs.usage import metrics
 from ..store.home import Home
+from ..views.card import current_card
 from ..views.usage import gpu_notes
 from .base import Handler, job_at
+from .status import Status
 
 MAX_PAGE = 500
 
@@ -74,7 +78,21 @@ class Rerun(Handler):
     @authorized(action="execute")
     async def post(self, job: str) -> None:
         failed = bool(self.number("failed", 0, most=1))
-        await self.answer(lambda: listing.summary(job_at(job).rerun(failed)), 201)
+
+        def rerun() -> dict[str, Any]:
+            new = (old := job_at(job)).rerun(failed)
+            record_origin(new, recorded_origin(old))
+            return listing.summary(new)
+
+        await self.answer(rerun, 201)
+
+
+class Card(Handler):
+    @authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        with_output = bool(self.number("output", 1, most=1))
+        await self.answer(lambda: current_card(job_at(job), with_output))
 
 
 class ShowBoard(Handler):
@@ -103,6 +121,21 @@ class Cluster(Handler):
         await self.answer(lambda: overview(load_settings()))
 
 
+class Choices(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        await self.answer(lambda: choices(load_settings()))
+
+
+class Timeline(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        span = self.get_query_argument("span", "day")
+        await self.answer(lambda: timeline(load_settings(), span))
+
+
 ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/?", Jobs),
     ("jobs/(.+)/output", Output),
@@ -110,7 +143,11 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/(.+)/cancel", Cancel),
     ("jobs/(.+)/rerun", Rerun),
     ("jobs/(.+)/board", ShowBoard),
+    ("jobs/(.+)/card", Card),
     ("jobs/(.+)", OneJob),
     ("gpus", Gpus),
     ("cluster", Cluster),
+    ("choices", Choices),
+    ("timeline", Timeline),
+    ("status", Status),
 ]

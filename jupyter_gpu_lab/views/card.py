@@ -1,12 +1,18 @@
 """The card under a submitted cell. It holds a job's id, never a path."""
 
-import re
+import time
 from html import escape
 from typing import Any
 
+from ..jobs.following import output_tail, without_redrawn
+from ..jobs.job import Job
+from ..jobs.listing import closing_advice, summary
 from ..store.outputs import Output, as_text
+from ..store.records import State
 from .wording import COLOURS, FAILURE_COLOUR, details, explanation, state_words, status_text
 
+MIME = "application/vnd.gpulab.job+json"
+VERSION = 1  # of what a notebook keeps under MIME; docs/lab.md describes it
 MAX_TEXT, MAX_OUTPUTS = 8000, 12
 _MUTED = "color:var(--jp-ui-font-color2,#777)"
 _CODE = (
@@ -20,6 +26,17 @@ class RecentOutputs:
     def __init__(self) -> None:
         self.outputs: list[Output] = []
         self.cut = self._clear_next = False
+        self._attempt = self._offset = 0
+
+    def read(self, job: Job) -> None:
+        """Catch up with the first rank. A sweep has no outputs of its own."""
+        more = len(job._tasks) == 1
+        while more:
+            piece = output_tail(job[job._tasks[0]], 0, self._attempt, self._offset)
+            self._attempt, self._offset, more = piece["attempt"], piece["offset"], piece["more"]
+            self.cut |= piece["cut"]
+            for output in piece["outputs"]:
+                self.add(output)
 
     def add(self, output: Output) -> None:
         kind = output["output_type"]
@@ -34,9 +51,9 @@ class RecentOutputs:
         if kind == "stream":
             joins = self.outputs and self.outputs[-1].get("name") == output["name"]
             text = (self.outputs.pop()["text"] if joins else "") + output["text"]
+            text = without_redrawn(text).replace("\n\r", "\n").removeprefix("\r")
             self.cut |= len(text) > MAX_TEXT
-            text = re.sub(r"[^\n]*\r(?=[^\n])", "", text[-MAX_TEXT:])  # a bar redraws its line
-            self.outputs.append(output | {"text": text})
+            self.outputs.append(output | {"text": text[-MAX_TEXT:]})
         elif kind != "clear_output":
             self.outputs.append(output)
         self.cut |= len(self.outputs) > MAX_OUTPUTS
@@ -55,17 +72,54 @@ def _output_html(output: Output) -> str:
     return f'<pre style="{_CODE}">{escape(as_text([output]).rstrip())}</pre>'
 
 
+def is_over(facts: dict[str, Any]) -> bool:
+    return facts["kind"] is None or State(facts["state"]).is_final
+
+
+def next_step(job: Job, facts: dict[str, Any], name: str | None, pulled: bool) -> str:
+    """What to type, where there are no buttons. `name` is the variable that holds the job."""
+    if facts["kind"] is None:
+        return ""
+    if facts["kind"] == "allocation":
+        return "" if is_over(facts) else "To let it go: %alloc release"
+    if not is_over(facts):
+        return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
+    if job._folder.spec.sweep and job._task is None:
+        return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
+    if facts["state"] == "completed" and facts["kind"] == "cell" and not pulled:
+        return f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
+    return ""
+
+
+def current_card(job: Job, with_output: bool) -> dict[str, Any]:
+    """For a notebook whose kernel is no longer there to redraw it."""
+    facts = summary(job)
+    facts["advice"] = closing_advice(job, facts)
+    if not with_output:
+        return card(facts, drawn=time.time())
+    recent = RecentOutputs()
+    if facts["kind"]:
+        recent.read(job)
+    return card(facts, next_step(job, facts, None, pulled=False), recent, time.time())
+
+
 def card(
-    job: dict[str, Any], hint: str = "", recent: RecentOutputs | None = None
-) -> dict[str, str]:
-    """A display bundle, from a job's summary."""
+    job: dict[str, Any],
+    hint: str = "",
+    recent: RecentOutputs | None = None,
+    drawn: float | None = None,
+) -> dict[str, Any]:
+    """A display bundle, from a job's summary. Without `recent`, the outputs are the cell's own."""
+    # A saved notebook may be read long after, and must not claim that the job still runs.
+    dated = drawn and not is_over(job)
+    when = [time.strftime("as of %Y-%m-%d %H:%M %Z", time.localtime(drawn))] if dated else []
     colour = FAILURE_COLOUR if job["never"] else COLOURS.get(job["state"], FAILURE_COLOUR)
     outputs = recent.outputs if recent else []
     cut = f"Earlier output: %jobs logs {job['id']}" if recent and recent.cut else ""
     lines = [
         f'<b style="color:{colour}">{escape(state_words(job).capitalize())}</b> '
         f"<b>{escape(job['name'])}</b> "
-        f'<span style="{_MUTED}">{escape(" · ".join([job["id"], *details(job)]))}</span>',
+        f'<span style="{_MUTED}">{escape(" · ".join([job["id"], *details(job), *when]))}</span>',
         escape(explanation(job)),
         *(f'<span style="{_MUTED}">{escape(text)}</span>' for text in (hint, cut) if text),
         *map(_output_html, outputs),
@@ -75,4 +129,5 @@ def card(
     text = "\n".join(filter(None, [status_text(job), hint, cut, as_text(outputs).rstrip()]))
     # The classes keep MathJax away from the dollar signs in users' text.
     html = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
-    return {"text/html": html, "text/plain": text}
+    live = {"version": VERSION, "id": job["id"], "ended": is_over(job), "output": bool(recent)}
+    return {MIME: live, "text/html": html, "text/plain": text}

@@ -14,7 +14,7 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function formatSize(bytes) {
+export function formatSize(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   const unit = ['B', 'KiB', 'MiB', 'GiB', 'TiB'][power];
   return `${Number((bytes / 1024 ** power).toFixed(1))} ${unit}`;

@@ -1,0 +1,123 @@
+"""The routes for templates, and for the models that the serve template runs."""
+
+import asyncio
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized
+from tornado.httpclient import HTTPClientError
+from tornado.simple_httpclient import SimpleAsyncHTTPClient
+from tornado.web import HTTPError, authenticated
+
+from ..config import load_settings
+from ..errors import GpulabError, JobError, OptionError, SchedulerError
+from ..jobs import listing
+from ..jobs.options import parse_words
+from ..jobs.words import split_line
+from ..resources import format_size
+from ..templates.library import Library
+from ..templates.serving import MAX_REQUEST_BYTES, endpoint_of
+from .base import Handler, job_at
+
+_SUBMIT_SECONDS = 3600  # --pip and --image may have much to fetch
+_PREDICT_SECONDS = 600
+_MAX_FORM_BYTES = 100_000
+
+
+def _submit(name: str, form: Any, root: Path) -> dict[str, Any]:
+    """In a process of its own, as from a shell: the server's state is no job's surroundings."""
+    if not isinstance(form, dict) or not isinstance(values := form.get("values", {}), dict):
+        raise OptionError('Send an object like {"values": {"epochs": 5}, "options": "--gpus 1"}.')
+    inside = Path(str(form.get("folder", "")).strip("/"))
+    if ".." in inside.parts or not (folder := root / inside).is_dir():
+        raise OptionError(f"There is no folder {str(inside)!r} inside the server's own.")
+    options = parse_words(words := split_line(str(form.get("options", ""))))
+    if options.command or options.wait or options.dry_run or options.template:
+        raise OptionError("Options here are resources, such as: --gpus 1 --time 2h")
+    words = [f"--template={name}", *(f"--set={k}={v}" for k, v in values.items()), *words]
+    if "\0" in "".join(words):
+        raise OptionError("A value cannot hold a NUL character.")
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "jupyter_gpu_lab.cli", "submit", *words],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SUBMIT_SECONDS,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except subprocess.TimeoutExpired:
+        raise SchedulerError("The submit took over an hour. Look for the job in the list.") from None
+    said = done.stderr.strip()[-2000:]
+    if done.returncode:
+        raise (OptionError if done.returncode == 2 else JobError)(said.removeprefix("gpulab: "))
+    return listing.summary(job_at(done.stdout.split()[-1])) | {"remarks": said}
+
+
+class Templates(Handler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        await self.answer(lambda: {"templates": Library(load_settings()).describe()})
+
+
+class SubmitTemplate(Handler):
+    @authenticated
+    @authorized(action="execute")
+    async def post(self, name: str) -> None:
+        if len(self.request.body) > _MAX_FORM_BYTES:
+            raise HTTPError(413, f"The form is over {_MAX_FORM_BYTES:,} bytes.")
+        form, root = self.get_json_body(), Path(self.settings["server_root_dir"]).expanduser()
+        await self.answer(lambda: _submit(name, form, root), 201)
+
+
+class Predict(Handler):
+    @authenticated
+    @authorized(action="execute")
+    async def post(self, job: str) -> None:
+        if len(self.request.body) > MAX_REQUEST_BYTES:
+            raise HTTPError(413, f"The request is over {format_size(MAX_REQUEST_BYTES)}.")
+        try:
+            endpoint = await asyncio.wrap_future(self._pool.submit(lambda: endpoint_of(job_at(job))))
+            status, body = await self._forward(endpoint)
+        except GpulabError as error:
+            await self.answer(partial(_raise, error))
+            return
+        self.set_status(status)
+        await self.finish(body)
+
+    async def _forward(self, endpoint: dict[str, str]) -> tuple[int, bytes]:
+        headers = {"Authorization": f"Bearer {endpoint['token']}"}
+        headers["Content-Type"] = self.request.headers.get("Content-Type", "")
+        # Not the shared client, whose few connections the hub's own calls need.
+        client = SimpleAsyncHTTPClient(force_instance=True)
+        try:
+            reply = await client.fetch(
+                endpoint["url"],
+                method="POST",
+                headers=headers,
+                body=self.request.body,
+                follow_redirects=False,
+                request_timeout=_PREDICT_SECONDS,
+                raise_error=False,
+            )
+        except (OSError, HTTPClientError) as error:
+            raise SchedulerError(f"The job's node did not answer ({error}).") from None
+        finally:
+            client.close()
+        return reply.code, reply.body
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+ROUTES: list[tuple[str, type[Handler]]] = [
+    ("templates/?", Templates),
+    ("templates/(.+)", SubmitTemplate),
+    ("predict/(.+)", Predict),
+]

@@ -1,0 +1,134 @@
+// The server's routes and what they answer. docs/server.md describes them.
+
+import { URLExt } from '@jupyterlab/coreutils';
+import { IMimeBundle, IOutput } from '@jupyterlab/nbformat';
+import { ServerConnection } from '@jupyterlab/services';
+
+import { trans } from './translation';
+import { Series } from './views';
+
+export interface IJob {
+  id: string;
+  slurm_id: string | null;
+  name: string;
+  /** Null if its records are damaged. */
+  kind: string | null;
+  state: string;
+  message: string;
+  never: boolean;
+  idle: boolean;
+  estimate: number | null;
+  resources: string;
+  nodes: string;
+  tasks: number;
+  ranks: number;
+  tensorboard: boolean;
+  created: number | null;
+  seconds: number | null;
+  limit: number | null;
+  origin?: { notebook: string; cell: string } | null;
+  has_variables?: boolean;
+}
+
+export interface IDetail extends IJob {
+  source?: string;
+  argv?: string[];
+  script?: string;
+  log?: string;
+  folder?: string;
+  files?: Record<string, number>;
+}
+
+export interface INode {
+  node: string;
+  task?: number;
+  gpus: {
+    name: string;
+    utilisation: number | null;
+    memory: number | null;
+    memory_total: number | null;
+  }[];
+  history: { time: number[]; gpus: Record<'utilisation' | 'memory', Series>[] };
+}
+
+export interface ISweep {
+  counts: Record<string, number>;
+  columns: string[];
+  rows: { task: number; state: string; cells: string[] }[];
+}
+
+export interface IViewRequest {
+  id: string;
+  task: number | null;
+  rank: number | null;
+  attempt: number;
+  offset: number;
+  row: number;
+}
+
+export interface IView {
+  nodes?: INode[];
+  advice?: string;
+  sweep?: ISweep;
+  task?: IJob;
+  output?: { outputs: IOutput[]; attempt: number; offset: number; cut: boolean; more: boolean };
+  problem?: string;
+}
+
+export interface IStatus {
+  time: number;
+  jobs: Record<string, IJob | null>;
+  newest: string;
+  total: number;
+  views: IView[];
+  session: {
+    utilisation: (number | null)[];
+    seconds_left: number | null;
+    defaults: string;
+    profiles: Record<string, string>;
+  };
+}
+
+export interface IPartition {
+  name: string;
+  default: boolean;
+  seconds: number | null;
+  gpus: Record<string, { total: number; free: number }>;
+  cpus: { total: number; free: number };
+  accounts: string[];
+  qos: string[];
+}
+
+export function isOver(job: IJob): boolean {
+  return job.kind === null || !['pending', 'running', 'unknown'].includes(job.state);
+}
+
+/** Throws an Error whose message is fit to show. */
+export async function request<T>(path: string, method = 'GET', body?: object): Promise<T> {
+  const settings = ServerConnection.makeSettings();
+  const url = URLExt.join(settings.baseUrl, 'gpulab/api/') + path;
+  const init = { method, body: body && JSON.stringify(body) };
+  const response = await ServerConnection.makeRequest(url, init, settings).catch(() => {
+    throw new Error(trans.__('The Jupyter server does not answer. Your jobs go on without it.'));
+  });
+  const answer = await response.json().catch(() => null);
+  if (response.ok) {
+    return answer;
+  }
+  if (response.status === 404 && !answer?.message) {
+    throw new Error(
+      trans.__(
+        'The server extension is off, so jobs cannot be followed here. Run "%1" and restart JupyterLab.',
+        'jupyter server extension enable jupyter_gpu_lab'
+      )
+    );
+  }
+  throw new Error(
+    answer?.message || trans.__('The server answered with status %1.', response.status)
+  );
+}
+
+/** A job's card as a notebook keeps it. */
+export function fetchCard(id: string, withOutput: boolean): Promise<IMimeBundle> {
+  return request(`jobs/${id}/card?output=${Number(withOutput)}`);
+}

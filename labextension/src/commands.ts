@@ -1,0 +1,10 @@
+/** docs/lab.md lists them. Users bind keys to these names, so they do not change. */
+export const CommandIDs = {
+  submitCell: 'gpulab:submit-cell',
+  submitMenu: 'gpulab:submit-menu',
+  chooseResources: 'gpulab:choose-resources',
+  runHere: 'gpulab:run-here',
+  showJobs: 'gpulab:show-jobs',
+  openTensorBoard: 'gpulab:open-tensorboard',
+  openTour: 'gpulab:open-tour'
+};

@@ -1,0 +1,113 @@
+// Small parts that the card, the sidebar and the dialogs share.
+
+import { Button, HTMLSelect } from '@jupyterlab/ui-components';
+import React, { useEffect, useReducer, useRef, useState } from 'react';
+
+import { IAction } from './actions';
+import { IJob } from './api';
+import { JobStore } from './store';
+import { chart, Series } from './views';
+import { reporting, stateName, toneOf } from './wording';
+
+/** Redraws the component at each answer from the server. */
+export function useStore(store: JobStore): void {
+  const [, redraw] = useReducer((count: number) => count + 1, 0);
+  useEffect(() => {
+    const slot = () => redraw();
+    store.changed.connect(slot);
+    slot(); // one may have come since it was drawn
+    return () => void store.changed.disconnect(slot);
+  }, [store]);
+}
+
+export function State({ job }: { job: Pick<IJob, 'state'> & { never?: boolean } }): JSX.Element {
+  return (
+    <span className="gpulab-state" data-tone={toneOf(job)}>
+      {stateName(job)}
+    </span>
+  );
+}
+
+/** Buttons, and under them what the last one had to say. `compact` ones show only icons. */
+export function Actions(props: { actions: IAction[]; compact?: boolean }): JSX.Element {
+  const [running, setRunning] = useState('');
+  const [note, setNote] = useState('');
+  const press = async (action: IAction) => {
+    if (running !== action.label) {
+      setRunning(action.label);
+      setNote(action.waiting ?? '');
+      setNote((await reporting(action.label, action.run)) || '');
+      setRunning('');
+    }
+  };
+  return (
+    <>
+      <div className="gpulab-actions">
+        {props.actions.map(action => (
+          // Not `disabled`, which would drop the keyboard's focus.
+          <Button
+            key={action.label}
+            minimal
+            className="gpulab-button"
+            aria-disabled={running === action.label}
+            aria-label={action.label}
+            title={props.compact ? action.label : undefined}
+            onClick={() => void press(action)}
+          >
+            <action.icon.react tag="span" aria-hidden />
+            {!props.compact && action.label}
+          </Button>
+        ))}
+      </div>
+      <div className="gpulab-note" role="status">
+        {note}
+      </div>
+    </>
+  );
+}
+
+export function Select(props: {
+  label: string;
+  value: string;
+  options: [value: string, text: string][];
+  onChange: (value: string) => void;
+}): JSX.Element {
+  return (
+    <HTMLSelect
+      className="gpulab-select"
+      aria-label={props.label}
+      value={props.value}
+      onChange={event => props.onChange(event.target.value)}
+      data-lm-suppress-shortcuts="true"
+    >
+      {props.options.map(([value, text]) => (
+        <option key={value} value={value}>
+          {text}
+        </option>
+      ))}
+    </HTMLSelect>
+  );
+}
+
+export function Chart(props: {
+  times: number[];
+  series: Series;
+  top: number | null;
+  label: string;
+}): JSX.Element {
+  const host = useRef<HTMLDivElement>(null);
+  const { times, series, top, label } = props;
+  useEffect(
+    () => host.current?.replaceChildren(chart(times, series, top, label)),
+    [times, series, top, label]
+  );
+  return <div ref={host} />;
+}
+
+export function Problem({ text }: { text?: string }): JSX.Element | null {
+  return text ? (
+    <div className="gpulab-problem" role="alert">
+      {text}
+    </div>
+  ) : null;
+}

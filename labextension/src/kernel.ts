@@ -1,0 +1,92 @@
+// The two things that the extension asks of a kernel.
+
+import { ISessionContext } from '@jupyterlab/apputils';
+import { Kernel, KernelMessage } from '@jupyterlab/services';
+
+import { trans } from './translation';
+
+export const PACKAGE = 'jupyter_gpu_lab';
+
+export class KernelError extends Error {
+  constructor(
+    readonly kind: string,
+    message: string
+  ) {
+    super(message);
+  }
+}
+
+/** It waits for nothing, so that requests keep their place among the user's cells. */
+export function pythonKernel(context: ISessionContext): Kernel.IKernelConnection {
+  const kernel = context.session?.kernel;
+  if (!kernel) {
+    throw new Error(
+      trans.__('This notebook has no kernel. Choose a Python kernel, and try again.')
+    );
+  }
+  if (kernel.status === 'dead') {
+    throw new Error(trans.__('The kernel has died. Restart it, and try again.'));
+  }
+  const language = context.specsManager.specs?.kernelspecs[kernel.name]?.language;
+  if (language && !/^i?python/i.test(language)) {
+    throw new Error(
+      trans.__('Jobs need a Python kernel, and this one runs %1. Change the kernel.', language)
+    );
+  }
+  return kernel;
+}
+
+/** Runs code outside the notebook's history, and gives what it said. */
+async function execute(
+  kernel: Kernel.IKernelConnection,
+  code: string,
+  silent: boolean
+): Promise<string> {
+  const said: string[] = [];
+  const future = kernel.requestExecute({
+    code,
+    silent,
+    store_history: false,
+    allow_stdin: false,
+    stop_on_error: false
+  });
+  future.onIOPub = message => {
+    if (KernelMessage.isStreamMsg(message)) {
+      said.push(message.content.text.trim());
+    } else if (KernelMessage.isDisplayDataMsg(message) && !message.content.transient?.display_id) {
+      said.push(String(message.content.data['text/plain'] ?? ''));
+    }
+  };
+  const { content } = await future.done.catch(() => {
+    throw new Error(trans.__('The kernel stopped before it could answer. Try again.'));
+  });
+  if (content.status === 'ok') {
+    return said.filter(Boolean).join('\n');
+  }
+  if (content.status !== 'error') {
+    throw new Error(
+      trans.__('A cell before it failed, so the kernel dropped the request. Try again.')
+    );
+  }
+  if (content.ename === 'ModuleNotFoundError' && content.evalue.includes(`'${PACKAGE}'`)) {
+    throw new Error(
+      trans.__(
+        "jupyter-gpu-lab is not installed in this kernel's environment. Install it there, or change the kernel."
+      )
+    );
+  }
+  throw new KernelError(content.ename, `${content.ename}: ${content.evalue}`);
+}
+
+export async function loadMagics(kernel: Kernel.IKernelConnection): Promise<void> {
+  await execute(kernel, `get_ipython().extension_manager.load_extension("${PACKAGE}");`, true);
+}
+
+export function pull(
+  kernel: Kernel.IKernelConnection,
+  id: string,
+  force: boolean
+): Promise<string> {
+  const job = `__import__("${PACKAGE}").get_job(${JSON.stringify(id)})`;
+  return execute(kernel, `${job}.pull(force=${force ? 'True' : 'False'})`, false);
+}

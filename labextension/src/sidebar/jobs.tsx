@@ -1,0 +1,116 @@
+// The list of the user's jobs.
+
+import { Time } from '@jupyterlab/coreutils';
+import { Button, InputGroup } from '@jupyterlab/ui-components';
+import React, { useEffect, useState } from 'react';
+
+import { IJob, isOver } from '../api';
+import { CommandIDs } from '../commands';
+import { Actions, Problem, Select, State, useStore } from '../components';
+import { IServices } from '../services';
+import { trans } from '../translation';
+import { duration, stateNames } from '../wording';
+import { useAnswer } from './section';
+
+const PAGE = 50;
+const MOST = 500; // the server's limit
+const TYPING_MS = 250;
+
+function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element {
+  const { actions, app } = services;
+  const when = job.created && Time.formatHuman(new Date(job.created * 1000), 'narrow');
+  const facts = !isOver(job) && job.seconds !== null ? duration(job.seconds) : when;
+  return (
+    <li className="gpulab-row" data-job={job.id} aria-label={job.name}>
+      <button
+        className="gpulab-row-title"
+        title={[job.name, job.id, job.resources, job.message].filter(Boolean).join('\n')}
+        onClick={() => void app.commands.execute(CommandIDs.showJobs, { job: job.id })}
+      >
+        <span className="gpulab-name">{job.name}</span>
+        <span className="gpulab-muted">{facts}</span>
+      </button>
+      <State job={job} />
+      <Actions compact actions={[...actions.offered(job, () => null), ...actions.managing(job)]} />
+    </li>
+  );
+}
+
+export function JobList({
+  services,
+  visible
+}: {
+  services: IServices;
+  visible: boolean;
+}): JSX.Element {
+  const { store } = services;
+  const [typed, setTyped] = useState('');
+  const [search, setSearch] = useState('');
+  const [state, setState] = useState('');
+  const [limit, setLimit] = useState(PAGE);
+  useStore(store);
+  useEffect(() => {
+    const timer = setTimeout(() => setSearch(typed.trim()), TYPING_MS);
+    return () => clearTimeout(timer);
+  }, [typed]);
+
+  // This says which jobs to list. The store keeps each of them up to date.
+  const query = new URLSearchParams({ search, state, limit: String(limit) });
+  const { answer, problem } = useAnswer<{ jobs: IJob[]; next: number | null }>(
+    `jobs?${query}`,
+    visible,
+    0,
+    store.revision
+  );
+  useEffect(() => answer?.jobs.forEach(job => store.watch(job.id)), [answer, store]);
+  const jobs = answer?.jobs.filter(job => store.get(job.id) !== null) ?? [];
+  const hasMore = !!answer && answer.next !== null;
+  return (
+    <>
+      <div className="gpulab-filters">
+        <InputGroup
+          type="search"
+          rightIcon="ui-components:search"
+          placeholder={trans.__('Name or id')}
+          aria-label={trans.__('Search jobs')}
+          maxLength={200}
+          value={typed}
+          onChange={event => setTyped(event.target.value)}
+        />
+        <Select
+          label={trans.__('Filter by state')}
+          value={state}
+          options={[
+            ['', trans.__('All')],
+            ['active', trans.__('Active')],
+            ...Object.entries(stateNames())
+          ]}
+          onChange={setState}
+        />
+      </div>
+      <Problem text={store.problem || problem} />
+      <ul className="gpulab-rows" aria-label={trans.__('Jobs')}>
+        {jobs.map(job => (
+          <Row key={job.id} job={store.get(job.id) ?? job} services={services} />
+        ))}
+      </ul>
+      {answer && !jobs.length && (
+        <p className="gpulab-muted">
+          {search || state
+            ? trans.__('No job matches.')
+            : trans.__(
+                "No jobs yet. To make one, press the submit button in a code cell's toolbar."
+              )}
+        </p>
+      )}
+      {hasMore && limit < MOST && (
+        <Button minimal className="gpulab-button" onClick={() => setLimit(limit + PAGE)}>
+          {trans.__('Show older jobs')}
+        </Button>
+      )}
+      {hasMore && limit >= MOST && (
+        <p className="gpulab-muted">{trans.__('Search to find older jobs.')}</p>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,72 @@
+// The sidebar, and the command that shows it or one job.
+
+import { ILayoutRestorer } from '@jupyterlab/application';
+import { MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
+import { SidePanel } from '@jupyterlab/ui-components';
+import React from 'react';
+
+import { CommandIDs } from '../commands';
+import { chipIcon } from '../icons';
+import { IServices } from '../services';
+import { trans } from '../translation';
+import { Cluster } from './cluster';
+import { detailView } from './detail';
+import { Gpus } from './gpus';
+import { JobList } from './jobs';
+import { Section } from './section';
+
+/** To add a section, add it here. */
+function sections(services: IServices): Section[] {
+  const { store } = services;
+  return [
+    new Section(trans.__('Jobs'), visible => <JobList services={services} visible={visible} />),
+    new Section(trans.__('Cluster'), visible => <Cluster store={store} visible={visible} />),
+    new Section(trans.__('GPUs'), visible => <Gpus store={store} visible={visible} />)
+  ];
+}
+
+export function addSidebar(services: IServices, restorer: ILayoutRestorer | null): void {
+  const { app } = services;
+  const panel = new SidePanel();
+  panel.id = 'gpulab-sidebar';
+  panel.title.icon = chipIcon;
+  panel.title.caption = trans.__('Jobs and GPUs');
+  panel.node.setAttribute('role', 'region');
+  panel.node.setAttribute('aria-label', panel.title.caption);
+  sections(services).forEach((section, n) => {
+    section.setHidden(n > 0); // they cost the scheduler or the GPUs a query while they are open
+    panel.addWidget(section);
+  });
+  app.shell.add(panel, 'left', { rank: 250 });
+  restorer?.add(panel, panel.id);
+
+  const details = new WidgetTracker<MainAreaWidget>({ namespace: 'gpulab-job' });
+  app.commands.addCommand(CommandIDs.showJobs, {
+    label: trans.__('Show Jobs and GPUs'),
+    describedBy: {
+      args: {
+        type: 'object',
+        properties: { job: { type: 'string', description: trans.__('A job to show in a tab') } }
+      }
+    },
+    execute: async ({ job }) => {
+      if (typeof job !== 'string' || !/^\w{1,40}$/.test(job)) {
+        app.shell.activateById(panel.id);
+        return;
+      }
+      const id = `gpulab-job-${job}`;
+      if (!details.find(widget => widget.id === id)) {
+        const widget = detailView(services, job);
+        widget.id = id;
+        app.shell.add(widget, 'main');
+        await details.add(widget);
+      }
+      app.shell.activateById(id);
+    }
+  });
+  void restorer?.restore(details, {
+    command: CommandIDs.showJobs,
+    args: widget => ({ job: widget.id.replace('gpulab-job-', '') }),
+    name: widget => widget.id
+  });
+}

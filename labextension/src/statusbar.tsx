@@ -1,0 +1,53 @@
+// The status bar's item: GPU use, jobs, and the time that this Lab has left.
+
+import { IStatusBar, TextItem } from '@jupyterlab/statusbar';
+import { ReactWidget } from '@jupyterlab/ui-components';
+import React from 'react';
+
+import { isOver } from './api';
+import { CommandIDs } from './commands';
+import { useStore } from './components';
+import { chipIcon } from './icons';
+import { warningSeconds } from './notices';
+import { IServices } from './services';
+import { trans } from './translation';
+import { duration } from './wording';
+
+function Item({ services }: { services: IServices }): JSX.Element | null {
+  const { app, store } = services;
+  useStore(store);
+  if (!store.session) {
+    return null;
+  }
+  const rates = store.session.utilisation.filter((rate): rate is number => rate !== null);
+  const use = Math.round(rates.reduce((sum, rate) => sum + rate, 0) / rates.length);
+  const active = store.jobs.filter(job => !isOver(job));
+  const count = (state: string) => active.filter(job => job.state === state).length;
+  const left = store.session.seconds_left;
+  const parts = [
+    rates.length > 0 && trans.__('GPU %1', `${use}%`),
+    (count('running') > 0 || !active.length) &&
+      trans._n('%1 job running', '%1 jobs running', count('running')),
+    count('pending') > 0 && trans.__('%1 waiting', count('pending')),
+    count('unknown') > 0 && trans.__('%1 unknown', count('unknown')),
+    left !== null && trans.__('%1 left', duration(left < 60 ? left : left - (left % 60)))
+  ];
+  const text = store.problem ? trans.__('No news of jobs') : parts.filter(Boolean).join(' · ');
+  const isEnding = left !== null && left <= warningSeconds(services);
+  return (
+    <button
+      className={`gpulab-status${isEnding ? ' gpulab-ending' : ''}`}
+      title={store.problem || trans.__('Show Jobs and GPUs')}
+      onClick={() => void app.commands.execute(CommandIDs.showJobs)}
+    >
+      <chipIcon.react tag="span" aria-hidden />
+      <TextItem source={text} />
+    </button>
+  );
+}
+
+export function addStatusItem(services: IServices, statusBar: IStatusBar): void {
+  const item = ReactWidget.create(<Item services={services} />);
+  item.addClass('jp-mod-highlighted');
+  statusBar.registerStatusItem('gpulab:status', { item, align: 'left', rank: 5 });
+}

@@ -1,0 +1,198 @@
+// The dialog that edits a cell's resources, with what the cluster has free beside them.
+
+import { Dialog, showDialog } from '@jupyterlab/apputils';
+import { ReactWidget } from '@jupyterlab/ui-components';
+import React, { useEffect, useState } from 'react';
+
+import { IPartition, request } from '../api';
+import { Problem, Select } from '../components';
+import { trans } from '../translation';
+import { duration, messageOf } from '../wording';
+import { quoted, valuesOf, withValues } from './line';
+
+// These catch slips only: the kernel judges the line, as it does one that was typed.
+const OR_VARIABLE = '|\\$[\\w.]+|\\{.+\\}';
+const COUNT = `[1-9]\\d*${OR_VARIABLE}`;
+const SIZE = `[\\d.]+ ?([kKmMgGtT][iI]?[bB]?)?${OR_VARIABLE}`;
+const TIME = `[\\d.][a-zA-Z\\d:. ]*|\\d+-[\\d:]+|[uU]nlimited|UNLIMITED|infinite${OR_VARIABLE}`;
+
+/** Of one type, or of all if `kind` is empty. */
+function gpusIn(partition: IPartition, kind = ''): { total: number; free: number } {
+  const tallies = Object.entries(partition.gpus).filter(([name]) => !kind || quoted(name) === kind);
+  const sum = (key: 'total' | 'free') => tallies.reduce((n, [, tally]) => n + tally[key], 0);
+  return { total: sum('total'), free: sum('free') };
+}
+
+function freeIn(partition: IPartition, kind = ''): string {
+  const { free, total } = gpusIn(partition, kind);
+  return total
+    ? trans.__('%1 of %2 GPUs free', free, total)
+    : trans.__('%1 of %2 CPUs free', partition.cpus.free, partition.cpus.total);
+}
+
+function outlook(partition: IPartition | undefined, kind: string, count: number): string {
+  if (!partition || !count) {
+    return '';
+  }
+  const { free, total } = gpusIn(partition, kind);
+  if (count > total) {
+    return trans._n('%2 has %1 such GPU.', '%2 has %1 such GPUs.', total, partition.name);
+  }
+  return count > free ? trans.__('Only %1 are free now, so the job will wait.', free) : '';
+}
+
+function Form(props: {
+  line: string;
+  profiles: Record<string, string>;
+  onChange: (line: string) => void;
+}): JSX.Element {
+  const [edits, setEdits] = useState<Record<string, string>>({});
+  const values = { ...valuesOf(props.line), ...edits };
+  const [, firstKind, firstCount] = /^(?:gpu:)?(?:([^{]*):)?(.*)$/.exec(values.gpus ?? '') ?? [];
+  const [[kind, count], setGpus] = useState([firstKind ?? '', firstCount]);
+  const [partitions, setPartitions] = useState<IPartition[] | null>(null);
+  const [isSlurm, setIsSlurm] = useState(true);
+  const [problem, setProblem] = useState('');
+  useEffect(() => {
+    request<{ backend: string; partitions: IPartition[] }>('choices').then(
+      answer => {
+        setPartitions(answer.partitions);
+        setIsSlurm(answer.backend === 'slurm');
+      },
+      error => setProblem(messageOf(error))
+    );
+  }, []);
+
+  const edit = (changes: Record<string, string>) => {
+    setEdits({ ...edits, ...changes });
+    props.onChange(withValues(props.line, { ...edits, ...changes }));
+  };
+  const editGpus = (newKind: string, newCount: string) => {
+    setGpus([newKind, newCount]);
+    const gpus = newCount && (newKind ? `${newKind}:${newCount}` : newCount);
+    edit({ gpus, 'gpus-per-node': '', shards: '' });
+  };
+  const usual = partitions?.find(each => each.default) ?? partitions?.[0];
+  const partition = partitions?.find(each => quoted(each.name) === values.partition) ?? usual;
+
+  const list = (
+    label: string,
+    value: string,
+    options: [string, string][],
+    onChange: (value: string) => void,
+    unset = trans.__('Default')
+  ) => {
+    const known = options.map(([name, text]): [string, string] => [quoted(name), text]);
+    if (value && !known.some(([name]) => name === value)) {
+      known.push([value, value]);
+    }
+    return (
+      known.length > 0 && (
+        <label>
+          {label}
+          <Select
+            label={label}
+            value={value}
+            options={[['', unset], ...known]}
+            onChange={onChange}
+          />
+        </label>
+      )
+    );
+  };
+  const choice = (label: string, name: string, options: [string, string][], unset?: string) =>
+    list(label, values[name] ?? '', options, value => edit({ [name]: value }), unset);
+  const field = (
+    label: string,
+    value: string,
+    pattern: string,
+    hint: string,
+    onChange: (value: string) => void
+  ) => (
+    <label>
+      {label}
+      <input
+        className="jp-mod-styled"
+        value={value}
+        pattern={` *(${pattern}) *`}
+        placeholder={hint}
+        title={hint}
+        onChange={event => onChange(event.target.value)}
+      />
+    </label>
+  );
+  const text = (label: string, name: string, pattern: string, hint: string) =>
+    field(label, values[name] ?? '', pattern, hint, value => edit({ [name]: value }));
+  const names = (all: string[] = []) =>
+    all.length > 1 ? all.map((name): [string, string] => [name, name]) : [];
+
+  const limit = partition?.seconds;
+  return (
+    <div className="gpulab-form">
+      {field(trans.__('GPUs'), count, `0|${COUNT}`, trans.__('For the whole job'), value =>
+        editGpus(kind, value.trim())
+      )}
+      {list(
+        trans.__('GPU type'),
+        kind,
+        Object.keys(partition?.gpus ?? {})
+          .filter(Boolean)
+          .map(name => [name, `${name}: ${freeIn(partition!, quoted(name))}`]),
+        value => editGpus(value, count || '1'),
+        trans.__('Any')
+      )}
+      {text(
+        trans.__('Time limit'),
+        'time',
+        TIME,
+        limit ? trans.__('Up to %1', duration(limit)) : trans.__('Such as 90m or 2h')
+      )}
+      {text(trans.__('Memory on each node'), 'mem', SIZE, trans.__('Such as 16G'))}
+      {text(trans.__('CPUs for each rank'), 'cpus-per-task', COUNT, trans.__('Such as 4'))}
+      {text(trans.__('Nodes'), 'nodes', COUNT, '1')}
+      {choice(
+        trans.__('Partition'),
+        'partition',
+        (isSlurm ? (partitions ?? []) : []).map(each => [
+          each.name,
+          `${each.name}: ${freeIn(each)}`
+        ]),
+        usual?.default ? trans.__('Default (%1)', usual.name) : undefined
+      )}
+      {choice(trans.__('Account'), 'account', names(partition?.accounts))}
+      {choice(trans.__('QOS'), 'qos', names(partition?.qos))}
+      {choice(
+        trans.__('Profile'),
+        'profile',
+        Object.entries(props.profiles).map(([name, line]) => [name, `${name}: ${line}`]),
+        trans.__('None')
+      )}
+      <div className="gpulab-form-end">
+        <Problem text={problem} />
+        <div role="status" className="gpulab-muted">
+          {partitions || problem
+            ? outlook(partition, kind, Number(count))
+            : trans.__('Asking what is free…')}
+        </div>
+        <code>{`%%submit ${withValues(props.line, edits)}`}</code>
+      </div>
+    </div>
+  );
+}
+
+/** The edited options, or null if the user backed out. */
+export async function chooseResources(
+  line: string,
+  profiles: Record<string, string>
+): Promise<string | null> {
+  let chosen = line;
+  const { button } = await showDialog({
+    title: trans.__('Resources for This Cell'),
+    body: ReactWidget.create(
+      <Form line={line} profiles={profiles} onChange={next => (chosen = next)} />
+    ),
+    focusNodeSelector: 'input',
+    buttons: [Dialog.cancelButton(), Dialog.okButton({ label: trans.__('Submit') })]
+  });
+  return button.accept ? chosen : null;
+}

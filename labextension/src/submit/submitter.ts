@@ -1,0 +1,144 @@
+// Sends a cell off by writing its `%%submit` line and running it, as a user could by hand.
+
+import { Cell, CodeCell } from '@jupyterlab/cells';
+import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
+
+import { loadMagics, PACKAGE, pythonKernel } from '../kernel';
+import { IServices } from '../services';
+import { trans } from '../translation';
+import { resourcesOf, submitLine } from './line';
+
+const DOUBLE_CLICK_MS = 500;
+const LOADS = new RegExp(`^\\s*%(re)?load_ext\\s+${PACKAGE}\\b`, 'm');
+
+export interface ITarget {
+  panel: NotebookPanel;
+  cell: CodeCell;
+}
+
+export class Submitter {
+  private _sending = new WeakSet<Cell>();
+  private _clicked = new WeakMap<Cell, number>();
+
+  constructor(private _services: IServices) {
+    NotebookActions.executed.connect((_, { cell, success }) => success && this._remember(cell));
+  }
+
+  /** The cell's own, or else the last used. */
+  optionsFor(cell: Cell): string {
+    const { settings, store } = this._services;
+    const last = settings?.composite.resources as string | null | undefined;
+    const first = store.session?.defaults ? '' : '--gpus 1';
+    return (
+      submitLine(cell.model.sharedModel.source)?.options ?? last?.replace(/\s+/g, ' ') ?? first
+    );
+  }
+
+  /** Throws what would stop a submit, before anything has changed. */
+  check({ panel, cell }: ITarget): void {
+    const source = cell.model.sharedModel.source;
+    if (!source.slice(submitLine(source)?.end).trim()) {
+      throw new Error(trans.__('The cell is empty. Write the code to run, and submit it again.'));
+    }
+    pythonKernel(panel.sessionContext);
+  }
+
+  async submit(target: ITarget, options?: string): Promise<void> {
+    const { cell } = target;
+    const isDouble = Date.now() - (this._clicked.get(cell) ?? 0) < DOUBLE_CLICK_MS;
+    if (options === undefined && (isDouble || this._sending.has(cell))) {
+      return;
+    }
+    if (this._sending.has(cell)) {
+      throw new Error(
+        trans.__('This cell is being run already. Wait for it, or interrupt the kernel.')
+      );
+    }
+    this.check(target);
+    this._sending.add(cell);
+    const began = Date.now();
+    try {
+      await this._send(target, options ?? this.optionsFor(cell));
+      this._clicked.set(cell, began);
+    } finally {
+      this._sending.delete(cell);
+    }
+  }
+
+  async runHere(target: ITarget): Promise<void> {
+    this._clicked.delete(target.cell);
+    writeLine(target.cell, null);
+    await run(target);
+  }
+
+  private async _send(target: ITarget, options: string): Promise<void> {
+    const { panel, cell } = target;
+    const kernel = pythonKernel(panel.sessionContext);
+    const isFree = kernel.status === 'idle';
+    const before = submitLine(cell.model.sharedModel.source)?.options ?? null;
+    const loading = loadMagics(kernel);
+    // Behind other cells this one must take its place at once, or later ones would overtake it.
+    await Promise.race([loading, isFree ? new Promise(done => setTimeout(done, 1000)) : null]);
+    writeLine(cell, options);
+    const running = run(target);
+    try {
+      await loading;
+    } catch (error) {
+      await running.catch(() => undefined);
+      if (!cell.isDisposed) {
+        writeLine(cell, before);
+        cell.model.clearExecution(); // it only says again that there is no such magic
+      }
+      throw error;
+    }
+    addLoadingCell(target);
+    await running;
+  }
+
+  private _remember(cell: Cell): void {
+    const line = cell.model?.type === 'code' && submitLine(cell.model.sharedModel.source);
+    const resources = line ? resourcesOf(line.options) : null;
+    const { settings } = this._services;
+    if (resources !== null && resources !== settings?.composite.resources) {
+      settings?.set('resources', resources).catch(error => console.warn(error));
+    }
+  }
+}
+
+function run({ panel, cell }: ITarget): Promise<boolean> {
+  return NotebookActions.runCells(panel.content, [cell], panel.sessionContext);
+}
+
+/** Null removes the line. The edit is one step of undo, apart from the user's typing. */
+function writeLine(cell: Cell, options: string | null): void {
+  const text = cell.model.sharedModel;
+  const line = submitLine(text.source);
+  if (options === (line?.options ?? null)) {
+    return;
+  }
+  if (cell.model.getMetadata('editable') === false) {
+    throw new Error(
+      trans.__(
+        'The cell is read-only, so its first line cannot be changed. Copy its code to a new cell.'
+      )
+    );
+  }
+  const history = (text as { undoManager?: { stopCapturing(): void } | null }).undoManager;
+  history?.stopCapturing();
+  const written = options === null ? '' : `${`%%submit ${options}`.trim()}\n`;
+  text.updateSource(line?.start ?? 0, line?.end ?? 0, written);
+  history?.stopCapturing();
+}
+
+/** Without it the notebook would not run from the top, nor without this extension. */
+function addLoadingCell({ panel, cell }: ITarget): void {
+  const cells = panel.content.widgets;
+  const above = cells.slice(0, cells.indexOf(cell)).filter(each => each.model.type === 'code');
+  if (cells.includes(cell) && !above.some(each => LOADS.test(each.model.sharedModel.source))) {
+    panel.model?.sharedModel.insertCell(cells.indexOf(above[0] ?? cell), {
+      cell_type: 'code',
+      source: `%load_ext ${PACKAGE}`,
+      metadata: { trusted: true }
+    });
+  }
+}
