@@ -18,16 +18,20 @@ def submit(shell: Any, line: str, cell: str | None) -> None:
         notebook.say(options_help())
         return
     options = parse_words(words)
-    if cell is None:
-        launch(shell, Submission.of_command(options))
-    elif not cell.strip():
+    if cell is not None and not cell.strip():
         raise OptionError("The cell is empty. Put the code to run under the %%submit line.")
-    else:
-        try:
+    try:
+        if options.template:
+            from jupyter_gpu_lab.templates.filling import submission_of
+
+            submission = submission_of(options, cell)
+        elif cell is None:
+            submission = Submission.of_command(options)
+        else:
             submission = Submission.of_cell(options, cell)
-        except SyntaxError as error:
-            raise error.with_traceback(None) from None
-        launch(shell, submission)
+    except SyntaxError as error:
+        raise error.with_traceback(None) from None
+    launch(shell, submission)
 
 
 def launch(shell: Any, submission: Submission) -> Job | None:

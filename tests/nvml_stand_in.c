@@ -64,10 +64,21 @@ int nvmlDeviceGetUtilizationRates(size_t handle, unsigned *rates) { READ(USE) ra
 int nvmlDeviceGetTemperature(size_t handle, int sensor, unsigned *degrees) { READ(HEAT) *degrees = value; return OK; }
 int nvmlDeviceGetPowerUsage(size_t handle, unsigned *milliwatts) { READ(WATTS) *milliwatts = value * 1000; return OK; }
 
+/* As in the real driver, only the second version tells the driver's reserve from what is used. */
+enum { RESERVED = 100 << 20 };
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+
+int nvmlDeviceGetMemoryInfo_v2(size_t handle, Memory *memory) {
+    READ(USED)
+    long total = gpu.values[TOTAL] << 20, used = value << 20;
+    *memory = (Memory){memory->version, total, RESERVED, total - RESERVED - used, used};
+    return OK;
+}
+
 int nvmlDeviceGetMemoryInfo(size_t handle, unsigned long long *bytes) {
     READ(USED)
     bytes[0] = gpu.values[TOTAL] << 20;
-    bytes[2] = value << 20;
+    bytes[2] = (value << 20) + RESERVED;
     bytes[1] = bytes[0] - bytes[2];
     return OK;
 }

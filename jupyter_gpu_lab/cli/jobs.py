@@ -16,6 +16,7 @@ from ..resources import format_size
 from ..store.home import Home
 from ..store.outputs import as_text
 from ..store.records import State
+from ..templates.filling import submission_of
 from ..views.tables import job_table, table_text
 from ..views.wording import status_text
 
@@ -44,12 +45,12 @@ def add_commands(commands: Any) -> None:
 
 def submit(words: list[str]) -> int:
     if words[:1] in (["-h"], ["--help"]):
-        print("usage: gpulab submit [options] (SCRIPT.py | -- COMMAND) [arguments]\n")
+        print("usage: gpulab submit [options] [SCRIPT.py | -- COMMAND] [arguments]\n")
         print(options_help())
         return 0
     if (options := parse_words(words)).bind_as:
         raise OptionError("--as names a notebook's variable. To name the job, use -J.")
-    submission = Submission.of_command(options)
+    submission = submission_of(options) if options.template else Submission.of_command(options)
     if submission.options.dry_run:
         print(submission.describe())
         return 0

@@ -13,6 +13,14 @@ def namespace() -> dict[str, Any]:
     return running.user_ns if (running := shell()) else vars(sys.modules["__main__"])
 
 
+def as_python(source: str) -> str:
+    if running := shell():
+        return running.transform_cell(source)
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    return TransformerManager().transform_cell(source)
+
+
 def history() -> list[str]:
     return list(getattr(getattr(shell(), "history_manager", None), "input_hist_raw", []))
 

@@ -51,6 +51,8 @@ class Options:
     env: list[tuple[str, str]] = field(default_factory=list)
     tensorboard: str | None = None
     profile: str | None = None
+    template: str | None = None
+    set: list[tuple[str, str]] = field(default_factory=list)
     backend: str | None = None
     command: list[str] = field(default_factory=list)
 
@@ -138,6 +140,13 @@ def _variable(value: str) -> tuple[str, str]:
     return name, text if equals else os.environ[name]
 
 
+def _setting(value: str) -> tuple[str, str]:
+    name, equals, text = value.partition("=")
+    if not equals or not name.strip():
+        raise OptionError(f"write FIELD=VALUE, with no space at the =, not {value!r}.")
+    return name.strip(), text
+
+
 def _ranks(value: str) -> int | str:
     return "gpu" if value.strip().lower() in ("gpu", "gpus") else parse_count(value)
 
@@ -197,6 +206,8 @@ _OPTIONS: list[_Option] = [
     ("--env", "NAME=VALUE", _variable, "an environment variable; repeatable"),
     ("--tensorboard", "[DIR]", str, "give the job a log folder that SummaryWriter() lands in"),
     ("--profile", "NAME", _text, "a named set of options from the settings"),
+    ("--template", "NAME", _text, "a job template: `gpulab templates` lists them"),
+    ("--set", "FIELD=VALUE", _setting, "a field of the template; repeatable"),
     ("--backend", "slurm|local", _backend, "where to run"),
 ]
 _FLAGS = {flag: option for option in _OPTIONS for flag in option[0].split()}

@@ -5,12 +5,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config import load_settings
 from ..errors import GpulabError, OptionError
 from ..resources import format_size
+from ..schedulers import launchers
 from ..schedulers.choice import backend_named, choose_backend
 from ..schedulers.environment import environment_for_job
 from ..state import lineage, modules, restore, surroundings
@@ -18,7 +19,7 @@ from ..state.capture import Capture, Request, store_snapshot
 from ..state.names import Needs, analyse
 from ..state.pull import Loan
 from ..store.home import Home
-from ..store.records import Kind, Spec
+from ..store.records import TEMPLATE_SCRIPT, Kind, Spec
 from . import notebook, results
 from .defaults import with_settings
 from .job import Job, get_job
@@ -32,12 +33,32 @@ MAX_CELL_BYTES = 10 * 2**20
 MAX_STATE_BYTES = 2**40
 
 
+@dataclass
+class Recipe:
+    """What a template adds to a submit."""
+
+    defaults: Options
+    launcher: str
+    on_sent: Callable[[], None]
+    record: dict[str, Any] | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+
+
 class Submission:
     """Checked and captured by one of the `of_` methods; then `describe` it or `send` it."""
 
-    def __init__(self, options: Options, kind: Kind, name: str) -> None:
+    def __init__(
+        self, options: Options, kind: Kind, name: str, recipe: Recipe | None = None
+    ) -> None:
         self.settings = settings = load_settings()
-        self.options = options = with_settings(options, settings)
+        self.options = options = with_settings(
+            options, settings, recipe.defaults if recipe else None
+        )
+        if (options.template or options.set) and not recipe:
+            raise OptionError(
+                "--set needs --template, which goes on a %submit, %%submit or gpulab submit line."
+            )
+        self._recipe = recipe
         self.home = Home(settings.home_path)
         self.capture: Capture | None = None
         self.snapshot: modules.Snapshot = {}
@@ -72,11 +93,15 @@ class Submission:
             and os.path.abspath(os.path.expanduser(options.tensorboard)),
             distributed=resources.ranks > 1 or options.nproc_per_node is not None,
         )
+        if recipe:
+            self.spec.launcher, self.spec.template = recipe.launcher, recipe.record
+            self.spec.variables = recipe.variables
+            launchers.check(self.spec)
         backend_named(backend, settings).directives(self.spec)  # refuses what a script cannot hold
         self.software = Software(self.spec, options, settings)
 
     @classmethod
-    def of_cell(cls, options: Options, source: str) -> "Submission":
+    def of_cell(cls, options: Options, source: str, recipe: Recipe | None = None) -> "Submission":
         if options.command:
             raise OptionError(
                 f"{options.command[0]!r} is not an option. Put a value with spaces in quotes; "
@@ -88,14 +113,14 @@ class Submission:
             )
         if source.lstrip().startswith("%%submit"):
             raise OptionError("The cell has two %%submit lines. Remove one.")
-        needs = analyse(source, notebook.shell().transform_cell)
-        self = cls(options, "cell", options.bind_as or _first_line(source))
+        needs = analyse(source, notebook.as_python)
+        self = cls(options, "cell", options.bind_as or _first_line(source), recipe)
         self.spec.source = source
         swept = frozenset(self.points[0] if self.points else ())
         needs.assigned |= swept
         for name in self.options.outputs:
             needs.optional |= {name} - needs.certain
-        self._capture(needs, {}, swept)
+        self._capture(needs, {}, swept.union(self.spec.variables))
         return self
 
     @classmethod
@@ -113,9 +138,7 @@ class Submission:
             raise OptionError(
                 "Name a script or a command: `train.py --lr 0.1`, or `-- nvidia-smi`."
             )
-        for flag, given in {"-i": options.inputs, "-o": options.outputs}.items():
-            if given:
-                raise OptionError(f"{flag} names a cell's variables. A script or command has none.")
+        _refuse_variables(options)
         if any("\0" in word for word in argv):
             raise OptionError("A command cannot hold a NUL character.")
         argv = [os.path.expanduser(argv[0]), *argv[1:]]
@@ -129,6 +152,18 @@ class Submission:
         self.spec.argv = argv
         if is_script:
             self.snapshot = modules.snapshot_of_script(os.path.abspath(argv[0]))
+        return self
+
+    @classmethod
+    def of_template(
+        cls, options: Options, name: str, script: str, files: dict[str, str], recipe: Recipe
+    ) -> "Submission":
+        _refuse_variables(options)
+        if sum(map(len, files.values())) > MAX_CELL_BYTES:
+            raise OptionError(f"The code is over {format_size(MAX_CELL_BYTES)}. Keep it in a file.")
+        self = cls(options, "template", options.bind_as or name, recipe)
+        self.spec.source = next(iter(files.values()), script)
+        self.spec.files = files | {TEMPLATE_SCRIPT: script}
         return self
 
     @classmethod
@@ -205,6 +240,9 @@ class Submission:
         """The script, and what would be sent."""
         folder = self.home.folder("JOB")
         lines = [script_for(folder, place(folder, self.spec, self.settings), self.settings)]
+        if self.spec.files:
+            lines += ["Would run:", self.spec.files[TEMPLATE_SCRIPT]]
+        lines += [f"{name} = {value!r}" for name, value in self.spec.variables.items()]
         if self.capture:
             lines.append(f"Would send {format_size(self.capture.size)}:")
             for key, value in self.capture.values.items():
@@ -231,9 +269,17 @@ class Submission:
         elif self.capture:
             surroundings.branch_generators()
         self.capture = None
+        if self._recipe:
+            self._recipe.on_sent()
         for remark in self.remarks:
             notebook.warn(remark)
         return Job(folder, self.settings)
+
+
+def _refuse_variables(options: Options) -> None:
+    for flag, given in {"-i": options.inputs, "-o": options.outputs}.items():
+        if given:
+            raise OptionError(f"{flag} names a cell's variables. A script or command has none.")
 
 
 def _working_directory() -> str:

@@ -94,6 +94,7 @@ class CellRun:
                 scope.adopt(key, value)
             elif not key.startswith("<"):
                 namespace[key] = value
+        namespace.update(self.spec.variables)
         os.environ.update(environment)  # a module may set a default that the notebook overrode
         if self.rank == 0:
             with collector_paused():

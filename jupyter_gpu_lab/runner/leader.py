@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import SchedulerError
 from ..schedulers.base import REQUEUE_EXIT
 from ..schedulers.processes import adopt_orphans, kill_descendants
-from ..store.files import touch
+from ..store.files import make_folder, touch, write_file
 from ..store.folder import JobFolder
 from ..store.records import End, State
 from .supervisor import Supervisor
@@ -51,7 +51,11 @@ class Leader:
             from .allocation import serve
 
             return self._record(serve(self.folder, lambda: self.stopping))
-        if self.spec.resources.ranks > 1:
+        for name, text in self.spec.files.items():
+            make_folder(self.task.files)
+            write_file(self.task.files / name, [text.encode(errors="surrogateescape")])
+            (self.task.files / name).chmod(0o700)
+        if self.spec.launched_ranks > 1 or self.spec.launcher == "mpi":
             from .ranks import Ranks
 
             with Ranks(self.folder, self.task, self.attempt) as ranks:

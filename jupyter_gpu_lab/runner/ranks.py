@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..schedulers import launchers
 from ..schedulers.processes import describe_exit, die_with_parent
 from ..schedulers.script import runner_command
-from ..schedulers.slurm.sbatch import srun_for
 from ..store.files import names_in, touch
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.records import End
@@ -29,11 +29,12 @@ class Ranks:
     def __init__(self, folder: JobFolder, task: Task, attempt: Attempt) -> None:
         spec, self._attempt = folder.spec, attempt
         self._count = spec.resources.ranks
+        self._awaited = launchers.ranks_that_end(spec)
         self._ends: dict[int, End] = {}
         where = [str(task.index), str(attempt.number), rendezvous_address(spec)]
         command = runner_command(spec, folder.path) + where
-        if spec.backend == "slurm":
-            self._processes = [subprocess.Popen(srun_for(spec) + command)]
+        if launcher := launchers.launcher_for(spec):
+            self._processes = [subprocess.Popen(launcher + command)]
         else:
             self._processes = [
                 subprocess.Popen(
@@ -45,13 +46,19 @@ class Ranks:
     def __enter__(self) -> "Ranks":
         return self
 
+    def _are_done(self) -> bool:
+        return all(rank in self._ends for rank in self._awaited)
+
     def _read_ends(self) -> list[End]:
         """The failures so far."""
         for name in names_in(self._attempt.path):
-            if (match := re.fullmatch(r"end-(\d+)\.json", name)) and int(
-                match[1]
-            ) not in self._ends:
-                self._ends[int(match[1])] = self._attempt.end(int(match[1]))  # type: ignore[assignment]
+            match = re.fullmatch(r"end-(\d+)\.json", name)
+            if (
+                match
+                and (rank := int(match[1])) not in self._ends
+                and (end := self._attempt.end(rank))
+            ):
+                self._ends[rank] = end
         return [end for end in self._ends.values() if end.outcome in ("failed", "killed")]
 
     def wait(self, is_stopping: Callable[[], bool]) -> End:
@@ -59,7 +66,7 @@ class Ranks:
         while time.monotonic() < give_up:
             statuses = [process.poll() for process in self._processes]
             failures = self._read_ends()
-            if len(self._ends) == self._count:
+            if self._are_done():
                 break
             if is_stopping():
                 touch(self._attempt.path / "stopping")
@@ -76,7 +83,7 @@ class Ranks:
             return first_failure(failures)
         if waiting:
             return waiting[0]
-        if len(self._ends) == self._count:
+        if self._are_done():
             return End("completed", time.time())
         status = next((status for status in statuses if status), 0)
         return End("killed", time.time(), f"The ranks' launcher {describe_exit(status)}.")

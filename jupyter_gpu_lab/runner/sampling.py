@@ -22,7 +22,7 @@ def start_sampling(
     if is_local and spec.allocation:
         gpus = variables.get("CUDA_VISIBLE_DEVICES")
     wanted = gpus if resources.gpus or resources.shards or gpus else ""
-    root = os.getppid() if resources.ranks > 1 else os.getpid()
+    root = os.getppid() if spec.launched_ranks > 1 else os.getpid()
 
     def sample() -> None:
         if stop.wait(_HEAD_START):

@@ -13,10 +13,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from ..schedulers import launchers
 from ..schedulers.processes import adopt_orphans, describe_exit, die_with_parent, kill_descendants
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.outputs import OutputWriter, stream
 from ..store.records import End
+from . import roles
 from .sampling import start_sampling
 from .variables import variables_for
 
@@ -31,6 +33,8 @@ class Supervisor:
     ) -> None:
         self.folder, self.task, self.attempt, self.rank = folder, task, attempt, rank
         self._variables = variables_for(folder, task, attempt, rank, address)
+        if folder.spec.launcher == "tensorflow":
+            self._variables = roles.meet(folder.spec, attempt, rank) | self._variables
         self._control, theirs = socket.socketpair()
         pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
         self._pid = self._worker_pid = os.fork()
@@ -76,14 +80,15 @@ class Supervisor:
         return self
 
     def wait(self, is_stopping: Callable[[], bool]) -> End:
-        looked = 0.0
+        looked = closed = 0.0
         sources = [*self._pipes, self._control.fileno()]
         while self._end is None and self._status is None:
-            gone = self._control.fileno() not in sources  # so its exit is near
-            ready, _, _ = select.select(sources, [], [], 0.01 if gone else _TICK)
+            may_be_exiting = time.monotonic() < closed + 1
+            ready, _, _ = select.select(sources, [], [], 0.01 if may_be_exiting else _TICK)
             for source in ready:
                 if not (self._drain(source) if source in self._pipes else self._receive()):
                     sources.remove(source)
+                    closed = time.monotonic()
             if ready and self._control.fileno() not in ready:
                 time.sleep(0.002)  # lets small writes gather into one output
             if is_stopping() or time.monotonic() > looked + _TICK:
@@ -164,7 +169,7 @@ class Supervisor:
         status, spec = self._status or 0, self.folder.spec
         if spec.image and status > 128:  # the container's runtime reports signals as shells do
             status = 128 - status
-        program = spec.kind in ("script", "command")
+        program = spec.is_program
         if status == 0 and program and signal.SIGTERM not in self._sent:
             return End("completed", time.time(), rank=self.rank)
         if status == 0 and not program:
@@ -191,7 +196,7 @@ def supervise_rank(folder: JobFolder, index: int, number: int, address: str) -> 
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     adopt_orphans()
-    rank = int(os.environ["SLURM_PROCID" if folder.spec.backend == "slurm" else "RANK"])
+    rank = launchers.own_rank(folder.spec)
     task = folder.task(index)
     attempt = task.attempt(number)
     try:

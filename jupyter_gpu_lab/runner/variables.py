@@ -32,6 +32,8 @@ def variables_for(
         "GPULAB_ATTEMPT": attempt.number,
         "GPULAB_CHECKPOINTS": task.checkpoints,
     }
+    if spec.files:
+        variables["GPULAB_FILES"] = task.files
     if spec.tensorboard is not None:
         logs = folder.tensorboard_logs(task.index)
         variables["GPULAB_TENSORBOARD"] = logs / f"rank-{rank}" if rank else logs
@@ -54,7 +56,7 @@ def variables_for(
             "TORCHELASTIC_RESTART_COUNT": attempt.number,
             "TORCHELASTIC_MAX_RESTARTS": spec.requeue,
         }
-    if resources.ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
+    if spec.launched_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
         variables["OMP_NUM_THREADS"] = resources.cpus_per_task or 1
     return {name: str(value) for name, value in variables.items()} | spec.env
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from .. import checkpoint
 from ..errors import GpulabError
 from ..store.folder import JobFolder
-from ..store.records import Spec
+from ..store.records import TEMPLATE_SCRIPT, Spec
 from . import boards
 from .channel import Channel
 
@@ -41,9 +41,11 @@ def work(
     boards.install()
     try:
         _enter(spec.cwd)
+        if spec.kind == "template":
+            _prepare_template(folder, task)
         if spec.sweep and spec.argv:  # a program gets its task's parameters as options
             spec.argv += [f"--{name}={value}" for name, value in spec.sweep[task].items()]
-        if spec.kind == "command":
+        if spec.kind in ("command", "template"):
             _run_command(spec)
         if spec.kind == "script":
             _run_script(folder)
@@ -55,6 +57,8 @@ def work(
     except GpulabError as error:
         outcome, message = "failed", str(error)
     if channel.is_ours():
+        if outcome == "completed":
+            _leave_mpi()
         channel.send(outcome=outcome, message=message)
         atexit._run_exitfuncs()
     os._exit(0)
@@ -82,7 +86,7 @@ def _listen_for_warnings(folder: JobFolder, task: int, channel: Channel) -> None
         checkpoint._warned = True
 
     signal.signal(signal.SIGUSR2, on_signal)
-    if folder.spec.kind != "command":
+    if folder.spec.kind not in ("command", "template"):
         signal.signal(signal.SIGTERM, on_signal)
 
 
@@ -95,6 +99,18 @@ def _enter(cwd: str) -> None:
             "Work in a folder that the compute nodes share."
         ) from None
     os.environ["PWD"] = cwd
+
+
+def _prepare_template(folder: JobFolder, task: int) -> None:
+    os.environ["GPULAB_PYTHON"] = sys.executable  # the image's, if we are in one
+    folder.spec.argv = ["bash", str(folder.task(task).files / TEMPLATE_SCRIPT)]
+
+
+def _leave_mpi() -> None:
+    """mpi4py does this as Python exits. It waits for the other ranks, so it precedes our end."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.Finalize()
 
 
 def _run_command(spec: Spec) -> NoReturn:
@@ -140,6 +156,8 @@ def _run_script(folder: JobFolder) -> NoReturn:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     _flush_open_files()
+    if status == 0:
+        _leave_mpi()
     os._exit(status)
 
 

@@ -20,6 +20,7 @@ def why_not_fit(job: Spec, held: Spec, seconds_left: float | None) -> str | None
     named = ("partition", "account", "qos", "reservation", "gpu_type")
     reasons = {
         "it is a sweep": job.sweep,
+        "it starts its own steps": job.launcher == "sbatch" or job.launched_ranks < want.ranks,
         "it may be requeued": job.requeue,
         "it asks for more nodes": want.nodes > have.nodes,
         "it asks for more GPUs on a node": want.gpus_per_node > have.gpus_per_node,

@@ -51,7 +51,9 @@ def _submit(name: str, form: Any, root: Path) -> dict[str, Any]:
             errors="replace",
         )
     except subprocess.TimeoutExpired:
-        raise SchedulerError("The submit took over an hour. Look for the job in the list.") from None
+        raise SchedulerError(
+            "The submit took over an hour. Look for the job in the list."
+        ) from None
     said = done.stderr.strip()[-2000:]
     if done.returncode:
         raise (OptionError if done.returncode == 2 else JobError)(said.removeprefix("gpulab: "))
@@ -82,7 +84,9 @@ class Predict(Handler):
         if len(self.request.body) > MAX_REQUEST_BYTES:
             raise HTTPError(413, f"The request is over {format_size(MAX_REQUEST_BYTES)}.")
         try:
-            endpoint = await asyncio.wrap_future(self._pool.submit(lambda: endpoint_of(job_at(job))))
+            endpoint = await asyncio.wrap_future(
+                self._pool.submit(lambda: endpoint_of(job_at(job)))
+            )
             status, body = await self._forward(endpoint)
         except GpulabError as error:
             await self.answer(partial(_raise, error))

@@ -28,6 +28,7 @@ class Context:
     detached: bool = False  # the notebook goes on while the job runs
     returning: bool = False  # from the job, which will not use the originals again
     gradients: bool = False  # carry what backward() needs
+    keeps_mpi: bool = False  # importing it would start MPI in a kernel that never asked to
 
     # Reducers report what else must travel.
     code: list[CodeType] = field(default_factory=list)

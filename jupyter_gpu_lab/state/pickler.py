@@ -17,6 +17,7 @@ from .context import LOADER, Context, Namespace, Reduced, Reducer
 from .modules import is_own
 
 PROTOCOL = 5
+MPI = "mpi4py.MPI"
 _LIBRARIES = {"numpy": "arrays", "pandas": "frames", "torch": "tensors"}
 _CACHED_FUNCTION = type(functools.cache(len))
 
@@ -91,6 +92,8 @@ class Pickler(cloudpickle.Pickler):
         )
 
     def _choose(self, kind: type) -> Reducer | None:
+        if kind.__module__ == MPI and self.context.keeps_mpi:
+            return _refuse_mpi
         if issubclass(kind, type):
             return classes.reduce_class
         if issubclass(kind, enum.Enum):
@@ -135,10 +138,16 @@ def _written_in_python(kind: type) -> bool:
     return not native_new and kind.__basicsize__ <= kind.__base__.__basicsize__ + 8 * pointers
 
 
+def _refuse_mpi(context: Context, value: Any) -> Reduced:
+    raise TypeError(f"cannot pickle '{MPI}' object")
+
+
 def _reduce_module(context: Context, module: ModuleType) -> Reduced:
     name = module.__name__
     if sys.modules.get(name) is not module:
         return NotImplemented
+    if name == MPI and context.keeps_mpi:
+        _refuse_mpi(context, module)
     context.modules.add(name)
     return importlib.import_module, (name,)
 

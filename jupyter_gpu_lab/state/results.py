@@ -14,7 +14,7 @@ from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
 from .memory import MemoryWriter, store_regions
 from .modules import is_own
 from .patches import Patch
-from .pickler import Pickler, why_unpicklable
+from .pickler import MPI, Pickler, why_unpicklable
 from .pictures import WholeDigests
 from .scope import MISSING
 
@@ -30,6 +30,7 @@ class Tracker:
     ) -> None:
         self.namespace, self.baseline, self.inputs = namespace, baseline, inputs
         self._imported: dict[str, tuple[Any, str | None]] = {}
+        self._keeps_mpi = MPI not in sys.modules  # or the inputs would have imported it
         self.inherited: set[str] = set()  # names that a parent job assigned
         keys = {*scope.user_names(namespace), *(key for key in loaded if ":" in key)}
         self._before = {key: scope.lookup(namespace, key) for key in keys}
@@ -130,6 +131,7 @@ class Tracker:
         """The submodules that `import a.b` loaded, under a name that is coming back."""
         bound = {value.__name__ for value in self.values.values() if type(value) is ModuleType}
         named = [name for name in self.inputs["import_statements"] if name in sys.modules]
+        named = [name for name in named if name != MPI or not self._keeps_mpi]
         return [name for name in named if name.partition(".")[0] in bound]
 
     def _context(self) -> Context:
@@ -140,6 +142,7 @@ class Tracker:
             baseline.known,
             returning=True,
             gradients=True,
+            keeps_mpi=self._keeps_mpi,
         )
 
     def _write_until_it_works(self) -> GraphWriter:

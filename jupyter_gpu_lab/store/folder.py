@@ -62,6 +62,10 @@ class Task:
         return self.path / "checkpoints"
 
     @property
+    def files(self) -> Path:
+        return self.path / "files"
+
+    @property
     def final(self) -> Path:
         return self.path / "final.json"
 

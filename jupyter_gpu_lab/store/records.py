@@ -8,8 +8,9 @@ from typing import Any, Literal
 from ..resources import Resources
 
 FORMAT = 1
+TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
-Kind = Literal["cell", "function", "script", "command", "allocation"]
+Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
 Outcome = Literal["completed", "failed", "killed", "requeue", "timeout"]
 
 
@@ -59,6 +60,20 @@ class Spec:
     tensorboard: str | None = None  # its log folder; "" is one in the job's own
     runtime: str | None = None  # our own code, copied where an image can import it
     packages: str | None = None  # the folder that --pip filled
+    launcher: str = "ranks"  # or once, mpi, tensorflow, sbatch
+    template: dict[str, Any] | None = None  # its name, its text and its fields' values
+    variables: dict[str, Any] = field(default_factory=dict)  # a Python template's fields
+    files: dict[str, str] = field(default_factory=dict)  # a bash template's script and code
+
+    @property
+    def is_program(self) -> bool:
+        """Whether its exit status, not a message from Python, says how it ended."""
+        return self.kind in ("script", "command", "template")
+
+    @property
+    def launched_ranks(self) -> int:
+        """A script that runs once starts any other processes itself."""
+        return 1 if self.launcher in ("once", "sbatch") else self.resources.ranks
 
     @property
     def tasks(self) -> range:

@@ -48,10 +48,13 @@ def _gres(resources: Resources) -> list[str]:
 def options_for(spec: Spec) -> list[str]:
     resources = spec.resources
     minutes = None if resources.seconds is None else math.ceil(resources.seconds / 60)
+    open_ended = spec.launcher == "sbatch"  # a batch file may leave its shape to --ntasks
     values = {
         "job-name": re.sub(r"[\x00-\x1f\x7f]", " ", spec.name),
-        "nodes": resources.nodes,
-        "ntasks-per-node": resources.ranks_per_node,
+        "nodes": None if open_ended and resources.nodes == 1 else resources.nodes,
+        "ntasks-per-node": None
+        if open_ended and resources.ranks_per_node == 1
+        else resources.ranks_per_node,
         "cpus-per-task": resources.cpus_per_task,
         "gres": ",".join(_gres(resources)) or None,
         "mem": None if resources.memory_mb is None else f"{resources.memory_mb}M",

@@ -1,0 +1,36 @@
+"""Tells each rank of a TensorFlow job its role, and where the others listen."""
+
+import json
+import time
+
+from ..errors import JobError
+from ..schedulers.launchers import tensorflow_roles
+from ..store.files import names_in
+from ..store.folder import Attempt
+from ..store.records import Spec
+from .variables import rendezvous_address
+
+_MEETING_SECONDS = 300
+
+
+def meet(spec: Spec, attempt: Attempt, rank: int) -> dict[str, str]:
+    """Each rank finds a free port on its own node, and reads the others' from the job's folder."""
+    roles = tensorflow_roles(spec)
+    attempt.write(f"address-{rank}", {"address": rendezvous_address(spec)})
+    wanted = {f"address-{other}.json" for other in range(len(roles))}
+    deadline = time.monotonic() + _MEETING_SECONDS
+    while not wanted <= (names := set(names_in(attempt.path))):
+        if time.monotonic() > deadline or names & {"abandoned", "stopping"}:
+            raise JobError("Not all the ranks started.")
+        time.sleep(0.05)
+    cluster: dict[str, list[str]] = {}
+    for other, role in enumerate(roles):
+        cluster.setdefault(role, []).append(attempt.read(f"address-{other}")["address"])
+    role, index = roles[rank], roles[:rank].count(roles[rank])
+    return {
+        "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}),
+        "TF_JOB_NAME": role,
+        "TF_TASK_INDEX": str(index),
+        "TF_WORKER_HOSTS": ",".join(cluster.get("worker", [])),
+        "TF_PS_HOSTS": ",".join(cluster.get("ps", [])),
+    }

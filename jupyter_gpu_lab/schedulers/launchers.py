@@ -1,0 +1,75 @@
+"""How a job's ranks are started, and which of them must end for it to be over."""
+
+import os
+import re
+import shutil
+import subprocess
+
+from ..errors import OptionError, SchedulerError
+from ..store.records import Spec
+from .slurm import commands
+from .slurm.sbatch import srun_for
+
+_MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+
+
+def check(spec: Spec) -> None:
+    """Refuse a launch that cannot work, before it is queued."""
+    is_local_mpi = spec.launcher == "mpi" and spec.backend == "local"
+    if is_local_mpi and not spec.modules and not shutil.which("mpiexec"):
+        raise OptionError("mpiexec is not on PATH. Install an MPI, or load one with --module.")
+    roles = tensorflow_roles(spec) if spec.launcher == "tensorflow" else []
+    if "ps" in roles and "worker" not in roles:
+        raise OptionError(
+            "The parameter servers leave no rank for a worker. Raise --nodes or --nproc-per-node."
+        )
+    if spec.launcher in ("once", "sbatch"):
+        spec.distributed = False
+
+
+def tensorflow_roles(spec: Spec) -> list[str]:
+    """By rank, so that rank 0's output is the chief's or the first worker's."""
+    values = (spec.template or {}).get("values", {})
+    ranks, chief = spec.resources.ranks, int(bool(values.get("chief")))
+    servers = min(int(values.get("parameter_servers", 0)), ranks)
+    return ["chief"] * chief + ["worker"] * (ranks - chief - servers) + ["ps"] * servers
+
+
+def ranks_that_end(spec: Spec) -> list[int]:
+    """Parameter servers serve for ever. So do workers, when a chief hands them their work."""
+    if spec.launcher != "tensorflow":
+        return list(range(spec.resources.ranks))
+    roles = tensorflow_roles(spec)
+    is_led = "chief" in roles and "ps" in roles
+    return [0] if is_led else [rank for rank, role in enumerate(roles) if role != "ps"]
+
+
+def launcher_for(spec: Spec) -> list[str]:
+    """The words that start a command on every rank. None if we start each ourselves."""
+    if spec.backend == "slurm":
+        return srun_for(spec) + (_mpi_plugin() if spec.launcher == "mpi" else [])
+    if spec.launcher != "mpi":
+        return []
+    # Open MPI counts cores, and pins every job's first rank to the same one.
+    os.environ.setdefault("OMPI_MCA_rmaps_base_oversubscribe", "1")
+    os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+    return ["mpiexec", "-bind-to", "none", "-n", str(spec.resources.ranks)]
+
+
+def _mpi_plugin() -> list[str]:
+    """With no plugin, each rank would believe that it is alone, and finish without an error."""
+    if os.environ.get("SLURM_MPI_TYPE"):
+        return []
+    try:
+        if re.search(r"MpiDefault\s*=\s*pmi", commands.run(["scontrol", "show", "config"], 60)):
+            return []
+    except SchedulerError:
+        return ["--mpi=pmix"]
+    listing = subprocess.run(["srun", "--mpi=list"], capture_output=True, text=True, timeout=60)
+    return ["--mpi=pmix" if "pmix" in listing.stdout + listing.stderr else "--mpi=pmi2"]
+
+
+def own_rank(spec: Spec) -> int:
+    names = _MPI_RANKS if spec.launcher == "mpi" else ("RANK",)
+    names = ("SLURM_PROCID",) if spec.backend == "slurm" else names
+    return next(int(os.environ[name]) for name in names if name in os.environ)

@@ -1,0 +1,1 @@
+"""Job templates: typed fields, default options and a script, over the ordinary job path."""

@@ -1,0 +1,164 @@
+"""Runs an existing batch file as its #SBATCH lines ask, inside one of our jobs."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+
+from ..errors import OptionError
+from ..jobs.options import Options, parse_words
+from ..jobs.sweeps import MAX_TASKS
+from ..resources import parse_count
+
+_SHORT = {
+    **{"A": "account", "a": "array", "c": "cpus-per-task", "D": "chdir", "e": "error"},
+    **{"G": "gpus", "i": "input", "J": "job-name", "M": "clusters", "N": "nodes", "n": "ntasks"},
+    **{"o": "output", "p": "partition", "q": "qos", "t": "time", "W": "wait", "Q": "quiet"},
+}
+# The same in both. Read as ours, they are checked, shown, and give way to the submit's own.
+_SHARED = re.compile(
+    r"account|cpus-per-task|gpus-per-node|job-name|mem|partition|qos|reservation|time"
+)
+_ONLY_FOR_SBATCH = ("parsable", "quiet", "wait", "no-requeue", "verbose")
+_NOT_KEPT = ("clusters", "export-file", "get-user-env", "test-only", "wrap")
+_IN_FILE_NAMES = {
+    "j": "${SLURM_JOB_ID:-$GPULAB_JOB}",
+    "J": "${SLURM_JOB_ID:-$GPULAB_JOB}",
+    "A": "${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$GPULAB_JOB}}",
+    "a": "${SLURM_ARRAY_TASK_ID:-4294967294}",
+    "x": "${SLURM_JOB_NAME:-}",
+    "u": "$(id -un)",
+    "N": "$(hostname -s)",
+    "n": "0",
+    "t": "0",
+    "s": "batch",
+}
+# What Slurm and we set up for the job stays, whatever --export says.
+_CLEAN_ENVIRONMENT = """\
+for name in $(compgen -e); do
+  case $name in SLURM*|CUDA_VISIBLE_DEVICES|GPULAB_*|HOME|USER|LOGNAME|TMPDIR{kept}) ;;
+  *) unset "$name" || true ;; esac
+done
+export PATH=${{PATH:-/usr/local/bin:/usr/bin:/bin}}"""
+
+
+@dataclass
+class Batch:
+    options: Options = field(default_factory=Options)
+    streams: dict[str, str] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)  # bash, to run before the file
+    remarks: list[str] = field(default_factory=list)
+    cwd: str | None = None
+
+    def command(self, file: str, arguments: str) -> str:
+        """Its output goes where the file says, and to the job's own log too."""
+        run, streams = f'"$GPULAB_FILES"/{file} {arguments}', self.streams
+        tee = "tee -a --" if streams.get("open-mode") == "append" else "tee --"
+        output, error = (_file_name(streams.get(name, "")) for name in ("output", "error"))
+        if "input" in streams:
+            run += f" <{_file_name(streams['input'])}"
+        if error and error != output:
+            run = f"{{ {run} 2>&1 >&3 | {tee} {error} >&2; }} 3>&1"
+        elif output:
+            run += " 2>&1"
+        run = f"{run} | {tee} {output}" if output else run if error else f"exec {run}"
+        return "\n".join([*self.lines, run, ""])
+
+
+def _file_name(pattern: str) -> str:
+    words = []
+    for width, letter, text in re.findall(r"%(\d*)([a-zA-Z%])|([^%]+|%)", pattern):
+        if (value := _IN_FILE_NAMES.get(letter)) is None:
+            words.append(shlex.quote(text or ("%" if letter == "%" else f"%{width}{letter}")))
+        elif width and letter in "jJAant":
+            words.append(f'"$(printf %{width}s "{value}" | tr " " 0)"')
+        else:
+            words.append(f'"{value}"')
+    return "".join(words)
+
+
+def _directives(text: str) -> list[tuple[str, str | None]]:
+    """Long names where we know them, with their values. sbatch stops at the first command."""
+    found: list[tuple[str, str | None]] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            break
+        try:
+            words = shlex.split(line[7:], comments=True) if line.startswith("#SBATCH") else []
+        except ValueError:
+            raise OptionError(f"Line {number} of the batch file has an open quote.") from None
+        while words:
+            if not (
+                match := re.fullmatch(r"--([\w-]+)(?:=(.*))?|-(\w)(.+)?", word := words.pop(0))
+            ):
+                raise OptionError(f"Line {number} of the batch file: cannot follow {word!r}.")
+            value = match[2] or match[4]
+            if value is None and words and not words[0].startswith("-"):
+                value = words.pop(0)
+            found.append((match[1] or _SHORT.get(match[3], match[3]), value))
+    return found
+
+
+def read_batch(text: str, given: Options) -> Batch:
+    """As with sbatch, what is `given` at the submit comes before the file."""
+    batch, words, passed = Batch(), [], {}
+    directives = dict(_directives(text))
+    sets_gpus = any(each is not None for each in (given.gpus, given.gpus_per_node, given.shards))
+    for name, value in directives.items():
+        is_gres = name == "gres" and re.fullmatch(r"gpu(:[\w.+-]+)?:\d+", value or "")
+        if _SHARED.fullmatch(name) or is_gres:
+            words.append(f"--{'gpus-per-node' if is_gres else name}={value or ''}")
+        elif name in ("output", "error", "input", "open-mode"):
+            batch.streams[name] = value or ""
+        elif name == "chdir":
+            batch.cwd = os.path.abspath(value or ".")
+        elif name == "array":
+            _read_array(batch, value or "")
+        elif name == "export":
+            _read_export(batch, value or "")
+        elif name in ("requeue", "comment"):
+            remedy = " To have the job requeued, add --requeue N." * (name == "requeue")
+            batch.remarks.append(f"The file's --{name} is left out.{remedy}")
+        elif name in _NOT_KEPT or (name == "signal" and "B:" in (value or "").upper()):
+            raise OptionError(
+                f"The batch file's --{name} cannot be honoured in one of our jobs. "
+                "Remove it, or submit the file with sbatch itself."
+            )
+        elif name not in _ONLY_FOR_SBATCH and not (sets_gpus and name.startswith("gpus")):
+            passed[name] = value
+    if given.nodes:
+        passed.pop("nodes", None)
+    elif (nodes := passed.get("nodes") or "").isdecimal():
+        words.append(f"--nodes={nodes}")
+    if given.nproc_per_node:
+        passed.pop("ntasks-per-node", None)
+    batch.options = parse_words(words).over(batch.options)
+    batch.options.sbatch = [
+        f"-{name}{value or ''}" if len(name) == 1 else f"--{name}" + (f"={value}" if value else "")
+        for name, value in passed.items()
+    ]
+    return batch
+
+
+def _read_array(batch: Batch, text: str) -> None:
+    ranges, _, limit = text.partition("%")
+    indexes: set[int] = set()
+    for part in ranges.split(","):
+        if not (match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d*))?)?", part.strip())):
+            raise OptionError(f"The batch file's --array={text} is not like 0-9, 1,3 or 0-8:2%3.")
+        low, high = int(match[1]), int(match[2] or match[1])
+        indexes.update(range(low, high + 1, int(match[3] or 1))[: MAX_TASKS + 1])
+    batch.options.sweep = [("array_index", sorted(indexes))]
+    batch.options.max_parallel = parse_count(limit) if limit else None
+    # Slurm's own array is numbered from 0, and may be split.
+    facts = {"ID": "$field_array_index", "COUNT": len(indexes), "STEP": (match and match[3]) or 1}
+    facts |= {"MIN": min(indexes, default=0), "MAX": max(indexes, default=0)}
+    batch.lines += [f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in facts.items()]
+
+
+def _read_export(batch: Batch, text: str) -> None:
+    items = [item for item in text.split(",") if item.upper() not in ("ALL", "NONE", "NIL", "")]
+    batch.options.env = parse_words([f"--env={item}" for item in items]).env
+    if "ALL" not in text.upper().split(","):
+        kept = "".join(f"|{name}" for name, _ in batch.options.env)
+        batch.lines.append(_CLEAN_ENVIRONMENT.format(kept=kept))

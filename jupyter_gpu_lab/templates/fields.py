@@ -1,0 +1,139 @@
+"""A template's typed fields, and the ways people write their values."""
+
+import json
+import math
+import os
+import re
+import shlex
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from dataclasses import field as default_of
+from pathlib import Path
+from typing import Any
+
+from ..errors import GpulabError, OptionError, suggest
+from ..jobs import notebook
+from ..jobs.job import Job, get_job
+from ..resources import format_size
+from ..store.records import State
+
+MAX_VALUE = 100_000
+MAX_TEXT_BYTES = 2**20
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
+
+
+@dataclass
+class Field:
+    name: str
+    type: str = "text"
+    help: str = ""
+    default: Any = None  # None makes it required
+    choices: list[str] = default_of(default_factory=list)
+    min: float | None = None
+    max: float | None = None
+    suffix: str = ""  # for code: how its file's name must end
+
+    @property
+    def looks_outside(self) -> bool:
+        """Whether a value names something that has to exist."""
+        return self.type in ("path", "code", "job")
+
+    def convert(self, value: Any) -> Any:
+        try:
+            if not (self.type == "words" and isinstance(value, list)):
+                value = str(value)
+            if len(str(value)) > MAX_VALUE or "\0" in "".join(map(str, value)):
+                raise OptionError(f"it is over {MAX_VALUE:,} characters, or holds a NUL.")
+            if isinstance(value, str) and not value.strip() and self.default in ("", []):
+                return self.default
+            return TYPES[self.type](self, value)
+        except GpulabError as error:
+            raise OptionError(f"The field {self.name!r}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    """A file as any editor saves it."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES or not path.is_file():
+            raise OptionError(f"{path} is not a file of at most {format_size(MAX_TEXT_BYTES)}.")
+        data = path.read_bytes()
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise OptionError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().lower()
+
+
+def _number(field: Field, text: str) -> float:
+    try:
+        number = float(_tidy(text))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise OptionError(f"{text!r} is not a number. Write it as 1000 or 0.01, with no comma.")
+    if field.min is not None and number < field.min:
+        raise OptionError(f"{text} is under the least allowed, {field.min:g}.")
+    if field.max is not None and number > field.max:
+        raise OptionError(f"{text} is over the most allowed, {field.max:g}.")
+    return number
+
+
+def _integer(field: Field, text: str) -> int:
+    if not (number := _number(field, text)).is_integer():
+        raise OptionError(f"{text!r} is not a whole number.")
+    return int(_tidy(text)) if re.fullmatch(r"[+-]?[0-9]+", _tidy(text)) else int(number)
+
+
+def _boolean(_: Field, text: str) -> bool:
+    if _tidy(text) not in _TRUTHS:
+        raise OptionError(f"{text!r} is neither true nor false.")
+    return _TRUTHS[_tidy(text)]
+
+
+def _choice(field: Field, text: str) -> str:
+    by_tidy = {_tidy(choice): choice for choice in field.choices}
+    if text not in field.choices and _tidy(text) not in by_tidy:
+        hint = suggest(text, field.choices)
+        raise OptionError(f"{text!r} is not one of: {', '.join(field.choices)}.{hint}")
+    return text if text in field.choices else by_tidy[_tidy(text)]
+
+
+def _path(_: Field, text: str) -> str:
+    for spelling in filter(None, (text, text.strip())):
+        if os.path.exists(path := os.path.abspath(os.path.expanduser(spelling))):
+            return path
+    raise OptionError(f"there is no file or folder {text!r} in {os.getcwd()}.")
+
+
+def _words(_: Field, value: str | list) -> list[str]:
+    try:
+        return list(map(str, value)) if isinstance(value, list) else shlex.split(value)
+    except ValueError:
+        raise OptionError(f"a quote is not closed in {value!r}.") from None
+
+
+def _job(_: Field, text: str) -> str:
+    named = notebook.namespace().get(text.strip())
+    job = named if isinstance(named, Job) else get_job(text)
+    if (state := job.state) is not State.COMPLETED:
+        raise OptionError(f"job {job.id} is {state}. Name one that has completed.")
+    return job.id
+
+
+TYPES: dict[str, Callable[[Field, Any], Any]] = {
+    "text": lambda _, text: text,
+    "integer": _integer,
+    "number": _number,
+    "boolean": _boolean,
+    "choice": _choice,
+    "words": _words,
+    "path": _path,
+    "code": _path,  # or the cell under %%submit; read at the submit, as sbatch reads its file
+    "job": _job,
+}

@@ -1,0 +1,140 @@
+"""Fills in a template from `--set`, the words after the options, and the cell."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..config import load_settings
+from ..errors import OptionError
+from ..jobs import notebook
+from ..jobs.options import Options
+from ..jobs.submission import Recipe, Submission
+from ..jobs.sweeps import sweep_points
+from . import script
+from .batch import read_batch
+from .fields import read_text
+from .library import Library
+from .template import PLACEHOLDER, Template
+
+
+def submission_of(options: Options, cell: str | None = None) -> Submission:
+    """`cell` is the text under `%%submit`, if there is one."""
+    library = Library(load_settings())
+    template = library.find(str(options.template)).load()
+    code = template.first_field("code")
+    is_python_cell = cell is not None and code is None
+    if is_python_cell and not template.python_cell:
+        raise OptionError(f"The template {template.name} takes no cell. Use %submit, with one %.")
+    if not is_python_cell and not template.script.strip() and template.launcher != "sbatch":
+        raise OptionError(f"The template {template.name} needs a Python cell, under %%submit.")
+    given = _given(template, options, has_cell=cell is not None)
+    defaults, options = template.default_options(), replace(options, command=[])
+    recipe = Recipe(defaults, template.launcher, lambda: library.note_use(template.name))
+    if is_python_cell:
+        values = _launcher_values(template, given)
+        recipe.record = _record(template, values)
+        return Submission.of_cell(options, str(cell), recipe)
+
+    options.sweep, defaults.sweep = _swept(template, defaults.sweep + options.sweep), []
+    swept = [name for name, _ in options.sweep]
+    values = _values(template, given, {*swept, *([code.name] if code and cell else [])})
+    recipe.record = _record(template, values)
+    texts = {
+        field.name: read_text(Path(values[field.name]))
+        for field in template.fields.values()
+        if field.type == "code" and values.get(field.name)
+    }
+    if code and cell:
+        # The %%submit line is the cell's first: so an error's line number is the editor's.
+        texts[code.name] = cell.lstrip() if cell.lstrip().startswith("#!") else f"\n{cell}"
+    if template.language == "python":
+        recipe.variables = values | texts
+        options.job_name = options.job_name or defaults.job_name or options.bind_as or template.name
+        return Submission.of_cell(options, template.script, recipe)
+    return _bash_submission(template, options, recipe, values | texts, swept)
+
+
+def _record(template: Template, values: dict[str, Any]) -> dict[str, Any]:
+    return {"name": template.name, "text": template.text, "values": values}
+
+
+def _given(template: Template, options: Options, has_cell: bool) -> dict[str, Any]:
+    """Words after the options fill the first missing field, and then one of type words."""
+    given: dict[str, Any] = {template.field_named(k).name: value for k, value in options.set}
+    if has_cell and (code := template.first_field("code")) and code.name in given:
+        raise OptionError(f"The field {code.name!r} is given twice: by --set, and by the cell.")
+    words = list(options.command)
+    missing = [f for f in template.fields.values() if f.default is None and f.name not in given]
+    if words and missing and missing[0].type != "words" and not has_cell:
+        given[missing[0].name] = words.pop(0)
+    if words:
+        if (rest := template.first_field("words")) is None or rest.name in given:
+            raise OptionError(f"No field takes {words[0]!r}. Name one, with --set NAME=VALUE.")
+        given[rest.name] = words
+    return given
+
+
+def _values(template: Template, given: dict[str, Any], elsewhere: set[str]) -> dict[str, Any]:
+    values = {}
+    for name, field in template.fields.items():
+        if name in elsewhere:
+            continue
+        value = given.get(name, field.default)
+        if value is None or (field.default is None and value in ("", [])):
+            about = f" ({field.help.rstrip('.')})" if field.help else ""
+            raise OptionError(
+                f"The template {template.name} needs the field {name!r}{about}: "
+                f"add --set {name}=VALUE."
+            )
+        values[name] = field.convert(value)
+    return values
+
+
+def _launcher_values(template: Template, given: dict[str, Any]) -> dict[str, Any]:
+    """A Python cell takes the script's place, so the script's fields have no part."""
+    for_script = set(PLACEHOLDER.findall(template.script))
+    for name in sorted(for_script & given.keys()):
+        raise OptionError(f"The field {name!r} has no use with a cell. Use %submit, with one %.")
+    return _values(template, given, for_script)
+
+
+def _swept(template: Template, axes: list[Any]) -> list[tuple[str, list[Any]]]:
+    checked = []
+    for axis in axes:
+        points = sweep_points([axis], notebook.namespace())
+        field = template.field_named(name := next(iter(points[0])))
+        if field.type in ("words", "code"):
+            raise OptionError(
+                f"The field {field.name!r} is of type {field.type}: it cannot be swept."
+            )
+        values = [field.convert(point[name]) for point in points]
+        in_bash = template.language == "bash"
+        checked.append((field.name, list(map(script.as_word, values)) if in_bash else values))
+    return checked
+
+
+def _bash_submission(
+    template: Template, options: Options, recipe: Recipe, values: dict[str, Any], swept: list[str]
+) -> Submission:
+    codes = [f for f in template.fields.values() if f.type == "code" and values[f.name]]
+    files, body, batch = {script.file_name(f): values[f.name] for f in codes}, "", None
+    if template.launcher == "sbatch":
+        name = script.file_name(codes[0])
+        batch = read_batch(files[name], options)
+        if batch.options.sweep and swept:
+            raise OptionError("The batch file has --array. Leave out --sweep.")
+        swept += [axis for axis, _ in batch.options.sweep]
+        recipe.defaults = batch.options.over(recipe.defaults)
+        if not files[name].startswith("#!"):
+            files[name] = "#!/bin/bash\n" + files[name].removeprefix("\n")
+        rest = template.first_field("words")
+        body = batch.command(name, f'"${{field_{rest.name}[@]}}"' if rest else "")
+    run = script.render(template, values, swept, body)
+    submission = Submission.of_template(options, template.name, run, files, recipe)
+    if batch:
+        if batch.cwd and not os.path.isdir(batch.cwd):
+            raise OptionError(f"The batch file's --chdir, {batch.cwd}, does not exist.")
+        submission.spec.cwd = batch.cwd or submission.spec.cwd
+        submission.remarks += batch.remarks
+    return submission
