@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from jupyter_core.paths import jupyter_config_path
@@ -51,13 +52,50 @@ class GpuLab(Configurable):
         return Path(os.path.expandvars(self.home)).expanduser().absolute()
 
 
+@dataclass
+class HubSession:
+    """What a server that our spawner started tells its kernels. GPULAB_SESSION names the folder."""
+
+    folder: str
+    defaults: dict[str, str] = field(default_factory=dict)  # account, qos and partition
+    reservation: str | None = None
+    reservation_ends: float = 0
+    image_folders: list[str] = field(default_factory=list)
+    # The rest is for a server in a container.
+    image: str | None = None
+    binds: list[str] = field(default_factory=list)
+    settings_files: list[str] = field(default_factory=list)  # the host's
+    host_python: str = ""
+    host_prefix: str | None = None  # its environment, if that is bound into the image
+    host_variables: dict[str, str] = field(default_factory=dict)
+
+
+def hub_session() -> HubSession | None:
+    if not (folder := os.environ.get("GPULAB_SESSION")):
+        return None
+    try:
+        saved = json.loads(Path(folder, "session.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise OptionError(f"Cannot read your hub session ({error}). Restart your server.") from None
+    # The host's copy of this package may be newer than the image's.
+    return HubSession(**{f.name: saved[f.name] for f in fields(HubSession) if f.name in saved})
+
+
+def settings_files() -> list[str]:
+    """In the order in which they apply."""
+    names = ("gpulab_config.py", "gpulab_config.json")
+    paths = [os.path.join(folder, n) for folder in reversed(jupyter_config_path()) for n in names]
+    return list(filter(os.path.isfile, paths))
+
+
 def load_settings() -> GpuLab:
     """Read afresh each time, so that an edit needs no kernel restart."""
-    settings = GpuLab()
-    for folder in reversed(jupyter_config_path()):
-        for name in ("gpulab_config.py", "gpulab_config.json"):
-            if os.path.isfile(path := os.path.join(folder, name)):
-                _apply(settings, _read(Path(path)), path)
+    settings, session, paths = GpuLab(), hub_session(), settings_files()
+    hosts = [p for p in session.settings_files if p not in paths] if session else []
+    for path in [*filter(os.path.isfile, hosts), *paths]:
+        _apply(settings, _read(Path(path)), path)
+    if session:
+        settings.image_folders = list(dict.fromkeys(settings.image_folders + session.image_folders))
     for name in ("home", "backend"):
         if value := os.environ.get(variable := f"GPULAB_{name.upper()}", "").strip():
             _apply(settings, {"GpuLab": {name: value}}, variable)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config import GpuLab, load_settings
+from ..config import GpuLab, hub_session, load_settings
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
 from ..jobs.defaults import with_settings
@@ -45,11 +45,20 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(*flags, help="for the test job")
     parser.add_argument("--timeout", type=int, default=60, help="seconds to wait for a node")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--hub",
+        type=Path,
+        nargs="?",
+        const=Path("jupyterhub_config.py"),
+        metavar="CONFIG",
+        help="check a JupyterHub instead, as the account that runs it",
+    )
+    parser.add_argument("--user", help="with --hub: one of its users, to run a test job as")
 
 
 def _run(arguments: Namespace) -> int:
     findings = []
-    for finding in _examine(arguments):
+    for finding in (_examine_hub if arguments.hub else _examine)(arguments):
         findings.append(finding)
         if not arguments.json:
             print(
@@ -58,6 +67,15 @@ def _run(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps([finding._asdict() for finding in findings], indent=1))
     return int(not all(finding.ok for finding in findings))
+
+
+def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
+    from ..spawner.starter import hub_version
+
+    yield Finding("JupyterHub", True, f"version {hub_version()} is installed")
+    from ..spawner.checkup import examine
+
+    yield from map(Finding._make, examine(arguments.hub, arguments.user, arguments.timeout))
 
 
 def _examine(arguments: Namespace) -> Iterator[Finding]:
@@ -108,6 +126,8 @@ def _on_node(settings: GpuLab, options: Options, witness: Path, timeout: int) ->
     where = {
         name: getattr(options, name) for name in ("partition", "account", "qos", "reservation")
     }
+    session = hub_session()  # from its container, a job starts in the host's Python
+    python = (session and session.host_python) or sys.executable
     argv = [
         *(
             "srun",
@@ -117,7 +137,7 @@ def _on_node(settings: GpuLab, options: Options, witness: Path, timeout: int) ->
             "--chdir=/",
         ),
         *(f"--{name}={value}" for name, value in where.items() if value),
-        *("/bin/sh", "-c", _ON_NODE, "sh", str(witness), os.getcwd(), sys.executable),
+        *("/bin/sh", "-c", _ON_NODE, "sh", str(witness), os.getcwd(), python),
     ]
     output = slurm.run(argv, timeout + 120, environment_for_job())
     seen = dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
@@ -132,9 +152,10 @@ def _on_node(settings: GpuLab, options: Options, witness: Path, timeout: int) ->
         ),
         ("cwd" in seen, "working directory on nodes", os.getcwd(), f"Keep notebooks on {shared}."),
         (
-            seen.get("python", "").rpartition(".")[0] == version.rpartition(".")[0],
+            seen.get("python", "").rpartition(".")[0] == version.rpartition(".")[0]
+            or (python != sys.executable and "python" in seen),
             "Python on nodes",
-            f"Python {version} at {sys.executable}",
+            f"Python {version} at {python}",
             f"Make the kernel's environment on {shared}.",
         ),
         ("package" in seen, "package on nodes", "jupyter-gpu-lab", f"Install it on {shared}."),

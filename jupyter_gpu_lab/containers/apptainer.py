@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import OptionError
@@ -24,14 +24,22 @@ def program() -> str:
     )
 
 
-def exec_in(image: str, binds: Iterable[str | Path], gpus: bool = False) -> list[str]:
-    argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", "/"]
+def exec_in(
+    image: str, binds: Iterable[str | Path], gpus: bool = False, cwd: str = "/"
+) -> list[str]:
+    argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", cwd]
     for path in dict.fromkeys(map(str, binds)):
         if path != "/" and os.path.exists(path):
             # --bind cannot hold a comma or a colon; --mount is read as CSV.
             fields = ('"{}={}"'.format(key, path.replace('"', '""')) for key in ("src", "dst"))
             argv += ["--mount", ",".join(["type=bind", *fields])]
     return [*argv, *["--nv"] * gpus, image]
+
+
+def passed_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """The environment that sets these in the container, where a command line would show them."""
+    prefix = f"{os.path.basename(program()).upper()}ENV_"
+    return {prefix + name: value for name, value in variables.items() if name != "HOME"}
 
 
 def python_in(

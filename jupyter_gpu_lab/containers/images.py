@@ -17,6 +17,10 @@ _ADDRESS = re.compile(r"(docker|oras|library|docker-archive|oci-archive|docker-d
 _BUILD_SECONDS = 4 * 3600
 
 
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.match(text))
+
+
 class Image(NamedTuple):
     name: str
     path: Path
@@ -37,9 +41,9 @@ class Images:
             if name.endswith(".sif")
         ]
 
-    def resolve(self, text: str) -> Path:
+    def resolve(self, text: str, site_first: bool = False) -> Path:
         """A name, a file or a sandbox folder, or an address, which is fetched once."""
-        if _ADDRESS.match(text):
+        if is_address(text):
             name = re.sub(r"[^\w.-]+", "-", text.rpartition("/")[2], flags=re.ASCII)[:60]
             name = f"{name.strip('-.')}-{digest_of([text.encode()])[:8]}"
             fetched = self._personal / f"{name}.sif"
@@ -49,7 +53,7 @@ class Images:
         if path.is_file() or (path / ".singularity.d").is_dir():
             return path.absolute()
         if named:
-            return named[0].path
+            return min(named, key=lambda each: site_first and each.owner != "site").path
         hint = suggest(text, [image.name for image in images])
         raise OptionError(f"There is no image {text!r}.{hint} `gpulab images` lists them.")
 
@@ -60,7 +64,7 @@ class Images:
             raise OptionError(
                 f"The image {name!r} exists. Remove it first, or choose another name."
             )
-        if not _ADDRESS.match(source):
+        if not is_address(source):
             source = os.path.abspath(os.path.expanduser(source))
             if not os.path.exists(source):
                 raise OptionError(f"There is no file {source}.")

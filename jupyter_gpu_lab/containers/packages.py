@@ -8,9 +8,10 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
+from ..config import hub_session
 from ..errors import OptionError
 from ..store.blobs import digest_of
-from .apptainer import exec_in
+from .apptainer import exec_in, passed_in
 from .probe import identity_of
 from .runtime import build_once
 from .tools import run_tool
@@ -66,13 +67,18 @@ def _stamp(line: str) -> object:
     return path.stat().st_mtime_ns if line.startswith("file://") and path.is_file() else None
 
 
+def _own_image() -> str | None:
+    session = hub_session()
+    return session.image if session else None
+
+
 def packages_folder(
     lines: list[str], image: Path | None, home: Path, announce: Callable[[str], None]
 ) -> Path:
     base = (
         identity_of(image)
         if image
-        else (sys.prefix, os.stat(sysconfig.get_path("purelib")).st_mtime)
+        else (sys.prefix, os.stat(sysconfig.get_path("purelib")).st_mtime, _own_image())
     )
     wanted = sorted({(line.lower().replace(" ", ""), _stamp(line)) for line in lines})
     key = digest_of([repr((base, wanted)).encode()])[:16]
@@ -84,8 +90,7 @@ def packages_folder(
             argv = exec_in(str(image), [home, os.getcwd()])
             python = [*argv, "python3", "-s"]
             network = [n for n in os.environ if re.match(r"PIP_|(HTTPS?|NO)_PROXY", n, re.I)]
-            for prefix in ("APPTAINERENV_", "SINGULARITYENV_"):
-                environment |= {prefix + name: os.environ[name] for name in network}
+            environment |= passed_in({name: os.environ[name] for name in network})
         pip = [*python, "-m", "pip", "install", "--quiet", "--no-input", "--no-user"]
         environment["PIP_BREAK_SYSTEM_PACKAGES"] = "1"  # nothing goes into the system
         environment["APPTAINERENV_PIP_BREAK_SYSTEM_PACKAGES"] = "1"

@@ -52,10 +52,27 @@ def _libraries() -> list[metadata.Distribution]:
     return [found[name] for name in sorted(found)]
 
 
+def _mounters() -> list[str]:
+    return list(filter(None, map(shutil.which, ("squashfuse", "squashfuse_ll"))))
+
+
+def _write_shims(folder: Path) -> None:
+    for program in _mounters():
+        shim = folder / os.path.basename(program)
+        shim.write_text(_SHIM.format(program=shlex.quote(program)))
+        shim.chmod(0o700)
+
+
+def shims_folder(home: Path) -> Path:
+    """To go first on the PATH of whatever runs Apptainer."""
+    key = digest_of([repr(_mounters()).encode()])[:16]
+    return build_once(home / "runtimes" / f"shims-{key}", _write_shims)
+
+
 def runtime_folder(home: Path) -> Path:
     libraries = _libraries()
     ours = sorted((str(path), path.stat().st_mtime_ns) for path in _PACKAGE.rglob("*.py"))
-    shims = list(filter(None, map(shutil.which, ("squashfuse", "squashfuse_ll"))))
+    shims = _mounters()
     versions = [(each.name, each.version) for each in libraries]
     key = digest_of([repr((sys.version, versions, ours, shims)).encode()])[:16]
 
@@ -68,9 +85,6 @@ def runtime_folder(home: Path) -> Path:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(source, target)
         (draft / "shims").mkdir()
-        for program in shims:
-            shim = draft / "shims" / os.path.basename(program)
-            shim.write_text(_SHIM.format(program=shlex.quote(program)))
-            shim.chmod(0o700)
+        _write_shims(draft / "shims")
 
     return build_once(home / "runtimes" / key, build)

@@ -1,7 +1,6 @@
 """Which backend a job goes to."""
 
 import os
-import shutil
 
 from ..config import GpuLab
 from ..errors import SchedulerError
@@ -9,8 +8,10 @@ from ..store.records import Spec
 from .allocation import InAllocation
 from .base import Backend, Scheduler
 from .local import Local
+from .slurm.commands import locate
 from .slurm.scheduler import Slurm
 
+_SLURM_SIGNS = ("SLURM_CONF", "SLURM_CONF_SERVER", "GPULAB_SESSION")
 _SLURM_FILES = (
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -21,8 +22,8 @@ _SLURM_FILES = (
 
 def choose_backend(wanted: str) -> str:
     """`auto` is Slurm wherever it is configured, even if it is down."""
-    named = any(os.environ.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER"))
-    sbatch = shutil.which("sbatch")
+    named = any(os.environ.get(name) for name in _SLURM_SIGNS)
+    sbatch = locate("sbatch")
     if wanted == "auto":
         # Only a distribution's package can be unconfigured; a site's own build knows its file.
         packaged = sbatch in ("/usr/bin/sbatch", "/bin/sbatch")

@@ -2,7 +2,10 @@
 
 import os
 import re
+import shutil
 import subprocess
+from collections.abc import Sequence
+from typing import Any
 
 from ...errors import SchedulerError
 
@@ -14,20 +17,36 @@ class NoAnswer(SchedulerError):
     """Slurm may or may not have done what was asked."""
 
 
-def run(argv: list[str], timeout: float, environment: dict[str, str] | None = None) -> str:
-    """The command's output. A failure raises with Slurm's own words."""
+def locate(name: str) -> str | None:
+    """In a hub session's container it is the relay's stand-in, whatever has become of PATH."""
+    session = os.environ.get("GPULAB_SESSION")
+    return (session and shutil.which(name, path=f"{session}/bin")) or shutil.which(name)
+
+
+def run(
+    argv: list[str],
+    timeout: float,
+    environment: dict[str, str] | None = None,
+    prefix: Sequence[str] = (),
+    **options: Any,
+) -> str:
+    """The command's output. A failure raises with Slurm's own words.
+
+    `prefix` is a command such as sudo to run it under. `options` go to `subprocess.run`.
+    """
     if environment is None:
         environment = {k: v for k, v in os.environ.items() if not _CHANGES_OUTPUT.match(k)}
         environment["SLURM_TIME_FORMAT"] = "%s"
+    options.setdefault("input", "")
     try:
         done = subprocess.run(
-            argv,
+            [*prefix, locate(argv[0]) or argv[0], *argv[1:]],
             env=environment,
-            stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=timeout,
             encoding="utf-8",
             errors="replace",
+            **options,
         )
     except subprocess.TimeoutExpired:
         raise NoAnswer(
@@ -36,9 +55,8 @@ def run(argv: list[str], timeout: float, environment: dict[str, str] | None = No
     except OSError as error:
         raise SchedulerError(f"Cannot run Slurm's {argv[0]}: {error.strerror}.") from None
     if done.returncode:
-        lines = [
-            re.sub(r"^\w+: (error: |fatal: )?", "", s) for s in done.stderr.strip().splitlines()
-        ]
+        said = done.stderr.strip() or done.stdout.strip()[-300:]  # sacctmgr complains on stdout
+        lines = [re.sub(r"^\w+: (error: |fatal: )?", "", s).strip() for s in said.splitlines()]
         words = "; ".join(dict.fromkeys(lines)) or f"exit status {done.returncode}"
         raise (NoAnswer if _LOST_ANSWER.search(words) else SchedulerError)(f"{argv[0]}: {words}")
     return done.stdout

@@ -1,0 +1,173 @@
+"""A class's user names, from a roster as a spreadsheet or a course system saves it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import OptionError, suggest
+from .text import read_text
+
+MAX_STUDENTS = 20_000
+_MAX_BYTES = 16 * 2**20
+_TITLE_ROWS = 20
+_SEPARATORS = ",;\t|"
+_USER = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,63}")
+_ADDRESS = re.compile(r"(?:.*<)?(?:mailto:)?([^\s<>@]+)@([^\s<>@]+)>?")
+# Headings, as `_heading` spells them, with the surest first.
+_LOGINS = (
+    *("username", "usernames", "loginid", "sisloginid", "login", "loginname", "netid"),
+    *("unixname", "benutzername", "user", "users"),
+)
+_MAILS = ("email", "emailaddress", "emails", "mail", "emailadresse", "primaryemail")
+_VAGUE = ("userid", "uid", "account")  # often a student number
+_LISTS = ("student", "students", "name", "names", "roster", "id")  # only over a single column
+# Rows that Canvas adds to every export.
+_NOT_STUDENTS = ("points possible", "student, test", "test student")
+
+_Row = tuple[int, list[str]]  # its line number, and its cells
+
+
+class Roster(NamedTuple):
+    students: tuple[str, ...]
+    remarks: tuple[str, ...] = ()
+
+
+def user_name(text: str) -> tuple[str, str]:
+    """The name, or "" if this is none, and the domain if it is an e-mail address."""
+    text = _tidy(text).lower().lstrip("'")  # a spreadsheet's mark for text
+    name, domain = match.groups() if (match := _ADDRESS.fullmatch(text)) else (text, "")
+    return (name, domain) if _USER.fullmatch(name) else ("", "")
+
+
+def read_roster(path: Path, column: str | None = None, domains: Collection[str] = ()) -> Roster:
+    rows, columns = _table(read_text(path, _MAX_BYTES), column, path)
+    students: dict[str, None] = {}
+    seen: dict[str, int] = {}  # a line for each domain
+    remarks = []
+    for line, cells in rows:
+        if any(cell.lower() in _NOT_STUDENTS for cell in cells[:2]):
+            continue
+        given = next((cells[n] for n in columns if n < len(cells) and cells[n]), "")
+        name, domain = user_name(given)
+        if not given:
+            remarks.append(f"{path}, line {line}: it has no user name, so it is left out.")
+        elif not name:
+            raise OptionError(
+                f"{path}, line {line}: {given[:80]!r} is neither a user name nor an e-mail "
+                "address. Mend the row, or set roster_column in the course file."
+            )
+        else:
+            students[name] = None
+            if domain:
+                seen.setdefault(domain, line)
+    _check_domains(seen, domains, path)
+    if len(students) > MAX_STUDENTS:
+        raise OptionError(f"{path} has over {MAX_STUDENTS:,} students, the most a course can have.")
+    if not students:
+        raise OptionError(f"{path} names no student. Give it a column headed username or email.")
+    return Roster(tuple(sorted(students)), tuple(remarks))
+
+
+def _check_domains(seen: dict[str, int], allowed: Collection[str], path: Path) -> None:
+    """ada@elsewhere.example need not be this cluster's ada."""
+    usual = allowed or list(seen)[:1]
+    for domain, line in seen.items():
+        if domain not in usual:
+            raise OptionError(
+                f"{path}, line {line}: this address is at {domain}, not {' or '.join(usual)}, so "
+                "it may not match a user here. Write the user name, or list the domains that do "
+                "match under email_domains in the course file."
+            )
+
+
+def _tidy(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", cell)
+    cell = "".join(char for char in cell if unicodedata.category(char) != "Cf").strip()
+    return re.sub(r'^=?"(.*)"$', r"\1", cell).strip()  # ="0123" keeps a number's zeros
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"\(.*\)|[\W_]", "", cell.lower())
+
+
+def _rows(text: str, separator: str, path: Path) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False)
+    rows, line = [], 1
+    try:
+        for raw in reader:
+            cells = list(map(_tidy, raw))
+            is_note = cells and cells[0].startswith(("#", "sep=")) and not any(cells[1:])
+            if any(cells) and not is_note:
+                rows.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise OptionError(f"{path}, line {line}: {error}. Check its quotation marks.") from None
+    return rows
+
+
+def _check_quotes(text: str, separator: str, path: Path) -> None:
+    """A quotation mark that is never closed would swallow the students after it."""
+    lines = [*text.split("\n"), "end"]
+    reader = csv.reader((f"{s}\n" for s in lines), delimiter=separator, skipinitialspace=True)
+    starts = [0, *(reader.line_num for _ in reader)]
+    if starts[-2] < len(lines) - 1:
+        raise OptionError(f"{path}, line {starts[-2] + 1}: a quotation mark is never closed.")
+
+
+def _table(text: str, column: str | None, path: Path) -> tuple[list[_Row], list[int]]:
+    """The rows of students, and the columns to take a name from: the first that is filled."""
+    wanted = [_heading(column)] if column else [*_LOGINS, *_MAILS, *_VAGUE]
+    start = "\n".join([line for line in text.split("\n", 2000)[:2000] if line.strip()][:100])
+    tops = {each: _rows(start, each, path)[:_TITLE_ROWS] for each in _SEPARATORS}
+    found = [
+        (sum(map(bool, cells)), -number, separator)
+        for separator, top in tops.items()
+        for number, (_, cells) in enumerate(top)
+        if _is_header(cells, top[number + 1 :], wanted, first=number == 0)
+    ]
+    usual = max(_SEPARATORS, key=lambda each: sum(len(cells) > 1 for _, cells in tops[each]))
+    separator = max(found, key=lambda each: (*each[:2], each[2] == usual))[2] if found else usual
+    rows = _rows(text, separator, path)
+    _check_quotes(text, separator, path)
+    if not found:
+        if column:
+            hint = suggest(column, [cell for _, cells in tops[usual][:5] for cell in cells])
+            raise OptionError(f"{path} has no column headed {column!r}.{hint}")
+        return _without_header(rows, path)
+    number = -max(found)[1]
+    header = list(map(_heading, rows[number][1]))
+    columns = [header.index(name) for name in wanted if name in header]
+    columns = columns[:1] + [n for n in columns[1:] if header[n] in _MAILS]
+    return [row for row in rows[number + 1 :] if row[1] != rows[number][1]], columns
+
+
+def _is_header(cells: list[str], below: list[_Row], wanted: list[str], first: bool) -> bool:
+    headings = set(map(_heading, cells))
+    # Further down a list of plain names, `user` or `mail` may be somebody.
+    return bool(headings & set(wanted)) and (first or bool(below)) and "@" not in "".join(cells)
+
+
+def _without_header(rows: list[_Row], path: Path) -> tuple[list[_Row], list[int]]:
+    """A plain list of names, or a table in which one column holds e-mail addresses."""
+
+    def is_title(cells: list[str]) -> bool:
+        names = [user_name(cell)[0] for cell in cells if cell]
+        return not any(names) or (len(names) == 1 and names[0] in _LISTS)
+
+    rows = rows[next((n for n, (_, cells) in enumerate(rows) if not is_title(cells)), len(rows)) :]
+    if len(rows) == 1 and all(user_name(cell)[1] for cell in rows[0][1] if cell):
+        return [(rows[0][0], [cell]) for cell in rows[0][1] if cell], [0]  # a mail's To: line
+    filled = {n for _, cells in rows for n, cell in enumerate(cells) if cell}
+    mails = {n for _, cells in rows for n, cell in enumerate(cells) if user_name(cell)[1]}
+    if len(filled) > 1 and len(mails) != 1:
+        raise OptionError(
+            f"{path}, line {rows[0][0]}: cannot tell which column holds the user names. Head it "
+            "username or email, or set roster_column in the course file."
+        )
+    if len(filled) > 1 and not any(user_name(cell)[1] for cell in rows[0][1]):
+        rows = rows[1:]  # headings that we do not know
+    return rows, list(mails if len(filled) > 1 else filled)

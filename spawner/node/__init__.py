@@ -1,0 +1,1 @@
+"""What a server's job runs on its node, outside any container."""

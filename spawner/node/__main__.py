@@ -1,0 +1,146 @@
+"""Runs a user's server, and keeps the hub informed. It ends when the hub no longer wants it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from jupyter_gpu_lab.errors import GpulabError
+from jupyter_gpu_lab.schedulers.processes import adopt_orphans, describe_exit, kill_descendants
+from jupyter_gpu_lab.spawner.node.activity import GpuWatch, has_busy_kernel
+from jupyter_gpu_lab.spawner.node.place import prepare, set_path
+from jupyter_gpu_lab.spawner.node.plan import FORGOTTEN, LOG_PREFIX, Plan, take_plan
+from jupyter_gpu_lab.spawner.node.talk import request, tell_hub
+
+_HUB_SECONDS = 600  # how long a job that has just started holds its GPUs for a hub that is down
+_SAMPLE_SECONDS = 5
+_STOP_SECONDS = 20
+_LOGS_KEPT = 5
+_TAIL_BYTES = 2000
+
+
+def _insist(**news: Any) -> None:
+    deadline, said = time.monotonic() + _HUB_SECONDS, False
+    while (answer := tell_hub(**news))[0] != 200:
+        status, words = answer[0], answer[1][:200].decode(errors="replace")
+        if status == FORGOTTEN:
+            raise GpulabError("The hub no longer wants this server.")
+        complaint = f"The node cannot reach the hub at {os.environ['JUPYTERHUB_API_URL']}: {words}"
+        if time.monotonic() > deadline or 400 <= status < 500:
+            raise GpulabError(complaint)
+        if not said:
+            print(complaint, file=sys.stderr, flush=True)
+        said = True
+        time.sleep(1)
+
+
+def _choose_address() -> tuple[str, int, str]:
+    """The host and port at which this node reaches the server, and its URL."""
+    url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        port = probe.getsockname()[1]
+    listen = url.netloc.rpartition(":")[0]
+    os.environ["JUPYTERHUB_SERVICE_URL"] = url._replace(netloc=f"{listen}:{port}").geturl()
+    own = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(listen, listen)
+    return own.strip("[]"), port, url._replace(netloc=f"{own}:{port}").geturl()
+
+
+def _is_listening(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), timeout=5):
+        return True
+    return False
+
+
+def _lives_through(server: subprocess.Popen, seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(seconds)
+    return server.returncode is None
+
+
+def _stop(server: subprocess.Popen) -> None:
+    """Apptainer passes the signal on, and the server then stops its kernels."""
+    if server.poll() is None:
+        server.terminate()
+        _lives_through(server, _STOP_SECONDS)
+    kill_descendants()
+
+
+def _watch(plan: Plan, server: subprocess.Popen, url: str) -> None:
+    gpus, busy, reported = GpuWatch(plan), False, time.monotonic()
+    while _lives_through(server, min(_SAMPLE_SECONDS, plan.report_seconds)):
+        busy = gpus.is_working() or busy
+        if time.monotonic() >= reported + plan.report_seconds:
+            if tell_hub(busy=busy or has_busy_kernel(url))[0] == FORGOTTEN:
+                raise GpulabError("The hub no longer wants this server.")
+            busy, reported = False, time.monotonic()
+
+
+def _serve(plan: Plan, cleanup: ExitStack) -> int:
+    host, port, url = _choose_address()
+    _insist(port=port)  # first: Jupyter gives up on a hub that is down
+    place = prepare(plan, cleanup)
+    server = subprocess.Popen(place.argv, env=place.environment, stdin=subprocess.DEVNULL)
+    cleanup.callback(_stop, server)
+    while _lives_through(server, 0.02):
+        if _is_listening(host, port):
+            _insist(listening=True)
+            _watch(plan, server, url)
+    print(f"The server {describe_exit(server.returncode)}.", file=sys.stderr)
+    return int(server.returncode != 0)
+
+
+def _check(plan: Plan, cleanup: ExitStack) -> int:
+    """For `gpulab doctor`: all but the server itself."""
+    status, words = request(url := os.environ["JUPYTERHUB_API_URL"])
+    if not status:
+        raise GpulabError(f"It cannot reach the hub at {url}: {words.decode(errors='replace')}")
+    prepare(plan, cleanup)
+    return 0
+
+
+def _remove_old_logs(log: Path) -> None:
+    with suppress(OSError):
+        logs = sorted(log.parent.glob(f"{LOG_PREFIX}*.log"), key=os.path.getmtime)
+        for old in set(logs[:-_LOGS_KEPT]) - {log}:
+            old.unlink()
+
+
+def _last_words(log: Path) -> str:
+    with suppress(OSError), open(log, "rb") as file:
+        file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def _on_stop(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit(0)
+
+
+def main() -> int:
+    plan, status = take_plan(), 1
+    signal.signal(signal.SIGTERM, _on_stop)
+    adopt_orphans()
+    set_path(plan)
+    _remove_old_logs(Path(plan.log))
+    with ExitStack() as cleanup:
+        try:
+            os.chdir(os.environ["HOME"])
+            os.environ["PWD"] = os.environ["HOME"]
+            status = (_check if plan.check_only else _serve)(plan, cleanup)
+        except (GpulabError, OSError) as error:
+            print(error, file=sys.stderr, flush=True)
+    if not plan.check_only:
+        tell_hub(ended=_last_words(Path(plan.log)))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,115 @@
+"""Slurm for a hub: every call runs off the event loop, and one answer serves all users."""
+
+import asyncio
+import logging
+import os
+import pwd
+import re
+import shlex
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from jupyter_gpu_lab.errors import OptionError, SchedulerError
+from jupyter_gpu_lab.schedulers.slurm import cluster, commands, overview, rights
+
+_PATIENCE_SECONDS = 3  # a page waits no longer for Slurm
+_RETRY_SECONDS = 60
+_REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "TZ")
+
+
+def find_user(name: str) -> pwd.struct_passwd:
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise OptionError(f"The cluster has no user {name!r}. Ask your admins for one.") from None
+    if entry.pw_uid == 0:
+        raise OptionError("Servers do not run as root. Log in as an ordinary user.")
+    return entry
+
+
+def run_as(
+    user: str,
+    argv: list[str],
+    timeout: float,
+    exec_prefix: str,
+    variables: dict[str, str] | None = None,
+    script: str = "",
+) -> str:
+    """Of the hub's own environment, which holds its secrets, only the way to Slurm goes along."""
+    entry, prefix = find_user(user), list[str]()
+    options: dict[str, Any] = {"input": script, "cwd": "/", "umask": 0o077}
+    if exec_prefix or os.geteuid() not in (0, entry.pw_uid):
+        words = shlex.split(exec_prefix or "sudo -n -E -u {username} --")
+        prefix = [re.sub(r"\{+ ?username ?\}+", lambda _: user, word) for word in words]
+    elif os.geteuid() == 0:
+        groups = os.getgrouplist(user, entry.pw_gid)
+        options |= {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": groups}
+    environment = {name: os.environ[name] for name in _REACHES_SLURM if name in os.environ}
+    environment |= variables or {}
+    return commands.run(argv, timeout, environment, prefix, start_new_session=True, **options)
+
+
+class Slurm:
+    def __init__(self, timeout: float, exec_prefix: str, log: logging.Logger) -> None:
+        self.timeout, self._exec_prefix, self._log = timeout, exec_prefix, log
+        # Apart, so that a class's submits do not hold up the queries.
+        self._queries = ThreadPoolExecutor(8, "gpulab-query")
+        self._actions = ThreadPoolExecutor(8, "gpulab-action")
+        self._facts: dict[str, Any] = {}
+        self._asking: dict[str, tuple[float, asyncio.Task]] = {}
+
+    async def query(self, argv: list[str], parse: Callable[[str], Any]) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._queries, lambda: parse(commands.run(argv, self.timeout))
+        )
+
+    async def run_as(self, user: str, argv: list[str], **given: Any) -> str:
+        work = partial(run_as, user, argv, self.timeout, self._exec_prefix, **given)
+        return await asyncio.get_running_loop().run_in_executor(self._actions, work)
+
+    async def _fact(self, argv: list[str], max_age: float, parse: Callable[[str], Any]) -> Any:
+        """A recent answer, or else an old one, or else what an empty answer parses to."""
+        key = shlex.join(argv)
+
+        async def ask() -> None:
+            try:
+                self._facts[key] = await self.query(argv, parse)
+            except SchedulerError as error:
+                self._log.warning("%s", error)
+
+        asked, task = self._asking.get(key, (0, None))
+        age = max_age if key in self._facts else min(max_age, _RETRY_SECONDS)
+        if task is None or (task.done() and time.monotonic() > asked + age):
+            asked, task = self._asking[key] = time.monotonic(), asyncio.create_task(ask())
+        await asyncio.wait([task], timeout=max(asked + _PATIENCE_SECONDS - time.monotonic(), 0))
+        return self._facts[key] if key in self._facts else parse("")
+
+    async def nodes(self) -> list[cluster.Node]:
+        return await self._fact(cluster.SINFO, 300, cluster.parse_nodes)
+
+    async def free(self) -> list[dict[str, Any]]:
+        return await self._fact(overview.SINFO, 30, lambda t: overview.parse_overview(t, "", ""))
+
+    async def reservations(self) -> dict[str, dict[str, str]]:
+        parse = partial(rights.parse_records, key="ReservationName")
+        return await self._fact(rights.RESERVATIONS, 60, parse)
+
+    async def access(self, user: str, groups: Collection[str]) -> rights.Access:
+        config, partitions = await asyncio.gather(
+            self._fact(rights.CONFIG, 600, rights.parse_config),
+            self._fact(rights.PARTITIONS, 300, partial(rights.parse_records, key="PartitionName")),
+        )
+        access = rights.Access(groups, partitions=partitions)
+        if "slurmdbd" in config.get("AccountingStorageType", ""):
+            parse_users = partial(rights.parse_users, cluster=config.get("ClusterName"))
+            users, access.qos = await asyncio.gather(
+                self._fact(rights.USERS, 60, parse_users),
+                self._fact(rights.QOS, 60, rights.parse_qos),
+            )
+            enforced = config.get("AccountingStorageEnforce", "")
+            access.associations = users.get(user, [])
+            access.enforces_limits = bool(re.search("limits|safe|all", enforced))
+        return access
