@@ -9,6 +9,14 @@ import pytest
 from harness import CLUSTER_CONF, CLUSTER_USER, Workspace
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-faults", action="store_true", help="also the tests marked `long`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes minutes, so only `make faults` runs it")
+
+
 def missing(what):
     """A part that a developer may lack, but CI must have."""
     if os.environ.get("CI"):
@@ -104,7 +112,9 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all-faults"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
     for item in items:
         if {"slurm", "shared_slurm"} & set(item.fixturenames):

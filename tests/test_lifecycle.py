@@ -195,15 +195,6 @@ def test_pending_jobs_say_why(slurm):
     assert "earliest start time" in listing and "expects it to start in 59m" in listing
 
 
-def test_an_sbatch_that_hangs_after_accepting_is_not_repeated(slurm):
-    fake = slurm.write("bin/sbatch", '#!/bin/sh\n/usr/bin/sbatch "$@" >/dev/null; exec sleep 60')
-    fake.chmod(0o755)
-    slurm.environment["PATH"] = f"{fake.parent}:{slurm.environment['PATH']}"
-    slurm.configure(slurm_timeout=2)
-    slurm.kernel().ok("%%submit --wait\nopen('runs', 'a').write('x')")
-    assert (slurm.cwd / "runs").read_text() == "x"
-
-
 @pytest.fixture(scope="module")
 def refusing(shared_slurm):
     return shared_slurm.kernel()

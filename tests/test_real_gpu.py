@@ -4,7 +4,9 @@ import json
 import subprocess
 
 import pytest
-from harness import eventually
+from harness import REPO, eventually
+from pictures import digit_files, write_zip
+from test_builtin_templates import with_nvcc
 
 from jupyter_gpu_lab.gpus.devices import visible_devices
 
@@ -119,3 +121,20 @@ def test_readings_agree_with_nvidia_smi_and_a_cancel_frees_the_gpu(local):
     assert kernel.value("waiting.wait().value") == "completed"
     eventually(lambda: smi("memory.used") == [idle])
     assert view()["advice"]["energy_wh"] > 0
+
+
+def test_the_cuda_lesson(local):
+    with_nvcc(local)
+    cells = json.loads((REPO / "examples/course/2-cuda-kernel.ipynb").read_text())["cells"]
+    cell, kernel = "".join(cells[2]["source"]), local.kernel()
+    assert kernel.ok(cell).stdout == "999 squared is 998001\n"
+    ran = kernel.run(cell.replace("threads = 256", "threads = 2048"))
+    assert ran.error and "CUDA error: invalid" in ran.stderr
+
+
+def test_the_classifier(local):
+    write_zip(local.cwd / "digits.zip", digit_files())
+    (kernel := local.kernel()).ok("%submit --wait --as run --template image-classifier digits.zip")
+    assert kernel.value("accuracy") > 0.9
+    view = json.loads(local.gpulab("gpus", kernel.value("run.id"), "--json").stdout)
+    assert view["advice"]["peak_gpu_memory"] > 2**27

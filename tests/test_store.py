@@ -1,9 +1,9 @@
-import json
 import threading
 
 import pytest
 
 from jupyter_gpu_lab import JobNotFoundError, StoreError, get_job, submit
+from jupyter_gpu_lab.store.files import read_json, write_record
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.outputs import OutputWriter, all_outputs, as_text, read_outputs, stream
 
@@ -60,7 +60,7 @@ def test_a_job_is_private_and_a_newer_format_is_refused(home):
     assert job.result() == 1 and get_job(f" {job.id.upper()} ") == job
     assert all(path.stat().st_mode & 0o077 == 0 for path in [home, *home.rglob("*")])
     spec = home / "jobs" / job.id / "job.json"
-    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"format": 99}))
+    write_record(spec, read_json(spec) | {"format": 99})
     with pytest.raises(StoreError, match="Upgrade"):
         get_job(job.id).wait()
     for bad in ("../jobs", "", "123"):

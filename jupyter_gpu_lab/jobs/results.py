@@ -4,9 +4,11 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..errors import JobError, TransferError
+from ..errors import JobError, StoreError, TransferError
 from ..state import pull
 from ..state.results import LAST
+from ..store.blobs import Blobs
+from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from . import notebook
 from .progress import progress_bar
@@ -55,17 +57,23 @@ def check_not_left_behind(names: Iterable[str]) -> None:
 
 def stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
     attempt = folder.task(task).latest()
+    if attempt and (end := attempt.end()) and end.outcome == "completed":
+        wait_for_file(attempt.path / "result.json", end.time)
+        if not (attempt.path / "result.json").exists():
+            raise StoreError(f"{attempt.path}/result.json is missing. Rerun the job.")
     return attempt.read("result") if attempt else None
 
 
-def _required_result(folder: JobFolder, task: int) -> dict[str, Any]:
+def _required_result(folder: JobFolder, task: int) -> tuple[dict[str, Any], Blobs]:
     if (result := stored_result(folder, task)) is None:
         raise JobError(f"Job {folder.id} left no variables. Its logs() may say why.")
-    return result
+    blobs, attempt = folder.blobs(), folder.task(task).latest()
+    blobs.written = end.time if attempt and (end := attempt.end()) else 0
+    return result, blobs
 
 
 def pull_results(folder: JobFolder, task: int, force: bool) -> pull.Pulled:
-    result, blobs, loan = _required_result(folder, task), folder.blobs(), loan_for(folder)
+    (result, blobs), loan = _required_result(folder, task), loan_for(folder)
     changed = pull.keys_changed_by(result)
     # A job that comes after this one expects these changes: they are no conflict for it.
     heirs = [each for each in _loans.values() if folder.id in each.ancestors]
@@ -115,7 +123,7 @@ class Variables(Mapping[str, Any]):
 def result_of(folder: JobFolder, task: int) -> Any:
     if folder.spec.kind not in ("cell", "function"):
         return None
-    result, blobs = _required_result(folder, task), folder.blobs()
+    result, blobs = _required_result(folder, task)
     with progress_bar(blobs, "Loading results", result["size"]):
         inputs = folder.spec.inputs or {}
         values, lost = pull.copy_of_result(inputs, result, blobs, notebook.namespace())

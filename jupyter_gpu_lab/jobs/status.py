@@ -1,5 +1,6 @@
 """A job's state: the scheduler knows whether it lives, and its folder knows what it did."""
 
+import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -12,11 +13,10 @@ from ..resources import format_duration
 from ..schedulers.base import Report
 from ..schedulers.choice import scheduler_for
 from ..schedulers.slurm.reasons import state_in_log
-from ..store.files import make_folder, read_cache, write_json
+from ..store.files import FILE_DELAY, make_folder, read_cache, write_record
 from ..store.folder import JobFolder
 from ..store.records import End, State
 
-FILE_DELAY = 60  # how long a file written on a node may take to show here
 _LOG_TAIL = 16384
 
 
@@ -86,7 +86,7 @@ def _after_death(facts: Facts, report: Report | None) -> Status:
     elif facts.started:
         words = f"It ended without leaving a result. {reason}"
     elif told is None and not said:
-        words = "It left the queue without starting."
+        words = "It never started: its submit was cut short, or it was taken out of the queue."
     else:
         words = "It ended before the code could start. `gpulab doctor` checks the nodes."
     return Status(
@@ -142,7 +142,7 @@ def _statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict
                 with suppress(OSError):
                     if folder.refs.exists():  # not deleted meanwhile
                         make_folder(folder.task(task).path)
-                        write_json(folder.task(task).final, asdict(status))
+                        write_record(folder.task(task).final, asdict(status))
     return {task: found[task] for task in tasks}
 
 
@@ -163,12 +163,21 @@ def _read_facts(folder: JobFolder, index: int, dead: bool = False) -> tuple[Fact
             file.seek(max(path.stat().st_size - _LOG_TAIL, (start or {}).get("log_offset", 0)))
             log = file.read().decode(errors="replace")
         if end is None and folder.refs.exists():
-            make_folder(folder.task(index).path)
-            if not (missed := folder.task(index).path / "missed").exists():
-                missed.touch(0o600)
-            changed = missed.stat().st_mtime
+            try:
+                make_folder(folder.task(index).path)
+                if not (missed := folder.task(index).path / "missed").exists():
+                    missed.touch(0o600)
+                changed = missed.stat().st_mtime
+            except OSError as error:
+                log += f"\n{folder.home} cannot be written: {error.strerror}."
         facts = replace(facts, log=log, end_age=time.time() - (end.time if end else changed))
     return facts, timing
+
+
+def _is_full(folder: JobFolder) -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(folder.home).free < 2**20
+    return False
 
 
 def _explained(
@@ -185,6 +194,8 @@ def _explained(
     }
     if status.state is State.OUT_OF_MEMORY or not message:
         message = f"{message} {remedies.get(status.state, '')}".strip()
+    if status.state is State.FAILED and not timing.ended and _is_full(folder):
+        message += f" The disk under {folder.home} is full: make room with `gpulab rm`."
     never_ran = timing.started is None and status.state in (State.CANCELLED, State.FAILED)
     if never_ran and settings and (named := folder.parent()) and not folder.cancel_requested(0):
         with suppress(GpulabError):

@@ -47,8 +47,10 @@ def _start_queued(folder: JobFolder) -> list[subprocess.Popen]:
     hosts = []
     allocation = {name: value for name, value in os.environ.items() if not travels(name)}
     for job_id in sorted(names_in(folder.queue)):
+        job = folder.sibling(job_id)
+        with suppress(OSError):
+            touch(job.path / "taken")
         with suppress(OSError, GpulabError):  # taken back, or deleted
             (folder.queue / job_id).unlink()
-            job = folder.sibling(job_id)
             hosts.append(start_host(job, job.spec.python, job.read("env") | allocation))
     return hosts

@@ -4,8 +4,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from .. import checkpoint
@@ -18,7 +19,10 @@ from ..state.importing import after_import
 from ..state.modules import SnapshotFinder, is_own_path
 from ..state.results import ERROR, LAST, Tracker
 from ..state.surroundings import JobSurroundings
+from ..store.blobs import Blobs
+from ..store.files import ROOM_SECONDS, Bytes, when_there_is_room
 from ..store.folder import JobFolder
+from ..store.outputs import stream
 from . import boards, comforts
 from .channel import Channel
 from .shell import start_shell
@@ -39,12 +43,31 @@ def _silenced() -> Iterator[None]:
             os.close(descriptor)
 
 
+class _PatientBlobs(Blobs):
+    """Waits for inputs that are slow to show, and for room to store the results."""
+
+    def __init__(self, folder: JobFolder, channel: Channel) -> None:
+        super().__init__(folder.blobs().root, folder.refs, sync=True)
+        self.written, self._channel, self._warned = folder.spec.created, channel, False
+
+    def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
+        return when_there_is_room(partial(super().put, chunks, digest), self.warn)
+
+    def warn(self) -> None:
+        if not self._warned:
+            text = f"The disk under {self.root} is full. Make room within {ROOM_SECONDS // 60} "
+            self._channel.send(
+                output=stream("stderr", f"{text}minutes, or the results are lost.\n")
+            )
+        self._warned = True
+
+
 class CellRun:
     def __init__(self, folder: JobFolder, task: int, attempt: int, rank: int, channel: Channel):
         self.folder, self.spec, self.task, self.rank = folder, folder.spec, task, rank
         self.attempt = folder.task(task).attempt(attempt)
         self.inputs: dict[str, Any] = self.spec.inputs or {}
-        self.blobs, self.channel = folder.blobs(sync=True), channel
+        self.blobs, self.channel = _PatientBlobs(folder, channel), channel
         self.tracker: Tracker | None = None  # only rank 0's results go back
 
     def run(self) -> tuple[str, str]:
@@ -179,7 +202,8 @@ class CellRun:
             with _silenced():
                 result = tracker.write(self.blobs, extras, only, self.spec.source, changes)
             extensions = self.shell.extension_manager.loaded - set(self.inputs["extensions"])
-            self.attempt.write("result", result | {"extensions": sorted(extensions)}, sync=True)
+            result["extensions"] = sorted(extensions)
+            when_there_is_room(lambda: self.attempt.write("result", result, True), self.blobs.warn)
         except OSError as failure:
             raise StoreError(
                 f"The cell ran, but its results could not be stored: {failure}"

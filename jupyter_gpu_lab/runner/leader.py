@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import SchedulerError
 from ..schedulers.base import REQUEUE_EXIT
 from ..schedulers.processes import adopt_orphans, kill_descendants
-from ..store.files import make_folder, touch, write_file
+from ..store.files import make_folder, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
 from ..store.records import End, State
 from .supervisor import Supervisor
@@ -29,7 +29,9 @@ class Leader:
     def run(self) -> int:
         if self.task.is_completed():  # requeued just as it finished
             return 0
-        self.attempt = self.task.begin_attempt()
+        if (attempt := self.task.begin_attempt(may_repeat=self.spec.requeue > 0)) is None:
+            return 1
+        self.attempt = attempt
         self._log_start = os.fstat(2).st_size
         signal.signal(signal.SIGTERM, self._on_stop)
         signal.signal(signal.SIGUSR2, lambda *_: touch(self.attempt.path / "warned"))
@@ -104,7 +106,10 @@ class Leader:
             if end.outcome == "requeue":
                 spent = self.attempt.number >= self.spec.requeue and said is not State.CANCELLED
                 end = self._out_of_attempts() if spent else End("killed", end.time)
-        self.attempt.write_end(end)
+        if end.outcome == "completed":
+            when_there_is_room(lambda: self.attempt.write_end(end))
+        else:
+            self.attempt.write_end(end)
         return 0 if end.outcome == "completed" else 1
 
     def _requeue(self) -> None:

@@ -16,7 +16,7 @@ from ..store.records import End
 from .variables import rendezvous_address
 
 # What the other ranks raise when one of them goes away.
-_ECHO = re.compile(r"gloo|NCCL|Connection (reset|closed)|Broken pipe|Dist\w+Error", re.I)
+_ECHO = re.compile(r"gloo|NCCL|Connection (reset|closed)|Broken pipe|Dist\w+Error|SIGTERM", re.I)
 _SETTLE_SECONDS, _TEARDOWN_SECONDS = 2, 8
 
 
@@ -79,14 +79,19 @@ class Ranks:
             time.sleep(0.03)
         failures = self._read_ends()
         waiting = [end for end in self._ends.values() if end.outcome == "requeue"]
-        if failures and not (waiting and _ECHO.search(first_failure(failures).message)):
+        status = next((status for status in statuses if status), 0)
+        is_lost = status and len(self._ends) < self._count  # a supervisor died, and left no record
+        if failures and not (
+            (waiting or is_lost) and _ECHO.search(first_failure(failures).message)
+        ):
             return first_failure(failures)
         if waiting:
             return waiting[0]
         if self._are_done():
             return End("completed", time.time())
-        status = next((status for status in statuses if status), 0)
-        return End("killed", time.time(), f"The ranks' launcher {describe_exit(status)}.")
+        lost = next(rank for rank in self._awaited if rank not in self._ends)
+        words = f"Rank {lost} left no record, and the ranks' launcher {describe_exit(status)}."
+        return End("killed", time.time(), words, lost)
 
     def __exit__(self, *_: object) -> None:
         if len(self._ends) < self._count:

@@ -14,7 +14,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ..schedulers import launchers
-from ..schedulers.processes import adopt_orphans, describe_exit, die_with_parent, kill_descendants
+from ..schedulers.processes import (
+    adopt_orphans,
+    describe_exit,
+    die_with_parent,
+    guard_group,
+    kill_descendants,
+)
+from ..store.files import when_there_is_room
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.outputs import OutputWriter, stream
 from ..store.records import End
@@ -42,6 +49,7 @@ class Supervisor:
             self._control.close()
             self._become_worker(theirs, [write for _, write in pipes.values()])
         theirs.close()
+        self._guard = guard_group(self._pid)
         decoder = codecs.getincrementaldecoder("utf-8")
         self._pipes = {read: (name, decoder("replace")) for name, (read, _) in pipes.items()}
         for read, write in pipes.values():
@@ -201,6 +209,7 @@ def supervise_rank(folder: JobFolder, index: int, number: int, address: str) -> 
     attempt = task.attempt(number)
     try:
         with Supervisor(folder, task, attempt, rank, address) as supervisor:
-            attempt.write_end(supervisor.wait(lambda: bool(stops)), rank)
+            end = supervisor.wait(lambda: bool(stops))
+            when_there_is_room(lambda: attempt.write_end(end, rank))
     finally:
         kill_descendants()

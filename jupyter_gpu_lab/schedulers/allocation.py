@@ -1,9 +1,10 @@
 """Jobs inside a held allocation. The allocation is itself a job, which watches a queue folder."""
 
+import time
 from collections.abc import Sequence
 
 from ..errors import SchedulerError
-from ..store.files import make_folder, touch
+from ..store.files import FILE_DELAY, make_folder, touch
 from ..store.folder import JobFolder
 from ..store.records import Spec, State
 from .base import Report, Scheduler
@@ -69,6 +70,10 @@ class InAllocation:
         held = folder.sibling(str(folder.spec.allocation))
         if own is None and folder.cancel_requested(0):
             return {0: Report(State.CANCELLED)}
+        is_late = time.time() > folder.spec.created + FILE_DELAY
+        traces = (held.queue / folder.id, folder.path / "taken")
+        if own is None and is_late and not any(path.exists() for path in traces):
+            return {}  # the submit was cut short
         exists = (held.path / "job.json").exists()
         outer = self._backend.reports(held, [0], urgent).get(0) if exists else None
         if outer is None or outer.state.is_final:

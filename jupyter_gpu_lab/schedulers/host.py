@@ -49,6 +49,12 @@ def host_is_alive(folder: JobFolder) -> bool | str | None:
     return time.time() - record["time"] < _QUIET or "elsewhere"
 
 
+def orphaned_tasks(folder: JobFolder) -> list[int]:
+    """Those that are running on, though their host has died."""
+    leaders = (folder.read("host") or {}).get("leaders", {})
+    return [int(task) for task, (pid, birth) in leaders.items() if birth and _birth(pid) == birth]
+
+
 def is_taken(lock: Path) -> bool:
     """Whether a job holds this GPU's lock."""
     try:
@@ -114,7 +120,10 @@ class Host:
         if self.reports != self._written[0] or time.time() > self._written[1] + _HEARTBEAT:
             self._written = dict(self.reports), time.time()
             tasks = {task: (report.state, report.reason) for task, report in self.reports.items()}
-            me = {"machine": socket.gethostname(), "pid": os.getpid(), "birth": _birth(os.getpid())}
+            me: dict = {"machine": socket.gethostname(), "pid": os.getpid()}
+            me["birth"] = _birth(os.getpid())
+            pids = {task: run.process.pid for task, run in self.running.items()}
+            me["leaders"] = {task: (pid, _birth(pid)) for task, pid in pids.items()}
             with suppress(OSError):  # a full disk must not stop the limits from being enforced
                 self.folder.write("host", me | {"time": time.time(), "tasks": tasks})
 
@@ -144,7 +153,11 @@ class Host:
             if parent.task(index).is_completed():
                 continue
             ended = index in reports and reports[index].state.is_final
-            if ended or alive is False or parent.task(index).final.exists():
+            if (
+                ended
+                or (alive is False and index not in orphaned_tasks(parent))
+                or parent.task(index).final.exists()
+            ):
                 return Report(State.CANCELLED)
             return Report(State.PENDING, "Waiting for the job that it comes after.")
         return None

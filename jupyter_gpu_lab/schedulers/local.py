@@ -20,7 +20,7 @@ from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.records import Spec, State
 from .base import Report, blank_partition
-from .host import host_is_alive, is_taken, read_reports
+from .host import host_is_alive, is_taken, orphaned_tasks, read_reports
 
 _STARTING_SECONDS = 60
 _JOBS_COUNTED = 500  # the newest
@@ -120,7 +120,8 @@ class Local:
                 t: r if (r := reports.get(t, unknown)).state.is_final else unknown for t in tasks
             }
         if not alive:
-            return {task: report for task, report in reports.items() if report.state.is_final}
+            ended = {task: report for task, report in reports.items() if report.state.is_final}
+            return ended | dict.fromkeys(orphaned_tasks(folder), Report(State.RUNNING))
         return {task: reports.get(task, Report(State.PENDING)) for task in tasks}
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:

@@ -1,7 +1,9 @@
 """Helpers for leaving no process behind. Linux only."""
 
 import ctypes
+import os
 import signal
+import subprocess
 from contextlib import suppress
 
 _SET_DEATH_SIGNAL, _SET_SUBREAPER = 1, 36
@@ -19,6 +21,17 @@ def adopt_orphans() -> None:
 
 def die_with_parent(how: int = signal.SIGKILL) -> None:
     _prctl(_SET_DEATH_SIGNAL, how)
+
+
+def guard_group(leader: int) -> subprocess.Popen | None:
+    """Kills a child's process group once we are gone, even by SIGKILL. Without cgroups, Slurm
+    loses sight of orphans, and they keep their GPUs."""
+    with suppress(OSError):
+        os.setpgid(leader, leader)
+    with suppress(OSError):
+        argv = ["/bin/sh", "-c", "trap '' TERM INT USR2; read -r _; kill -s KILL 0"]
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, process_group=leader)
+    return None
 
 
 def kill_descendants() -> None:

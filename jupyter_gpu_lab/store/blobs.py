@@ -5,6 +5,7 @@ The collector moves a blob aside, looks at the claims once more, and only then d
 neither needs a lock, which shared file systems often lack.
 """
 
+import errno
 import os
 import shutil
 import time
@@ -17,7 +18,7 @@ import xxhash
 
 from ..errors import StoreError
 from ..resources import format_size
-from .files import Bytes, make_folder, names_in, touch, write_file
+from .files import Bytes, make_folder, names_in, touch, wait_for_file, write_file
 
 Progress = Callable[[int], None]  # called with the number of bytes just moved
 _STEP = 32 * 2**20
@@ -38,6 +39,7 @@ class Blobs:
     def __init__(self, root: Path, refs: Path, sync: bool = False) -> None:
         self.root, self.refs, self.sync = root, refs, sync
         self.progress: Progress = lambda size: None
+        self.written = 0.0  # when another host last stored what will be read
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         """Store flat byte chunks as one blob, unless it is there already."""
@@ -50,10 +52,8 @@ class Blobs:
                 return digest
         make_folder(self.root)
         if size > _STEP and size > (free := shutil.disk_usage(self.root).free):
-            raise StoreError(
-                f"{format_size(size)} do not fit in {self.root} ({format_size(free)} free). "
-                "Delete old jobs and run `gpulab gc`, or point GPULAB_HOME at a larger disk."
-            )
+            words = f"{format_size(size)} do not fit in the {format_size(free)} that are free"
+            raise OSError(errno.ENOSPC, words)
         write_file(self.root / digest, self._in_steps(chunks), self.sync)
         return digest
 
@@ -67,6 +67,10 @@ class Blobs:
         for name in (digest, digest + _ASIDE, digest):  # the collector may be moving it back
             with suppress(FileNotFoundError):
                 return FileIO(self.root / name)
+        if not (self.root / f"{digest}.damaged").exists():
+            wait_for_file(self.root / digest, self.written)
+        with suppress(FileNotFoundError):
+            return FileIO(self.root / digest)
         raise StoreError(f"The stored data {self.root / digest} is missing. Submit the cell again.")
 
     def read(self, digest: str) -> bytes:

@@ -1,15 +1,23 @@
 """Private files that a reader on any host sees whole or not at all."""
 
+import errno
 import json
 import os
-from collections.abc import Iterable
+import time
+import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import StoreError
 
 Bytes = bytes | bytearray | memoryview
+T = TypeVar("T")
+
+FILE_DELAY = 60  # how long a file written on one host may take to show on another
+ROOM_SECONDS = 600  # how long a finished job waits for room on a full disk
+_SEAL = "crc32 "  # with a space, so that it is no variable's name
 
 
 def make_folder(path: Path) -> None:
@@ -49,6 +57,15 @@ def write_json(path: Path, value: object, sync: bool = False) -> None:
     write_file(path, [json.dumps(value).encode()], sync)
 
 
+def write_record(path: Path, value: dict[str, Any], sync: bool = False) -> None:
+    """With a checksum: damage that leaves valid JSON must not pass for a value."""
+    write_json(path, value | {_SEAL: _checksum(value)}, sync)
+
+
+def _checksum(value: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(value).encode())
+
+
 def read_json(path: Path) -> Any:
     """The file's JSON object, or None if there is no such file."""
     try:
@@ -59,7 +76,30 @@ def read_json(path: Path) -> Any:
         raise StoreError(f"{path} is damaged ({error}). Rerun or delete the job.") from None
     if not isinstance(value, dict):
         raise StoreError(f"{path} is damaged (not a JSON object). Rerun or delete the job.")
+    if _SEAL in value and value.pop(_SEAL) != _checksum(value):
+        raise StoreError(f"{path} is damaged (its checksum is wrong). Rerun or delete the job.")
     return value
+
+
+def wait_for_file(path: Path, written: float) -> None:
+    """A shared file system can be slow to show what another host wrote at this time."""
+    deadline = min(written, time.time()) + FILE_DELAY
+    while not path.exists() and time.time() < deadline and path.parent.exists():
+        time.sleep(0.2)
+        names_in(path.parent)
+
+
+def when_there_is_room(write: Callable[[], T], on_full: Callable[[], None] = lambda: None) -> T:
+    """Hours of work are worth a few minutes' wait for someone to free space."""
+    deadline = time.monotonic() + ROOM_SECONDS
+    while True:
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or time.monotonic() > deadline:
+                raise
+        on_full()
+        time.sleep(2)
 
 
 def read_cache(path: Path) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import JobNotFoundError, StoreError
 from ..resources import Resources
 from .blobs import Blobs
-from .files import make_folder, names_in, read_json, touch, write_json
+from .files import make_folder, names_in, read_json, touch, write_record
 from .records import FORMAT, End, Spec
 
 
@@ -29,8 +29,8 @@ class Attempt:
     def output(self, rank: int) -> Path:
         return self.path / f"output-{rank}.jsonl"
 
-    def write(self, name: str, value: object, sync: bool = False) -> None:
-        write_json(self.path / f"{name}.json", value, sync)
+    def write(self, name: str, value: dict[str, Any], sync: bool = False) -> None:
+        write_record(self.path / f"{name}.json", value, sync)
 
     def read(self, name: str) -> Any:
         return read_json(self.path / f"{name}.json")
@@ -85,10 +85,15 @@ class Task:
             (attempt := self.latest()) and (end := attempt.end()) and end.outcome == "completed"
         )
 
-    def begin_attempt(self) -> Attempt:
+    def begin_attempt(self, may_repeat: bool) -> Attempt | None:
+        """None if it has begun already: sbatch's own retries can queue a job twice."""
         latest = self.latest()
-        attempt = self.attempt(latest.number + 1 if latest else 0)
-        make_folder(attempt.path)
+        attempt = self.attempt(latest.number + 1 if latest and may_repeat else 0)
+        make_folder(self.path)
+        try:
+            attempt.path.mkdir(mode=0o700)
+        except FileExistsError:
+            return None
         return attempt
 
 
@@ -121,14 +126,14 @@ class JobFolder:
         self.write("job", {"format": FORMAT} | asdict(spec))
         self.spec = spec
 
-    def write(self, name: str, value: object) -> None:
-        write_json(self.path / f"{name}.json", value)
+    def write(self, name: str, value: dict[str, Any]) -> None:
+        write_record(self.path / f"{name}.json", value)
 
     def read(self, name: str) -> Any:
         return read_json(self.path / f"{name}.json")
 
-    def blobs(self, sync: bool = False) -> Blobs:
-        return Blobs(self.home / "blobs", self.refs, sync)
+    def blobs(self) -> Blobs:
+        return Blobs(self.home / "blobs", self.refs)
 
     def task(self, index: int) -> Task:
         return Task(self.path / "tasks" / str(index))

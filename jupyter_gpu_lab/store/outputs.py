@@ -16,6 +16,15 @@ Output = dict[str, Any]
 
 HEAD_BYTES = 256 * 2**20
 TAIL_BYTES = 8 * 2**20
+_BUNDLE = {"data": dict, "metadata": dict}
+_SHAPES: dict[str, dict[str, Any]] = {
+    "stream": {"name": str, "text": str},
+    "error": {"ename": str, "evalue": str, "traceback": list},
+    "clear_output": {"wait": object},
+    "execute_result": _BUNDLE,
+    "display_data": _BUNDLE,
+    "update_display_data": _BUNDLE,
+}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -88,8 +97,10 @@ def _decode(line: bytes) -> Output:
         output = json.loads(line)
     except ValueError:
         output = None
-    if isinstance(output, dict) and "output_type" in output:
-        return output
+    if isinstance(output, dict):
+        shape = _SHAPES.get(str(output.get("output_type")), {"": object})
+        if all(key in output and isinstance(output[key], kind) for key, kind in shape.items()):
+            return output
     return stream("stderr", "[A damaged piece of output was left out.]\n")
 
 

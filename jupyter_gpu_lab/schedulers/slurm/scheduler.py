@@ -95,10 +95,13 @@ class Slurm:
                 part = tasks[offset : offset + size]
                 ids[self._sbatch(folder, offset, len(part), list(ids))] = part
             folder.mark_queued(ids)
-        except BaseException:
-            if ids:
-                with suppress(SchedulerError):
-                    self._run("scancel", *ids)
+        except BaseException as error:
+            with suppress(SchedulerError):
+                # An interrupt may have come between Slurm's taking the job and its answer.
+                unsure = not isinstance(error, Exception)
+                rows = self._queue(max_age=0).rows(folder.id) if unsure else []
+                if names := {*ids, *(row[1] for row in rows)}:
+                    self._run("scancel", *names)
             raise
 
     def _largest_array(self) -> int:
@@ -216,7 +219,8 @@ class _Queue:
         self.asked, self._jobs, self.error = asked, value or {}, error
 
     def rows(self, job_id: str) -> list[list[Any]]:
-        return self._jobs.get(job_id, [])
+        """The living last, so that they speak for a job that sbatch queued twice."""
+        return sorted(self._jobs.get(job_id, []), key=lambda r: not reasons.state_of(r[2]).is_final)
 
 
 def _names_by_task(folder: JobFolder) -> dict[int, str]:
