@@ -10,12 +10,15 @@ import shlex
 import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..config import HubSession
 from ..store.blobs import digest_of
 from ..store.files import read_json, write_file, write_json
 from .runtime import build_once
 from .variables import INSIDE, split_environment
+
+if TYPE_CHECKING:  # a worker imports this file in an image that has no Jupyter
+    from ..config import HubSession
 
 # The relay has already made this exchange, except for a job in an allocation or a later rerun.
 _HOST_PYTHON = """\
@@ -42,11 +45,11 @@ def read_launch(folder: str) -> Launch:
 
 
 def launch_folder(
-    session: HubSession, runtime: Path | None, environment: dict[str, str], home: Path
+    session: "HubSession", runtime: Path | None, environment: dict[str, str], home: Path
 ) -> Path:
     """Holds `launch.json`, and `python`, which starts the host's."""
     inside = split_environment(environment)[1]
-    launch = Launch(runtime=runtime and str(runtime) or None, binds=session.binds)
+    launch = Launch(runtime=str(runtime) if runtime else None, binds=session.binds)
     if runtime is None:
         ours = (INSIDE, "APPTAINER_", "SINGULARITY_")
         path = [p for p in inside.get("PATH", "").split(":") if not p.startswith(session.folder)]
