@@ -70,6 +70,18 @@ class Server:
         assert status < 300, (status, body)
         return body
 
+    def set_preferences(self, **settings):
+        """The Lab extension's, for pages that are opened later."""
+        body = {"raw": json.dumps(settings)}
+        assert self.request("lab/api/settings/jupyter-gpu-lab:plugin", "PUT", body=body)[0] == 204
+
+    def stop_work(self):
+        """Ends its jobs and kernels, for the next test."""
+        for job in self.api("jobs?state=active")["jobs"]:
+            self.api(f"jobs/{job['id']}/cancel", "POST", body={})
+        for session in self.request("api/sessions")[1]:
+            self.request(f"api/sessions/{session['id']}", "DELETE")
+
     def kill(self):
         self.process.terminate()
         try:
@@ -137,11 +149,11 @@ class Notebook:
         self.page.reload()
         self.wait_until_ready()
 
-    def answer(self, button):
+    def answer(self, name):
         """Presses a button of the one open dialog, and gives what that said."""
         dialog = self.page.locator(".jp-Dialog")
         said = dialog.inner_text()
-        dialog.get_by_role("button", name=button, exact=True).click()
+        button(dialog, name).click()
         dialog.wait_for(state="detached")
         return said
 
@@ -154,3 +166,12 @@ class Notebook:
             self.command("apputils:change-theme", {"theme": f"JupyterLab {theme}"})
             self.page.wait_for_timeout(2500)
             self.page.screenshot(path=Path(SHOTS, f"{name}-{theme.lower()}.png"))
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def until(name):
+    """Code that waits for a file."""
+    return f"import os, time\nwhile not os.path.exists({name!r}): time.sleep(0.1)\n"

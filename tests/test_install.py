@@ -1,4 +1,4 @@
-"""Installed outside the checkout, as a user would, the package runs the tour."""
+"""Installed as a user would, with no Node, the package has its front end and runs the tour."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import REPO
@@ -35,10 +36,22 @@ def checkout(tmp_path_factory):
     return copy
 
 
+@pytest.fixture(scope="module")
+def without_node(tmp_path_factory):
+    """An environment with all the system's programs but Node's."""
+    folder = tmp_path_factory.mktemp("bin")
+    for program in Path("/usr/bin").iterdir():
+        if program.name not in ("node", "nodejs", "npm", "npx", "corepack", "yarn"):
+            (folder / program.name).symlink_to(program)
+    # make sets this for lint's sake; a user's build goes without those packages.
+    kept = {name: value for name, value in os.environ.items() if name != "NPM_CONFIG_INCLUDE"}
+    return kept | {"PATH": str(folder)}
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_tour_runs(checkout, source, tmp_path):
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, checkout)  # by way of the sdist
+def test_the_tour_runs(checkout, without_node, source, tmp_path):
+    if source == "wheel":  # by way of the sdist
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, checkout, env=without_node)
         (target,) = tmp_path.glob("*.whl")
     else:
         target = f"git+file://{checkout}"
@@ -46,9 +59,14 @@ def test_the_tour_runs(checkout, source, tmp_path):
     python = tmp_path / "env/bin/python"
     # The libraries are borrowed from the tests' environment. Its link to the checkout is not.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    run(python, "-m", "pip", "install", "--no-deps", target)
+    run(python, "-m", "pip", "install", "--no-deps", target, env=without_node)
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
-    shutil.copy(REPO / "examples/tour.ipynb", tmp_path)
+    extension = tmp_path / "env/share/jupyter/labextensions/jupyter-gpu-lab"
+    entry = json.loads((extension / "package.json").read_text())["jupyterlab"]["_build"]["load"]
+    assert (extension / entry).is_file()
+    assert (extension / "schemas/jupyter-gpu-lab/plugin.json").is_file()
+    assert any("gpulab:submit-cell" in path.read_text() for path in extension.glob("static/*.js"))
+    shutil.copy(extension / "tour.ipynb", tmp_path)  # the one that the launcher opens
     environment = {
         "PATH": f"{python.parent}:/usr/bin:/bin",
         "HOME": str(tmp_path),

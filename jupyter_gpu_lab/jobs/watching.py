@@ -76,10 +76,10 @@ class Look:
         active = []
         for name in ids:
             if (path := self._home.jobs / name) not in _ended and (job := self._job(name)):
-                if has_ended(job):
-                    _ended.add(path)
-                else:
+                if not has_ended(job):
                     active.append(name)
+                elif (path / "ended").exists():  # else it could not be read, this time
+                    _ended.add(path)
         return active
 
     def view(self, view: View) -> dict[str, Any]:

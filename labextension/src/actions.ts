@@ -1,18 +1,19 @@
 // What can be done with a job, from its card, the sidebar or a notification.
 
 import { JupyterFrontEnd } from '@jupyterlab/application';
-import { Dialog, ISessionContext, showDialog } from '@jupyterlab/apputils';
+import { Dialog, ISessionContext, Notification, showDialog } from '@jupyterlab/apputils';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import {
   deleteIcon,
   downloadIcon,
   LabIcon,
-  notebookIcon,
+  launchIcon,
+  redoIcon,
   refreshIcon,
   stopIcon
 } from '@jupyterlab/ui-components';
 
-import { fetchCard, IJob, isOver, request } from './api';
+import { fetchCard, IJob, isActive, isOver, request } from './api';
 import { CommandIDs } from './commands';
 import { boardIcon } from './icons';
 import { KernelError, pull, pythonKernel } from './kernel';
@@ -20,6 +21,8 @@ import { cardsIn, IPlacedCard } from './saved';
 import { JobStore } from './store';
 import { trans } from './translation';
 import { shortName } from './wording';
+
+const KERNEL_MS = 60_000;
 
 export interface IAction {
   label: string;
@@ -47,9 +50,9 @@ export class JobActions {
 
   /** Those that make sense for the job as it stands. */
   offered(job: IJob, host: Host): IAction[] {
-    const canRerun = isOver(job) && job.kind !== null;
+    const canRerun = isOver(job);
     const actions: (IAction | false | undefined)[] = [
-      !isOver(job) && { label: trans.__('Cancel'), icon: stopIcon, run: () => this.cancel(job) },
+      isActive(job) && { label: trans.__('Cancel'), icon: stopIcon, run: () => this.cancel(job) },
       job.has_variables && this.loading(job, host),
       canRerun && {
         label: trans.__('Rerun'),
@@ -60,7 +63,7 @@ export class JobActions {
         job.tasks > 1 &&
         job.state !== 'completed' && {
           label: trans.__('Rerun unfinished tasks'),
-          icon: refreshIcon,
+          icon: redoIcon,
           run: () => this._rerun(job, true)
         },
       job.tensorboard && {
@@ -78,8 +81,8 @@ export class JobActions {
   managing(job: IJob): IAction[] {
     const reveal = async () => void (await this.reveal(job));
     return [
-      ...(job.origin ? [{ label: trans.__('Go to cell'), icon: notebookIcon, run: reveal }] : []),
-      ...(isOver(job)
+      ...(job.origin ? [{ label: trans.__('Go to cell'), icon: launchIcon, run: reveal }] : []),
+      ...(!isActive(job)
         ? [{ label: trans.__('Delete'), icon: deleteIcon, run: () => this._delete(job) }]
         : [])
     ];
@@ -109,9 +112,7 @@ export class JobActions {
 
   /** Opens the job's notebook at its cell. */
   async reveal(job: IJob): Promise<NotebookPanel> {
-    const cards = this.cardsOf(job.id);
-    const open = cards.find(card => card.panel.context.path === job.origin?.notebook) ?? cards[0];
-    const panel = open?.panel ?? (await this._open(job));
+    const panel = this._ownCard(job)?.panel ?? (await this._open(job));
     this._app.shell.activateById(panel.id);
     await panel.context.ready;
     await panel.revealed;
@@ -126,6 +127,15 @@ export class JobActions {
     panel.content.activeCellIndex = index;
     await panel.content.scrollToItem(index, 'start').catch(() => undefined);
     return panel;
+  }
+
+  /** The open card in the cell that made the job, though its notebook may have been renamed. */
+  private _ownCard({ id, origin }: IJob): IPlacedCard | undefined {
+    const cards = this.cardsOf(id);
+    return (
+      cards.find(card => card.panel.context.path === origin?.notebook) ??
+      cards.find(card => !origin || card.cell.id === origin.cell)
+    );
   }
 
   private async _open(job: IJob): Promise<NotebookPanel> {
@@ -148,14 +158,24 @@ export class JobActions {
     const { sessionContext } = await this.reveal(job).catch(error => {
       throw new Error(`${error.message} ${remedy}`);
     });
-    if (!sessionContext.hasNoKernel) {
-      await sessionContext.ready;
-    }
+    // A notebook that has just opened is still finding its kernel, and may never get one.
+    await Promise.race([sessionContext.ready, new Promise(done => setTimeout(done, KERNEL_MS))]);
     return sessionContext;
   }
 
   private async _load(job: IJob, session: ISessionContext | null): Promise<string | void> {
-    const kernel = pythonKernel(session ?? (await this._sessionOf(job)));
+    if (session) {
+      return this._pull(job, session);
+    }
+    const said = await this._pull(job, await this._sessionOf(job));
+    if (said) {
+      Notification.info(said, { autoClose: 8000 }); // the notebook may now cover the button
+    }
+    return said;
+  }
+
+  private async _pull(job: IJob, session: ISessionContext): Promise<string | void> {
+    const kernel = pythonKernel(session);
     try {
       return await pull(kernel, job.id, false);
     } catch (error) {
@@ -176,7 +196,7 @@ export class JobActions {
       'POST'
     );
     const data = await fetchCard(id, true);
-    this.cardsOf(job.id)[0]?.cell.outputs.add({
+    (this._ownCard(job) ?? this.cardsOf(job.id)[0])?.cell.outputs.add({
       output_type: 'display_data',
       data,
       metadata: { gpulab: { job: id } }

@@ -95,12 +95,16 @@ export interface IPartition {
   seconds: number | null;
   gpus: Record<string, { total: number; free: number }>;
   cpus: { total: number; free: number };
-  accounts: string[];
-  qos: string[];
+  accounts: { name: string; default: boolean; qos: string[] }[];
 }
 
+/** False for one that is damaged, which may be a passing fault of the file system. */
 export function isOver(job: IJob): boolean {
-  return job.kind === null || !['pending', 'running', 'unknown'].includes(job.state);
+  return !['pending', 'running', 'unknown'].includes(job.state);
+}
+
+export function isActive(job: IJob): boolean {
+  return job.kind !== null && !isOver(job);
 }
 
 /** Throws an Error whose message is fit to show. */

@@ -9,15 +9,18 @@ import { JobStore } from './store';
 import { chart, Series } from './views';
 import { reporting, stateName, toneOf } from './wording';
 
-/** Redraws the component at each answer from the server. */
-export function useStore(store: JobStore): void {
+/** Redraws the component at each answer from the server, while it is `visible`. */
+export function useStore(store: JobStore, visible = true): void {
   const [, redraw] = useReducer((count: number) => count + 1, 0);
   useEffect(() => {
+    if (!visible) {
+      return;
+    }
     const slot = () => redraw();
     store.changed.connect(slot);
     slot(); // one may have come since it was drawn
     return () => void store.changed.disconnect(slot);
-  }, [store]);
+  }, [store, visible]);
 }
 
 export function State({ job }: { job: Pick<IJob, 'state'> & { never?: boolean } }): JSX.Element {

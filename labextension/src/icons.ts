@@ -1,20 +1,25 @@
 import { LabIcon } from '@jupyterlab/ui-components';
 
-function icon(name: string, path: string, size = 16): LabIcon {
+function icon(name: string, path: string): LabIcon {
   return new LabIcon({
     name: `gpulab:${name}`,
     svgstr:
-      `<svg xmlns="http://www.w3.org/2000/svg" width="${size}" viewBox="0 0 24 24">` +
+      `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">` +
       `<path class="jp-icon3 jp-icon-selectable" fill="#616161" fill-rule="evenodd" d="${path}"/></svg>`
   });
 }
 
-const CHIP =
-  'M4 4h3V1h2v3h2V1h2v3h2V1h2v3h3v3h3v2h-3v2h3v2h-3v2h3v2h-3v3h-3v3h-2v-3h-2v3h-2v-3H9v3H7v-3H4' +
-  'v-3H1v-2h3v-2H1v-2h3V9H1V7h3zM6 6v12h12V6z';
-
-export const chipIcon = icon('chip', `${CHIP}M9 9h6v6H9z`);
-export const submitIcon = icon('submit', `${CHIP}M9.5 8l7 4-7 4z`);
+/** A graphics card. */
+export const gpuIcon = icon(
+  'gpu',
+  'M0 3h4v2h19v13h-6v3H8v-3H4v4H2V5H0zM4 7v9h17V7zM16 8a3.5 3.5 0 100 7 3.5 3.5 0 000-7z' +
+    'm0 2.3a1.2 1.2 0 110 2.4 1.2 1.2 0 010-2.4zM6 9h5v2H6zM6 12h5v2H6z'
+);
+/** A paper plane. */
+export const submitIcon = icon(
+  'submit',
+  'M22.5 1.5L15 23l-4.6-9.4L1 9zM6.2 9.3l4.7 2.3 6.2-6.1zM12.4 13.1l2.3 4.7 3.8-10.9z'
+);
 export const boardIcon = icon(
   'board',
   'M2 3h2v16h18v2H2zM6.2 5.5l1.9-.7 2.7 6.9 3.4-1.2 2.7 3.5H22v2h-6.1l-2.4-3.1-3.9 1.4z'

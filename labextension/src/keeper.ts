@@ -12,6 +12,8 @@ import { JobStore } from './store';
 export class CardKeeper {
   private _ids = new Set<string>();
   private _closed = new WeakSet<object>();
+  private _cardOfRequest = new Map<string, string>();
+  private _clearedByJob = new Set<string>();
   private _closedIds = new Set<string>();
   // Moving a cell removes it and puts it back, so a look must wait for the dust to settle.
   private _looker = new Debouncer(() => this._look(), 500);
@@ -35,7 +37,7 @@ export class CardKeeper {
 
   private _look(): void {
     const ids = new Set(cardsIn(this._panel).map(card => card.id));
-    const gone = [...this._ids].filter(id => !ids.has(id));
+    const gone = [...this._ids].filter(id => !ids.has(id) && !this._clearedByJob.has(id));
     this._ids = ids;
     ids.forEach(id => this._store.watch(id));
     this._onGone(gone);
@@ -46,13 +48,20 @@ export class CardKeeper {
    * the notebook as changed, so only the last is let through.
    */
   private _onMessage(_: unknown, message: KernelMessage.IMessage): void {
+    const cellRequest = (message.parent_header as KernelMessage.IHeader).msg_id;
+    const shown = this._cardOfRequest.get(cellRequest);
+    if (shown && KernelMessage.isClearOutputMsg(message)) {
+      this._clearedByJob.add(shown); // as a live plot does, in a cell that waits for its job
+    }
     const card = KernelMessage.isDisplayDataMsg(message) && savedCard(message.content.data);
     if (!card) {
       return;
     }
+    if (!card.output) {
+      this._cardOfRequest.set(cellRequest, card.id);
+    }
     this._ids.add(card.id);
     this._store.watch(card.id);
-    const cellRequest = (message.parent_header as KernelMessage.IHeader).msg_id;
     this._panel.sessionContext.session?.kernel?.registerMessageHook(cellRequest, later => {
       const next = KernelMessage.isUpdateDisplayDataMsg(later) && savedCard(later.content.data);
       if (!next || next.id !== card.id || this._store.cannotFollow(next.id)) {

@@ -68,7 +68,7 @@ async function execute(
       trans.__('A cell before it failed, so the kernel dropped the request. Try again.')
     );
   }
-  if (content.ename === 'ModuleNotFoundError' && content.evalue.includes(`'${PACKAGE}'`)) {
+  if (content.ename === 'ModuleNotFoundError' && content.evalue.includes(`'${PACKAGE}`)) {
     throw new Error(
       trans.__(
         "jupyter-gpu-lab is not installed in this kernel's environment. Install it there, or change the kernel."
@@ -79,7 +79,9 @@ async function execute(
 }
 
 export async function loadMagics(kernel: Kernel.IKernelConnection): Promise<void> {
-  await execute(kernel, `get_ipython().extension_manager.load_extension("${PACKAGE}");`, true);
+  // Any folder of the package's name can be imported, so one of its modules is asked for.
+  const code = `__import__("${PACKAGE}.errors"); get_ipython().extension_manager.load_extension("${PACKAGE}")`;
+  await execute(kernel, code, true);
 }
 
 export function pull(

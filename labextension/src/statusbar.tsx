@@ -4,10 +4,10 @@ import { IStatusBar, TextItem } from '@jupyterlab/statusbar';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import React from 'react';
 
-import { isOver } from './api';
+import { isActive } from './api';
 import { CommandIDs } from './commands';
 import { useStore } from './components';
-import { chipIcon } from './icons';
+import { gpuIcon } from './icons';
 import { warningSeconds } from './notices';
 import { IServices } from './services';
 import { trans } from './translation';
@@ -21,7 +21,7 @@ function Item({ services }: { services: IServices }): JSX.Element | null {
   }
   const rates = store.session.utilisation.filter((rate): rate is number => rate !== null);
   const use = Math.round(rates.reduce((sum, rate) => sum + rate, 0) / rates.length);
-  const active = store.jobs.filter(job => !isOver(job));
+  const active = store.jobs.filter(isActive);
   const count = (state: string) => active.filter(job => job.state === state).length;
   const left = store.session.seconds_left;
   const parts = [
@@ -40,7 +40,7 @@ function Item({ services }: { services: IServices }): JSX.Element | null {
       title={store.problem || trans.__('Show Jobs and GPUs')}
       onClick={() => void app.commands.execute(CommandIDs.showJobs)}
     >
-      <chipIcon.react tag="span" aria-hidden />
+      <gpuIcon.react tag="span" aria-hidden />
       <TextItem source={text} />
     </button>
   );

@@ -43,15 +43,15 @@ export class JobStore {
     standby: () => document.hidden
   });
 
+  constructor() {
+    document.addEventListener('visibilitychange', () => this.refresh());
+  }
+
   /** Starts to follow, or changes how often. */
   follow(seconds: number): void {
     const interval = seconds * 1000;
     this._poll.frequency = { interval, backoff: true, max: Math.max(interval, 30_000) };
     void this._poll.start();
-  }
-
-  constructor() {
-    document.addEventListener('visibilitychange', () => this.refresh());
   }
 
   /** Undefined until the server has said, and null if it has no such job. */
@@ -86,10 +86,8 @@ export class JobStore {
     } else if (!this._timer) {
       this._timer = window.setTimeout(() => {
         this._timer = 0;
-        if (this._asking) {
-          return; // it began after the call, so it serves
-        }
-        if (!document.hidden) {
+        // One that is under way began after the call, so it serves.
+        if (!this._asking && !document.hidden) {
           void this._poll.refresh();
         }
       }, GATHER_MS);

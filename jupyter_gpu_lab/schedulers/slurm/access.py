@@ -1,48 +1,65 @@
-"""What this user may submit to, and how long the allocation around this process has left."""
-
-# TO THIS FILE'S OWNER: the hub work overwrote your uncommitted access.py by mistake at 05:34.
-# This is rebuilt from your call sites. Put your own version back over it; the hub does not use it.
+"""What this user may ask Slurm for, and how long this process's own allocation lasts."""
 
 import getpass
-import grp
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import commands, rights
 from .cache import Cache
+from .cluster import parse_limit
 
-_RULES_SECONDS, _END_SECONDS = 600, 300
+_SECONDS = 600
+
+_ends: dict[str, float | None] = {}  # the last that Slurm said, which an outage does not change
 
 
-def permissions(home: Path, timeout: float) -> dict[str, dict[str, Any]]:
-    """For each partition, whether it is open to the user, and with which accounts and QOS."""
+def _ask(home: Path, timeout: float, name: str, *argv: str) -> tuple[str, float]:
+    """The answer and its time. It is empty if there is none, as at a site without accounting."""
+    answer = Cache(home).get(name, _SECONDS, lambda: commands.run(list(argv), timeout))
+    return answer.value or "", answer.asked
 
-    def ask(name: str, argv: list[str]) -> str:
-        return Cache(home).get(name, _RULES_SECONDS, lambda: commands.run(argv, timeout)).value or ""
 
-    user, groups = getpass.getuser(), set()
-    for number in {os.getgid(), *os.getgroups()}:
-        with suppress(KeyError):
-            groups.add(grp.getgrgid(number).gr_name)
-    cluster = rights.parse_config(ask("config", rights.CONFIG)).get("ClusterName")
-    own = rights.parse_users(ask("accounts", [*rights.USERS, f"name={user}"]), cluster).get(user, [])
-    partitions = rights.parse_records(ask("partitions", rights.PARTITIONS), "PartitionName")
-    access, found = rights.Access(groups, own, partitions), {}
-    for name in partitions:
-        accounts = [account for account in access.accounts if access.may_use(name, account)]
-        qos = {each for row in own if row.account in accounts for each in row.qos}
-        is_open = bool(accounts) if own else access.may_use(name, None)
-        found[name] = {"open": is_open, "accounts": accounts, "qos": sorted(qos)}
-    return found
+def own_access(home: Path, timeout: float) -> rights.Access:
+    """Without the user's groups: sinfo hides the partitions that are closed to those."""
+    user = getpass.getuser()
+    config, _ = _ask(home, timeout, "own-config", *rights.CONFIG)
+    partitions, _ = _ask(home, timeout, "own-partitions", *rights.PARTITIONS)
+    accounts, _ = _ask(home, timeout, "own-accounts", *rights.USERS, f"name={user}")
+    users = rights.parse_users(accounts, rights.parse_config(config).get("ClusterName"))
+    return rights.Access((), users.get(user, []), rights.parse_records(partitions, "PartitionName"))
+
+
+def accounts_for(access: rights.Access, partition: str) -> list[dict[str, Any]] | None:
+    """Those with which the user may use it, each with its QOS. None if it is closed to them."""
+    rule = access.partitions.get(partition, {})
+    allowed, denied = (rule.get(key, "").split(",") for key in ("AllowQos", "DenyQos"))
+    accounts = {
+        each.account: {
+            "name": each.account,
+            "default": each.is_default,
+            "qos": [
+                name
+                for name in each.qos
+                if name not in denied and (allowed in ([""], ["ALL"]) or name in allowed)
+            ],
+        }
+        for each in sorted(access.associations, key=lambda each: each.partition)
+        if each.partition in ("", partition) and access.may_use(partition, each.account)
+    }
+    is_open = rule.get("State", "UP") == "UP" and (accounts or not access.associations)
+    return list(accounts.values()) if is_open else None
 
 
 def allocation_seconds(home: Path, timeout: float) -> float | None:
-    """None outside a Slurm job, with no time limit, or while Slurm does not answer."""
+    """The time left, or None outside a job and in one with no limit."""
     if not (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
         return None
-    argv = ["squeue", "--noheader", f"--jobs={job}", "--format=%e"]
-    end = Cache(home).get(f"end-{job}", _END_SECONDS, lambda: commands.run(argv, timeout)).value
-    return max(float(end) - time.time(), 0) if (end or "").strip().isdecimal() else None
+    ask = ("squeue", "--noheader", f"--jobs={job}", "--format=%L")
+    left, asked = _ask(home, timeout, f"left-{job}", *ask)
+    if words := left.split():
+        _ends[job] = asked + parse_limit(words[0]) if words[0][0].isdecimal() else None
+    planned = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02, and never extended
+    end = _ends.get(job, int(planned) if planned.isdecimal() else None)
+    return None if end is None else max(end - time.time(), 0)

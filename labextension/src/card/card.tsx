@@ -147,7 +147,7 @@ export class JobCard extends Panel implements IViewer {
           <Clock job={job} />
         </div>
         <Explanation job={job} now={store.time} />
-        <Problem text={isOver(job) ? problem : store.problem || problem} />
+        {job.kind && <Problem text={isOver(job) ? problem : store.problem || problem} />}
         {sweep && (
           <Sweep
             sweep={sweep}

@@ -65,7 +65,9 @@ export function Explanation({ job, now }: { job: IJob; now: number }): JSX.Eleme
 }
 
 export function GpuCharts({ nodes, live }: { nodes: INode[]; live: boolean }): JSX.Element | null {
-  const all = nodes.flatMap(node => node.gpus.map((gpu, number) => ({ node, gpu, number })));
+  // One reading makes no line.
+  const drawn = nodes.filter(node => live || node.history.time.length > 1);
+  const all = drawn.flatMap(node => node.gpus.map((gpu, number) => ({ node, gpu, number })));
   const tiles = all.slice(0, MAX_CHARTS).map(({ node, gpu, number }, key) => {
     const place = node.task === undefined ? node.node : trans.__('Task %1', node.task);
     const name = `${nodes.length > 1 ? `${place} · ` : ''}${trans.__('GPU %1', number)}`;

@@ -42,7 +42,7 @@ function Count(props: {
 
 export function Cluster({ store, visible }: { store: JobStore; visible: boolean }): JSX.Element {
   const [span, setSpan] = useState('day');
-  useStore(store);
+  useStore(store, visible);
   const active = visible && !store.problem;
   const overview = useAnswer<object>('cluster', active, SECONDS);
   const { answer: timeline, problem } = useAnswer<ITimeline>(

@@ -7,7 +7,7 @@ import React from 'react';
 import { IDetail } from '../api';
 import { JobCard } from '../card/card';
 import { Problem, useStore } from '../components';
-import { chipIcon } from '../icons';
+import { gpuIcon } from '../icons';
 import { IServices } from '../services';
 import { JobStore } from '../store';
 import { trans } from '../translation';
@@ -35,7 +35,7 @@ function Detail({
   id: string;
   visible: boolean;
 }): JSX.Element {
-  useStore(store);
+  useStore(store, visible);
   const state = store.get(id)?.state;
   const { answer, problem } = useAnswer<IDetail>(
     `jobs/${id}`,
@@ -83,6 +83,6 @@ export function detailView(services: IServices, id: string): MainAreaWidget {
   const job = store.get(id);
   widget.title.label = job ? shortName(job) : id;
   widget.title.caption = trans.__('Job %1', id);
-  widget.title.icon = chipIcon;
+  widget.title.icon = gpuIcon;
   return widget;
 }

@@ -13,7 +13,7 @@ const SECONDS = 2;
 
 export function Gpus({ store, visible }: { store: JobStore; visible: boolean }): JSX.Element {
   const [chosen, setChosen] = useState('');
-  useStore(store);
+  useStore(store, visible);
   const job = store.get(chosen);
   const { answer, problem } = useAnswer<object>(
     job ? `jobs/${job.id}/metrics` : 'gpus',

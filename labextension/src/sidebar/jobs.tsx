@@ -48,7 +48,7 @@ export function JobList({
   const [search, setSearch] = useState('');
   const [state, setState] = useState('');
   const [limit, setLimit] = useState(PAGE);
-  useStore(store);
+  useStore(store, visible);
   useEffect(() => {
     const timer = setTimeout(() => setSearch(typed.trim()), TYPING_MS);
     return () => clearTimeout(timer);

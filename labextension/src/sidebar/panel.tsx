@@ -3,10 +3,11 @@
 import { ILayoutRestorer } from '@jupyterlab/application';
 import { MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
 import { SidePanel } from '@jupyterlab/ui-components';
+import { AccordionPanel } from '@lumino/widgets';
 import React from 'react';
 
 import { CommandIDs } from '../commands';
-import { chipIcon } from '../icons';
+import { gpuIcon } from '../icons';
 import { IServices } from '../services';
 import { trans } from '../translation';
 import { Cluster } from './cluster';
@@ -29,7 +30,7 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
   const { app } = services;
   const panel = new SidePanel();
   panel.id = 'gpulab-sidebar';
-  panel.title.icon = chipIcon;
+  panel.title.icon = gpuIcon;
   panel.title.caption = trans.__('Jobs and GPUs');
   panel.node.setAttribute('role', 'region');
   panel.node.setAttribute('aria-label', panel.title.caption);
@@ -37,6 +38,11 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
     section.setHidden(n > 0); // they cost the scheduler or the GPUs a query while they are open
     panel.addWidget(section);
   });
+  const accordion = panel.content as AccordionPanel;
+  // A section that began closed has no size of its own to go back to.
+  accordion.expansionToggled.connect(() =>
+    accordion.setRelativeSizes(accordion.widgets.map(each => Number(!each.isHidden)))
+  );
   app.shell.add(panel, 'left', { rank: 250 });
   restorer?.add(panel, panel.id);
 

@@ -123,8 +123,11 @@ function Form(props: {
   );
   const text = (label: string, name: string, pattern: string, hint: string) =>
     field(label, values[name] ?? '', pattern, hint, value => edit({ [name]: value }));
-  const names = (all: string[] = []) =>
-    all.length > 1 ? all.map((name): [string, string] => [name, name]) : [];
+  const names = (all: string[] = []) => all.map((name): [string, string] => [name, name]);
+  const accounts = partition?.accounts ?? [];
+  const account = accounts.find(each =>
+    values.account ? quoted(each.name) === values.account : each.default
+  );
 
   const limit = partition?.seconds;
   return (
@@ -159,8 +162,8 @@ function Form(props: {
         ]),
         usual?.default ? trans.__('Default (%1)', usual.name) : undefined
       )}
-      {choice(trans.__('Account'), 'account', names(partition?.accounts))}
-      {choice(trans.__('QOS'), 'qos', names(partition?.qos))}
+      {choice(trans.__('Account'), 'account', names(accounts.map(each => each.name)))}
+      {choice(trans.__('QOS'), 'qos', names(account?.qos))}
       {choice(
         trans.__('Profile'),
         'profile',
