@@ -1,6 +1,7 @@
 """Under each fault: no job runs twice, no finished result is lost, no wrong value is loaded, no
 failure shows as success, nothing stays running, and the message names the cause."""
 
+import json
 import random
 import shutil
 import signal
@@ -402,3 +403,12 @@ def test_an_interrupt_during_a_submit_leaves_no_job(slurm):
     assert kernel.run(f"%%submit{GATED}").error == "KeyboardInterrupt"
     assert not slurm.folders()
     assert not slurm.command("squeue", "-hj", (slurm.cwd / "id").read_text().strip()).stdout
+
+
+@pytest.mark.parametrize("count", [20, pytest.param(500, marks=pytest.mark.long)])
+def test_a_soak_with_random_kills(slurm, count):
+    done = slurm.command(sys.executable, REPO / "tests/soak.py", count, timeout=60 + 6 * count)
+    assert done.returncode == 0, done.stderr[-3000:]
+    print(report := json.loads(done.stdout))
+    assert not report["faults"] and sum(report["states"].values()) == count
+    assert report["struck"] >= count / 10 and report["states"]["completed"] > count / 4

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_model
 from torch.nn.functional import cross_entropy
+from torch.optim.swa_utils import update_bn
 from torch.utils.tensorboard import SummaryWriter
 
 from ...errors import JobError, OptionError
@@ -18,6 +19,7 @@ from .figures import show_classes, show_confusion
 from .model import Classifier
 
 _LISTED = 30
+_NORMALISING_BATCHES = 20
 
 
 def train(
@@ -95,7 +97,8 @@ def _fit(
         model.train()
         total = 0.0
         # Batches of near equal size: batch normalisation cannot learn from a last one of 1.
-        for batch in rows[torch.randperm(len(rows))].tensor_split(max(len(rows) // batch_size, 1)):
+        batches = rows[torch.randperm(len(rows))].tensor_split(max(len(rows) // batch_size, 1))
+        for batch in batches:
             scores = model(data.batch(batch.tolist()))
             loss = cross_entropy(scores, data.labels[batch].to(scores.device))
             optimizer.zero_grad()
@@ -103,6 +106,8 @@ def _fit(
             optimizer.step()
             total += loss.item() * len(batch) / len(rows)
         schedule.step()
+        # Over few steps, batch normalisation's running averages lag far behind the weights.
+        update_bn((data.batch(batch.tolist()) for batch in batches[:_NORMALISING_BATCHES]), model)
         scores = _scores(model, data, parts["validation"])
         if not (loss := cross_entropy(scores, truth)).isfinite():
             raise JobError(f"Training diverged in epoch {epoch}. Lower the learning_rate.")
