@@ -32,6 +32,7 @@ def _run(words: list[str]) -> int:
 
 
 def main() -> int:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
