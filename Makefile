@@ -51,6 +51,7 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/watching.py
+	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/spawning.py
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py

@@ -14,6 +14,16 @@ from harness import BIN, eventually
 
 BASE = "/user/some%40one/"
 SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
+HIDE = """hidden => {
+    Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
+    document.dispatchEvent(new Event('visibilitychange'));
+}"""
+# Notes each query, and fails as in an outage while there is a file named down.
+_WRAPPER = """#!/bin/sh
+echo "{name} $*" >>{folder}/calls
+[ -e {folder}/down ] && echo "{name}: error: Unable to contact slurm controller" >&2 && exit 1
+exec /usr/bin/{name} "$@"
+"""
 
 
 class Server:
@@ -175,3 +185,10 @@ def button(scope, name):
 def until(name):
     """Code that waits for a file."""
     return f"import os, time\nwhile not os.path.exists({name!r}): time.sleep(0.1)\n"
+
+
+def note_queries(slurm):
+    """Lists the workspace's Slurm commands in its file named calls."""
+    for name in ("sbatch", "squeue", "sinfo", "sacct", "sacctmgr", "scontrol"):
+        slurm.write(f"bin/{name}", _WRAPPER.format(name=name, folder=slurm.cwd)).chmod(0o755)
+    slurm.environment["PATH"] = f"{slurm.cwd}/bin:{slurm.environment['PATH']}"

@@ -4,19 +4,13 @@ import re
 
 import pytest
 from harness import Driver, eventually
-from lab import Notebook, Server, button, until
+from lab import Notebook, Server, button, note_queries, until
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.slow
 
 LOAD = "%load_ext jupyter_gpu_lab"
 PROFILES = {"two GPUs": "--gpus 2 --time 20m"}
-# Notes each query, and fails as in an outage while there is a file named down.
-WRAPPER = """#!/bin/sh
-echo "{name} $*" >>{folder}/calls
-[ -e {folder}/down ] && echo "{name}: error: Unable to contact slurm controller" >&2 && exit 1
-exec /usr/bin/{name} "$@"
-"""
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +18,7 @@ def lab(shared_slurm):
     """As under a hub, it has a Slurm job's id and time limit."""
     slurm = shared_slurm
     Driver(slurm).use(87, 64, 0, 0)
-    for name in ("sbatch", "squeue", "sinfo", "sacct", "sacctmgr", "scontrol"):
-        slurm.write(f"bin/{name}", WRAPPER.format(name=name, folder=slurm.cwd)).chmod(0o755)
-    slurm.environment["PATH"] = f"{slurm.cwd}/bin:{slurm.environment['PATH']}"
+    note_queries(slurm)
     own = slurm.command("sbatch", "--parsable", "-t50", "-o/dev/null", "--wrap=sleep 3000").stdout
     slurm.environment["SLURM_JOB_ID"] = own.strip()
     try:
@@ -259,10 +251,20 @@ def test_the_sidebar(server, page):
     slurm, name = server.workspace, "<img src=x onerror=window.hacked=1>"
     cell = f"%%submit --gpus 2 --tensorboard -J '{name}'\nprint({name!r})\n{until('never')}"
     notebook = Notebook(page, server, LOAD, *["0"] * 30, cell, name="far.ipynb")
+    rename = "path => jupyterapp.shell.currentWidget.context.rename(path)"
+    page.evaluate(rename, "renamed.ipynb")  # the kernel still has the old name
     notebook.run(0, 31)
+
+    def origins():
+        jobs = server.api("status", "POST", body={})["jobs"].values()
+        return [job["origin"]["notebook"] for job in jobs if job["origin"]]
+
+    eventually(lambda: origins() == ["renamed.ipynb"])
+    page.evaluate(rename, "renamed again.ipynb")
+    eventually(lambda: origins() == ["renamed again.ipynb"])
     other = slurm.gpulab("submit", "-J", "from a shell", "--", "true").stdout.strip()
     notebook.select(0)
-    notebook.save()
+    notebook.command("docmanager:save")
     notebook.command("application:close")
     slurm.write("calls", "")
 
@@ -312,9 +314,9 @@ def test_the_sidebar(server, page):
     notebook.screenshot("sidebar")
 
     button(detail, "TensorBoard").click()
-    assert f"runFilter=%28{name[1:4]}" in page.get_by_title("TensorBoard", exact=True).and_(
-        page.locator("iframe")
-    ).get_attribute("src")
+    board = page.locator("iframe[title=TensorBoard]")
+    expect(board).to_have_attribute("src", re.compile(f"runFilter=.*{job}"))
+    expect(board.content_frame.locator("app-header")).to_contain_text("TensorBoard")
     button(row, "Cancel").click()
     assert name in notebook.answer("Cancel Job")
     expect(row).to_contain_text("Cancelled")
@@ -338,7 +340,8 @@ def test_slurm_is_down_and_time_runs_out(server, page):
         for cached in slurm.home.glob("cache/*/overview.json"):
             cached.unlink()
         notebook.select(1)
-        notebook.command("gpulab:submit-cell")
+        notebook.cell(1).locator(".jp-InputPrompt").click()  # in command mode
+        page.keyboard.press("Control+Shift+Enter")
         expect(notebook.cell(1).locator(".jp-OutputArea-output")).to_have_text(
             [re.compile("^SchedulerError: Slurm .*Unable to contact slurm controller")]
         )

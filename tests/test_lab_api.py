@@ -49,8 +49,12 @@ def test_the_routes(local):
         status, said = server.request("gpulab/api/status", "POST", body=body)
         assert status == 400 and said["message"], body
     assert server.request("gpulab/api/timeline?span=year")[0] == 400
+    for path, status in {"../a.ipynb": 400, "/a.ipynb": 400, 3: 400, "a.ipynb": 409}.items():
+        answer = server.request(f"gpulab/api/jobs/{job}/origin", "POST", body={"notebook": path})
+        assert answer[0] == status, path
 
     routes = {"status": "POST", "choices": "GET", "timeline": "GET", f"jobs/{job}/card": "GET"}
+    routes[f"jobs/{job}/origin"] = "POST"
     for token in (False, True):
         for path, method in routes.items():
             assert server.request(f"gpulab/api/{path}", method, token=token)[0] == 403, path
@@ -102,7 +106,8 @@ def test_the_tail_keeps_up_and_says_what_it_left_out(home):
         return piece["outputs"], piece["cut"]
 
     def shown(text, kind="display_data"):
-        return {"output_type": kind, "data": {"text/plain": text}, "transient": {"display_id": "a"}}
+        bundle = {"data": {"text/plain": text}, "metadata": {}}
+        return {"output_type": kind, "transient": {"display_id": "a"}} | bundle
 
     bar = [stream("stdout", f"\r{n}%") for n in range(90_000, 100_000)]
     assert tail(stream("stdout", "a\r\n"), *bar) == ([stream("stdout", "a\r\n\r99999%")], False)

@@ -8,7 +8,7 @@ import sys
 import nbformat
 import pytest
 from harness import BIN, eventually
-from lab import Notebook, Server, button, until
+from lab import HIDE, Notebook, Server, button, until
 from playwright.sync_api import expect
 
 from jupyter_gpu_lab.views.card import MIME
@@ -81,7 +81,9 @@ def test_what_cannot_be_submitted_says_why_and_keeps_its_text(server, page):
 def test_without_the_server_extension(local, page):
     server = Server(local, "--ServerApp.jpserver_extensions=jupyter_gpu_lab=False")
     notebook = Notebook(page, server, until("go") + "print('all', 'done')")
-    notebook.command("gpulab:submit-cell")
+    notebook.command("apputils:activate-command-palette")
+    page.locator(".lm-CommandPalette-input").fill("submit cell")
+    page.locator(".lm-CommandPalette-item", has_text="Submit Cell as a Job").click()
     cell = notebook.cell(1)
     expect(cell.get_by_text("The server extension is off")).to_have_count(1)
     expect(cell).to_contain_text("Running")
@@ -132,12 +134,6 @@ def test_trust_and_cards_of_other_places(server, page):
     page.locator(".jp-LauncherCard", has_text="GPU Lab Tour").click()
     page.wait_for_function("jupyterapp.shell.currentWidget.context?.path == 'gpulab-tour.ipynb'")
     assert "%%submit" in (server.workspace.cwd / "gpulab-tour.ipynb").read_text()
-
-
-HIDE = """hidden => {
-    Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
-    document.dispatchEvent(new Event('visibilitychange'));
-}"""
 
 
 def test_fifty_cards_share_one_request(server, page):

@@ -5,8 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..errors import JobError, OptionError
 from ..store.files import read_cache
 from .job import Job
+
+_MAX_PATH = 4096
 
 
 def recorded_origin(job: Job) -> dict[str, Any] | None:
@@ -18,6 +21,16 @@ def record_origin(job: Job, origin: dict[str, Any] | None) -> None:
     with suppress(OSError):
         if origin and not recorded_origin(job):
             job._folder.write("origin", origin)
+
+
+def rename_origin(root: str, job: Job, notebook: object) -> None:
+    """A kernel keeps the name that its notebook had when it started, so the page corrects it."""
+    path = Path(notebook) if isinstance(notebook, str) and len(notebook) < _MAX_PATH else Path()
+    if not path.name or path.is_absolute() or ".." in path.parts:
+        raise OptionError('Send a path inside the server\'s folder: {"notebook": "a/b.ipynb"}.')
+    if not (origin := recorded_origin(job)):
+        raise JobError(f"Job {job.id} came from no notebook, so there is none to rename.")
+    job._folder.write("origin", origin | {"notebook": str(root / path)})
 
 
 def running_cell(shell: Any) -> dict[str, Any] | None:

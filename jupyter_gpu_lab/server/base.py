@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any
 
 from jupyter_server.base.handlers import APIHandler
@@ -13,7 +14,9 @@ from tornado import web
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, SchedulerError
 from ..jobs.job import Job, get_job
 from ..jobs.session import SessionGpus
+from ..resources import format_size
 
+MAX_BODY_BYTES = 2**16
 _STATUSES = {JobNotFoundError: 404, OptionError: 400, JobError: 409, SchedulerError: 503}
 
 
@@ -40,6 +43,19 @@ class Handler(APIHandler):
 
     def initialize(self, pool: Executor, session: SessionGpus) -> None:
         self._pool, self.session = pool, session
+
+    @property
+    def root(self) -> str:
+        """The folder that the paths of notebooks start from."""
+        return getattr(self.contents_manager, "root_dir", "/")
+
+    def json_object(self) -> dict[str, Any]:
+        """The body, for use inside `answer`."""
+        data = self.request.body or b"{}"
+        with suppress(ValueError, RecursionError):
+            if len(data) <= MAX_BODY_BYTES and isinstance(body := json.loads(data), dict):
+                return body
+        raise OptionError(f"The body must be a JSON object of up to {format_size(MAX_BODY_BYTES)}.")
 
     def number(self, name: str, default: int, least: int = 0, most: int = 2**62) -> int:
         text = self.get_query_argument(name, str(default))

@@ -9,7 +9,7 @@ from ..config import load_settings
 from ..jobs import boards, listing
 from ..jobs.cluster import choices, overview
 from ..jobs.following import output_piece
-from ..jobs.origins import record_origin, recorded_origin
+from ..jobs.origins import record_origin, recorded_origin, rename_origin
 from ..jobs.timeline import timeline
 from ..jobs.usage import metrics
 from ..store.home import Home
@@ -95,6 +95,16 @@ class Card(Handler):
         await self.answer(lambda: current_card(job_at(job), with_output))
 
 
+class Origin(Handler):
+    @authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        def rename() -> None:
+            rename_origin(self.root, job_at(job), self.json_object().get("notebook"))
+
+        await self.answer(rename, 204)
+
+
 class ShowBoard(Handler):
     @authenticated
     @authorized
@@ -144,6 +154,7 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/(.+)/rerun", Rerun),
     ("jobs/(.+)/board", ShowBoard),
     ("jobs/(.+)/card", Card),
+    ("jobs/(.+)/origin", Origin),
     ("jobs/(.+)", OneJob),
     ("gpus", Gpus),
     ("cluster", Cluster),

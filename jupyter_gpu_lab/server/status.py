@@ -1,6 +1,5 @@
 """The one request that keeps a whole page up to date."""
 
-import json
 from dataclasses import fields
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..jobs.watching import Look, View
 from ..views.wording import advice_text
 from .base import Handler, checked_id
 
-MAX_JOBS, MAX_VIEWS, MAX_BYTES = 1000, 20, 2**16
+MAX_JOBS, MAX_VIEWS = 1000, 20
 _NUMBERS = [field.name for field in fields(View) if field.name != "id"]
 
 
@@ -35,13 +34,7 @@ def _view(given: dict[str, Any]) -> View:
     return View(checked_id(str(given.get("id", ""))), **numbers)
 
 
-def _parsed(data: bytes) -> tuple[list[str], list[View], str | None]:
-    try:
-        body = json.loads(data or b"{}") if len(data) <= MAX_BYTES else None
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise OptionError(f"The body must be a JSON object of at most {MAX_BYTES // 1024} KiB.")
+def _parsed(body: dict[str, Any]) -> tuple[list[str], list[View], str | None]:
     if not isinstance(after := body.get("after"), str | None):
         raise OptionError("after must be the `newest` of an earlier answer.")
     ids = list(map(checked_id, _list(body, "jobs", str, MAX_JOBS)))
@@ -57,9 +50,9 @@ class Status(Handler):
         await self.answer(self._gather)
 
     def _gather(self) -> dict[str, Any]:
-        ids, views, after = _parsed(self.request.body)
+        ids, views, after = _parsed(self.json_object())
         settings = load_settings()
-        look = Look(settings, getattr(self.contents_manager, "root_dir", "/"))
+        look = Look(settings, self.root)
         # States before outputs: once a job is seen to have ended, its output is whole.
         return look.jobs([*ids, *(view.id for view in views)], after) | {
             "views": [

@@ -5,7 +5,7 @@ import { KernelMessage } from '@jupyterlab/services';
 import { Debouncer } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
-import { fetchCard, isOver } from './api';
+import { fetchCard, IJob, isOver, request } from './api';
 import { cardsIn, IPlacedCard, savedCard } from './saved';
 import { JobStore } from './store';
 
@@ -14,6 +14,8 @@ export class CardKeeper {
   private _closed = new WeakSet<object>();
   private _cardOfRequest = new Map<string, string>();
   private _clearedByJob = new Set<string>();
+  /** The jobs that this notebook made, each with the path that the server has been given. */
+  private _made = new Map<string, string>();
   private _closedIds = new Set<string>();
   // Moving a cell removes it and puts it back, so a look must wait for the dust to settle.
   private _looker = new Debouncer(() => this._look(), 500);
@@ -28,7 +30,7 @@ export class CardKeeper {
     void _panel.context.ready.then(look);
     _panel.model?.contentChanged.connect(look, this);
     _panel.sessionContext.iopubMessage.connect(this._onMessage, this);
-    _store.changed.connect(this._closeEnded, this);
+    _store.changed.connect(this._onStatus, this);
     _panel.disposed.connect(() => {
       Signal.clearData(this);
       this._looker.dispose();
@@ -61,6 +63,7 @@ export class CardKeeper {
       this._cardOfRequest.set(cellRequest, card.id);
     }
     this._ids.add(card.id);
+    this._made.set(card.id, '');
     this._store.watch(card.id);
     this._panel.sessionContext.session?.kernel?.registerMessageHook(cellRequest, later => {
       const next = KernelMessage.isUpdateDisplayDataMsg(later) && savedCard(later.content.data);
@@ -74,17 +77,35 @@ export class CardKeeper {
     });
   }
 
-  private _closeEnded(): void {
-    if (!this._ids.size || !this._panel.context.contentsModel?.writable) {
-      return;
-    }
-    for (const card of cardsIn(this._panel)) {
+  private _onStatus(): void {
+    const isWritable = this._panel.context.contentsModel?.writable;
+    for (const card of this._ids.size ? cardsIn(this._panel) : []) {
       const job = this._store.get(card.id);
-      if (!card.ended && job && isOver(job) && !this._closed.has(card.model)) {
+      if (job) {
+        this._followRename(card, job);
+      }
+      if (isWritable && !card.ended && job && isOver(job) && !this._closed.has(card.model)) {
         this._closed.add(card.model);
         // Where it fails, the card still says when it was last true.
         this._close(card).catch(error => console.warn(error));
       }
+    }
+  }
+
+  /** A copy of the notebook has the same cards, but neither the same path nor the same kernel. */
+  private _followRename({ id, cell }: IPlacedCard, { origin }: IJob): void {
+    const notebook = this._panel.context.path;
+    if (origin?.cell !== cell.id || this._made.get(id) === notebook) {
+      return;
+    }
+    if (origin.notebook === notebook) {
+      this._made.set(id, notebook);
+    } else if (this._made.has(id)) {
+      this._made.set(id, notebook);
+      request(`jobs/${id}/origin`, 'POST', { notebook }).then(
+        () => (origin.notebook = notebook),
+        console.warn
+      );
     }
   }
 

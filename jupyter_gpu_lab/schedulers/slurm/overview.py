@@ -51,7 +51,8 @@ def parse_overview(nodes: str, queue: str, user: str) -> list[dict[str, Any]]:
             key = "running" if state == "RUNNING" else "pending"
             entry["jobs"][key] += 1
             entry["my_jobs"][key] += owner == user
-    return list(partitions.values())
+    # sinfo's own order changes with the nodes' states.
+    return sorted(partitions.values(), key=lambda each: (not each["default"], each["name"]))
 
 
 def _bytes(megabytes: str) -> int:
