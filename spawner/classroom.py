@@ -67,7 +67,7 @@ class CourseLink(_Page):
         if user.spawner.ready:
             await user.spawner.poll_and_notify()
         spawner = user.spawner
-        joined = spawner.user_options.get("course")
+        joined = spawner.watch.job.course if spawner.watch else spawner.user_options.get("course")
         if spawner.active and (str(joined).lower() != course.name or spawner.pending == "stop"):
             self.finish(await self.render_template("switch.html", course=course))
             return

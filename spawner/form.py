@@ -31,6 +31,8 @@ def render_form(
         for each in offer.profiles
     ]
     last = f"{COURSE_CARD}{values['course']}" if "course" in values else values.get("profile")
+    if values and not last and offer.profiles:  # they were changes to the default profile
+        last = offer.profiles[0].name
     usable = [card["value"] for card in cards if not card.get("refusal")]
     return _pages.get_template("form.html").render(
         cards=cards,

@@ -196,6 +196,7 @@ class Offer:
                 check_fit(partial, self.nodes)
             except OptionError as error:  # without its advice on %%submit's options
                 words = re.sub(r" (Use --|Ask for less, or use --)[^.]*\.", "", str(error))
+                field = "gpus" if field == "gpu_type" and "no GPU type" not in words else field
                 raise FieldError(field, words.replace("--time", "The job")) from None
         if refusal := self.access.refusal(wanted):
             raise FieldError(*refusal)

@@ -52,6 +52,12 @@ def run_as(
     return commands.run(argv, timeout, environment, prefix, start_new_session=True, **options)
 
 
+def _shapes(sinfo: str) -> list[cluster.Node]:
+    """A server needs one node, so one of each shape stands for thousands."""
+    nodes = [node._replace(name="") for node in cluster.parse_nodes(sinfo)]
+    return list({repr(node): node for node in nodes}.values())
+
+
 class Slurm:
     def __init__(self, timeout: float, exec_prefix: str, log: logging.Logger) -> None:
         self.timeout, self._exec_prefix, self._log = timeout, exec_prefix, log
@@ -88,7 +94,7 @@ class Slurm:
         return self._facts[key] if key in self._facts else parse("")
 
     async def nodes(self) -> list[cluster.Node]:
-        return await self._fact(cluster.SINFO, 300, cluster.parse_nodes)
+        return await self._fact(cluster.SINFO, 300, _shapes)
 
     async def free(self) -> list[dict[str, Any]]:
         return await self._fact(overview.SINFO, 30, lambda t: overview.parse_overview(t, "", ""))

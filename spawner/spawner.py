@@ -15,6 +15,7 @@ from jupyterhub import orm
 from jupyterhub.objects import Server
 from traitlets import default
 
+from jupyter_gpu_lab.courses.course import Course, Session
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
 from jupyter_gpu_lab.spawner import script
@@ -29,8 +30,8 @@ from jupyter_gpu_lab.spawner.watch import Watch
 from jupyter_gpu_lab.spawner.wording import refusal
 
 _EARLY_SECONDS = 600  # a student who comes this early waits for the class's reservation
-_LATE_SECONDS = 10  # how long after a lost answer Slurm may still take a job
-_POLL_SECONDS, _FIRST_POLL_SECONDS = 2, 8
+_POLL_SECONDS, _FIRST_POLL_SECONDS = 2, 8  # for Slurm's answer: the hub's pages wait on a poll
+_FRESH_SECONDS = 4
 
 
 class GpuLabSpawner(Settings):
@@ -63,7 +64,9 @@ class GpuLabSpawner(Settings):
     async def _form(self) -> str:
         offer, free = await asyncio.gather(self.offer(), site_of(self).slurm.free())
         filled = self.user_options if self._attempt is None else self._attempt
-        return render_form(offer, free, filled or {}, self._fault, self.hub.base_url)
+        fault, self._attempt, self._fault = self._fault, None, ""
+        url = self.hub.base_url
+        return await asyncio.to_thread(render_form, offer, free, filled or {}, fault, url)
 
     async def _from_form(self, form: dict[str, list[str]]) -> dict[str, Any]:
         """Checked here too, so that a refusal always comes back with the form."""
@@ -83,41 +86,45 @@ class GpuLabSpawner(Settings):
 
     async def start(self) -> tuple[str, int]:
         """Options are checked here because a REST request passes through nothing earlier."""
-        began = time.time()
+        began, self._attempt = time.time(), None
         request = self._decide(await self.offer(), self.user_options)
-        choice, reservation_ends = await self._reserved(request)
-        environment, tag = self.get_env(), tag_of(self.api_token)
-        if request.course:
-            environment["JUPYTERHUB_DEFAULT_URL"] = f"/{request.course.landing}"
+        environment, tag, course = self.get_env(), tag_of(self.api_token), request.course
         log = os.path.join(environment["HOME"], f"{LOG_PREFIX}{tag[:8]}.log")
-        plan = self.plan_for(choice, log, environment)
-        if reservation_ends:
-            plan.reservation, plan.reservation_ends = choice.reservation, reservation_ends
-        if request.course:  # a profile's queue may be meant for servers alone
-            where = {name: getattr(choice, name) for name in ("qos", "partition")}
+        plan = self.plan_for(choice := request.choice, log, environment)
+        if course:
+            environment["JUPYTERHUB_DEFAULT_URL"] = f"/{course.landing}"
+            # Not for a profile, whose queue may be meant for servers alone.
+            where = {"qos": choice.qos, "partition": choice.partition}
             plan.defaults |= {name: value for name, value in where.items() if value}
-        course = request.course.name if request.course else ""
-        watch = self._follow(
-            ServerJob(tag, self.req_username, log, began, str(choice.resources()), course)
-        )
+        reserved = await self._reservation(course) if course else None
+        summary, name = str(choice.resources()), course.name if course else ""
+        watch = self._follow(ServerJob(tag, self.req_username, log, began, summary, name))
         self._save()
-        await self._submit(watch, choice, script.wrapped(environment, plan))
+        if reserved:
+            session, ends = reserved
+            partition = session.partition or choice.partition
+            held = replace(choice, reservation=session.reservation, partition=partition)
+            own = replace(plan, reservation=session.reservation, reservation_ends=ends)
+            own.defaults = plan.defaults | ({"partition": partition} if partition else {})
+            if not (refused := await self._submit(watch, held, script.wrapped(environment, own))):
+                return await self._address(watch, held)
+            self.log.warning("Queueing outside the reservation %s. %s", held.reservation, refused)
+        if refused := await self._submit(watch, choice, script.wrapped(environment, plan)):
+            is_ours = re.search("contact|sudo|password|Cannot run", refused)
+            raise refusal(503 if is_ours else 400, f"Slurm did not take the job. {refused}")
         return await self._address(watch, choice)
 
-    async def _reserved(self, request: Request) -> tuple[Choice, float]:
-        """The choice, in the class's reservation if one is on, and when that ends."""
+    async def _reservation(self, course: Course) -> tuple[Session, float] | None:
+        """The session whose reservation is on, and when that ends."""
         now = datetime.now(UTC)
-        meeting = request.course.next_meeting(now) if request.course else None
-        soon = now.timestamp() + _EARLY_SECONDS
+        meeting, soon = course.next_meeting(now), now.timestamp() + _EARLY_SECONDS
         if meeting and (name := meeting.session.reservation) and meeting.start.timestamp() < soon:
             held = (await site_of(self).slurm.reservations()).get(name, {})
             with suppress(KeyError, ValueError):
                 if int(held["StartTime"]) < soon and int(held["EndTime"]) > now.timestamp():
-                    partition = meeting.session.partition or request.choice.partition
-                    choice = replace(request.choice, reservation=name, partition=partition)
-                    return choice, int(held["EndTime"])
+                    return meeting.session, int(held["EndTime"])
             self.log.warning("The reservation %s is not on, so its class queues as usual", name)
-        return request.choice, 0
+        return None
 
     def plan_for(self, choice: Choice, log: str, environment: dict[str, Any]) -> Plan:
         return Plan(
@@ -141,7 +148,8 @@ class GpuLabSpawner(Settings):
         usual = {"HOME": entry.pw_dir, "SHELL": entry.pw_shell or "/bin/sh", "LANG": "C.UTF-8"}
         return usual | env | {"USER": entry.pw_name}
 
-    async def _submit(self, watch: Watch, choice: Choice, variables: dict[str, str]) -> None:
+    async def _submit(self, watch: Watch, choice: Choice, variables: dict[str, str]) -> str | None:
+        """Returns Slurm's words if it refuses the job."""
         site, job = site_of(self), watch.job
         argv = script.sbatch_for(choice.resources(), site.queue.comment(job.tag), job.log)
         text = script.render_script(self.python, self.req_prologue, self.req_epilogue)
@@ -153,10 +161,10 @@ class GpuLabSpawner(Settings):
         except NoAnswer as error:  # if Slurm took it, its tag will show in the queue
             watch.lost_answer = str(error)
         except SchedulerError as error:
-            is_ours = re.search("contact|sudo|password|Cannot run", str(error))
-            raise refusal(503 if is_ours else 400, f"Slurm did not take the job. {error}") from None
-        watch.since = time.monotonic() + (0 if job.id else _LATE_SECONDS)
+            return str(error)
+        watch.since = time.monotonic()
         self._save()
+        return None
 
     async def _address(self, watch: Watch, choice: Choice | None = None) -> tuple[str, int]:
         async def recheck() -> None:
@@ -168,6 +176,7 @@ class GpuLabSpawner(Settings):
 
         # A little short of the hub's own timeout, which would give no reason.
         await watch.until_up(max(self.start_timeout - 15, 1), self.http_timeout, recheck)
+        self.note_activity()  # the wait in the queue was not idleness
         self.job_status = f"RUNNING {watch.job.host}"
         return self.state_gethost(), watch.job.port
 
@@ -189,14 +198,16 @@ class GpuLabSpawner(Settings):
             if self._foreign_job:  # batchspawner's, from before a switch
                 await site_of(self).queue.cancel(self._foreign_job, self.req_username)
             return None if self._start_pending else 0
-        if not await watch.is_alive(_FIRST_POLL_SECONDS if self._check_pending else _POLL_SECONDS):
+        patience = _FIRST_POLL_SECONDS if self._check_pending else _POLL_SECONDS
+        if not await watch.is_alive(max(self.poll_interval * 2 / 3, _FRESH_SECONDS), patience):
             if watch.row is None and watch.last_words is None:
                 await watch.cancel()  # in case it is only hidden from us
             return 1
         if self._check_pending and not watch.is_up:
             self._resume(watch)
             return 0
-        if watch.is_paused:  # it cannot report its work, and is not to be culled for that
+        # It could not report its work, and is not to be culled for that.
+        if watch.is_paused or self._check_pending:
             self.note_activity()
         return None
 
@@ -219,19 +230,19 @@ class GpuLabSpawner(Settings):
             await user.stop(name)
 
         async def finish() -> None:
-            user.db.add(record := orm.Server(base_url=base_url))
-            self.server = Server(orm_server=record)
-            user.db.commit()
             try:
+                user.db.add(record := orm.Server(base_url=base_url))
+                user.db.flush()
+                self.server = Server(orm_server=record)
+                user.db.commit()
                 self.server.ip, self.server.port = await self._address(watch)
                 self.server.proto = "https" if self.internal_ssl else "http"
-                self.note_activity()
                 await user._wait_up(self)
                 await asyncio.shield(user.settings["app"]._start_future)
                 await user.settings["proxy"].add_user(user, name)
             except Exception as error:
                 self.log.error("The server of %s did not start: %s", self._log_name, error)
-                if self.server:
+                if self.watch:
                     await user.stop(name)
                 raise
             self.add_poll_callback(stopped)

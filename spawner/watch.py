@@ -15,8 +15,8 @@ from jupyter_gpu_lab.spawner.state import ServerJob
 from jupyter_gpu_lab.spawner.wording import refusal, waiting
 
 _YOUNG_SECONDS, _YOUNG_PACE, _OLD_PACE = 60, 4, 10  # a job that starts tells us so itself
-_FRESH_SECONDS = 20
 _SILENT_SECONDS = 15  # a running job that has not reported by now cannot reach the hub
+_LATE_SECONDS = 10  # how long after a lost answer Slurm may still take a job
 _PAUSED = ("SUSPENDED", "STOPPED")
 
 
@@ -55,19 +55,21 @@ class Watch:
         mine = (row for row in answer.rows.values() if row.comment == comment)
         row = answer.rows.get(job.id) if job.id else next(mine, None)
         self.row = row = row if row and row.user == job.owner else None
-        if row is None or row.has_ended or (job.host and row.state == "PENDING"):  # or requeued
+        if row is None:
+            return bool(job.id) or answer.asked > self.since + _LATE_SECONDS
+        if row.has_ended or (job.host and row.state == "PENDING"):  # or requeued
             return True
         if not job.id or (row.state == "RUNNING" and not job.host):
             job.id, job.host = row.id, row.host if row.state == "RUNNING" else ""
             self._save()
         return False
 
-    async def is_alive(self, patience: float) -> bool:
+    async def is_alive(self, max_age: float, patience: float) -> bool:
         if self.last_words is not None:
             return False
         if self.since <= time.monotonic():  # else sbatch has not answered
             with suppress(TimeoutError):
-                since = max(self.since, time.monotonic() - _FRESH_SECONDS)
+                since = max(self.since, time.monotonic() - max_age)
                 return not self._is_gone(
                     await asyncio.wait_for(self._queue.answer(since), patience)
                 )

@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -209,12 +210,15 @@ class Hub:
         return eventually(lambda: self.server(user)["state"]["job_id"])
 
     def begin(self, user, **options):
-        return self.api("POST", f"/users/{user}/server", options)
+        # With no options at all, JupyterHub would use the last ones.
+        return self.api("POST", f"/users/{user}/server", {"profile": ""} | options)
 
     def progress(self, user):
         with self.api("GET", f"/users/{user}/server/progress", stream=True) as response:
             assert response.ok, response.text
+            deadline = time.monotonic() + 120
             for line in response.iter_lines(1):
+                assert time.monotonic() < deadline, "the spawn is still going"
                 if line.startswith(b"data:"):
                     yield json.loads(line[5:])
 
@@ -296,6 +300,18 @@ class Kernel:
         self.socket.close()
 
 
+class Lab:
+    """A user's server, as the notebook helpers of lab.py see one."""
+
+    def __init__(self, hub, user):
+        self.url, self.token, self.workspace = f"{hub.url}/user/{user}/", "", self
+        self.cwd, self._user = hub.home(user), user
+
+    def write(self, name, text):
+        (self.cwd / name).write_text(text)
+        shutil.chown(self.cwd / name, self._user)
+
+
 def write_materials(folder):
     """A repository in one file, which any user may clone: git distrusts others' folders."""
     import nbformat
@@ -324,6 +340,7 @@ def write_materials(folder):
 def screenshot(page, name):
     """Of one of the hub's own pages, in both its themes."""
     for theme in ("dark", "light") if SHOTS else ():
+        page.wait_for_timeout(1000)
         page.evaluate("name => { document.documentElement.dataset.bsTheme = name; }", theme)
         page.wait_for_timeout(400)
         page.screenshot(path=Path(SHOTS, f"{name}-{theme}.png"))

@@ -1,9 +1,11 @@
 """`gpulab course`."""
 
+import io
 import json
 import pwd
 import re
 import shlex
+import sys
 import time
 from argparse import Namespace
 from datetime import UTC, datetime, timedelta
@@ -55,6 +57,8 @@ def add_commands(commands: Any) -> None:
 def _read(arguments: Namespace) -> "Course":
     from ..courses.files import read_course
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a title need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="replace")
     return read_course(arguments.file.expanduser())
 
 

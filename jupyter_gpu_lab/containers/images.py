@@ -50,10 +50,12 @@ class Images:
             return fetched if fetched.exists() else self.add(name, text)
         images, path = self.list(), Path(text).expanduser()
         named = [each for each in images if each.name.lower() == text.lower().removesuffix(".sif")]
+        if site_first and (shared := [each for each in named if each.owner == "site"]):
+            return shared[0].path
         if path.is_file() or (path / ".singularity.d").is_dir():
             return path.absolute()
         if named:
-            return min(named, key=lambda each: site_first and each.owner != "site").path
+            return named[0].path
         hint = suggest(text, [image.name for image in images])
         raise OptionError(f"There is no image {text!r}.{hint} `gpulab images` lists them.")
 

@@ -167,7 +167,7 @@ def _key(text: str) -> str:
 
 class _Reader:
     def __init__(self, path: Path) -> None:
-        self.path, text = path, read_text(path, _MAX_BYTES)
+        self.path, text = path, read_text(path, _MAX_BYTES).replace("\xa0", " ")
         try:
             self.data = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
@@ -209,7 +209,8 @@ class _Reader:
             if key in values:
                 self.fail(place, f"{key} is given twice.")
             try:
-                values[key] = parsers[key](value)
+                if value != "":  # left blank
+                    values[key] = parsers[key](value)
             except OptionError as error:
                 self.fail(place, f"{key}: {error}")
         for key in needs:

@@ -40,8 +40,8 @@ def _insist(**news: Any) -> None:
         time.sleep(1)
 
 
-def _choose_address() -> tuple[str, int, str]:
-    """The host and port at which this node reaches the server, and its URL."""
+def _choose_address() -> tuple[int, str]:
+    """A free port for the server, and the URL at which this node then reaches it."""
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     with socket.socket() as probe:
         probe.bind(("", 0))
@@ -49,13 +49,7 @@ def _choose_address() -> tuple[str, int, str]:
     listen = url.netloc.rpartition(":")[0]
     os.environ["JUPYTERHUB_SERVICE_URL"] = url._replace(netloc=f"{listen}:{port}").geturl()
     own = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(listen, listen)
-    return own.strip("[]"), port, url._replace(netloc=f"{own}:{port}").geturl()
-
-
-def _is_listening(host: str, port: int) -> bool:
-    with suppress(OSError), socket.create_connection((host, port), timeout=5):
-        return True
-    return False
+    return port, url._replace(netloc=f"{own}:{port}").geturl()
 
 
 def _lives_through(server: subprocess.Popen, seconds: float) -> bool:
@@ -83,13 +77,13 @@ def _watch(plan: Plan, server: subprocess.Popen, url: str) -> None:
 
 
 def _serve(plan: Plan, cleanup: ExitStack) -> int:
-    host, port, url = _choose_address()
+    port, url = _choose_address()
     _insist(port=port)  # first: Jupyter gives up on a hub that is down
     place = prepare(plan, cleanup)
     server = subprocess.Popen(place.argv, env=place.environment, stdin=subprocess.DEVNULL)
     cleanup.callback(_stop, server)
-    while _lives_through(server, 0.02):
-        if _is_listening(host, port):
+    while _lives_through(server, 0.05):
+        if request(f"{url}api")[0]:
             _insist(listening=True)
             _watch(plan, server, url)
     print(f"The server {describe_exit(server.returncode)}.", file=sys.stderr)

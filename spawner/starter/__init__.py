@@ -17,6 +17,7 @@ from jupyter_gpu_lab.containers.apptainer import program
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.schedulers.slurm import cluster, commands
+from jupyter_gpu_lab.store.files import make_folder
 
 FILES = ("jupyterhub_config.py", "gpulab.sudoers", "lab.def")
 AS_USERS = ("sbatch", "scancel", "tail")  # what the hub runs under sudo
@@ -66,6 +67,7 @@ def write_starter(
     texts = {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}
     for name in ("courses", "images"):
         (folder / name).mkdir(parents=True, exist_ok=True)
+    make_folder(folder / "state")  # private, in a folder that users enter for the images
     for name, text in texts.items():
         (folder / name).write_text(text, "utf-8")
 
