@@ -17,18 +17,21 @@ ACCOUNT = "gpulab-spawning"
 WINDOW = 60
 SHAPE = {"cpus": 1, "memory": "2G", "time": "30m"}
 OURS = {
+    "GpuLabSpawner.exec_prefix": "sudo -E -u {username}",
     "GpuLabSpawner.profiles": [
         {"name": "now"} | SHAPE,
         {"name": "held", "sbatch": "--hold"} | SHAPE,
-    ]
+    ],
 }
-# batchspawner as it comes, with the same request and a root hub's way of becoming the user.
+# batchspawner as it comes, with the same request. Both go through sudo.
 STOCK = """
 import batchspawner
 c.JupyterHub.spawner_class = "batchspawner.SlurmSpawner"
 c.SlurmSpawner.req_nprocs, c.SlurmSpawner.req_memory, c.SlurmSpawner.req_runtime = "1", "2G", "30"
 c.SlurmSpawner.batch_query_cmd = "{root}/bin/squeue -h -j {{job_id}} -o '%T %B'"
-c.SlurmSpawner.req_prologue = "export PATH={bin}:$PATH"
+c.SlurmSpawner.batchspawner_singleuser_cmd = "{bin}/batchspawner-singleuser"
+c.Spawner.cmd = ["{bin}/jupyterhub-singleuser"]
+c.SlurmSpawner.req_prologue = "export HOME=$PWD"
 c.Spawner.env_keep = ["SLURM_CONF"]
 c.Spawner.apply_user_options = lambda spawner, options: None
 c.Spawner.pre_spawn_hook = lambda s: setattr(s, "req_homedir", "{root}/homes/" + s.user.name)
@@ -85,7 +88,7 @@ def crowd(kind: str, users: list[str]) -> None:
         queued = time.time() - began
         time.sleep(WINDOW)
         stops = pool.map(lambda user: hub.api("DELETE", f"/users/{user}/server"), users)
-        assert all(each.ok for each in stops)
+        assert not (failed := [each.text for each in stops if not each.ok]), failed
         eventually(lambda: not any(map(hub.server, users)), 600)
         left, times = len(hub.jobs()), [when for when, _ in hub.queries(began)]
     worst = max(sum(start <= when < start + WINDOW for when in times) for start in times)

@@ -15,6 +15,7 @@ from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.spawner.choices import FieldError
 from jupyter_gpu_lab.spawner.form import PAGES
 from jupyter_gpu_lab.spawner.site import site_of
+from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
 from jupyter_gpu_lab.spawner.wording import refusal
 
 IDLE_SECONDS = 15 * 60
@@ -34,7 +35,12 @@ def _template(environment: Any, name: str) -> Any:
     return environment.from_string(_OURS[name])
 
 
-class _Page(BaseHandler):
+class Page(BaseHandler):
+    async def prepare(self) -> None:
+        await super().prepare()
+        if not issubclass(self.settings["spawner_class"], GpuLabSpawner):  # merely installed
+            raise web.HTTPError(404)
+
     def get_template(self, name: str, sync: bool = False) -> Any:
         if name in _OURS:
             return _template(self.settings["jinja2_env"], name)
@@ -45,13 +51,12 @@ class _Page(BaseHandler):
         if spawner.pending == "spawn" and (starting := spawner._spawn_future):
             starting.cancel()
             await asyncio.wait([starting])
-            await asyncio.sleep(0)  # for its callbacks, which clear `pending`
         if spawner.ready:
             return await self.stop_single_user(spawner.user, spawner.name)
         return getattr(spawner, "_stop_future", None)
 
 
-class CourseLink(_Page):
+class CourseLink(Page):
     async def _course(self, name: str) -> Course:
         offer = await self.current_user.spawner.offer()
         try:
@@ -84,7 +89,7 @@ class CourseLink(_Page):
         self.redirect(f"{self.hub.base_url}course/{course.name}")
 
 
-class ClassPage(_Page):
+class ClassPage(Page):
     async def _class(self, name: str) -> tuple[Course, list[Any]]:
         """The course, and the spawners of its servers."""
         user = self.current_user

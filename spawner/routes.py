@@ -1,4 +1,4 @@
-"""The routes that this spawner adds to the hub, and the one that it takes away."""
+"""The routes that this spawner adds to the hub, and the one that it replaces."""
 
 import asyncio
 from typing import Any
@@ -8,10 +8,11 @@ from jupyterhub import apihandlers, handlers
 from tornado import web
 
 from jupyter_gpu_lab.spawner.choices import FieldError
-from jupyter_gpu_lab.spawner.classroom import ClassPage, CourseLink
+from jupyter_gpu_lab.spawner.classroom import ClassPage, CourseLink, Page
 from jupyter_gpu_lab.spawner.node.plan import FORGOTTEN
 from jupyter_gpu_lab.spawner.offer import profile_named
 from jupyter_gpu_lab.spawner.site import SITE
+from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
 from jupyter_gpu_lab.spawner.state import tag_of
 from jupyter_gpu_lab.spawner.wording import refusal
 
@@ -36,8 +37,7 @@ class ServerReport(apihandlers.APIHandler):
         if (port := news.get("port", job.port)) != job.port:
             if job.port or spawner.pending != "spawn":
                 raise web.HTTPError(409, "port: It is set once, while the server starts.")
-            if not 1024 <= port <= 65535:
-                raise web.HTTPError(400, "port: It must be from 1024 to 65535.")
+            _checked_port(port)
         if news.pop("busy", False):
             spawner.note_activity()
         if news:
@@ -49,7 +49,7 @@ class ServerReport(apihandlers.APIHandler):
         self.finish({})
 
 
-class ProfileLink(handlers.BaseHandler):
+class ProfileLink(Page):
     """Opens the form with a profile picked. A fragment alone would not survive a login."""
 
     @web.authenticated
@@ -61,7 +61,33 @@ class ProfileLink(handlers.BaseHandler):
         self.redirect(f"{self.hub.base_url}spawn#{profile.name}")
 
 
-_PAGES: list[tuple[str, Any]] = [
+class StockPort(apihandlers.APIHandler):
+    """In place of batchspawner's route, which sets any attribute of a spawner, even its commands.
+
+    JupyterHub imports every installed spawner, so a hub on plain batchspawner gets this too.
+    """
+
+    @web.authenticated
+    def post(self) -> None:
+        token, news = self.get_auth_token(), self.get_json_body()
+        spawners = getattr(self.current_user, "spawners", {}).values()
+        own = [each for each in spawners if each.api_token == token and each.pending == "spawn"]
+        if not own or isinstance(own[0], GpuLabSpawner):
+            raise web.HTTPError(404)
+        if not isinstance(news, dict) or list(news) != ["port"]:
+            raise web.HTTPError(400, "A report holds only: port.")
+        own[0].port = _checked_port(news["port"])
+        self.set_status(201)
+
+
+def _checked_port(port: Any) -> int:
+    if type(port) is not int or not 1024 <= port <= 65535:
+        raise web.HTTPError(400, "port: It must be from 1024 to 65535.")
+    return port
+
+
+_API = [(r"/api/gpulab/server", ServerReport), (r"/api/batchspawner", StockPort)]
+_PAGES = [
     (r"/profile/([^/]+)/?", ProfileLink),
     (r"/course/([^/]+)/?", CourseLink),
     (r"/course/([^/]+)/class/?", ClassPage),
@@ -69,8 +95,8 @@ _PAGES: list[tuple[str, Any]] = [
 
 
 def install() -> None:
-    """batchspawner's route sets any attribute of a spawner, its commands among them."""
-    dropped = (BatchSpawnerAPIHandler, ServerReport)
-    kept = [route for route in apihandlers.default_handlers if route[1] not in dropped]
-    apihandlers.default_handlers[:] = [*kept, (r"/api/gpulab/server", ServerReport)]
+    kept = [
+        route for route in apihandlers.default_handlers if route[1] is not BatchSpawnerAPIHandler
+    ]
+    apihandlers.default_handlers[:] = kept + [route for route in _API if route not in kept]
     handlers.default_handlers += [page for page in _PAGES if page not in handlers.default_handlers]

@@ -193,6 +193,15 @@ class GpuLabSpawner(Settings):
 
     # Running and stopping
 
+    @property
+    def pending(self) -> str | None:
+        """JupyterHub gives a cancelled spawn one second to unwind, and then refuses to stop it.
+        When a whole class is stopped at once, that is not enough, and its job would stay."""
+        starting = self._spawn_future
+        if isinstance(starting, asyncio.Task) and starting.cancelling():
+            return "stop" if self._stop_pending else None
+        return super().pending
+
     async def poll(self) -> int | None:
         if (watch := self.watch) is None:
             if self._foreign_job:  # batchspawner's, from before a switch
@@ -237,6 +246,7 @@ class GpuLabSpawner(Settings):
                 user.db.commit()
                 self.server.ip, self.server.port = await self._address(watch)
                 self.server.proto = "https" if self.internal_ssl else "http"
+                user.db.commit()
                 await user._wait_up(self)
                 await asyncio.shield(user.settings["app"]._start_future)
                 await user.settings["proxy"].add_user(user, name)

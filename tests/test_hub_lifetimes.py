@@ -1,6 +1,7 @@
 """No server is lost and no job is left behind, whatever stops or stalls."""
 
 import time
+from contextlib import closing
 
 import pytest
 from conftest import missing
@@ -149,6 +150,29 @@ def test_a_job_is_found_when_the_answer_of_sbatch_is_lost(hub):
         assert [hub.job_of(TWO)] == list(hub.jobs())
     finally:
         lose.unlink()
+
+
+def test_a_hub_on_plain_batchspawner_still_gets_its_port_and_nothing_else(shared_hub):
+    stock = {
+        "JupyterHub.spawner_class": "batchspawner.SlurmSpawner",
+        "Spawner.env_keep": ["SLURM_CONF"],
+    }
+    script = "#!/bin/sh\n#SBATCH -o {{homedir}}/log\necho $JUPYTERHUB_API_TOKEN; sleep 100"
+    home = (
+        "c.Spawner.pre_spawn_hook = lambda s: setattr(s, 'req_homedir', s.environment['HOME'](s))\n"
+    )
+    with closing(
+        Hub(stock | {"SlurmSpawner.batch_script": script}, account=None, extra=home)
+    ) as hub:
+        hub.start().begin(ONE)
+        log = hub.home(ONE) / "log"
+        token = eventually(lambda: log.exists() and log.read_text().strip())
+        for news, status in [
+            ({"port": 40000, "batch_cancel_cmd": "true"}, 400),
+            ({"port": 40000}, 201),
+        ]:
+            assert hub.api("POST", "/batchspawner", news, token=token).status_code == status
+        assert hub.request("GET", "/hub/course/any").status_code == 404
 
 
 @pytest.mark.disruptive
