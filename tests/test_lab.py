@@ -267,6 +267,8 @@ def test_the_sidebar(server, page):
     notebook.command("docmanager:save")
     notebook.command("application:close")
     slurm.write("calls", "")
+    for cached in slurm.home.glob("cache/*/overview.json"):
+        cached.unlink()
 
     status = page.locator(".gpulab-status")
     expect(status).to_contain_text(re.compile(r"1 job running · [345]\dm left"))
@@ -284,8 +286,7 @@ def test_the_sidebar(server, page):
     side.get_by_label("Search jobs").fill("")
     notebook.screenshot("launcher")
     # Only the Cluster section asks about the whole cluster, and it is closed.
-    calls = (slurm.cwd / "calls").read_text().splitlines()
-    assert all(call.startswith("squeue --me") for call in calls), calls
+    assert "sinfo" not in (slurm.cwd / "calls").read_text()
 
     button(row, "Go to cell").click()
     expect(notebook.card(31)).to_be_in_viewport()
@@ -299,6 +300,7 @@ def test_the_sidebar(server, page):
 
     side.get_by_role("heading", name="Cluster").click()
     expect(side.get_by_role("meter", name="a100 in use")).to_have_count(3)
+    assert "sinfo" in (slurm.cwd / "calls").read_text()
     for span in ("hour", "day", "week", "month"):
         with page.expect_response(re.compile(f"timeline.span={span}")):
             side.get_by_label("Period").select_option(span)

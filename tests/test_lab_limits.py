@@ -178,11 +178,17 @@ def test_fifty_cards_share_one_request(server, page):
 
 
 FLOOD = f"""%%submit
+from IPython.display import clear_output
 from tqdm.auto import tqdm
 for block in tqdm(range(100)):
     print((f"{{block:99}}\\n") * 10_000, end="")
 print("the", "end")
-{until("drained")}"""
+{until("drained")}
+for n in range(3):  # each fits in an answer, but together they are too much for the card
+    print(("." * 99 + "\\n") * 400 + f"part {{n}}")
+    while not os.path.exists(f"seen {{n}}"): time.sleep(0.1)
+clear_output(wait=True)
+print("\\r1%", end="", flush=True); print("\\r100%")"""
 
 
 def test_a_flood_of_output_is_not_sent_to_the_page(server, page):
@@ -197,8 +203,12 @@ def test_a_flood_of_output_is_not_sent_to_the_page(server, page):
     job = card.get_attribute("data-job")
     assert server.api(f"jobs/{job}")["files"]["tasks/0/0/output-0.jsonl"] > 10**8
     assert max(len(answer.body()) for answer in list(answers)) < 100_000
-    assert len(card.inner_text()) < 110_000
     notebook.screenshot("flood")
     server.workspace.write("drained", "")
+    for n in range(3):
+        expect(card).to_contain_text(f"part {n}")
+        assert len(card.inner_text()) < 110_000
+        server.workspace.write(f"seen {n}", "")
+    expect(card.locator(".gpulab-outputs")).to_have_text("100%")
     expect(card).to_contain_text("Completed")
     assert len(json.dumps(notebook.save())) < 50_000

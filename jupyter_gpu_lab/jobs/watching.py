@@ -15,6 +15,7 @@ from .following import output_tail
 from .job import Job
 from .listing import has_ended, summary
 from .origins import origin_under
+from .status import Status
 from .usage import metrics
 
 MAX_ACTIVE, MAX_NEW = 1000, 50
@@ -36,6 +37,23 @@ class View:
     row: int = 0  # the first of a sweep's table
 
 
+class _Seen(Job):
+    """Reads its tasks' states once, so that one answer agrees with itself and a sweep is cheap."""
+
+    _each: dict[int, Status] | None = None
+
+    def _statuses(self) -> dict[int, Status]:
+        self._each = self._each or super()._statuses()
+        return self._each
+
+    def __getitem__(self, task: int) -> Job:
+        tasks = super().__getitem__(task)._tasks
+        seen = _Seen(self._folder, self._settings, tasks[0] if self._folder.spec.sweep else None)
+        if self._task is None:
+            seen._each = {tasks[0]: self._statuses()[tasks[0]]}
+        return seen
+
+
 class Look:
     """One look at a user's jobs, for a server whose files are under `root`."""
 
@@ -49,7 +67,7 @@ class Look:
             with suppress(GpulabError):
                 folder, task = self._home.find(name)
                 if task is None or task in folder.spec.tasks:
-                    self._jobs[name] = Job(folder, self._settings, task)
+                    self._jobs[name] = _Seen(folder, self._settings, task)
         return self._jobs[name]
 
     def facts(self, job: Job) -> dict[str, Any]:

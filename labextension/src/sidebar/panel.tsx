@@ -34,11 +34,13 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
   panel.title.caption = trans.__('Jobs and GPUs');
   panel.node.setAttribute('role', 'region');
   panel.node.setAttribute('aria-label', panel.title.caption);
-  sections(services).forEach((section, n) => {
-    section.setHidden(n > 0); // they cost the scheduler or the GPUs a query while they are open
-    panel.addWidget(section);
-  });
   const accordion = panel.content as AccordionPanel;
+  sections(services).forEach((section, n) => {
+    panel.addWidget(section);
+    if (n > 0) {
+      accordion.collapse(n); // while open, they cost the scheduler or the GPUs a query
+    }
+  });
   // A section that began closed has no size of its own to go back to.
   accordion.expansionToggled.connect(() =>
     accordion.setRelativeSizes(accordion.widgets.map(each => Number(!each.isHidden)))
