@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 import requests
-from harness import BIN, CLUSTER_CONF, Workspace, eventually
+from harness import BIN, CLUSTER_CONF, Driver, Workspace, eventually
 
 APPTAINER = Path("/var/tmp/gpulab-apptainer")
 IMAGE, PROXY = APPTAINER / "python.sif", APPTAINER / "proxy/node_modules/.bin"
@@ -155,6 +155,13 @@ class Hub:
     def home(self, user):
         return self.root / "homes" / user
 
+    def give_gpus(self, rate):
+        """The stand-in driver, for every server and its jobs. Returns its folder."""
+        Driver(self.shell).use(*[rate] * 4)
+        names = ("LD_LIBRARY_PATH", "NVML_SCRIPT")
+        self.settings["Spawner.environment"] = {n: self.shell.environment[n] for n in names}
+        return self.shell.environment["NVML_SCRIPT"]
+
     def save_settings(self):
         (self.root / "settings.json").write_text(json.dumps(self.settings))
 
@@ -235,6 +242,11 @@ class Hub:
     def halt(self, user):
         assert self.api("DELETE", f"/users/{user}/server").ok
         eventually(lambda: self.server(user) is None)
+
+    def clear(self):
+        for user in filter(self.server, self.users):
+            self.halt(user)
+        eventually(lambda: not self.jobs())
 
     def browser(self, user):
         """A session with the cookies of a login."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 from conftest import missing
-from harness import Driver, eventually
+from harness import eventually
 from hub import IMAGE, Hub, Lab, lacking, run, screenshot, write_materials
 from lab import Notebook, button, until
 from playwright.sync_api import expect
@@ -62,10 +62,8 @@ def shared_hub(cluster_is_up):
     settings = {"GpuLabSpawner.profiles": PROFILES, "GpuLabSpawner.limits": LIMITS}
     hub = Hub(settings | {"JupyterHub.log_level": "DEBUG"})
     try:
-        Driver(hub.shell).use(61, 61, 61, 61)
-        driver = {name: hub.shell.environment[name] for name in ("LD_LIBRARY_PATH", "NVML_SCRIPT")}
-        hub.settings["Spawner.environment"] = driver | {"GREETING": "$(id) `id` 'a'"}
-        hub.settings["GpuLabSpawner.binds"] = [driver["NVML_SCRIPT"], str(hub.root / "shared")]
+        hub.settings["GpuLabSpawner.binds"] = [hub.give_gpus(61), str(hub.root / "shared")]
+        hub.settings["Spawner.environment"]["GREETING"] = "$(id) `id` 'a'"
         now = datetime.now(UTC) + timedelta(hours=5.5)
         values = {"repository": write_materials(hub.root / "shared"), "reservation": hub.root.name}
         values |= {"start": now - timedelta(minutes=10), "end": now + timedelta(hours=1)}
@@ -86,8 +84,7 @@ def shared_hub(cluster_is_up):
 @pytest.fixture
 def hub(shared_hub):
     yield shared_hub
-    for user in filter(shared_hub.server, shared_hub.users):
-        shared_hub.halt(user)
+    shared_hub.clear()
 
 
 def job_field(job, name):
@@ -95,7 +92,6 @@ def job_field(job, name):
 
 
 TRAIN = f"""\
-import socket
 from tensorboard.summary import Writer
 writer = Writer(os.environ["GPULAB_TENSORBOARD"])
 for step in range(5):
@@ -322,12 +318,9 @@ def test_the_progress_page_gives_the_reason_and_every_failure_its_cause(hub, pag
     assert "Invalid feature specification" in hub.outcome(TEACHER, profile="odd")["message"]
     assert "more time than the partition allows" in hub.outcome(TEACHER, profile="never")["message"]
     eventually(lambda: not hub.jobs())
-    assert (
-        "no user 'carol'"
-        in hub.api("POST", "/users/carol/server" if hub.browser("carol") else "").text
-    )
-    hub.api("POST", "/users/root")
-    assert "do not run as root" in hub.begin("root").text
+    for user, words in {"stranger": "no user 'stranger'", "root": "do not run as root"}.items():
+        hub.api("POST", f"/users/{user}")
+        assert words in hub.begin(user).text
 
 
 def test_doctor_checks_the_hub_side(hub):

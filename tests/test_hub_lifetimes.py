@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from conftest import missing
-from harness import REPO, Driver, eventually
+from harness import REPO, eventually
 from hub import Hub, lacking, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.xdist_group("hub-lifetimes")]
@@ -41,12 +41,10 @@ def shared_hub(cluster_is_up):
         }
     )
     try:
-        Driver(hub.shell).use(95, 95, 95, 95)
+        hub.give_gpus(95)
         quick = f'"--timeout={IDLE_SECONDS}", "--cull-every=1"'
         usual = '"--timeout=3600", "--cull-every=300"'
         hub.config.write_text(hub.config.read_text().replace(usual, quick))
-        names = ("LD_LIBRARY_PATH", "NVML_SCRIPT")
-        hub.settings["Spawner.environment"] = {name: hub.shell.environment[name] for name in names}
         hub.shell.write("as", AS_USER).chmod(0o755)
         hub.settings["GpuLabSpawner.exec_prefix"] = f"{hub.folder}/as {{username}}"
         yield hub.start()
@@ -57,9 +55,7 @@ def shared_hub(cluster_is_up):
 @pytest.fixture
 def hub(shared_hub):
     yield shared_hub
-    for user in filter(shared_hub.server, shared_hub.users):
-        shared_hub.halt(user)
-    eventually(lambda: not shared_hub.jobs())
+    shared_hub.clear()
 
 
 def answers(hub, user):

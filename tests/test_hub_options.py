@@ -3,6 +3,8 @@
 import json
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from harness import REPO
@@ -12,6 +14,7 @@ from jupyter_gpu_lab.courses.files import read_course
 from jupyter_gpu_lab.schedulers.slurm import rights
 from jupyter_gpu_lab.schedulers.slurm.cluster import parse_nodes
 from jupyter_gpu_lab.spawner.choices import Choice, FieldError, parse_limits, parse_profiles
+from jupyter_gpu_lab.spawner.classroom import _seat
 from jupyter_gpu_lab.spawner.form import render_form
 from jupyter_gpu_lab.spawner.node.activity import is_working
 from jupyter_gpu_lab.spawner.offer import Offer
@@ -197,6 +200,15 @@ def test_a_comment_cannot_end_or_move_another_users_job():
 )
 def test_whose_work_a_gpu_is_doing(rate, cores, shared, expected):
     assert is_working({"cpu": cores, "gpus": [{"utilisation": rate}]}, shared) is expected
+
+
+@pytest.mark.parametrize(("minutes", "state"), [(14, "running"), (16, "idle")])
+def test_the_instructor_sees_who_is_idle(minutes, state):
+    job = read_state(json.loads((REPO / "tests/fixtures/server-state-1.json").read_text()))
+    active = datetime.now(UTC).replace(tzinfo=None) - timedelta(minutes=minutes)
+    watch = SimpleNamespace(job=job, is_paused=False)
+    seat = _seat(SimpleNamespace(watch=watch, pending=None, last_activity=active))
+    assert seat.state == state and f"last active {minutes}m" in seat.details
 
 
 def test_hub_init_keeps_what_is_there(local):
