@@ -7,7 +7,7 @@ NPM := PATH="$(BIN):$$PATH" npm --prefix labextension
 FRONT_END := $(wildcard labextension/package.json labextension/s*/*.* labextension/src/*/* \
 	jupyter_gpu_lab/views/static/views.* examples/tour.ipynb)
 
-.PHONY: help run test quick lint hub cluster-up cluster-down benchmarks
+.PHONY: help run test quick faults lint hub cluster-up cluster-down benchmarks
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -28,6 +28,9 @@ endif
 
 quick: $(VENV)/.test ## Run the tests that take seconds
 	$(BIN)/pytest -m "not slow and not cluster" $(ARGS)
+
+faults: ## Run the whole fault suite, with a soak of 500 jobs (root)
+	$(MAKE) test CLUSTER=1 ARGS="--all-faults -rP tests/test_faults.py tests/test_recorded_slurm.py"
 
 lint: $(VENV)/.test ## Run ruff, mypy, import-linter, tsc, prettier and eslint
 	$(BIN)/ruff check .
@@ -50,6 +53,7 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	tools/test-cluster up
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/spawning.py

@@ -13,10 +13,6 @@ def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="also the tests marked `long`")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "long: takes minutes, so only `make faults` runs it")
-
-
 def missing(what):
     """A part that a developer may lack, but CI must have."""
     if os.environ.get("CI"):

@@ -10,8 +10,9 @@ import urllib.request
 
 import pytest
 from harness import eventually
-from lab import Server
+from lab import Notebook, Server, button
 from pictures import NAMES, digit_files, write_zip
+from playwright.sync_api import expect
 
 from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.templates.classifier import archives
@@ -136,16 +137,38 @@ def check_that_it_is_served_to_its_owner_alone(workspace, server, trained):
     server.api(f"jobs/{job}/cancel", "POST", body={})
 
 
-def test_digits_train_and_are_served(slurm):
-    write_zip(slurm.cwd / "digits.zip", digit_files())
-    server = Server(slurm)
-    job = server.api(
-        "templates/image-classifier",
-        "POST",
-        body={"values": {"pictures": "digits.zip", "epochs": 6}},
-    )["id"]
-    done = slurm.gpulab("logs", "-f", job)
-    assert "torn.png: unreadable" in done.stderr and done.returncode == 0, done.stderr
-    report = json.loads((slurm.cwd / f"classifier-{job}/report.json").read_text())
-    assert report["accuracy"] > 0.9
-    check_that_it_is_served_to_its_owner_alone(slurm, server, job)
+def test_digits_train_through_the_form_and_are_served(slurm, page):
+    write_zip(slurm.write("data/my digits.zip", ""), digit_files())
+    slurm.write("data/notes.txt", "")
+    lab = Notebook(page, server := Server(slurm), "")
+    lab.command("gpulab:show-jobs")
+    button(page, "New job").click()
+    button(page, "image-classifier").click()
+    button(form := page.get_by_role("form", name="image-classifier"), "Browse for pictures").click()
+    page.locator(".jp-Dialog").get_by_text("data", exact=True).dblclick()
+    page.locator(".jp-Dialog").get_by_text("my digits.zip").click()
+    lab.answer("Select")
+    expect(form.get_by_role("textbox", name="pictures")).to_have_value("data/my digits.zip")
+    form.get_by_label("epochs").fill("six")
+    button(form, "Submit").click()
+    expect(form.get_by_role("alert")).to_contain_text("'epochs': 'six' is not a number")
+    assert not slurm.folders()
+    lab.screenshot("template-form")
+    form.get_by_label("epochs").fill("6")
+    form.get_by_label("Resources").fill("--time 10m")
+    button(form, "Submit").click()
+
+    shown = page.locator(".gpulab-detail")
+    expect(shown).to_contain_text("The weights and the report are in", timeout=200_000)
+    expect(shown).to_contain_text("two/torn.png: unreadable")
+    expect(shown.locator("img")).to_have_count(2)
+    lab.screenshot("classifier")
+    job = eventually(lambda: (last := slurm.jobs()[0])["state"] == "completed" and last)
+    report = json.loads((slurm.cwd / f"classifier-{job['id']}/report.json").read_text())
+    assert report["accuracy"] > 0.9 and job["limit"] == 600
+    assert list(slurm.home.glob("jobs/*/tensorboard/events*"))
+    button(page, "New job").click()
+    expect(page.get_by_role("region", name="Recently used").last).to_contain_text(
+        "image-classifier"
+    )
+    check_that_it_is_served_to_its_owner_alone(slurm, server, job["id"])

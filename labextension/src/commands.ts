@@ -4,6 +4,7 @@ export const CommandIDs = {
   submitMenu: 'gpulab:submit-menu',
   chooseResources: 'gpulab:choose-resources',
   runHere: 'gpulab:run-here',
+  newJob: 'gpulab:new-job',
   showJobs: 'gpulab:show-jobs',
   openTensorBoard: 'gpulab:open-tensorboard',
   openTour: 'gpulab:open-tour'

@@ -1,5 +1,6 @@
 import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
+import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
 import { ILauncher } from '@jupyterlab/launcher';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
@@ -18,6 +19,7 @@ import { addSidebar } from './sidebar/panel';
 import { addStatusItem } from './statusbar';
 import { JobStore } from './store';
 import { addSubmitCommands } from './submit/commands';
+import { addTemplates } from './templates/form';
 import { setTranslator, trans } from './translation';
 
 const ID = 'jupyter-gpu-lab:plugin';
@@ -31,7 +33,8 @@ function activate(
   palette: ICommandPalette | null,
   launcher: ILauncher | null,
   statusBar: IStatusBar | null,
-  restorer: ILayoutRestorer | null
+  restorer: ILayoutRestorer | null,
+  files: IDefaultFileBrowser | null
 ): void {
   setTranslator(translator);
   const store = new JobStore();
@@ -42,6 +45,7 @@ function activate(
   addSubmitCommands(services);
   addSidebar(services, restorer);
   addLaunchers(services, launcher);
+  addTemplates(services, files, launcher);
   notifyOfEnds(services);
   warnBeforeTheEnd(services);
   if (statusBar) {
@@ -71,7 +75,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: 'Submits a cell as a job, and follows it.',
   autoStart: true,
   requires: [INotebookTracker, IRenderMimeRegistry, ISettingRegistry, ITranslator],
-  optional: [ICommandPalette, ILauncher, IStatusBar, ILayoutRestorer],
+  optional: [ICommandPalette, ILauncher, IStatusBar, ILayoutRestorer, IDefaultFileBrowser],
   activate
 };
 

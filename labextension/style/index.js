@@ -2,3 +2,4 @@ import '../../jupyter_gpu_lab/views/static/views.css';
 import './base.css';
 import './card.css';
 import './sidebar.css';
+import './templates.css';

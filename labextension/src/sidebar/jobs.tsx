@@ -1,7 +1,7 @@
 // The list of the user's jobs.
 
 import { Time } from '@jupyterlab/coreutils';
-import { Button, InputGroup } from '@jupyterlab/ui-components';
+import { addIcon, Button, InputGroup } from '@jupyterlab/ui-components';
 import React, { useEffect, useState } from 'react';
 
 import { IJob, isOver } from '../api';
@@ -87,6 +87,15 @@ export function JobList({
           ]}
           onChange={setState}
         />
+        <Button
+          minimal
+          className="gpulab-button"
+          aria-label={trans.__('New job')}
+          title={trans.__('New job from a template')}
+          onClick={() => void services.app.commands.execute(CommandIDs.newJob)}
+        >
+          <addIcon.react tag="span" aria-hidden />
+        </Button>
       </div>
       <Problem text={store.problem || problem} />
       <ul className="gpulab-rows" aria-label={trans.__('Jobs')}>
