@@ -82,7 +82,7 @@ def _in_image(plan: Plan, session: HubSession, settings: GpuLab, sockets: Path) 
     shared, host = split_environment(os.environ)
     host = {name: value for name, value in host.items() if not _STAYS_INSIDE.fullmatch(name)}
     session.image, session.host_python, session.host_variables = str(image), sys.executable, host
-    # Not those of the environment or of the home folder, which an image finds for itself.
+    # The site's. An image finds the user's own for itself.
     session.settings_files = [p for p in settings_files() if not p.startswith(os.environ["HOME"])]
     session.binds = [os.environ["HOME"], str(home), str(image), *session.settings_files]
     session.binds += map(os.path.expanduser, [*settings.image_folders, *settings.template_folders])
