@@ -1,7 +1,9 @@
 """Settings: `gpulab_config.py` or `.json` on Jupyter's config path, then the environment."""
 
 import json
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -114,6 +116,13 @@ def _read(path: Path) -> dict:
         raise OptionError(f"Cannot read the settings in {path}: {error}. Mend the file.") from None
 
 
+def _number(value: object, setting: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(str(value))):
+            return number
+    raise OptionError(f"{setting} must be a number, not {value!r}.")
+
+
 def _apply(settings: GpuLab, config: dict, source: str) -> None:
     if not isinstance(config, dict) or not isinstance(config.get("GpuLab", {}), dict):
         raise OptionError(f'{source} must hold an object like {{"GpuLab": {{"backend": "auto"}}}}.')
@@ -127,6 +136,8 @@ def _apply(settings: GpuLab, config: dict, source: str) -> None:
             value = value.get_value(getattr(settings, name))
         if name == "profiles" and isinstance(value, dict):
             value = settings.profiles | value  # a user's profiles add to the site's
+        if isinstance(settings.traits()[name], Float):
+            value = _number(value, f"{source}: {name}")
         try:
             setattr(settings, name, value.strip() if isinstance(value, str) else value)
         except TraitError as error:

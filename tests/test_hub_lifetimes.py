@@ -180,12 +180,12 @@ def test_an_outage_loses_no_server_and_a_stop_during_it_is_carried_out(hub):
     assert says(hub, TWO, "Your place is kept. (squeue: words that nobody")
     fault.unlink()
 
-    run(REPO / "tools/test-cluster", "stop-controller")
+    run(REPO / "tools/test-cluster", "stop", "slurmctld")
     try:
         hub.halt(TWO)
         assert answers(hub, ONE)
     finally:
-        run(REPO / "tools/test-cluster", "start-controller")
+        run(REPO / "tools/test-cluster", "start", "slurmctld")
     assert f"Job {queued} of {TWO} is not cancelled yet" in hub.log.read_text()
     eventually(lambda: hub.jobs() == {running: "RUNNING"})
     assert answers(hub, ONE)

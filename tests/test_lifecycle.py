@@ -165,7 +165,7 @@ def test_a_controller_that_is_down_is_an_error_and_loses_nothing(slurm):
     kernel = slurm.kernel()
     started(kernel, cell=UNTIL_GO + "x = 1")
     slurm.configure(slurm_timeout=2)
-    as_admin(slurm, REPO / "tools/test-cluster", "stop-controller")
+    as_admin(slurm, REPO / "tools/test-cluster", "stop", "slurmctld")
     try:
         assert "Slurm" in kernel.refused("%%submit\nprint('not locally')")
         assert len(slurm.folders()) == 1
@@ -173,7 +173,7 @@ def test_a_controller_that_is_down_is_an_error_and_loses_nothing(slurm):
         slurm.write("go", "")
         eventually(lambda: slurm.jobs()[0]["state"] == "completed")
     finally:
-        as_admin(slurm, REPO / "tools/test-cluster", "start-controller")
+        as_admin(slurm, REPO / "tools/test-cluster", "start", "slurmctld")
     kernel.ok("run.pull()")
     assert kernel.value("x") == 1
 

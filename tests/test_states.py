@@ -37,6 +37,8 @@ LOG = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00{} ***
         (Facts(True, REQUEUE, end_age=999), "timeout", "timeout"),
         (Facts(True, log=LOG.format("")), None, "cancelled"),
         (Facts(True, log=LOG.format(" DUE TO TIME LIMIT")), None, "timeout"),
+        (Facts(True, log=LOG.format(" DUE to SIGNAL Terminated")), None, "cancelled"),
+        (Facts(True, log=LOG.format(" DUE TO TASK FAILURE")), None, "failed"),
         (Facts(True, log=LOG.format(" DUE TO PREEMPTION")), None, "preempted"),
         (Facts(True, log=LOG.format(" DUE TO NODE FAILURE, SEE LOG")), None, "node_failure"),
         (

@@ -11,6 +11,8 @@ _STATES = {
     "REQUEUED": State.PENDING,
     "REQUEUE_HOLD": State.PENDING,
     "REQUEUE_FED": State.PENDING,
+    "RESV_DEL_HOLD": State.PENDING,
+    "SPECIAL_EXIT": State.PENDING,
     "COMPLETED": State.COMPLETED,
     "CANCELLED": State.CANCELLED,
     "FAILED": State.FAILED,
@@ -53,7 +55,7 @@ _LOG_LINES = [
     (r"\*\*\* JOB .* DUE TO NODE FAILURE", State.NODE_FAILURE),
     (r"\*\*\* JOB .* DUE TO PREEMPTION", State.PREEMPTED),
     (r"\*\*\* JOB .* DUE TO JOB REQUEUE", State.PENDING),
-    (r"\*\*\* JOB .* CANCELLED AT", State.CANCELLED),
+    (r"\*\*\* JOB .* CANCELLED AT (?!.*TASK FAILURE)", State.CANCELLED),
 ]
 
 
