@@ -23,7 +23,9 @@ ifeq ($(CLUSTER),)
 else
 	tools/test-image
 	tools/test-cluster up
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS); status=$$?; tools/test-cluster down; exit $$status
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not disruptive" $(ARGS); shared=$$?; \
+	$(BIN)/pytest -m disruptive $(ARGS); alone=$$?; \
+	tools/test-cluster down; test $$shared = 0 && { test $$alone = 0 || test $$alone = 5; }
 endif
 
 quick: $(VENV)/.test ## Run the tests that take seconds

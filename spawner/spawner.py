@@ -202,6 +202,11 @@ class GpuLabSpawner(Settings):
             return "stop" if self._stop_pending else None
         return super().pending
 
+    @property
+    def ready(self) -> bool:
+        """A cancelled spawn looks ready for that second, and the culler would stop it too."""
+        return super().ready and (self.watch is None or self.watch.job.listening)
+
     async def poll(self) -> int | None:
         if (watch := self.watch) is None:
             if self._foreign_job:  # batchspawner's, from before a switch

@@ -5,6 +5,7 @@ import grp
 import json
 import os
 import pwd
+import re
 import shutil
 import socket
 import subprocess
@@ -196,6 +197,12 @@ class Hub:
             run("scancel", *jobs, check=False)
             eventually(lambda: not self.jobs())
         self.rule.unlink()
+        errors = (
+            re.findall(r"^\[E .*(?:\n    .*)*", self.log.read_text(), re.M)
+            if self.log.exists()
+            else []
+        )
+        print(*errors, sep="\n")  # pytest shows it beside a failure
         shutil.rmtree(self.root, ignore_errors=True)
 
     def jobs(self):

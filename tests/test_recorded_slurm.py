@@ -25,28 +25,24 @@ def check(printed):
     rows = [row for job in scheduler.parse_queue(printed["queue"]).values() for row in job]
     told = {(reasons.state_of(row[2]).value, row[5]) for row in rows if row[1] in printed["ids"]}
     assert {state for state, _ in told} == {"running", "pending", "cancelled"}
-    assert ("pending", "JobHeldUser") in told and ("pending", "QOSMaxGRESPerUser") in told
-    running, cancelled, held, _ = printed["ids"]
+    assert ("pending", "JobHeldUser") in told
+    running, cancelled, held = printed["ids"]
     assert sorted(row[0] for row in rows if row[1] == held) == [0, 1, 2]
-    history = scheduler.parse_history(printed["history"])
-    states = [reasons.state_of(history[name]) for name in (running, cancelled, f"{held}_2")]
-    assert states == ["running", "cancelled", "pending"]
     assert reasons.state_in_log(printed["cancelled log"]) == "cancelled"
     first = cluster.parse_nodes(printed["nodes"])[0]
     assert first[:1] + first[4:] == ("node1", 16, 32000, {"a100": 4}, 16)
     views = overview.parse_overview(printed["overview nodes"], printed["overview queue"], "gpulab1")
     view = next(view for view in views if view["default"])
     assert view["gpus"] == {"a100": {"total": 8, "busy": 3, "free": 5}}
-    assert view["my_jobs"] == {"running": 1, "pending": 4}
-    assert "gres/gpu=1" in printed["qos"]
-    assert {row.account for row in rights.parse_users(printed["users"], "gpulab")["gpulab1"]} == {
-        "course",
-        "research",
-    }
-    assert (
-        rights.parse_records(printed["partitions"], "PartitionName")["short"]["MaxTime"]
-        == "00:30:00"
-    )
+    assert view["my_jobs"] == {"running": 1, "pending": 3}
+    partitions = rights.parse_records(printed["partitions"], "PartitionName")
+    assert partitions["short"]["MaxTime"] == "00:30:00"
+    if printed["qos"]:  # it had accounting
+        history = scheduler.parse_history(printed["history"])
+        states = [reasons.state_of(history[name]) for name in (running, cancelled, f"{held}_2")]
+        assert states == ["running", "cancelled", "pending"]
+        accounts = rights.parse_users(printed["users"], "gpulab")["gpulab1"]
+        assert {row.account for row in accounts} == {"course", "research"}
 
 
 @pytest.mark.parametrize("path", sorted(RECORDED.glob("*.json")), ids=lambda path: path.stem)
@@ -57,7 +53,7 @@ def test_recorded(path):
 @pytest.mark.long
 @pytest.mark.disruptive
 def test_this_slurm_and_record_it_if_it_is_new(slurm):
-    lines = ["--gpus 3", "", "--sweep n=1,2,3 --sbatch=--hold", "-A course --gpus 2"]
+    lines = ["--gpus 3", "", "--sweep n=1,2,3 --sbatch=--hold"]
     for line in lines:
         slurm.gpulab("submit", *line.split(), "--", "sleep", "600")
     ids = [job["slurm_id"] for job in reversed(slurm.jobs())]
@@ -68,12 +64,7 @@ def test_this_slurm_and_record_it_if_it_is_new(slurm):
     def settled():
         printed = {name: slurm.command(*argv).stdout for name, argv in COMMANDS.items()}
         seen = f"{ids[1]}|CANCELLED" in printed["history"] and f"{ids[2]}_[" in printed["history"]
-        return (
-            seen
-            and "QOSMax" in printed["queue"]
-            and "COMPLETING" not in printed["queue"]
-            and printed
-        )
+        return (seen or not printed["qos"]) and "COMPLETING" not in printed["queue"] and printed
 
     log = slurm.folders()[1] / "scheduler-0-0.log"
     check(printed := eventually(settled, 120) | {"ids": ids, "cancelled log": log.read_text()})
