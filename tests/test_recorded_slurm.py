@@ -14,7 +14,6 @@ COMMANDS = {
     "nodes": cluster.SINFO,
     "overview nodes": overview.SINFO,
     "overview queue": overview.SQUEUE,
-    "history": ["sacct", "-nPX", "--format=JobID,State", "--starttime=now-600"],
     "qos": rights.QOS,
     "users": rights.USERS,
     "partitions": rights.PARTITIONS,
@@ -61,13 +60,25 @@ def test_this_slurm_and_record_it_if_it_is_new(slurm):
     slurm.command("scancel", ids[1])
     slurm.environment["SLURM_TIME_FORMAT"] = "%s"
 
+    history = [
+        "sacct",
+        "-nPX",
+        "--format=JobID,State",
+        "--starttime=now-86400",
+        "-j",
+        ",".join(ids),
+    ]
+
     def settled():
-        printed = {name: slurm.command(*argv).stdout for name, argv in COMMANDS.items()}
+        printed = {
+            name: slurm.command(*argv).stdout
+            for name, argv in (COMMANDS | {"history": history}).items()
+        }
         seen = f"{ids[1]}|CANCELLED" in printed["history"] and f"{ids[2]}_[" in printed["history"]
         return (seen or not printed["qos"]) and "COMPLETING" not in printed["queue"] and printed
 
     log = slurm.folders()[1] / "scheduler-0-0.log"
-    check(printed := eventually(settled, 120) | {"ids": ids, "cancelled log": log.read_text()})
+    check(printed := eventually(settled, 40) | {"ids": ids, "cancelled log": log.read_text()})
     version = re.search(r"\d+\.\d+", slurm.command("sinfo", "--version").stdout)[0]
     if not (path := RECORDED / f"slurm-{version}.json").exists():
         path.parent.mkdir(exist_ok=True)
