@@ -239,7 +239,7 @@ def small_disk(local):
         with open(local.home / "filler", "ab", buffering=0) as filler:
             with suppress(OSError):
                 filler.write(bytes(2**24))
-            filler.truncate(os.fstat(filler.fileno()).st_size - room)
+            filler.truncate(filler.seek(0, 2) - room)
 
     yield leave
     eventually(lambda: not local.processes())
