@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from .course import Course
 
-PERIODS = ("total", "day", "week", "month")
-
 
 class Usage(NamedTuple):
     user: str
