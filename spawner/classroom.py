@@ -51,7 +51,7 @@ class Page(BaseHandler):
         if spawner.pending == "spawn" and (starting := spawner._spawn_future):
             starting.cancel()
             await asyncio.wait([starting])
-        if spawner.ready:
+        if spawner.server is not None and not spawner.pending:
             return await self.stop_single_user(spawner.user, spawner.name)
         return getattr(spawner, "_stop_future", None)
 

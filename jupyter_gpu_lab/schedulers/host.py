@@ -235,7 +235,10 @@ class Host:
             self.reports[task] = Report(State.COMPLETED)
         else:
             failed = Report(State.FAILED, f"The job's process {describe_exit(status)}.")
-            self.reports[task] = run.verdict or failed
+            # Slurm signals the job and us together, and the job's end may be the first that we see.
+            held = self.spec.allocation and self.folder.sibling(self.spec.allocation)
+            is_released = self.interrupted or (held and held.cancel_requested(0))
+            self.reports[task] = run.verdict or (Report(State.UNKNOWN) if is_released else failed)
 
 
 def _memory_of(pid: int) -> int:
