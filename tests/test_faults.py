@@ -158,11 +158,12 @@ def test_the_job_is_purged_where_there_is_no_accounting(slurm):
 
 @pytest.mark.disruptive
 @pytest.mark.parametrize("daemon", ["slurmctld", "slurmdbd", "node1"])
-def test_a_daemon_is_killed_and_restarted(slurm, daemon):
+def test_a_daemon_stops_and_is_restarted(slurm, daemon):
     kernel = begin(slurm, "--sbatch=--nodelist=node1")
-    time.sleep(3)  # the controller saves its state every two seconds
     slurm.configure(slurm_timeout=3)
-    cluster("kill", daemon)
+    # A controller that is killed forgets its last seconds, and drains the node when it returns.
+    cluster("stop" if daemon == "slurmctld" else "kill", daemon)
+    time.sleep(2)  # until a new job's state is asked of Slurm
     try:
         shutil.rmtree(slurm.home / "cache", ignore_errors=True)
         assert slurm.jobs()[0]["state"] == ("unknown" if daemon == "slurmctld" else "running")
