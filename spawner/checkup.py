@@ -26,6 +26,7 @@ from jupyter_gpu_lab.errors import GpulabError, OptionError, SchedulerError, sug
 from jupyter_gpu_lab.resources import count_of
 from jupyter_gpu_lab.schedulers.slurm import commands, rights
 from jupyter_gpu_lab.schedulers.slurm.reasons import state_of
+from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import script
 from jupyter_gpu_lab.spawner.choices import Choice, parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.node.plan import LOG_PREFIX
@@ -165,7 +166,7 @@ class _Checkup:
         with self._hub_address() as url:
             environment |= {"JUPYTERHUB_API_URL": url, "JUPYTERHUB_API_TOKEN": ""}
             variables = script.wrapped(environment, plan)
-            job = script.job_id_in(self._run_as(user, argv, variables=variables, script=text))
+            job = job_id_in(self._run_as(user, argv, variables=variables, script=text))
             try:
                 state, node = self._end_of(job, timeout)
             finally:

@@ -1,7 +1,6 @@
 """A server's sbatch command, script and environment. Nothing that a user typed is in the script."""
 
 import json
-import re
 import shlex
 from dataclasses import asdict
 from typing import Any
@@ -56,7 +55,3 @@ def sbatch_for(resources: Resources, comment: str, log: str, name: str = JOB_NAM
 def wrapped(environment: dict[str, Any], plan: Plan) -> dict[str, str]:
     variables = environment | {PLAN: json.dumps(asdict(plan))}
     return {_WRAPPED + name: str(value) for name, value in variables.items() if value is not None}
-
-
-def job_id_in(output: str) -> str:
-    return (re.findall(r"^(\d+)(?:;\S+)?\s*$", output, re.M) or [""])[-1]

@@ -18,6 +18,7 @@ from traitlets import default
 from jupyter_gpu_lab.courses.course import Course, Session
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
+from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import script
 from jupyter_gpu_lab.spawner.choices import Choice, FieldError
 from jupyter_gpu_lab.spawner.form import render_form
@@ -157,7 +158,7 @@ class GpuLabSpawner(Settings):
         watch.since = float("inf")
         try:
             output = await site.slurm.run_as(job.owner, argv, variables=variables, script=text)
-            job.id, watch.lost_answer = script.job_id_in(output), "sbatch gave no job id."
+            job.id, watch.lost_answer = job_id_in(output), "sbatch gave no job id."
         except NoAnswer as error:  # if Slurm took it, its tag will show in the queue
             watch.lost_answer = str(error)
         except SchedulerError as error:

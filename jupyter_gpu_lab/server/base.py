@@ -69,9 +69,12 @@ class Handler(APIHandler):
             loop = asyncio.get_running_loop()
             body = await loop.run_in_executor(self._pool, lambda: _encoded(work()))
         except (GpulabError, OSError) as error:
-            status = next(
-                (code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500
-            )
-            body = json.dumps({"message": str(error)})
+            await self.refuse(error)
+            return
         self.set_status(status)
         await self.finish(None if status == 204 else body)
+
+    async def refuse(self, error: Exception) -> None:
+        codes = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        self.set_status(next(codes, 500))
+        await self.finish(json.dumps({"message": str(error)}))

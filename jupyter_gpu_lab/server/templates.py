@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,7 @@ class Predict(Handler):
             )
             status, body = await self._forward(endpoint)
         except GpulabError as error:
-            await self.answer(partial(_raise, error))
+            await self.refuse(error)
             return
         self.set_status(status)
         await self.finish(body)
@@ -114,10 +113,6 @@ class Predict(Handler):
         finally:
             client.close()
         return reply.code, reply.body
-
-
-def _raise(error: Exception) -> None:
-    raise error
 
 
 ROUTES: list[tuple[str, type[Handler]]] = [

@@ -107,3 +107,8 @@ def srun_for(spec: Spec) -> list[str]:
         # In a held allocation we share out the GPUs ourselves.
         *(["--overlap", "--overcommit"] if spec.allocation else []),
     ]
+
+
+def job_id_in(output: str) -> str:
+    """From what `sbatch --parsable` printed. Empty if it gave none."""
+    return (re.findall(r"^(\d+)(?:;\S+)?\s*$", output, re.M) or [""])[-1]

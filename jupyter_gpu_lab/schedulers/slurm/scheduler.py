@@ -142,9 +142,9 @@ class Slurm:
             raise
         except SchedulerError as error:
             raise SchedulerError(f"Slurm did not take the job. {error}") from None
-        if not (ids := re.findall(r"^(\d+)(?:;\S+)?\s*$", output, re.M)):
+        if not (slurm_id := sbatch.job_id_in(output)):
             raise SchedulerError(f"sbatch gave no job id. It said: {output.strip()!r}")
-        return ids[-1]
+        return slurm_id
 
     def _queue(self, max_age: float) -> "_Queue":
         return _Queue(*self._cache.get("queue", max_age, lambda: parse_queue(self._run(*_SQUEUE))))
