@@ -79,7 +79,7 @@ def test_a_roster_gives_the_same_class_however_it_was_saved(tmp_path, saved):
     ("saved", "message"),
     [
         (b"", "names no student"),
-        (b"PK\x03\x04junk", "Save a roster as CSV"),
+        (b"PK\x03\x04junk", "Save it as CSV"),
         (b"Ada,Lovelace\nAlan,Turing\n", "line 1: cannot tell which column"),
         (b"username\nada\nAlan Turing\n", "line 3: 'Alan Turing' is neither"),
         (b"username\nada\n=cmd()\n", "line 3"),

@@ -1,6 +1,8 @@
 """Container images and `--pip`."""
 
 import json
+import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -162,3 +164,36 @@ def test_pip_installs_once_and_never_into_the_users_environment(local):
     assert not list(folder.glob("xxhash*"))
     assert "No matching distribution" in kernel.refused("%%submit --pip nothing-like-it\npass")
     assert len(local.folders()) == 2
+
+
+# A build backend with no dependencies, which puts gadget.py in a wheel.
+BACKEND = """
+import zipfile
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    with zipfile.ZipFile(f"{folder}/gadget-1-py3-none-any.whl", "w") as archive:
+        archive.write("gadget.py")
+        archive.writestr("gadget-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: gadget\\nVersion: 1\\n")
+        archive.writestr("gadget-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        archive.writestr("gadget-1.dist-info/RECORD", "")
+    return "gadget-1-py3-none-any.whl"
+"""
+
+
+def test_pip_follows_an_edited_package_and_a_constraints_file(local):
+    wheel(local, "widget", "1.0")
+    wheel(local, "widget", "2.0")
+    local.write("own/backend.py", BACKEND)
+    local.write(
+        "own/pyproject.toml",
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+    )
+    local.write("lists/needs.txt", "-c pins.txt\nwidget\n./own")
+    show = [sys.executable, "-c", "import gadget, widget; print(gadget.N, widget.VERSION)"]
+    for n in (1, 2):
+        local.write("own/gadget.py", f"N = {n}")
+        local.write("lists/pins.txt", f"widget=={n}.0")
+        done = local.gpulab("submit", "--wait", "--pip", "lists/needs.txt", "--", *show)
+        assert done.stdout == f"{n} {n}.0\n", done.stderr
+    shutil.rmtree(local.home / "site-packages")
+    again = local.gpulab("rerun", local.folders()[0].name).stdout.strip()
+    assert "are gone" in local.gpulab("logs", "--follow", again).stderr

@@ -9,62 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..config import hub_session
-from ..errors import OptionError
 from ..store.blobs import digest_of
 from .apptainer import exec_in, passed_in
 from .probe import identity_of
+from .requirements import fingerprint
 from .runtime import build_once
 from .tools import run_tool
 
 _SECONDS = 3600
-_MAX_FILE_BYTES = 2**20
-_REQUIREMENT = re.compile(r"(?:\[[^\]]*\]|[^,\s])+(?:\s*,?\s*[<>=!~;@][^,\s]*(?:\s+\d[^,\s]*)?)*")
-
-
-def requirement_lines(texts: list[str]) -> list[str]:
-    """From names with commas or spaces between them, paths, and requirements files."""
-    lines = []
-    for text in texts:
-        path = Path(text.removeprefix("-r").strip()).expanduser()
-        if path.suffix.lower() in (".txt", ".in"):
-            lines += _read_requirements(path)
-        elif "/" in text and os.path.exists(path):
-            lines.append(path.absolute().as_uri())
-        elif text.lstrip().startswith("-") or "\n" in text:
-            raise OptionError(
-                f"--pip takes requirements, not {text!r}. Put pip's options in a file."
-            )
-        else:
-            lines += [text] if re.search("[;@]", text) else _REQUIREMENT.findall(text)
-    return lines
-
-
-def _read_requirements(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise OptionError(f"{path} is over 1 MiB, too large for a requirements file.")
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-    except (OSError, UnicodeError) as error:
-        raise OptionError(f"Cannot read the requirements in {path}: {error}") from None
-    lines = []
-    for line in text.replace("\r\n", "\n").replace("\\\n", " ").splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if nested := re.match(r"(?:-r|--requirement)[\s=]*(.+)", line):
-            if (inner := path.parent / nested[1]).resolve() == path.resolve():
-                raise OptionError(f"{path} includes itself.")
-            lines += _read_requirements(inner)
-        elif line:
-            lines.append(line)
-    return lines
-
-
-def _stamp(line: str) -> object:
-    """A local wheel that is rebuilt under the same name is another requirement."""
-    from urllib.parse import unquote
-
-    path = Path(unquote(line.removeprefix("file://")))
-    return path.stat().st_mtime_ns if line.startswith("file://") and path.is_file() else None
 
 
 def _own_image() -> str | None:
@@ -80,14 +32,13 @@ def packages_folder(
         if image
         else (sys.prefix, os.stat(sysconfig.get_path("purelib")).st_mtime, _own_image())
     )
-    wanted = sorted({(line.lower().replace(" ", ""), _stamp(line)) for line in lines})
-    key = digest_of([repr((base, wanted)).encode()])[:16]
+    key = digest_of([repr((base, fingerprint(lines))).encode()])[:16]
 
     def build(draft: Path) -> None:
         announce(f"Installing {', '.join(lines)} for this and later jobs.")
         python, environment = [sys.executable], dict(os.environ)
         if image:
-            argv = exec_in(str(image), [home, os.getcwd()])
+            argv = exec_in(str(image), [home, os.getcwd()], cwd=os.getcwd())
             python = [*argv, "python3", "-s"]
             network = [n for n in os.environ if re.match(r"PIP_|(HTTPS?|NO)_PROXY", n, re.I)]
             environment |= passed_in({name: os.environ[name] for name in network})

@@ -11,14 +11,13 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from ..errors import OptionError, suggest
 from ..resources import parse_count, parse_duration, parse_memory
+from ..text import read_text
 from .course import DAYS, Course, Limits, Materials, Session
 from .roster import read_roster, user_name
-from .text import read_text
 
 FORMAT = 1
 MAX_SESSIONS = 100
 NAME = r"[A-Za-z0-9][\w.-]{0,63}"
-_MAX_BYTES = 2**20
 
 _Parsers = Mapping[str, Callable[[Any], Any]]
 _zones = cache(available_timezones)
@@ -167,7 +166,7 @@ def _key(text: str) -> str:
 
 class _Reader:
     def __init__(self, path: Path) -> None:
-        self.path, text = path, read_text(path, _MAX_BYTES).replace("\xa0", " ")
+        self.path, text = path, read_text(path, lenient=True).replace("\xa0", " ")
         try:
             self.data = tomllib.loads(text)
         except (ValueError, RecursionError) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import OptionError, suggest
-from .text import read_text
+from ..text import read_text
 
 MAX_STUDENTS = 20_000
 _MAX_BYTES = 16 * 2**20
@@ -44,7 +44,7 @@ def user_name(text: str) -> tuple[str, str]:
 
 
 def read_roster(path: Path, column: str | None = None, domains: Collection[str] = ()) -> Roster:
-    rows, columns = _table(read_text(path, _MAX_BYTES), column, path)
+    rows, columns = _table(read_text(path, _MAX_BYTES, lenient=True), column, path)
     students: dict[str, None] = {}
     seen: dict[str, int] = {}  # a line for each domain
     remarks = []

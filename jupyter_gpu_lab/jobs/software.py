@@ -33,9 +33,9 @@ class Software:
             wants_none |= spec.launcher == "sbatch" and not options.image
             self._leave_container(session, wants_none, home)
         if options.pip:
-            from ..containers import packages
+            from ..containers import packages, requirements
 
-            lines = packages.requirement_lines(options.pip)
+            lines = requirements.requirement_lines(options.pip)
             spec.packages = str(packages.packages_folder(lines, self._image, home, notebook.say))
 
     def _leave_container(self, session: HubSession, wants_none: bool, home: Path) -> None:

@@ -8,10 +8,12 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from .. import checkpoint
-from ..errors import GpulabError
+from ..errors import GpulabError, StoreError
+from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.records import TEMPLATE_SCRIPT, Spec
 from . import boards
@@ -41,6 +43,7 @@ def work(
     boards.install()
     try:
         _enter(spec.cwd)
+        _check_packages(spec)
         if spec.kind == "template":
             _prepare_template(folder, task)
         if spec.sweep and spec.argv:  # a program gets its task's parameters as options
@@ -99,6 +102,14 @@ def _enter(cwd: str) -> None:
             "Work in a folder that the compute nodes share."
         ) from None
     os.environ["PWD"] = cwd
+
+
+def _check_packages(spec: Spec) -> None:
+    """Without them it could import other versions, and finish with no error."""
+    if spec.packages:
+        wait_for_file(Path(spec.packages), spec.created)
+        if not os.path.isdir(spec.packages):
+            raise StoreError(f"The packages of --pip, {spec.packages}, are gone. Submit it again.")
 
 
 def _prepare_template(folder: JobFolder, task: int) -> None:

@@ -1,6 +1,5 @@
 """A template's typed fields, and the ways people write their values."""
 
-import json
 import math
 import os
 import re
@@ -9,17 +8,14 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from dataclasses import field as default_of
-from pathlib import Path
 from typing import Any
 
 from ..errors import GpulabError, OptionError, suggest
 from ..jobs import notebook
 from ..jobs.job import Job, get_job
-from ..resources import format_size
 from ..store.records import State
 
 MAX_VALUE = 100_000
-MAX_TEXT_BYTES = 2**20
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
 
@@ -51,19 +47,6 @@ class Field:
             return TYPES[self.type](self, value)
         except GpulabError as error:
             raise OptionError(f"The field {self.name!r}: {error}") from None
-
-
-def read_text(path: Path) -> str:
-    """A file as any editor saves it."""
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES or not path.is_file():
-            raise OptionError(f"{path} is not a file of at most {format_size(MAX_TEXT_BYTES)}.")
-        data = path.read_bytes()
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-    except OSError as error:
-        raise OptionError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _tidy(text: str) -> str:

@@ -11,9 +11,9 @@ from ..jobs import notebook
 from ..jobs.options import Options
 from ..jobs.submission import Recipe, Submission
 from ..jobs.sweeps import sweep_points
+from ..text import read_text
 from . import script
 from .batch import read_batch
-from .fields import read_text
 from .library import Library
 from .template import PLACEHOLDER, Template
 

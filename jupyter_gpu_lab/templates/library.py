@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..config import GpuLab
 from ..errors import OptionError, suggest
 from ..store.files import make_folder, read_cache, write_file, write_json
-from .fields import read_text
+from ..text import read_text
 from .template import Template, parse_template
 
 MAX_RECENT = 8
