@@ -1,8 +1,11 @@
+import os
 import threading
+import time
 
 import pytest
 
 from jupyter_gpu_lab import JobNotFoundError, StoreError, get_job, submit
+from jupyter_gpu_lab.containers.runtime import build_once
 from jupyter_gpu_lab.store.files import read_json, write_record
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.outputs import OutputWriter, all_outputs, as_text, read_outputs, stream
@@ -31,6 +34,28 @@ def test_collecting_is_safe_beside_submits(tmp_path):
             collector.join()
     home.collect()
     assert not list(tmp_path.glob("blobs/*"))
+
+
+def test_collecting_takes_only_old_software_that_no_job_names(tmp_path):
+    def make(names, days):
+        for name in names:
+            (folder := tmp_path / name).mkdir(parents=True, exist_ok=True)
+            (folder / "data").write_bytes(bytes(10_000))
+            for path in (folder / "data", folder):
+                os.utime(path, (time.time() - days * 86400,) * 2)
+
+    home = Home(tmp_path)
+    (tmp_path / "runtimes/launch-a").mkdir(parents=True)
+    write_record(tmp_path / "runtimes/launch-a/launch.json", {"runtime": f"{tmp_path}/runtimes/b"})
+    named = {"runtime": f"{tmp_path}/runtimes/launch-a", "packages": f"{tmp_path}/site-packages/c"}
+    home.create().write("job", {"format": 99} | named)
+    kept = ["runtimes/launch-a", "runtimes/b", "runtimes/shims-d", "site-packages/c", "sessions/1"]
+    kept += ["site-packages/reused", "images/own"]
+    make([*kept, "runtimes/e", "site-packages/f", "site-packages/.draft", "cache/slurm-0"], days=2)
+    make(["sessions/2"], days=31)
+    build_once(tmp_path / "site-packages/reused", lambda _: pytest.fail("it was built again"))
+    assert home.collect() >= 50_000
+    assert {str(path.parent.relative_to(tmp_path)) for path in tmp_path.glob("*/*/data")} == {*kept}
 
 
 def test_damaged_data_is_never_loaded_or_reused(tmp_path):

@@ -27,7 +27,9 @@ exec {program} "$@"
 
 def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     """Fill a folder under another name, so that it is never seen half made."""
-    if not folder.exists():
+    try:
+        os.utime(folder)  # the collector spares what has been used of late
+    except FileNotFoundError:
         draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}")
         make_folder(draft)
         try:

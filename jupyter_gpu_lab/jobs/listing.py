@@ -3,12 +3,11 @@
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab
 from ..errors import GpulabError, OptionError
-from ..store.files import touch
+from ..store.files import read_tail, touch
 from ..store.home import Home
 from ..store.records import State
 from .job import Job
@@ -86,19 +85,12 @@ def detail(job: Job) -> dict[str, Any]:
         "source": folder.spec.source,
         "argv": folder.spec.argv,
         "script": script,
-        "log": _end_of(folder.scheduler_log(job._tasks[0])),
+        "log": read_tail(folder.scheduler_log(job._tasks[0]), _LOG_BYTES),
         "folder": str(folder.path),
         "files": dict(sorted(files.items())[:500]),
         "counts": Counter(status.state.value for status in job._statuses().values()),
         "advice": closing_advice(job, facts),
     }
-
-
-def _end_of(path: Path) -> str:
-    with suppress(OSError), open(path, "rb") as file:
-        file.seek(max(path.stat().st_size - _LOG_BYTES, 0))
-        return file.read(_LOG_BYTES).decode(errors="replace")
-    return ""
 
 
 def _files_of(job: Job) -> list[Any]:

@@ -13,7 +13,7 @@ from ..resources import format_duration
 from ..schedulers.base import Report
 from ..schedulers.choice import scheduler_for
 from ..schedulers.slurm.reasons import state_in_log
-from ..store.files import FILE_DELAY, make_folder, read_cache, write_record
+from ..store.files import FILE_DELAY, make_folder, read_cache, read_tail, write_record
 from ..store.folder import JobFolder
 from ..store.records import End, State
 
@@ -158,10 +158,8 @@ def _read_facts(folder: JobFolder, index: int, dead: bool = False) -> tuple[Fact
         end = replace(end, message=f"Rank {end.rank}: {end.message}")
     facts = Facts(attempt is not None, end, folder.cancel_requested(index))
     if dead:
-        log, changed = "", folder.spec.created
-        with suppress(OSError), open(path := folder.scheduler_log(index), "rb") as file:
-            file.seek(max(path.stat().st_size - _LOG_TAIL, (start or {}).get("log_offset", 0)))
-            log = file.read().decode(errors="replace")
+        log = read_tail(folder.scheduler_log(index), _LOG_TAIL, (start or {}).get("log_offset", 0))
+        changed = folder.spec.created
         if end is None and folder.refs.exists():
             try:
                 make_folder(folder.task(index).path)

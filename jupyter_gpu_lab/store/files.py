@@ -110,6 +110,14 @@ def read_cache(path: Path) -> Any:
         return None
 
 
+def read_tail(path: Path, size: int, start: int = 0) -> str:
+    """The end of a log, from no earlier than `start`. Empty if it cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - size, start))
+        return file.read(size).decode(errors="replace")
+    return ""
+
+
 def names_in(folder: Path) -> list[str]:
     """The entries of a folder that may not exist, without drafts. Listing also refreshes NFS."""
     try:

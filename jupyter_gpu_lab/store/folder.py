@@ -106,6 +106,7 @@ class JobFolder:
         self.refs = path / "refs"
         self.children = path / "children"  # the ids of the jobs that come after it
         self.queue = path / "queue"  # in an allocation: the ids of the jobs sent to it
+        self._places: dict[int, tuple[int, int]] = {}  # each task's array, and its place in that
 
     @cached_property
     def spec(self) -> Spec:
@@ -158,10 +159,12 @@ class JobFolder:
 
     def scheduler_log(self, task: int) -> Path:
         """What the scheduler and the batch script printed. The cell's output is elsewhere."""
-        for part, tasks in enumerate(self.scheduler_ids.values()):
-            if task in tasks:
-                return self.log_named(part, tasks.index(task))
-        return self.log_named(0, task)
+        self._places = self._places or {
+            index: (part, element)
+            for part, tasks in enumerate(self.scheduler_ids.values())
+            for element, index in enumerate(tasks)
+        }
+        return self.log_named(*self._places.get(task, (0, task)))
 
     def log_named(self, part: int, element: int | str) -> Path:
         return self.path / f"scheduler-{part}-{element}.log"

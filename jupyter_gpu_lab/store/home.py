@@ -11,6 +11,7 @@ from ..errors import JobNotFoundError, StoreError
 from . import blobs
 from .files import make_folder, names_in
 from .folder import JobFolder
+from .leftovers import collect_leftovers
 
 JOB_ID = re.compile(r"j[0-9a-hjkmnp-tv-z]{11}")
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"  # none that reads as another
@@ -72,7 +73,7 @@ class Home:
                 unfinished = not (folder.path / "job.json").exists()
                 if unfinished and folder.refs.stat().st_mtime < time.time() - _ABANDONED_AFTER:
                     folder.remove()
-        return blobs.collect(self.path / "blobs", self._claimed)
+        return blobs.collect(self.path / "blobs", self._claimed) + collect_leftovers(self.path)
 
     def release(self, digests: set[str]) -> None:
         """Delete those of a removed job's blobs that no other job claims."""
