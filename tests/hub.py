@@ -193,9 +193,7 @@ class Hub:
 
     def close(self):
         self.stop()
-        if jobs := self.jobs():
-            run("scancel", *jobs, check=False)
-            eventually(lambda: not self.jobs())
+        self.cancel_jobs()
         self.rule.unlink()
         errors = (
             re.findall(r"^\[E .*(?:\n    .*)*", self.log.read_text(), re.M)
@@ -251,9 +249,17 @@ class Hub:
         eventually(lambda: self.server(user) is None)
 
     def clear(self):
-        for user in filter(self.server, self.users):
-            self.halt(user)
-        eventually(lambda: not self.jobs())
+        try:
+            for user in filter(self.server, self.users):
+                self.halt(user)
+            eventually(lambda: not self.jobs())
+        finally:
+            self.cancel_jobs()  # so that one failure does not fail the next test
+
+    def cancel_jobs(self):
+        if jobs := self.jobs():
+            run("scancel", *jobs, check=False)
+            eventually(lambda: not self.jobs())
 
     def browser(self, user):
         """A session with the cookies of a login."""

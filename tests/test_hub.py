@@ -81,12 +81,6 @@ def shared_hub(cluster_is_up):
         hub.close()
 
 
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    shared_hub.clear()
-
-
 def job_field(job, name):
     return re.search(rf"\b{name}=(\S*)", run("scontrol", "show", "job", job))[1]
 
@@ -202,8 +196,7 @@ def test_a_students_link_leads_to_the_notebook_under_the_courses_account(hub, pa
         expect(teacher.locator("#gpulab-counts")).to_have_text("2 not started")
         eventually(lambda: not hub.jobs())
     finally:
-        run("scancel", *hub.jobs() or ["--version"])
-        eventually(lambda: not hub.jobs())
+        hub.cancel_jobs()
         run("scontrol", "delete", reserved[0])
 
 

@@ -1,5 +1,6 @@
 """No server is lost and no job is left behind, whatever stops or stalls."""
 
+import os
 import time
 from contextlib import closing
 
@@ -50,12 +51,6 @@ def shared_hub(cluster_is_up):
         yield hub.start()
     finally:
         hub.close()
-
-
-@pytest.fixture
-def hub(shared_hub):
-    yield shared_hub
-    shared_hub.clear()
 
 
 def answers(hub, user):
@@ -129,6 +124,24 @@ def test_the_culler_spares_a_busy_kernel_a_working_gpu_and_a_suspended_job(hub):
     assert f"Culling server {ONE}" in hub.log.read_text()
     run("scontrol", "resume", job)
     assert answers(hub, TWO)
+
+
+def test_a_server_that_is_too_slow_to_stop_leaves_no_files(hub):
+    config = hub.home(ONE) / ".jupyter/jupyter_server_config.py"
+    config.write_text("import atexit, time; atexit.register(time.sleep, 60)")  # past KillWait
+    try:
+        hub.spawn(ONE)
+    finally:
+        config.unlink()
+    with hub.kernel(ONE) as kernel:
+        sockets = kernel.ok("import os; print(os.environ['JUPYTER_RUNTIME_DIR'])")
+    (folder,) = hub.home(ONE).glob(".gpulab/sessions/*")
+    os.utime(folder, (0, 0))
+    eventually(lambda: folder.stat().st_mtime)  # which keeps gc away from it
+    assert os.path.isdir(sockets)
+    hub.halt(ONE)
+    eventually(lambda: not hub.jobs())
+    assert not folder.exists() and not os.path.exists(sockets)
 
 
 def test_a_job_that_dies_before_it_can_report_shows_its_log(hub):

@@ -17,6 +17,7 @@ from jupyter_gpu_lab.spawner.node.activity import GpuWatch, has_busy_kernel
 from jupyter_gpu_lab.spawner.node.place import prepare, set_path
 from jupyter_gpu_lab.spawner.node.plan import FORGOTTEN, LOG_PREFIX, Plan, take_plan
 from jupyter_gpu_lab.spawner.node.talk import request, tell_hub
+from jupyter_gpu_lab.store.files import read_tail
 
 _HUB_SECONDS = 600  # how long a job that has just started holds its GPUs for a hub that is down
 _SAMPLE_SECONDS = 5
@@ -66,7 +67,7 @@ def _stop(server: subprocess.Popen) -> None:
     kill_descendants()
 
 
-def _watch(plan: Plan, server: subprocess.Popen, url: str) -> None:
+def _watch(plan: Plan, server: subprocess.Popen, url: str, folder: str) -> None:
     gpus, busy, reported = GpuWatch(plan), False, time.monotonic()
     while _lives_through(server, min(_SAMPLE_SECONDS, plan.report_seconds)):
         busy = gpus.is_working() or busy
@@ -74,28 +75,33 @@ def _watch(plan: Plan, server: subprocess.Popen, url: str) -> None:
             if tell_hub(busy=busy or has_busy_kernel(url))[0] == FORGOTTEN:
                 raise GpulabError("The hub no longer wants this server.")
             busy, reported = False, time.monotonic()
+            with suppress(OSError):
+                os.utime(folder)  # or `gpulab gc` would take it for a killed server's
 
 
-def _serve(plan: Plan, cleanup: ExitStack) -> int:
+def _serve(plan: Plan) -> int:
     port, url = _choose_address()
     _insist(port=port)  # first: Jupyter gives up on a hub that is down
-    place = prepare(plan, cleanup)
-    server = subprocess.Popen(place.argv, env=place.environment, stdin=subprocess.DEVNULL)
-    cleanup.callback(_stop, server)
-    while _lives_through(server, 0.05):
-        if request(f"{url}api")[0]:
-            _insist(listening=True)
-            _watch(plan, server, url)
+    # The files go first: Slurm may kill us while we wait for a slow server to stop.
+    with ExitStack() as last, ExitStack() as files:
+        place = prepare(plan, files)
+        server = subprocess.Popen(place.argv, env=place.environment, stdin=subprocess.DEVNULL)
+        last.callback(_stop, server)
+        while _lives_through(server, 0.05):
+            if request(f"{url}api")[0]:
+                _insist(listening=True)
+                _watch(plan, server, url, place.folder)
     print(f"The server {describe_exit(server.returncode)}.", file=sys.stderr)
     return int(server.returncode != 0)
 
 
-def _check(plan: Plan, cleanup: ExitStack) -> int:
+def _check(plan: Plan) -> int:
     """For `gpulab doctor`: all but the server itself."""
     status, words = request(url := os.environ["JUPYTERHUB_API_URL"])
     if not status:
         raise GpulabError(f"It cannot reach the hub at {url}: {words.decode(errors='replace')}")
-    prepare(plan, cleanup)
+    with ExitStack() as files:
+        prepare(plan, files)
     return 0
 
 
@@ -104,13 +110,6 @@ def _remove_old_logs(log: Path) -> None:
         logs = sorted(log.parent.glob(f"{LOG_PREFIX}*.log"), key=os.path.getmtime)
         for old in set(logs[:-_LOGS_KEPT]) - {log}:
             old.unlink()
-
-
-def _last_words(log: Path) -> str:
-    with suppress(OSError), open(log, "rb") as file:
-        file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
-        return file.read().decode(errors="replace")
-    return ""
 
 
 def _on_stop(*_: object) -> None:
@@ -124,15 +123,14 @@ def main() -> int:
     adopt_orphans()
     set_path(plan)
     _remove_old_logs(Path(plan.log))
-    with ExitStack() as cleanup:
-        try:
-            os.chdir(os.environ["HOME"])
-            os.environ["PWD"] = os.environ["HOME"]
-            status = (_check if plan.check_only else _serve)(plan, cleanup)
-        except (GpulabError, OSError) as error:
-            print(error, file=sys.stderr, flush=True)
+    try:
+        os.chdir(os.environ["HOME"])
+        os.environ["PWD"] = os.environ["HOME"]
+        status = (_check if plan.check_only else _serve)(plan)
+    except (GpulabError, OSError) as error:
+        print(error, file=sys.stderr, flush=True)
     if not plan.check_only:
-        tell_hub(ended=_last_words(Path(plan.log)))
+        tell_hub(ended=read_tail(Path(plan.log), _TAIL_BYTES))
     return status
 
 

@@ -39,6 +39,7 @@ exec "$@"
 class Place(NamedTuple):
     argv: list[str]
     environment: dict[str, str]
+    folder: str  # the session's
 
 
 def set_path(plan: Plan) -> None:
@@ -66,7 +67,7 @@ def prepare(plan: Plan, cleanup: ExitStack) -> Place:
     if plan.image:
         place = _in_image(plan, session, settings, sockets)
     elif shutil.which(plan.command[0]):
-        place = Place(plan.command, os.environ | {"GPULAB_SESSION": session.folder})
+        place = Place(plan.command, os.environ | {"GPULAB_SESSION": session.folder}, session.folder)
     else:
         raise OptionError(f"{plan.command[0]} is not on the node's PATH. Tell your admins.")
     write_json(folder / "session.json", asdict(session))
@@ -108,7 +109,7 @@ def _in_image(plan: Plan, session: HubSession, settings: GpuLab, sockets: Path) 
     last = os.pathsep.join([f"{own['PYTHONUSERBASE']}/bin", str(folder / "last")])
     argv = exec_in(str(image), binds, bool(plan.gpus or plan.shards), os.environ["HOME"])
     argv += ["/bin/sh", "-c", _ENTER, "sh", os.pathsep.join(first), last, *plan.command]
-    return Place(argv, os.environ | passed_in(variables))
+    return Place(argv, os.environ | passed_in(variables), session.folder)
 
 
 def _host_environment() -> list[str]:
