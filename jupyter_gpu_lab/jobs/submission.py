@@ -96,6 +96,7 @@ class Submission:
         if recipe:
             self.spec.launcher, self.spec.template = recipe.launcher, recipe.record
             self.spec.variables = recipe.variables
+            self.spec.distributed &= recipe.launcher not in ("once", "sbatch")
             launchers.check(self.spec)
         backend_named(backend, settings).directives(self.spec)  # refuses what a script cannot hold
         self.software = Software(self.spec, options, settings)

@@ -1,13 +1,12 @@
 """How a job's ranks are started, and which of them must end for it to be over."""
 
 import os
-import re
 import shutil
 import subprocess
 
 from ..errors import OptionError, SchedulerError
 from ..store.records import Spec
-from .slurm import commands
+from .slurm import commands, rights
 from .slurm.sbatch import srun_for
 
 _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
@@ -23,8 +22,6 @@ def check(spec: Spec) -> None:
         raise OptionError(
             "The parameter servers leave no rank for a worker. Raise --nodes or --nproc-per-node."
         )
-    if spec.launcher in ("once", "sbatch"):
-        spec.distributed = False
 
 
 def tensorflow_roles(spec: Spec) -> list[str]:
@@ -61,7 +58,7 @@ def _mpi_plugin() -> list[str]:
     if os.environ.get("SLURM_MPI_TYPE"):
         return []
     try:
-        if re.search(r"MpiDefault\s*=\s*pmi", commands.run(["scontrol", "show", "config"], 60)):
+        if "pmi" in rights.parse_config(commands.run(rights.CONFIG, 60)).get("MpiDefault", ""):
             return []
     except SchedulerError:
         return ["--mpi=pmix"]

@@ -24,7 +24,7 @@ def _ask(home: Path, timeout: float, name: str, *argv: str) -> tuple[str, float]
 def own_access(home: Path, timeout: float) -> rights.Access:
     """Without the user's groups: sinfo hides the partitions that are closed to those."""
     user = getpass.getuser()
-    config, _ = _ask(home, timeout, "own-config", *rights.CONFIG)
+    config, _ = _ask(home, timeout, "config", *rights.CONFIG)
     partitions, _ = _ask(home, timeout, "own-partitions", *rights.PARTITIONS)
     accounts, _ = _ask(home, timeout, "own-accounts", *rights.USERS, f"name={user}")
     users = rights.parse_users(accounts, rights.parse_config(config).get("ClusterName"))

@@ -76,6 +76,12 @@ def parse_qos(text: str) -> dict[str, tuple[bool, Limits]]:
     }
 
 
+def shared_limits(text: str, qos: str) -> str:
+    """Those of a QOS that several jobs count against: a user's, an account's, or all."""
+    _, limits = parse_qos(text).get(qos, (False, {}))
+    return ",".join(f"{name}={most}" for (n, name), most in limits.items() if n in (2, 3, 5))
+
+
 @dataclass
 class Access:
     """One user's rights. What Slurm did not tell us is empty, and is then left to Slurm."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...resources import Resources
 from ...store.folder import JobFolder
 from ...store.records import Spec, State
 from ..base import Report
-from . import cluster, commands, overview, reasons, sbatch
+from . import cluster, commands, overview, reasons, rights, sbatch
 from .cache import Cache
 
 _QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS, _SHAPE_SECONDS = 10.5, 1.0, 30, 600
@@ -55,9 +56,10 @@ class Slurm:
         return commands.run(list(argv), self._timeout)
 
     def _ask(self, name: str, max_age: float, *argv: str) -> str:
-        answer = self._cache.get(name, max_age, lambda: self._run(*argv))
+        began, ask = time.time(), partial(self._run, *argv)
+        if (answer := self._cache.get(name, max_age, ask)).error and answer.asked < began:
+            answer = self._cache.get(name, 0, ask)  # an old failure is no reason to refuse
         if answer.error:
-            self._cache.forget(name)
             raise SchedulerError(f"Slurm cannot be reached, so nothing was queued. {answer.error}")
         return answer.value
 
@@ -105,7 +107,7 @@ class Slurm:
             raise
 
     def _largest_array(self) -> int:
-        config = self._ask("config", _SHAPE_SECONDS, "scontrol", "show", "config")
+        config = self._ask("config", _SHAPE_SECONDS, *rights.CONFIG)
         limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
         if not (size := min(map(int, limits), default=1001)):
             raise OptionError("This cluster has job arrays turned off, so it cannot run a sweep.")
@@ -176,10 +178,8 @@ class Slurm:
         words, never = reasons.explain(reason)
         if re.match(r"(QOS)?Max\w+Per(User|Account)|QOSGrp", reason):
             # The same reason is given to a job that only has to wait for its owner's others.
-            ask = ("sacctmgr", "-nP", "show", "qos", "format=Name,MaxTRESPU,MaxTRESPA,GrpTRES")
-            table = self._cache.get("qos", 60, lambda: self._run(*ask)).value or ""
-            limits = " ".join(line for line in table.splitlines() if line.startswith(f"{qos}|"))
-            if limit := reasons.over_limit(spec.resources, limits):
+            table = self._cache.get("qos", 60, lambda: self._run(*rights.QOS)).value or ""
+            if limit := reasons.over_limit(spec.resources, rights.shared_limits(table, qos)):
                 words, never = f"It asks for more than the QOS {qos} allows ({limit}).", True
         return Report(state, words, never, float(start) if start.isdecimal() else None)
 
