@@ -48,6 +48,9 @@ def test_the_routes(local):
     for body in bad:
         status, said = server.request("gpulab/api/status", "POST", body=body)
         assert status == 400 and said["message"], body
+    for path in ("status", "templates/shell"):
+        status, said = server.request(f"gpulab/api/{path}", "POST", body={"a": "x" * 2**17})
+        assert (status, said["message"]) == (413, "The request is over 128 KiB.")
     assert server.request("gpulab/api/timeline?span=year")[0] == 400
     for path, status in {"../a.ipynb": 400, "/a.ipynb": 400, 3: 400, "a.ipynb": 409}.items():
         answer = server.request(f"gpulab/api/jobs/{job}/origin", "POST", body={"notebook": path})

@@ -16,7 +16,6 @@ from ..jobs.job import Job, get_job
 from ..jobs.session import SessionGpus
 from ..resources import format_size
 
-MAX_BODY_BYTES = 2**16
 _STATUSES = {JobNotFoundError: 404, OptionError: 400, JobError: 409, SchedulerError: 503}
 
 
@@ -39,10 +38,16 @@ def _encoded(value: Any) -> str:
 
 class Handler(APIHandler):
     auth_resource = "gpulab"
+    max_body_bytes = 2**17
     _track_activity = False  # a page that only polls must not keep an idle server alive
 
     def initialize(self, pool: Executor, session: SessionGpus) -> None:
         self._pool, self.session = pool, session
+
+    async def prepare(self, **options: Any) -> None:
+        await super().prepare(**options)
+        if len(self.request.body) > self.max_body_bytes:
+            raise web.HTTPError(413, f"The request is over {format_size(self.max_body_bytes)}.")
 
     @property
     def root(self) -> str:
@@ -51,11 +56,10 @@ class Handler(APIHandler):
 
     def json_object(self) -> dict[str, Any]:
         """The body, for use inside `answer`."""
-        data = self.request.body or b"{}"
         with suppress(ValueError, RecursionError):
-            if len(data) <= MAX_BODY_BYTES and isinstance(body := json.loads(data), dict):
+            if isinstance(body := json.loads(self.request.body or b"{}"), dict):
                 return body
-        raise OptionError(f"The body must be a JSON object of up to {format_size(MAX_BODY_BYTES)}.")
+        raise OptionError("The body must be a JSON object.")
 
     def number(self, name: str, default: int, least: int = 0, most: int = 2**62) -> int:
         text = self.get_query_argument(name, str(default))

@@ -9,26 +9,24 @@ from typing import Any
 from jupyter_server.auth.decorator import authorized
 from tornado.httpclient import HTTPClientError
 from tornado.simple_httpclient import SimpleAsyncHTTPClient
-from tornado.web import HTTPError, authenticated
+from tornado.web import authenticated
 
 from ..config import load_settings
 from ..errors import GpulabError, JobError, OptionError, SchedulerError
 from ..jobs import listing
 from ..jobs.options import parse_words
 from ..jobs.words import split_line
-from ..resources import format_size
 from ..templates.library import Library
 from ..templates.serving import MAX_REQUEST_BYTES, endpoint_of
 from .base import Handler, job_at
 
 _SUBMIT_SECONDS = 3600  # --pip and --image may have much to fetch
 _PREDICT_SECONDS = 600
-_MAX_FORM_BYTES = 100_000
 
 
-def _submit(name: str, form: Any, root: Path) -> dict[str, Any]:
+def _submit(name: str, form: dict[str, Any], root: Path) -> dict[str, Any]:
     """In a process of its own, as from a shell: the server's state is no job's surroundings."""
-    if not isinstance(form, dict) or not isinstance(values := form.get("values", {}), dict):
+    if not isinstance(values := form.get("values", {}), dict):
         raise OptionError('Send an object like {"values": {"epochs": 5}, "options": "--gpus 1"}.')
     inside = Path(str(form.get("folder", "")).strip("/"))
     if ".." in inside.parts or not (folder := root / inside).is_dir():
@@ -70,18 +68,15 @@ class SubmitTemplate(Handler):
     @authenticated
     @authorized(action="execute")
     async def post(self, name: str) -> None:
-        if len(self.request.body) > _MAX_FORM_BYTES:
-            raise HTTPError(413, f"The form is over {_MAX_FORM_BYTES:,} bytes.")
-        form, root = self.get_json_body(), Path(self.settings["server_root_dir"]).expanduser()
-        await self.answer(lambda: _submit(name, form, root), 201)
+        await self.answer(lambda: _submit(name, self.json_object(), Path(self.root)), 201)
 
 
 class Predict(Handler):
+    max_body_bytes = MAX_REQUEST_BYTES
+
     @authenticated
     @authorized(action="execute")
     async def post(self, job: str) -> None:
-        if len(self.request.body) > MAX_REQUEST_BYTES:
-            raise HTTPError(413, f"The request is over {format_size(MAX_REQUEST_BYTES)}.")
         try:
             endpoint = await asyncio.wrap_future(
                 self._pool.submit(lambda: endpoint_of(job_at(job)))
