@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from harness import CLUSTER_CONF, CLUSTER_USER, Workspace
 
+pytest.register_assert_rewrite("faults")
+
 
 def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="also the tests marked `long`")
@@ -76,6 +78,12 @@ def shared_local(request):
 @pytest.fixture(scope="module")
 def shared_slurm(request):
     yield from open_workspace(request, "slurm")
+
+
+@pytest.fixture
+def hub(shared_hub):
+    yield shared_hub
+    shared_hub.clear()
 
 
 @pytest.fixture

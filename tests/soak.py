@@ -1,6 +1,6 @@
 """Submits mixed jobs while killing at random, then checks each against what really happened.
 
-`python soak.py COUNT`, as a user of the test cluster. test_faults.py runs it.
+`python soak.py COUNT`, as a user of the test cluster. test_faults_processes.py runs it.
 """
 
 import json
