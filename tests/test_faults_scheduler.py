@@ -37,6 +37,16 @@ def test_sbatch(slurm, sbatch):
     finishes_once(slurm, kernel)
 
 
+def test_the_queue_fills_up_in_the_middle_of_a_sweep(slurm):
+    full = "sbatch: error: Slurm temporarily unable to accept job, sleeping and retrying"
+    first = '[ -e id ] || { /usr/bin/sbatch --hold "$@" | tee id; exit; }'
+    stand_in(slurm, "sbatch", f"{first}\necho {full} >&2; exec sleep 60")
+    slurm.configure(slurm_timeout=5)
+    done = slurm.gpulab("submit", "--sweep", "n=range(150)", "--", "true")
+    assert "unable to accept job" in done.stderr and not slurm.folders()
+    assert not slurm.command("squeue", "-hj", (slurm.cwd / "id").read_text().strip()).stdout
+
+
 def test_sbatch_accepts_a_job_after_we_gave_up(slurm):
     stand_in(slurm, "sbatch", 'for a; do s=$j; j=$a; done; cp "$s" late.sh; exec sleep 60')
     slurm.configure(slurm_timeout=3)

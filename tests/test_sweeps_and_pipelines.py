@@ -66,6 +66,12 @@ def test_a_sweep_is_split_at_the_largest_array(slurm):
     )
 
 
+def test_a_sweep_that_the_queue_cannot_hold_is_refused_at_once(slurm):
+    done = slurm.gpulab("submit", "--sweep", "n=range(10000)", "--", "true")
+    assert done.returncode == 2 and "fewer than 10,000 jobs" in done.stderr
+    assert not slurm.folders()
+
+
 def test_max_parallel_and_cancelling_one_task(anywhere):
     kernel = anywhere.kernel()
     kernel.ok("import os, time")

@@ -48,15 +48,22 @@ def run(
             errors="replace",
             **options,
         )
-    except subprocess.TimeoutExpired:
+    except subprocess.TimeoutExpired as late:
+        # When the queue is full, sbatch says so and goes on trying.
+        words = _in_one_line((late.stderr or b"").decode(errors="replace"))
         raise NoAnswer(
-            f"Slurm's {argv[0]} did not answer in {timeout:g} s. Try again, or tell your admins."
+            f"Slurm's {argv[0]} did not answer in {timeout:g} s{words and f' ({words})'}. "
+            "Try again, or tell your admins."
         ) from None
     except OSError as error:
         raise SchedulerError(f"Cannot run Slurm's {argv[0]}: {error.strerror}.") from None
     if done.returncode:
         said = done.stderr.strip() or done.stdout.strip()[-300:]  # sacctmgr complains on stdout
-        lines = [re.sub(r"^\w+: (error: |fatal: )?", "", s).strip() for s in said.splitlines()]
-        words = "; ".join(dict.fromkeys(lines)) or f"exit status {done.returncode}"
+        words = _in_one_line(said) or f"exit status {done.returncode}"
         raise (NoAnswer if _LOST_ANSWER.search(words) else SchedulerError)(f"{argv[0]}: {words}")
     return done.stdout
+
+
+def _in_one_line(said: str) -> str:
+    lines = [re.sub(r"^\w+: (error: |fatal: )?", "", line).strip() for line in said.splitlines()]
+    return "; ".join(dict.fromkeys(lines))

@@ -90,7 +90,7 @@ class Slurm:
         spec, tasks = folder.spec, list(folder.spec.queued_tasks)
         if "\\" in str(folder.path):
             raise OptionError("Slurm cannot log to a path with a backslash. Change GPULAB_HOME.")
-        size = self._largest_array() if spec.sweep else 1
+        size = self._array_size(len(tasks)) if spec.sweep else 1
         ids: dict[str, list[int]] = {}
         try:
             for offset in range(0, len(tasks), size):
@@ -106,8 +106,14 @@ class Slurm:
                     self._run("scancel", *names)
             raise
 
-    def _largest_array(self) -> int:
+    def _array_size(self, tasks: int) -> int:
         config = self._ask("config", _SHAPE_SECONDS, *rights.CONFIG)
+        most = rights.parse_config(config).get("MaxJobCount", "")
+        if most.isdecimal() and tasks >= int(most):
+            raise OptionError(
+                f"The sweep has {tasks:,} tasks, but this cluster's queue holds fewer than "
+                f"{int(most):,} jobs in all (MaxJobCount). Split it, or loop inside each task."
+            )
         limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
         if not (size := min(map(int, limits), default=1001)):
             raise OptionError("This cluster has job arrays turned off, so it cannot run a sweep.")
