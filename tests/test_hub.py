@@ -206,6 +206,7 @@ def check_submits_from_a_container(hub):
         token = kernel.ok("print(os.environ['JUPYTERHUB_API_TOKEN'])")
         show = "print(*map(os.environ.get, ['SLURM_JOB_ACCOUNT', 'SLURM_JOB_RESERVATION', 'OWN_PATH']))"
         assert kernel.ok(f"%%submit --wait -t5m\n{show}") == f"course {hub.root.name} /kept"
+        assert kernel.ok("%%submit --wait -t5m\nprint(hash('a'))") == kernel.ok("print(hash('a'))")
         error = kernel.run("%%submit --gpus 2 -t5m --wait\npass")[1]
         assert "more than the QOS onegpu allows (gres/gpu=1)" in error
         kernel.ok(

@@ -29,3 +29,8 @@ def test_needs(cell, required, optional):
     needs = analyse(cell, TransformerManager().transform_cell)
     assert (sorted(needs.required), sorted(needs.optional)) == (required.split(), optional.split())
     assert not needs.everything
+
+
+def test_walking_a_models_modules_does_not_send_the_whole_notebook():
+    cell = "for m in model.modules(): print(m.__class__.__name__, file=sys.stderr)"
+    assert not analyse(cell, str).everything

@@ -147,9 +147,7 @@ def test_only_the_named_outputs(kernel):
 
 def test_a_hidden_name_is_explained_and_can_be_sent(kernel):
     kernel.ok("secret = 5; import sys")
-    cell = (
-        "\nprint(sys.modules['builtins'].eval(''.join(['sec', 'ret']), sys._getframe().f_globals))"
-    )
+    cell = "\nprint(sys.modules['builtins'].eval(''.join(['sec', 'ret']), getattr(sys._getframe(), 'f_globals')))"
     assert "add -i secret" in kernel.run("%%submit --wait" + cell).stderr
     assert kernel.ok("%%submit --wait -i secret" + cell).stdout == "5\n"
 
@@ -163,6 +161,14 @@ def test_an_unsendable_variable_is_named_with_what_needs_it(kernel, shared_local
     assert message.startswith("Cannot send 'db' (sqlite3.Connection, used by load_rows)")
     assert "'conf' (it holds a sqlite3.Connection)" in kernel.refused("%%submit\nconf")
     assert shared_local.folders() == before
+
+
+def test_what_ends_with_the_job_or_would_be_misread_is_named(kernel):
+    kernel.ok("import functools, gzip, tempfile; packed = gzip.open('a.gz', 'wt')")
+    assert "Cannot send 'packed'" in kernel.refused("%%submit\npacked.write('a')")
+    kernel.ok("@functools.cache\ndef load(): return []\nload()")
+    said = kernel.ok("%%submit --wait\nscratch = tempfile.TemporaryDirectory(); load()").stderr
+    assert "'scratch' (TemporaryDirectory)" in said and "The cache of load() stays here" in said
 
 
 def test_unrelated_variables_cost_nothing(kernel):

@@ -45,17 +45,19 @@ def test_a_cell_runs_in_an_image_on_every_node(contained):
     contained.write("helper.py", "N = 2")
     wheel(contained, "gadget", "1.0")
     assert contained.gpulab("images", "add", "bare", IMAGE).returncode == 0
+    contained.environment["PYTHONHASHSEED"] = "7"
     kernel = contained.kernel()
     kernel.ok(
         "import os, sys, helper; items = [1]; os.environ['TEXT'] = '$(id) `id`'; path = sys.path[:]"
     )
     ran = kernel.ok("""%%submit --image Bare --nodes 2 --gpus 2 --pip gadget --wait --as run
 import socket
-items.append(helper.N)
+items.append(helper.N); hashed = hash("word")
 print(open("/etc/image-name").read().strip(), socket.gethostname(), os.getuid() > 0, os.environ["TEXT"])
 gpus, version = os.environ["CUDA_VISIBLE_DEVICES"], __import__("gadget").VERSION
 """)
     assert ran.stdout == "gpulab-test-image node1 True $(id) `id`\n"
+    assert kernel.value("hashed == hash('word')")
     assert "gpulab-test-image node2" in kernel.value("run.logs(1)")
     assert kernel.value("(items, gpus.isdecimal(), version, path == sys.path)") == (
         [1, 2],

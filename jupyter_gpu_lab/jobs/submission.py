@@ -14,7 +14,7 @@ from ..resources import format_size
 from ..schedulers import launchers
 from ..schedulers.choice import backend_named, choose_backend
 from ..schedulers.environment import environment_for_job
-from ..state import lineage, modules, restore, surroundings
+from ..state import hashing, lineage, modules, restore, surroundings
 from ..state.capture import Capture, Request, store_snapshot
 from ..state.names import Needs, analyse
 from ..state.pull import Loan
@@ -256,13 +256,14 @@ class Submission:
 
     def send(self) -> Job:
         with new_folder(self.home) as folder:
-            blobs = folder.blobs()
+            blobs, environment = folder.blobs(), environment_for_job()
             if self.capture:
+                environment |= hashing.starting_variables()
                 with progress_bar(blobs, "Sending", self.capture.size):
                     self.spec.inputs = self.capture.store(blobs) | {"origin": folder.id}
             elif self.snapshot:
                 self.spec.inputs = {"snapshot": store_snapshot(self.snapshot, blobs)}
-            enqueue(folder, self.spec, environment_for_job(), self.settings)
+            enqueue(folder, self.spec, environment, self.settings)
         if self.capture and self.spec.kind == "cell":
             results.keep_loan(folder, loan := Loan(self.capture, self.ancestors))
             if not self.options.wait or self.points:

@@ -10,6 +10,7 @@ from typing import NoReturn
 from ..containers.apptainer import exec_in, passed_in, python_in
 from ..containers.launch import read_launch
 from ..containers.variables import split_environment
+from ..state.hashing import SEED
 from ..store.folder import JobFolder
 
 
@@ -42,7 +43,7 @@ def enter_image(
     else:
         binds += [spec.cwd, spec.tensorboard or "/"]
         argv, environment = python_in(spec.image, str(launch.runtime), code, binds, gpus)
-    os.execve(argv[0], argv, environment)
+    os.execve(argv[0], argv, environment | passed_in({SEED: host[SEED]} if SEED in host else {}))
 
 
 def resume(note: int) -> None:

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from .. import checkpoint
 from ..errors import GpulabError, StoreError
+from ..state import hashing
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.records import TEMPLATE_SCRIPT, Spec
@@ -29,6 +30,7 @@ def work(
     variables: dict[str, str],
 ) -> NoReturn:
     spec, channel = folder.spec, Channel(control)
+    hashing.restore_variable()
     os.environ.update(variables)
     if not os.path.isdir(os.environ.get("TMPDIR", "/")):
         del os.environ["TMPDIR"]
@@ -54,7 +56,9 @@ def work(
             _run_script(folder)
         from .cell import CellRun
 
-        outcome, message = CellRun(folder, task, attempt, rank, channel).run()
+        # Held to the end: a copy's __del__ would release what the notebook's object still uses.
+        run = CellRun(folder, task, attempt, rank, channel)
+        outcome, message = run.run()
     except checkpoint._Requeue:
         outcome, message = "requeue", ""
     except GpulabError as error:

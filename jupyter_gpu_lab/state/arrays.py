@@ -2,12 +2,13 @@
 
 import gc
 import mmap
+import operator
 import os
 from typing import Any
 
 import numpy as np
 
-from .context import LOADER, Context, Reduced, Reducer
+from .context import LOADER, Context, Reduced, Reducer, refuse
 from .memory import LARGE, Claim, Extent, Region
 
 IMMUTABLE = (np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc)
@@ -16,9 +17,28 @@ IMMUTABLE = (np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufun
 def reducer_for(kind: type) -> Reducer | None:
     if issubclass(kind, np.ndarray):
         return _reduce
+    if kind is np.lib.npyio.NpzFile:
+        return _reduce_archive
+    if issubclass(kind, np.void):
+        return _reduce_record
     if issubclass(kind, np.random.Generator | np.random.RandomState):
         return _reduce_generator
     return _reduce_ufunc if kind is np.ufunc else None
+
+
+def _reduce_archive(context: Context, archive: Any) -> Reduced:
+    """An open `.npz` file is opened again."""
+    if archive.fid is None:
+        return refuse(context, archive)
+    path = os.readlink(f"/proc/self/fd/{archive.fid.fileno()}")
+    return np.load, (path, None, archive.allow_pickle)
+
+
+def _reduce_record(context: Context, record: Any) -> Reduced:
+    """An element of a structured array is a view of it."""
+    if record.base is None or record.dtype.hasobject or not record.dtype.names:
+        return NotImplemented
+    return operator.getitem, (np.asarray(record), ())
 
 
 def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:

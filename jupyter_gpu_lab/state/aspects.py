@@ -3,6 +3,8 @@
 Each aspect reads as a flat mapping, and is written with any part of one.
 """
 
+import __future__
+
 import contextlib
 import os
 import sys
@@ -13,6 +15,12 @@ from typing import Any, NamedTuple
 from . import torch_aspects
 
 Values = dict[str, Any]
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
+_DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "flags", "traps")
+_DIALECT = (
+    *("delimiter", "doublequote", "escapechar", "lineterminator"),
+    *("quotechar", "quoting", "skipinitialspace", "strict"),
+)
 
 
 class Aspect(NamedTuple):
@@ -23,13 +31,16 @@ class Aspect(NamedTuple):
 
 
 def _read_process(_: Any) -> Values:
-    return {"cwd": os.getcwd(), "path": list(sys.path), "recursion": sys.getrecursionlimit()}
+    values = {"cwd": os.getcwd(), "path": list(sys.path), "argv": list(sys.argv)}
+    return values | {"recursion": sys.getrecursionlimit(), "digits": sys.get_int_max_str_digits()}
 
 
 def _write_process(_: Any, values: Values) -> None:
     if "cwd" in values:
         os.chdir(values["cwd"])
     sys.path[:] = values.get("path", sys.path)
+    sys.argv[:] = values.get("argv", sys.argv)
+    sys.set_int_max_str_digits(values.get("digits", sys.get_int_max_str_digits()))
     sys.setrecursionlimit(values.get("recursion", sys.getrecursionlimit()))
 
 
@@ -107,6 +118,7 @@ def _read_shell(ipython: Any) -> Values:
         "interactivity": shell.ast_node_interactivity,
         "precision": plain.float_precision,
         "pprint": plain.pprint,
+        "annotations": shell.compile.flags & _LAZY_ANNOTATIONS,
         "inline": dict(shell.config.get("InlineBackend", {})),
     }
 
@@ -116,11 +128,44 @@ def _write_shell(ipython: Any, values: Values) -> None:
         return
     plain = shell.display_formatter.formatters["text/plain"]
     shell.ast_node_interactivity = values.get("interactivity", shell.ast_node_interactivity)
+    shell.compile.flags |= values.get("annotations", 0)
     plain.pprint = values.get("pprint", plain.pprint)
     plain.float_precision = values.get("precision", plain.float_precision)
     shell.config.InlineBackend.update(values.get("inline", {}))
     if values.get("inline") and (module := sys.modules.get("matplotlib_inline.config")):
         module.InlineBackend.instance().update_config(shell.config)
+
+
+def _read_decimal(decimal: Any) -> Values:
+    values = {name: getattr(decimal.getcontext(), name) for name in _DECIMAL}
+    return values | {name: dict(values[name]) for name in ("flags", "traps")}
+
+
+def _write_decimal(decimal: Any, values: Values) -> None:
+    for name, value in values.items():  # in place: a variable may hold the context
+        setattr(decimal.getcontext(), name, value)
+
+
+def _write_locale(locale: Any, values: Values) -> None:
+    with contextlib.suppress(locale.Error):  # a node or an image may lack it
+        locale.setlocale(locale.LC_ALL, values["all"])
+
+
+def _read_csv(csv: Any) -> Values:
+    dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
+    values: Values = {
+        f"dialect {name}": {key: getattr(dialect, key) for key in _DIALECT}
+        for name, dialect in dialects.items()
+    }
+    return values | {"limit": csv.field_size_limit()}
+
+
+def _write_csv(csv: Any, values: Values) -> None:
+    for key, value in values.items():
+        if key == "limit":
+            csv.field_size_limit(value)
+        else:
+            csv.register_dialect(key.removeprefix("dialect "), **value)
 
 
 def _read_numpy(numpy: Any) -> Values:
@@ -178,11 +223,9 @@ ASPECTS = {
     "warnings": Aspect("warnings", _read_warnings, _write_warnings),
     "logging": Aspect("logging", _read_logging, _write_logging),
     "shell": Aspect("IPython", _read_shell, _write_shell),
-    "decimal": Aspect(
-        "decimal",
-        lambda decimal: {"context": decimal.getcontext()},
-        lambda decimal, values: decimal.setcontext(values["context"]),
-    ),
+    "decimal": Aspect("decimal", _read_decimal, _write_decimal),
+    "locale": Aspect("locale", lambda it: {"all": it.setlocale(it.LC_ALL)}, _write_locale),
+    "csv": Aspect("csv", _read_csv, _write_csv),
     "numpy": Aspect("numpy", _read_numpy, _write_numpy),
     "pandas": Aspect("pandas", _read_pandas, _write_pandas),
     "matplotlib": Aspect("matplotlib", _read_matplotlib, _write_matplotlib),

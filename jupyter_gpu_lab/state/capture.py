@@ -9,15 +9,16 @@ from typing import Any
 
 from ..errors import TransferError, suggest
 from ..store.blobs import Blobs
-from . import modules, scope, surroundings
+from . import hashing, modules, scope, surroundings
 from .context import Context, Namespace
 from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
-from .names import Needs
+from .names import Needs, names_in_text
 from .pickler import fixture_numbers, why_unpicklable
 from .scope import MISSING
 
 # Code with these words can tell a mapped array, or a view, from one that owns its memory.
 OWNERSHIP_WORDS = frozenset({"base", "flags", "owndata", "resize", "resize_", "resize_as_"})
+_LONGEST_FORMULA = 2000
 _LARGE_PACKAGE = 200  # modules: past this it is a library under work, not the user's settings
 
 
@@ -59,6 +60,7 @@ class Capture:
             "reload it here to match."
             for path in modules.edited_since_import(self.snapshot)
         ]
+        self.warnings += self.graph.context.warnings + hashing.warnings_for(self.needs, self.values)
 
     def _write_until_it_works(self) -> None:
         while True:
@@ -109,6 +111,8 @@ class Capture:
         while todo := todo or self._wanted():
             for key, value in todo.items():
                 self.values[key] = value
+                if type(value) is str and len(value) < _LONGEST_FORMULA:
+                    context.names += names_in_text(value)
                 try:
                     self.graph.add(key, value)
                 except Exception as error:

@@ -6,6 +6,7 @@ import decimal
 import pathlib
 import re
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,15 +18,16 @@ from ..store.blobs import digest_of
 from . import patches
 from .context import Namespace
 from .graph import Originals, is_too_deep, with_deep_stack
+from .instances import attributes_of
 from .memory import Region, RegionIndex
-from .patches import Patch, attributes_of
+from .patches import Patch
 from .pickler import Pickler, fixture_numbers, library_support
 from .pictures import ShallowDigests
 
-_LEAVES = (
+_LEAVES: tuple[type, ...] = (
     *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
     *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, pathlib.PurePath),
-    Region,
+    *(Region, *weakref.ProxyTypes),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 _LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)

@@ -10,6 +10,7 @@ from typing import Any
 from ..store.blobs import digest_of
 from .context import LOADER, Context, Reduced
 from .functions import fingerprint, is_importable, note_definition
+from .names import names_in_annotations
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -26,6 +27,7 @@ def reduce_class(context: Context, cls: type) -> Reduced:
         context.modules.add(cls.__module__)
         return NotImplemented
     note_definition(context, cls)
+    context.names += names_in_annotations(vars(cls).get("__annotations__"))
     body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
     body |= {key: vars(cls)[key] for key in ("__slots__", "__orig_bases__") if key in vars(cls)}
     # An attribute that was added later must not make it look like another class.
@@ -108,6 +110,12 @@ def _set_class(cls: Any, state: tuple) -> None:
             type.__setattr__(cls, name, value)
     for subclass in registered:
         cls.register(subclass)
+
+
+def reduce_new_type(context: Context, value: Any) -> Reduced:
+    if is_importable(value):
+        return NotImplemented
+    return type(value), (value.__qualname__, value.__supertype__), dict(vars(value))
 
 
 def reduce_member(context: Context, member: enum.Enum) -> Reduced:

@@ -34,10 +34,15 @@ class Context:
     code: list[CodeType] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
     notes: dict[Any, Any] = field(default_factory=dict)  # a reducer's own scratch space
 
 
 Reducer = Callable[[Context, Any], Reduced]
+
+
+def refuse(context: Context, value: object) -> Reduced:
+    raise TypeError(f"cannot pickle {type(value).__name__!r} object")
 
 
 def same(value: Any) -> Any:

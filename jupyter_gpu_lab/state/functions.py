@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from .context import Context, Reduced
+from .names import names_in_annotations
 
 _ATTRIBUTES = (
     "__name__",
@@ -44,6 +45,7 @@ def reduce_function(context: Context, function: FunctionType) -> Reduced:
     home: Any = scope
     if scope is context.namespace:
         context.code.append(function.__code__)
+        context.names += names_in_annotations(function.__annotations__)
         note_definition(context, function)
     elif is_importable(function):
         context.modules.add(function.__module__)
@@ -122,6 +124,11 @@ def reduce_cached(context: Context, cached: Any) -> Reduced:
     if is_importable(cached):
         return NotImplemented
     note_definition(context, cached)
+    if cached.cache_info().currsize:
+        context.warnings.append(
+            f"The cache of {cached.__name__}() stays here, so the job computes its values anew. "
+            "To share one, put it in a variable."
+        )
     parameters = cached.cache_parameters()
     return _cached, (cached.__wrapped__, parameters["maxsize"], parameters["typed"])
 

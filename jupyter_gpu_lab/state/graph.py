@@ -6,6 +6,7 @@ result refers to the inputs.
 
 import gc
 import io
+import math
 import pickle
 import sys
 import threading
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -20,7 +22,7 @@ from ..store.blobs import Blobs
 from ..store.files import Bytes
 from .context import Context, Namespace
 from .memory import LARGE, MemoryReader
-from .pickler import Pickler, fixtures
+from .pickler import NUMPY_NAN, Pickler, fixtures
 
 T = TypeVar("T")
 _DEEP_STACK = 512 * 2**20
@@ -131,11 +133,19 @@ class Loader:
         self.by_number = [*originals.objects, *reversed(fixtures(namespace, self))]
         self._stream, self._blobs = stored["stream"], blobs
 
+    def find(self, number: int) -> Any:
+        if self.by_number[number] is NUMPY_NAN:
+            try:
+                self.by_number[number] = import_module("numpy").nan
+            except ImportError:  # in an image that has none
+                self.by_number[number] = math.nan
+        return self.by_number[number]
+
     def open(self) -> io.BytesIO:
         return io.BytesIO(b"".join(map(self._blobs.read, self._stream)))
 
     def load(self) -> dict[str, Any]:
-        self._unpickler = _Unpickler(self.open(), self.by_number)
+        self._unpickler = _Unpickler(self.open(), self.find)
         return {key: self._unpickler.load() for key in self.keys}
 
     def originals(self) -> Originals:
@@ -148,9 +158,9 @@ class Loader:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, by_number: list[Any]) -> None:
+    def __init__(self, file: io.BytesIO, find: Callable[[int], Any]) -> None:
         super().__init__(file)
-        self._by_number = by_number
+        self._find = find
 
     def persistent_load(self, number: int) -> Any:
-        return self._by_number[number]
+        return self._find(number)

@@ -2,31 +2,30 @@
 
 import gc
 import importlib
-import io
 import logging
-import os
-import stat
 import sys
 import threading
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from types import MappingProxyType
 from typing import Any
 
-from .context import Context, Reduced, Reducer
+from .context import Context, Reduced, Reducer, refuse
 
-_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-_MAX_REREAD = 64 * 2**20
-_VIEWS = {
-    type(getattr(mapping, method)()): method
-    for mapping in ({}, OrderedDict())  # type: ignore[var-annotated]
-    for method in ("keys", "values", "items")
-}
+_METHODS = ("keys", "values", "items")
+_EMPTY_VIEWS = [getattr(kind(), method)() for kind in (dict, OrderedDict) for method in _METHODS]
+_VIEWS = dict(zip(map(type, _EMPTY_VIEWS), _METHODS * 2, strict=True))
+_TABLE_ITERATORS = {type(iter(set[int]())), *(type(iter(view)) for view in _EMPTY_VIEWS)}
+_TABLE_ITERATORS |= {type(reversed(view)) for view in _EMPTY_VIEWS}
 
 
 def reducer_for(kind: type) -> Reducer | None:
-    if kind in _FILES:
-        return _reduce_file
+    if kind in _TABLE_ITERATORS:
+        return _reduce_table_iterator
+    if kind in weakref.ProxyTypes:
+        return _reduce_proxy
+    if kind is getattr(sys.modules.get("decimal"), "Context", None):
+        return _reduce_decimal_context
     if kind in _VIEWS or kind is MappingProxyType:
         return _reduce_view
     if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
@@ -42,13 +41,9 @@ def reducer_for(kind: type) -> Reducer | None:
         logging.FileHandler: _reduce_handler,
         logging.NullHandler: _reduce_handler,
         object: _reduce_sentinel,
-        memoryview: _refuse,
+        memoryview: refuse,
     }
     return reducers.get(kind)
-
-
-def _refuse(context: Context, value: object) -> Reduced:
-    raise TypeError(f"cannot pickle {type(value).__name__!r} object")
 
 
 def _reduce_reentrant_lock(context: Context, lock: Any) -> Reduced:
@@ -115,61 +110,31 @@ def _view(mapping: Any, method: str | None) -> Any:
     return getattr(OrderedDict if isinstance(mapping, OrderedDict) else dict, method)(mapping)
 
 
+def _reduce_table_iterator(context: Context, iterator: Any) -> Reduced:
+    """Pickle makes it a list's, whose position would be patched onto one that has none. A
+    deque's is replaced instead."""
+    return iter, (deque(*iterator.__reduce__()[1]),)
+
+
+def _reduce_decimal_context(context: Context, value: Any) -> Reduced:
+    current = sys.modules["decimal"].getcontext
+    return (current, ()) if value is current() else NotImplemented
+
+
+def _reduce_proxy(context: Context, proxy: Any) -> Reduced:
+    """Plain pickling would make a copy of its target."""
+    try:
+        return weakref.proxy, (proxy.__dir__.__self__,)
+    except ReferenceError:
+        return _dead_proxy, ()
+
+
+def _dead_proxy() -> Any:
+    return weakref.proxy(set())
+
+
 def _weak_reference(target: Any) -> Any:
     return weakref.ref(set() if target is None else target)  # the set dies at once
-
-
-def _reduce_file(context: Context, file: Any) -> Reduced:
-    """A regular file is opened again by name, at the same position."""
-    name, mode = getattr(file, "name", None), getattr(file, "mode", "r")
-    text = (file.encoding, file.errors) if isinstance(file, io.TextIOWrapper) else None
-    if file.closed:
-        path, position = None, None
-    else:
-        try:
-            path = os.readlink(f"/proc/self/fd/{file.fileno()}")
-            if not isinstance(name, str | bytes) or not stat.S_ISREG(os.stat(path).st_mode):
-                raise OSError
-            position = _position(file)
-            if file.writable():
-                file.flush()
-        except OSError:
-            return _refuse(context, file)
-    if context.comparing:
-        path = None  # so that closing a file is a change of state, which can be followed
-    arguments = (path, name, mode, text, type(file) is not io.FileIO)
-    return _file, arguments, [position], None, None, _set_file
-
-
-def _position(file: Any) -> int:
-    try:
-        return file.tell()
-    except OSError:  # a text file in the middle of a `for` loop will not say
-        if file.writable() or os.fstat(file.fileno()).st_size > _MAX_REREAD:
-            raise
-        ahead = len(file.read())
-        file.seek(0)
-        behind = len(file.read()) - ahead
-        file.seek(0)
-        file.read(behind)
-        return file.tell()
-
-
-def _file(path: str | None, name: Any, mode: str, text: tuple | None, buffered: bool) -> Any:
-    def reopen(_: Any, flags: int) -> int:
-        return os.open(path or os.devnull, flags & ~(os.O_TRUNC | os.O_EXCL | os.O_CREAT))
-
-    encoding, errors = text or (None, None)
-    label = name if isinstance(name, str | bytes) else os.devnull
-    return open(label, mode, -1 if buffered else 0, encoding, errors, opener=reopen)  # noqa: SIM115
-
-
-def _set_file(file: Any, state: list) -> None:
-    if state[0] is None:
-        file.close()
-    else:
-        file.seek(0, os.SEEK_END)  # drops what was read ahead
-        file.seek(state[0])
 
 
 def logger_state(logger: logging.Logger) -> tuple:

@@ -14,6 +14,8 @@ _IN_SHELL = re.compile(r"\$\{?\w+|\{[^{}]*\}")
 _TIMEIT_OPTIONS = re.compile(r"^(\s*-([nrpv]\s*\w+|[tcqo]+))*\s*")
 _RUNS_ITS_BODY = ("time", "capture", "prun")
 _SEES_EVERYTHING = ("who", "whos", "who_ls", "reset", "reset_selective", "psearch")
+_LEADS_TO_GLOBALS = ("__main__", "user_ns", "f_globals", "__globals__", "__subclasses__")
+_SWALLOWS = re.compile("suppress|raises|ignor", re.I)
 _READS_STRINGS = ("eval", "exec", "query", "evaluate", "sql", "run", "timeit", "repeat")
 
 
@@ -27,14 +29,17 @@ class Needs:
     imports: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)  # every name and attribute
     everything: bool = False  # it looks names up at run time
+    code: list[CodeType] = field(default_factory=list)  # all that was read
 
     def add_function(self, code: CodeType) -> None:
         """Add what a notebook function needs. The cell may assign a global before the call."""
         for inner in nested_code(code):
             reads, _, _, imports = _scan(inner)
+            self.code.append(inner)
             self.imports |= imports
             self.words.update(inner.co_names)
             self.everything |= bool(reads & {"globals", "eval", "exec"})
+            self.everything |= _reaches_namespace(inner)
             self.optional |= _names_in_strings(inner)
             for name in sorted(reads):
                 if name in self.assigned:
@@ -69,13 +74,31 @@ def _scan(code: CodeType) -> tuple[set[str], set[str], set[str], set[str]]:
     return reads, stores, deletes, imports
 
 
+def _reaches_namespace(code: CodeType) -> bool:
+    """Whether it can find the notebook's objects by a way other than their names."""
+    words = set(code.co_names)
+    names_main = "__name__" in _scan(code)[0] or "__main__" in code.co_consts
+    by_module = names_main and {"sys", "modules"} <= words
+    return by_module or not words.isdisjoint(_LEADS_TO_GLOBALS)
+
+
+def names_in_text(text: str) -> list[str]:
+    """Those that libraries look up in the caller: in a formula, or as pandas' `@name`."""
+    return _WORD.findall(text) if "~" in text else re.findall(r"@(\w+)", text)
+
+
+def names_in_annotations(annotations: object) -> list[str]:
+    """`typing.get_type_hints` looks them up later, if they were written or kept as text."""
+    texts = annotations.values() if isinstance(annotations, dict) else ()
+    return [word for text in texts if isinstance(text, str) for word in _WORD.findall(text)]
+
+
 def _names_in_strings(code: CodeType) -> set[str]:
-    """Names that libraries look up in the caller: formulas, pandas' `@name`, shell escapes."""
-    names = set()
+    is_magic = "get_ipython" in code.co_names  # as in a shell escape
+    names: set[str] = set()
     for text in code.co_consts:
         if isinstance(text, str):
-            whole = "~" in text or "get_ipython" in code.co_names
-            names.update(_WORD.findall(text) if whole else re.findall(r"@(\w+)", text))
+            names.update(_WORD.findall(text) if is_magic else names_in_text(text))
     return names
 
 
@@ -106,7 +129,7 @@ class _CellReader:
 
     def read(self, source: str, bound: set[str]) -> set[str]:
         tree = ast.parse(python := self._transform(source), "<cell>")
-        _compile(python)
+        self.needs.code += nested_code(_compile(python))
         return self._block(tree.body, bound)
 
     def _block(self, nodes: Iterable[ast.AST | None], bound: set[str]) -> set[str]:
@@ -132,11 +155,14 @@ class _CellReader:
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 for item in items:
                     bound = self._block([item.context_expr, _assignment(item.optional_vars)], bound)
-                return self._block(body, bound)
+                after = self._block(body, bound)
+                managers = " ".join(ast.unparse(item.context_expr) for item in items)
+                return bound & after if _SWALLOWS.search(managers) else after
             case ast.Try() | ast.TryStar():
                 after = self._block(node.body + node.orelse, bound)
                 for handler in node.handlers:
-                    caught = {handler.name or ""}
+                    caught = {handler.name} if handler.name else set()
+                    self.needs.deleted |= caught  # as the handler ends
                     after = after & self._block([handler.type, *handler.body], bound | caught)
                 return after | self._block(node.finalbody, bound)
             case ast.Match(subject, cases):
@@ -161,6 +187,7 @@ class _CellReader:
                 needs.required.setdefault(name, None)
         for inner in nested_code(code):
             inner_reads, _, _, imports = _scan(inner)
+            needs.everything |= _reaches_namespace(inner)
             needs.imports |= imports
             needs.words.update(inner.co_names)
             if "get_ipython" not in inner.co_names or inner is not code:

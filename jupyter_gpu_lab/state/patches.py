@@ -3,46 +3,26 @@
 A patch is `(function, target, payload)`. Stored results name these functions: keep their names.
 """
 
-import array
 import copyreg
 import pickle
 import sys
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType
 from typing import Any
 
-from .pickler import Pickler, native_base
+from .instances import (
+    CONTAINERS,
+    attributes_of,
+    contents_of,
+    native_base,
+    refill,
+    set_slots,
+    slot_values,
+)
+from .pickler import Pickler
 
 Patch = tuple[Callable[[Any, Any], None], Any, Any]
-CONTAINERS = (list, dict, set, bytearray, deque, array.array, OrderedDict, defaultdict)
-
-
-def contents_of(container: Any) -> Any:
-    """A shallow copy of a built-in container's items, whatever a subclass overrides."""
-    base: Any = native_base(type(container))
-    if issubclass(base, dict):
-        return list(base.items(container))
-    return (
-        base.__getitem__(container, slice(None)) if base in _FLAT else [*base.__iter__(container)]
-    )
-
-
-_FLAT = (bytearray, array.array)
-
-
-def refill(container: Any, contents: Any) -> None:
-    base: Any = native_base(type(container))
-    if base is list or base in _FLAT:
-        base.__setitem__(container, slice(None), contents)
-        return
-    base.clear(container)
-    if issubclass(base, dict):
-        for key, value in contents:
-            base.__setitem__(container, key, value)
-    else:
-        (base.update if base is set else base.extend)(container, contents)
 
 
 def set_attributes(target: Any, payload: tuple[type, dict]) -> None:
@@ -59,43 +39,17 @@ def is_transparent(kind: type) -> bool:
     return native_base(kind) in (object, *CONTAINERS)
 
 
-def attributes_of(value: Any) -> Any:
-    try:
-        return object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-
-
-def _slots(kind: type) -> list[MemberDescriptorType]:
-    return [
-        each
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for each in vars(base).values()
-        if isinstance(each, MemberDescriptorType)
-    ]
-
-
 def _copy_of(value: Any) -> tuple:
-    slots = {}
-    for slot in _slots(type(value)):
-        with suppress(AttributeError):
-            slots[slot] = slot.__get__(value)
     contents = contents_of(value) if isinstance(value, CONTAINERS) else None
     factory = value.default_factory if isinstance(value, defaultdict) else None
-    return type(value), dict(attributes_of(value)), slots, contents, factory
+    return type(value), dict(attributes_of(value)), slot_values(value), contents, factory
 
 
 def _become(target: Any, copy: tuple) -> None:
     kind, attributes, slots, contents, factory = copy
     if kind.__dictoffset__:
         set_attributes(target, (kind, attributes))
-    for slot in _slots(kind):
-        if slot in slots:
-            slot.__set__(target, slots[slot])
-        else:
-            with suppress(AttributeError):
-                slot.__delete__(target)
+    set_slots(target, slots)
     if contents is not None:
         refill(target, contents)
     if isinstance(target, defaultdict):
@@ -149,9 +103,7 @@ def _set_default_state(target: Any, state: Any) -> None:
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     if attributes:
         attributes_of(target).update(attributes)
-    for slot in _slots(type(target)):
-        with suppress(AttributeError):
-            slot.__delete__(target)
+    set_slots(target, {})
     for name, value in (slots or {}).items():
         object.__setattr__(target, name, value)
 

@@ -5,19 +5,21 @@ import copyreg
 import enum
 import functools
 import importlib
+import math
 import pickle
 import sys
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NewType
 
 import cloudpickle
 
-from . import classes, functions, handles
+from . import classes, files, functions, handles, instances
 from .context import LOADER, Context, Namespace, Reduced, Reducer
 from .modules import is_own
 
 PROTOCOL = 5
 MPI = "mpi4py.MPI"
+NUMPY_NAN = object()  # in its place among the fixtures, until numpy is loaded
 _LIBRARIES = {"numpy": "arrays", "pandas": "frames", "torch": "tensors"}
 _CACHED_FUNCTION = type(functools.cache(len))
 
@@ -36,7 +38,9 @@ def fixtures(namespace: Namespace, loader: object = LOADER) -> list[Any]:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     streams = [sys.stdout, sys.stderr, sys.stdin, sys.__stdout__, sys.__stderr__]
-    return [loader, namespace, vars(builtins), sys.path, sys.modules, sys.argv, shell, *streams]
+    own = [loader, namespace, vars(builtins), sys.path, sys.modules, sys.argv, shell, *streams]
+    # Pickle keeps no float's identity, which is all that `x is np.nan` and `nan in items` go by.
+    return [*own, math.nan, getattr(sys.modules.get("numpy"), "nan", NUMPY_NAN)]
 
 
 def fixture_numbers(namespace: Namespace) -> dict[int, int]:
@@ -80,10 +84,10 @@ class Pickler(cloudpickle.Pickler):
     def is_plain(self, kind: type) -> bool:
         """Whether an instance is nothing but its class and its `__dict__`."""
         return (
-            self._choose(kind) is None
+            self._choose(kind) in (None, instances.reduce_instance)
             and kind not in self.dispatch_table
             and kind.__dictoffset__ != 0
-            and native_base(kind) is object
+            and instances.native_base(kind) is object
             and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
             and all(
                 getattr(kind, method, None) is getattr(object, method, None)
@@ -104,7 +108,7 @@ class Pickler(cloudpickle.Pickler):
             return reducer
         if "__gpulab_reduce__" in vars(kind):
             return lambda context, value: value.__gpulab_reduce__(context)
-        for support in (handles, *library_support()):
+        for support in (files, handles, *library_support(), instances):
             if reducer := support.reducer_for(kind):
                 return reducer
         module = sys.modules.get(kind.__module__)
@@ -122,20 +126,6 @@ class Pickler(cloudpickle.Pickler):
 def _is_unnamed(value: object) -> bool:
     """Such as a function made by exec, or the type of a bound method. cloudpickle knows these."""
     return isinstance(value, type | FunctionType) and not functions.is_importable(value)
-
-
-def native_base(kind: type) -> type:
-    """The nearest base that is not written in Python, and so may hold state out of sight."""
-    return next(base for base in kind.__mro__ if not _written_in_python(base))
-
-
-def _written_in_python(kind: type) -> bool:
-    if kind.__base__ is None or not kind.__flags__ & 1 << 9:  # not a heap type
-        return False
-    slots = vars(kind).get("__slots__", ())
-    pointers = 2 + (1 if isinstance(slots, str) else len(slots))  # with __dict__ and __weakref__
-    native_new = type(vars(kind).get("__new__")) is type(len)
-    return not native_new and kind.__basicsize__ <= kind.__base__.__basicsize__ + 8 * pointers
 
 
 def _refuse_mpi(context: Context, value: Any) -> Reduced:
@@ -158,6 +148,7 @@ _BY_TYPE: dict[type, Reducer] = {
     CellType: functions.reduce_cell,
     _CACHED_FUNCTION: functions.reduce_cached,
     functools.cached_property: functions.reduce_cached_property,
+    NewType: classes.reduce_new_type,
 }
 
 

@@ -48,8 +48,10 @@ def load_inputs(
     except Exception as error:
         loader.close()
         loader = Loader(inputs["graph"], blobs, namespace)
-        values, fault_in = salvage(loader)
-        names = [repr(scope.display_name(key)) for key in values if fault_in(values[key])]
+        names = []
+        with contextlib.suppress(Exception):  # it only finds which to name
+            values, fault_in = salvage(loader)
+            names = [repr(scope.display_name(key)) for key in values if fault_in(values[key])]
         raise TransferError(
             f"Cannot load {', '.join(names) or 'the inputs'} ({type(error).__name__}: {error}). "
             "Both sides need the same packages; or create it inside the cell."
@@ -108,7 +110,7 @@ def applied(
             raise
         raise TransferError(
             f"The results could not be applied ({type(error).__name__}: {error}). "
-            "Nothing was changed, and the job keeps them."
+            "Nothing was changed, and the job keeps them. result() may give them as copies."
         ) from error
     finally:
         delta.undo.clear()

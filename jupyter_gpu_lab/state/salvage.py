@@ -67,7 +67,7 @@ class _Unpickler(_Base):
     def __init__(self, loader: Loader) -> None:
         self.file = loader.open()
         super().__init__(self.file)
-        self.persistent_load = loader.by_number.__getitem__
+        self.persistent_load = loader.find
         self.spoiled: dict[int, str] = {}
 
     def next_opcode(self) -> bytes:

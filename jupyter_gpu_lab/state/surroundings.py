@@ -4,6 +4,7 @@ import importlib
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -118,6 +119,8 @@ def _set_environment(changes: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+    if "TZ" in changes:
+        time.tzset()
 
 
 def apply_changes(changes: dict[str, Any], lent: Encoded, branched: Encoded) -> list[str]:

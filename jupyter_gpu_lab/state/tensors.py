@@ -26,6 +26,8 @@ def reducer_for(kind: type) -> Reducer | None:
         (torch.nn.parallel.DistributedDataParallel, _reduce_wrapper),
         (torch.Generator, _reduce_generator),
     ]
+    if getattr(kind.__getstate__, "__module__", "") == "torch.nn.utils.parametrize":
+        reducers.append((torch.nn.Module, _reduce_parametrized))
     if boards := sys.modules.get("torch.utils.tensorboard"):
         reducers.append((boards.SummaryWriter, _reduce_summary_writer))
     return next((reducer for base, reducer in reducers if issubclass(kind, base)), None)
@@ -196,6 +198,11 @@ def _reduce_optimizer(context: Context, optimizer: Any) -> Reduced:
     if type(optimizer).__getstate__ is not torch.optim.Optimizer.__getstate__:
         return NotImplemented
     return copyreg.__newobj__, (type(optimizer),), dict(vars(optimizer))  # type: ignore[attr-defined]
+
+
+def _reduce_parametrized(context: Context, module: Any) -> Reduced:
+    # It refuses plain pickling, which could not carry the class that is made for it.
+    return copyreg.__newobj__, (type(module),), dict(vars(module))  # type: ignore[attr-defined]
 
 
 def _reduce_loader(context: Context, loader: Any) -> Reduced:

@@ -23,6 +23,7 @@ _FLAGS = (
     "cudnn.conv.fp32_precision",
     "cudnn.rnn.fp32_precision",
 )
+_ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp")
 
 
 def read_settings(torch: Any) -> Values:
@@ -38,6 +39,7 @@ def read_settings(torch: Any) -> Values:
         "device": _default_device(torch),
         "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
     }
+    values |= {name: getattr(torch.backends.cuda, f"{name}_enabled")() for name in _ATTENTION}
     # Reading an older spelling raises once the newer ones have been used.
     with suppress(RuntimeError):
         values["matmul"] = torch.get_float32_matmul_precision()
@@ -74,6 +76,7 @@ def write_settings(torch: Any, values: Values) -> None:
         "device": set_device,
         "hooks": lambda number: setattr(handle, "next_id", max(number, handle.next_id)),
     }
+    writers |= {name: getattr(torch.backends.cuda, f"enable_{name}") for name in _ATTENTION}
     for name, write in (writers | {name: partial(set_flag, name) for name in _FLAGS}).items():
         if name in values:
             write(values[name])
