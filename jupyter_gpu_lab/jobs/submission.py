@@ -14,7 +14,7 @@ from ..resources import format_size
 from ..schedulers import launchers
 from ..schedulers.choice import backend_named, choose_backend
 from ..schedulers.environment import environment_for_job
-from ..state import hashing, lineage, modules, restore, surroundings
+from ..state import cautions, hashing, lineage, modules, restore, surroundings
 from ..state.capture import Capture, Request, store_snapshot
 from ..state.names import Needs, analyse
 from ..state.pull import Loan
@@ -202,6 +202,7 @@ class Submission:
         if not self.parent:
             results.check_not_left_behind(needs.required.keys() - provided)
         self.remarks += capture.warnings
+        self.remarks += cautions.on_devices(capture.graph.context, self.spec.resources)
         self.spec.distributed |= "init_process_group" in needs.words
         if capture.size > MAX_STATE_BYTES:
             raise OptionError(

@@ -7,6 +7,7 @@ import __future__
 
 import contextlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from . import torch_aspects
 Values = dict[str, Any]
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 _DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "flags", "traps")
+_JAX = re.compile("jax_(enable_x64|default_(matmul|prng)|threefry_part|numpy_|debug_|disable_jit)")
 _DIALECT = (
     *("delimiter", "doublequote", "escapechar", "lineterminator"),
     *("quotechar", "quoting", "skipinitialspace", "strict"),
@@ -211,6 +213,16 @@ def _write_matplotlib(matplotlib: Any, values: Values) -> None:
             dict.__setitem__(matplotlib.rcParams, key, value)
 
 
+def _read_jax(jax: Any) -> Values:
+    """Those that change numbers. The others describe devices and caches."""
+    return {name: value for name, value in jax.config.values.items() if _JAX.match(name)}
+
+
+def _write_jax(jax: Any, values: Values) -> None:
+    for name in values.keys() & jax.config.values.keys():
+        jax.config.update(name, values[name])
+
+
 def _read_numpy_random(random: Any) -> Values:
     state = random.get_state(legacy=False)
     if "key" in state["state"]:
@@ -235,6 +247,7 @@ ASPECTS = {
         lambda sklearn, values: sklearn.set_config(**values),
     ),
     "torch": Aspect("torch", torch_aspects.read_settings, torch_aspects.write_settings),
+    "jax": Aspect("jax", _read_jax, _write_jax),
     "random": Aspect(
         "random",
         lambda random: {"state": random.getstate()},

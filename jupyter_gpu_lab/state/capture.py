@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import TransferError, suggest
 from ..store.blobs import Blobs
-from . import hashing, modules, scope, surroundings
+from . import cautions, hashing, modules, scope, surroundings
 from .context import Context, Namespace
 from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
 from .names import Needs, names_in_text
@@ -61,6 +61,10 @@ class Capture:
             for path in modules.edited_since_import(self.snapshot)
         ]
         self.warnings += self.graph.context.warnings + hashing.warnings_for(self.needs, self.values)
+        used = {name.partition(".")[0] for name in self.graph.context.modules | self.needs.imports}
+        self.warnings += cautions.on_library_settings(
+            self.namespace, request.history, used, self.needs.words
+        )
 
     def _write_until_it_works(self) -> None:
         while True:

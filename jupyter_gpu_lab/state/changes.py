@@ -27,7 +27,7 @@ from .pictures import ShallowDigests
 _LEAVES: tuple[type, ...] = (
     *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
     *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, pathlib.PurePath),
-    *(Region, *weakref.ProxyTypes),
+    *(Region, weakref.ProxyType, weakref.CallableProxyType),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 _LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)

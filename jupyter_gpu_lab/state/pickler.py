@@ -21,6 +21,7 @@ PROTOCOL = 5
 MPI = "mpi4py.MPI"
 NUMPY_NAN = object()  # in its place among the fixtures, until numpy is loaded
 _LIBRARIES = {"numpy": "arrays", "pandas": "frames", "torch": "tensors"}
+_LIBRARIES |= {"accelerate": "accelerators", "jax": "jax_arrays"}
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
