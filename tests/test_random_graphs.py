@@ -36,6 +36,28 @@ class Listy(list):
     pass
 
 
+def never(*_):
+    raise AssertionError("the user's own code was run")
+
+
+class Guarded(list):
+    append = extend = never
+
+
+class Keyed(dict):
+    __setitem__ = never
+
+
+class Hashed(Plain):
+    def __hash__(self):
+        return 1
+
+
+class HashedSlots(Slotted):
+    __slots__ = ()
+    __hash__ = Hashed.__hash__
+
+
 def parts(value):
     if isinstance(value, dict):
         return list(value.items())
@@ -75,19 +97,8 @@ def shape_of(namespace):
 
 
 def new_value(dice, pool):
-    makers = [
-        list,
-        dict,
-        set,
-        deque,
-        OrderedDict,
-        Counter,
-        bytearray,
-        Plain,
-        Slotted,
-        Stateful,
-        Listy,
-    ]
+    makers = [list, dict, set, deque, OrderedDict, Counter, bytearray]
+    makers += [Plain, Slotted, Stateful, Listy, Guarded, Keyed, Hashed, HashedSlots]
     roll = dice.random()
     if roll < 0.35 and pool:
         return dice.choice(pool)

@@ -5,6 +5,7 @@ Unpickling calls a class's own `__new__`, `append` or `__setitem__` a second tim
 """
 
 import array
+import copyreg
 import sys
 from collections import OrderedDict, defaultdict, deque
 from contextlib import suppress
@@ -101,7 +102,11 @@ def reducer_for(kind: type) -> Reducer | None:
     base = native_base(kind)
     written = [each for each in kind.__mro__ if each not in base.__mro__]
     own = [c for c in written if travels_by_value(c) or is_own(sys.modules.get(c.__module__))]
-    if not own or any(_HOOKS & vars(each).keys() for each in written):
+    if (
+        not own
+        or kind in copyreg.dispatch_table
+        or any(_HOOKS & vars(each).keys() for each in written)
+    ):
         return None
     if base is object:
         return reduce_instance if any(map(_meddles, own)) else None
