@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+from importlib import import_module
+from inspect import signature
 
 import nbformat
 import pytest
@@ -34,6 +36,14 @@ def test_a_job_folder(stored):
     assert kernel.value("(box.items, box.size(), mode.name, scaled(2))") == ([1, 2], 2, "FAST", 6)
     assert kernel.value("(weights.tolist(), tail.tolist())") == ([1, 2, 3], [2, 3])
     assert kernel.value("(layer.weight.tolist(), frame.a.tolist())") == ([[2, 2]], [1, 5])
+
+
+def test_the_functions_that_pickles_name():
+    rows = (FIXTURES / "loaders-1.txt").read_text().splitlines()[1:]
+    assert len(rows) > 40
+    for module, name, count in map(str.split, rows):
+        function = getattr(import_module(f"jupyter_gpu_lab.state.{module}"), name)
+        signature(function).bind(*range(int(count)))
 
 
 def test_a_template(local):

@@ -102,7 +102,7 @@ def test_a_bad_field_is_named_and_nothing_is_queued(home, words, message):
         ("script = \"echo 'a {{ a }}'\"\n[fields.a]", "Remove the single quotes"),
         ("script = 'a'\noptions = '--gpu 1'", "Did you mean --gpus"),
         ("script = 'a'\n[fields.a]\ntype = 'integer'\ndefault = 'x'", "'x' is not a number"),
-        ("script = 1", "where a str belongs"),
+        ("script = 1", "where text in quotes belongs"),
     ],
 )
 def test_a_broken_template_is_named_and_hides_no_other(home, text, message):

@@ -29,6 +29,13 @@ _KEYS: dict[str, Any] = {
 _FIELD_KEYS: dict[str, Any] = {each.name: str for each in fields(Field) if each.name != "name"}
 _FIELD_KEYS |= {"default": str | int | float | list, "choices": list}
 _FIELD_KEYS |= {"min": int | float, "max": int | float}
+_KINDS: dict[Any, str] = {
+    str: "text in quotes",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+_KINDS |= dict.fromkeys([int, int | float], "a number without quotes")
 _FOR_ONE_SUBMIT = {"template": "--template", "set": "--set", "bind_as": "--as", "wait": "--wait"}
 # What hides a single quote from bash, or else a pair of them.
 _QUOTING = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|(?:^|\s)#.*|('[^']*')""")
@@ -104,8 +111,8 @@ def _checked(table: dict[str, Any], kinds: dict[str, Any], owner: str) -> dict[s
             misplaced = " Put it above the first [fields.NAME]." if key in _KEYS else ""
             raise OptionError(f"{owner} has no key {key!r}.{misplaced or suggest(key, kinds)}")
         if not isinstance(value, kinds[key]):
-            wanted = getattr(kinds[key], "__name__", kinds[key])
-            raise OptionError(f"{owner} has {key} = {value!r}, where a {wanted} belongs.")
+            wanted = _KINDS.get(kinds[key], "text, a number or a list")
+            raise OptionError(f"{owner} has {key} = {value!r}, where {wanted} belongs.")
     return table
 
 
