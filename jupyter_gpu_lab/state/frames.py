@@ -22,11 +22,20 @@ _MOST_REHASHED = 100_000
 def reducer_for(kind: type) -> Reducer | None:
     if issubclass(kind, Block):
         return _reduce_block
+    if kind in (pd.DataFrame, pd.Series):
+        return _reduce_frame
     if issubclass(kind, pd.Index):
         return _reduce_index
     if issubclass(kind, pd.arrays.ArrowExtensionArray):
         return _reduce_arrow
     return {BlockValuesRefs: _reduce_counter, SingleBlockManager: _reduce_column}.get(kind)
+
+
+def _reduce_frame(context: Context, frame: Any) -> Reduced:
+    """Plain pickling drops what users attach, as in `frame.name = "sales"`."""
+    kind = type(frame)
+    attached = {k: v for k, v in vars(frame).items() if k[:1] != "_" and not hasattr(kind, k)}
+    return copyreg.__newobj__, (kind,), frame.__getstate__() | attached  # type: ignore[attr-defined]
 
 
 def _reduce_counter(context: Context, counter: Any) -> Reduced:

@@ -130,7 +130,8 @@ def reduce_cached(context: Context, cached: Any) -> Reduced:
             "To share one, put it in a variable."
         )
     parameters = cached.cache_parameters()
-    return _cached, (cached.__wrapped__, parameters["maxsize"], parameters["typed"])
+    attached = {name: value for name, value in vars(cached).items() if name != "cache_parameters"}
+    return _cached, (cached.__wrapped__, parameters["maxsize"], parameters["typed"]), attached
 
 
 def _cached(function: Any, size: int | None, typed: bool) -> Any:

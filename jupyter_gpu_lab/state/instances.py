@@ -102,11 +102,10 @@ def reducer_for(kind: type) -> Reducer | None:
     base = native_base(kind)
     written = [each for each in kind.__mro__ if each not in base.__mro__]
     own = [c for c in written if travels_by_value(c) or is_own(sys.modules.get(c.__module__))]
-    if (
-        not own
-        or kind in copyreg.dispatch_table
-        or any(_HOOKS & vars(each).keys() for each in written)
-    ):
+    hooks = [vars(each)[name] for each in written for name in _HOOKS & vars(each).keys()]
+    if len(written) > 1:  # those of a named tuple or a Counter know nothing of a subclass
+        hooks = [hook for hook in hooks if getattr(hook, "__module__", "") != "collections"]
+    if not own or hooks or kind in copyreg.dispatch_table:
         return None
     if base is object:
         return reduce_instance if any(map(_meddles, own)) else None
