@@ -4,6 +4,7 @@ A case is `### name`, then cells between lines of `---`. A cell that starts with
 """
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,10 @@ def read_cases():
     for path in sorted(Path(__file__).with_name("cases").glob("*.txt")):
         blocks = re.split(r"^### (.*)\n", path.read_text(), flags=re.M)[1:]
         for name, body in zip(blocks[::2], blocks[1::2], strict=True):
-            yield pytest.param([cell.strip() for cell in body.split("\n---\n")], id=name)
+            cells = [cell.strip() for cell in body.split("\n---\n")]
+            is_refused = "linked list" in name and sys.version_info[:2] in ((3, 12), (3, 13))
+            marks = pytest.mark.xfail(is_refused, reason="see docs/limits.md", strict=True)
+            yield pytest.param(cells, id=f"{path.stem}: {name}", marks=marks)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import pytest
 from harness import REPO, eventually
 from pictures import digit_files, write_zip
 from test_builtin_templates import with_nvcc
+from test_meaning import read_cases
 
 from jupyter_gpu_lab.gpus.devices import visible_devices
 
@@ -138,3 +139,13 @@ def test_the_classifier(local):
     assert kernel.value("accuracy") > 0.9
     view = json.loads(local.gpulab("gpus", kernel.value("run.id"), "--json").stdout)
     assert view["advice"]["peak_gpu_memory"] > 2**27
+
+
+def test_a_trainer_from_an_earlier_cell(local):
+    (case,) = [each for each in read_cases() if "Trainer" in each.id]
+    plain, kernel = local.kernel(), local.kernel()
+    for cell in case.values[0]:
+        first, code = "%%submit --gpus 1 --wait\n" * cell.startswith("@"), cell.removeprefix("@")
+        code = code.replace("use_cpu=True", "use_cpu=False")
+        assert kernel.ok(first + code).meaning == plain.ok(code).meaning, cell
+    assert kernel.value("model.device.type") == "cuda"

@@ -17,9 +17,13 @@ _IMMUTABLE_TYPE = 1 << 8
 _MADE_BY_PYTHON = ("_abc_impl", "__slotnames__", "__slots__", "__module__")
 
 
+def is_mutable(cls: type) -> bool:
+    """True of all that are written in Python, and of few others."""
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
 def travels_by_value(cls: type) -> bool:
-    flags = cls.__flags__
-    return bool(flags & _HEAP_TYPE) and not flags & _IMMUTABLE_TYPE and not is_importable(cls)
+    return is_mutable(cls) and not is_importable(cls)
 
 
 def reduce_class(context: Context, cls: type) -> Reduced:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
-from .classes import travels_by_value
+from .classes import is_mutable, travels_by_value
 from .context import Context, Reduced, Reducer
 from .modules import is_own
 
@@ -32,7 +32,7 @@ def native_base(kind: type) -> type:
 
 
 def _written_in_python(kind: type) -> bool:
-    if kind.__base__ is None or not kind.__flags__ & 1 << 9:  # not a heap type
+    if kind.__base__ is None or not is_mutable(kind):
         return False
     slots = vars(kind).get("__slots__", ())
     pointers = 2 + (1 if isinstance(slots, str) else len(slots))  # with __dict__ and __weakref__
