@@ -18,14 +18,12 @@ run: $(VENV)/.tour ## Install, and open JupyterLab on the tour
 
 test: $(VENV)/.test ## Run the tests; as root, CLUSTER=1 starts the test cluster for them
 ifeq ($(CLUSTER),)
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not cluster" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not cluster" $(ARGS)
 	@echo "Skipped the tests that need Slurm. To run them: sudo make test CLUSTER=1"
 else
 	tools/test-image
 	tools/test-cluster up
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not disruptive" $(ARGS); shared=$$?; \
-	$(BIN)/pytest -m disruptive $(ARGS); alone=$$?; \
-	tools/test-cluster down; test $$shared = 0 && { test $$alone = 0 || test $$alone = 5; }
+	$(BIN)/pytest -n 4 $(ARGS); status=$$?; tools/test-cluster down; exit $$status
 endif
 
 quick: $(VENV)/.test ## Run the tests that take seconds
@@ -67,5 +65,7 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 $(VENV)/.test: export NPM_CONFIG_INCLUDE = dev
 $(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml $(FRONT_END)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	@# pip would compile on one core, and all the libraries' own tests. A few files are not Python 3.11.
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' $(VENV)/lib jupyter_gpu_lab magics spawner || true
 	touch $@

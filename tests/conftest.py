@@ -119,10 +119,17 @@ def home(tmp_path, monkeypatch):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all-faults"):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
-    items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
     for item in items:
         if {"slurm", "shared_slurm"} & set(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
-        # One worker runs a whole file where its tests share a kernel.
-        if {"shared_local", "shared_slurm"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+        if item.get_closest_marker("disruptive"):
+            item.add_marker(pytest.mark.xdist_group("disruptive"))
+        elif {"shared_local", "shared_slurm", "shared_hub"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))  # one worker has it
+
+    def turn(item):
+        """One worker disturbs the cluster while the others have no need of it. Groups go early."""
+        marks = {mark.name for mark in item.iter_markers()}
+        return "disruptive" not in marks, "cluster" in marks, "xdist_group" not in marks
+
+    items.sort(key=turn)

@@ -23,10 +23,11 @@ BIN = Path(sys.executable).parent
 
 
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline = (began := time.monotonic()) + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.1)
+        time.sleep(min(max(time.monotonic() - began, 0.1), 1))  # a costly look leaves the CPU free
+        began = time.monotonic()
     return value
 
 

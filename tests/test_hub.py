@@ -12,7 +12,7 @@ from hub import IMAGE, Hub, Lab, lacking, run, screenshot, write_materials
 from lab import Notebook, button, until
 from playwright.sync_api import expect
 
-pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.xdist_group("hub")]
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 STUDENT, TEACHER = "gpulab1", "gpulab2"
 SMALL = {"cpus": 1, "memory": "4G", "time": "20m"}

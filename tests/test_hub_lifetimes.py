@@ -9,7 +9,7 @@ from conftest import missing
 from harness import REPO, eventually
 from hub import Hub, lacking, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.xdist_group("hub-lifetimes")]
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 ONE, TWO = "gpulab1", "gpulab2"
 SMALL = {"cpus": 1, "memory": "4G", "time": "20m"}
@@ -27,7 +27,7 @@ echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1
 """
 
 
-@pytest.fixture(scope="session")  # the disruptive test runs last, apart from the others
+@pytest.fixture(scope="module")
 def shared_hub(cluster_is_up):
     if why := lacking():
         missing(why)

@@ -6,7 +6,7 @@ import pytest
 
 from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.config import load_settings
-from jupyter_gpu_lab.containers.packages import requirement_lines
+from jupyter_gpu_lab.containers.requirements import requirement_lines
 from jupyter_gpu_lab.jobs.defaults import with_settings
 from jupyter_gpu_lab.jobs.options import parse_words
 from jupyter_gpu_lab.jobs.sweeps import sweep_points
