@@ -83,7 +83,6 @@ def gigabyte(place: Any, kernel: Any, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument("--only", choices=["trivial", "gigabyte"])
     options = parser.parse_args()
     with workspace() as place:
@@ -93,6 +92,6 @@ if __name__ == "__main__":
         cold = timed(kernel, "%%submit\npass")
         print(f"A kernel's first submit frees it after {cold:.3f} s")
         if options.only != "gigabyte":
-            trivial(kernel, options.rounds)
+            trivial(kernel, 31)
         if options.only != "trivial":
-            gigabyte(place, kernel, options.rounds)
+            gigabyte(place, kernel, 15)
