@@ -30,7 +30,7 @@ quick: $(VENV)/.test ## Run the tests that take seconds
 	$(BIN)/pytest -m "not slow and not cluster" $(ARGS)
 
 faults: ## Run the whole fault suite, with a soak of 500 jobs (root)
-	$(MAKE) test CLUSTER=1 ARGS="--all-faults -rP tests/test_faults_*.py tests/test_recorded_slurm.py"
+	$(MAKE) test CLUSTER=1 ARGS="--long -rP tests/test_faults_*.py tests/test_recorded_slurm.py"
 
 lint: $(VENV)/.test ## Run ruff, mypy, import-linter, tsc, prettier and eslint
 	$(BIN)/ruff check .
@@ -66,6 +66,6 @@ $(VENV)/.test: export NPM_CONFIG_INCLUDE = dev
 $(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml $(FRONT_END)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
-	@# pip would compile on one core, and all the libraries' own tests. A few files are not Python 3.11.
+	@# pip would compile on one core, and the libraries' own tests too. A few of their files do not compile.
 	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' $(VENV)/lib jupyter_gpu_lab magics spawner || true
 	touch $@

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("faults")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-faults", action="store_true", help="also the tests marked `long`")
+    parser.addoption("--long", action="store_true", help="also the tests marked `long`")
 
 
 def missing(what):
@@ -117,7 +117,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all-faults"):
+    if not config.getoption("--long"):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         if {"slurm", "shared_slurm"} & set(item.fixturenames):

@@ -48,7 +48,7 @@ def without_node(tmp_path_factory):
     return kept | {"PATH": str(folder)}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_tour_runs(checkout, without_node, source, tmp_path):
     if source == "wheel":  # by way of the sdist
         run(sys.executable, "-m", "build", "--outdir", tmp_path, checkout, env=without_node)
