@@ -3,16 +3,18 @@
 import json
 import math
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from jupyter_core.paths import jupyter_config_path
-from traitlets import CaselessStrEnum, Dict, Float, List, TraitError, Unicode
+from traitlets import CaselessStrEnum, Dict, Float, Int, List, TraitError, Unicode
 from traitlets.config import Config, Configurable
 from traitlets.config.loader import PyFileConfigLoader
 
+from . import debug
+from .debug import suppress
 from .errors import OptionError, suggest
+from .resources import parse_count
 
 BACKENDS = ("auto", "slurm", "local")
 _MAX_FILE_BYTES = 2**20
@@ -47,6 +49,20 @@ class GpuLab(Configurable):
     ).tag(config=True)
     template_folders = List(
         Unicode(), help="Shared folders of job templates. `gpulab templates publish` writes to one."
+    ).tag(config=True)
+    retention_days = Float(
+        0, min=0, help="Days after its end that a job's data is deleted. 0 keeps it for ever."
+    ).tag(config=True)
+    whole_nodes = Dict(
+        Int(min=0),
+        help="Partitions that refuse --gres and --mem, with the GPUs that come with each node, "
+        "such as {'gh': 1}. '*' is any other, and the default partition.",
+    ).tag(config=True)
+    srun_options = Unicode(
+        "", help="Options for the srun that starts a job's ranks, such as '--cpu-bind=none'."
+    ).tag(config=True)
+    rendezvous_host = Unicode(
+        "", help="The name at which ranks reach a node, such as '{host}-ib' or '{host}i'."
     ).tag(config=True)
 
     @property
@@ -101,6 +117,8 @@ def load_settings() -> GpuLab:
     for name in ("home", "backend"):
         if value := os.environ.get(variable := f"GPULAB_{name.upper()}", "").strip():
             _apply(settings, {"GpuLab": {name: value}}, variable)
+    if debug.is_on():
+        debug.log_in(settings.home_path)
     return settings
 
 
@@ -123,6 +141,13 @@ def _number(value: object, setting: str) -> float:
     raise OptionError(f"{setting} must be a number, not {value!r}.")
 
 
+def _count(value: object, setting: str) -> int:
+    try:
+        return parse_count(value, least=0)
+    except OptionError as error:
+        raise OptionError(f"{setting}: {error}") from None
+
+
 def _apply(settings: GpuLab, config: dict, source: str) -> None:
     if not isinstance(config, dict) or not isinstance(config.get("GpuLab", {}), dict):
         raise OptionError(f'{source} must hold an object like {{"GpuLab": {{"backend": "auto"}}}}.')
@@ -136,6 +161,8 @@ def _apply(settings: GpuLab, config: dict, source: str) -> None:
             value = value.get_value(getattr(settings, name))
         if name == "profiles" and isinstance(value, dict):
             value = settings.profiles | value  # a user's profiles add to the site's
+        if name == "whole_nodes" and isinstance(value, dict):
+            value = {key.strip(): _count(each, f"{source}: {name}") for key, each in value.items()}
         if isinstance(settings.traits()[name], Float):
             value = _number(value, f"{source}: {name}")
         try:

@@ -47,7 +47,8 @@ class GpuLabMagics(Magics):
             %jobs logs ID [--rank N]
             %jobs pull ID [--force]
             %jobs rerun ID [--failed]
-            %jobs wait|cancel|rm ID
+            %jobs wait|cancel ID
+            %jobs rm [ID] [--older-than AGE] [--state STATES] [--all] [--data] [--dry-run]
 
         ID is a job's id, Slurm's id for it, or a variable that holds the Job.
         """

@@ -5,11 +5,13 @@ import threading
 import time
 from typing import Any
 
+from jupyter_gpu_lab.debug import note_swallowed
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.listing import closing_advice, summary
 from jupyter_gpu_lab.jobs.origins import record_origin, running_cell
+from jupyter_gpu_lab.jobs.polling import Poll
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.store.records import State
@@ -54,6 +56,7 @@ class _LiveCard(Card):
         super().__init__(shell, job)
         self._name, self._recent = name, RecentOutputs()
         self._facts: dict[str, Any] = {}
+        self._poll = Poll(job._folder, job._tasks)
 
     def _look(self, attended: bool) -> dict[str, Any]:
         """With nobody at the notebook, the folder alone is read until it shows an end."""
@@ -65,8 +68,12 @@ class _LiveCard(Card):
     def refresh(self, attended: bool = True) -> bool:
         """Whether there is more to come."""
         job = self.job
-        facts = self._facts = self._look(attended)  # first, so that no last output is missed
-        self._recent.read(job)
+        if self._facts and not self._poll.has_paused():
+            return True
+        if self._poll.is_due():
+            self._facts = self._look(attended)  # first, so that no last output is missed
+        if (facts := self._facts)["state"] != State.PENDING:
+            self._recent.read(job)
         hint = next_step(job, facts, self._name, was_pulled(job._folder, job._task or 0))
         self.draw(facts, hint, self._recent)
         return not is_over(facts)
@@ -98,7 +105,8 @@ class _Watcher:
             for live in list(self._cards):
                 try:
                     going = live.refresh(time.monotonic() < self._last_cell + _ATTENDED_SECONDS)
-                except (GpulabError, OSError):
+                except (GpulabError, OSError) as error:
+                    note_swallowed(error)
                     going = live.job._folder.path.exists()
                 with self._lock:
                     if not going:

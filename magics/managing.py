@@ -5,12 +5,12 @@ from typing import Any
 
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import OptionError, suggest
-from jupyter_gpu_lab.jobs import notebook
+from jupyter_gpu_lab.jobs import cleaning, notebook
 from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job, get_job, list_jobs
-from jupyter_gpu_lab.jobs.listing import recent_jobs, summary
+from jupyter_gpu_lab.jobs.listing import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.options import parse_words
-from jupyter_gpu_lab.jobs.queueing import held_allocations
+from jupyter_gpu_lab.jobs.queueing import held_allocations, is_elsewhere
 from jupyter_gpu_lab.jobs.submission import Submission
 from jupyter_gpu_lab.jobs.words import split_line
 from jupyter_gpu_lab.magics.cards import Card, show_live_card
@@ -47,6 +47,9 @@ def jobs(shell: Any, line: str) -> None:
             f"%jobs has no action {words[0]!r}.{suggest(action, _ACTIONS)} "
             f"The actions are: {', '.join(_ACTIONS)}."
         )
+    if action == "rm":
+        _remove(shell, rest)
+        return
     rank, flag = 0, _ACTIONS[action]
     if flagged := flag in rest:
         del rest[(at := rest.index(flag))]
@@ -67,9 +70,16 @@ def jobs(shell: Any, line: str) -> None:
             case "cancel":
                 job.cancel()
                 Card(shell, job).draw(summary(job))
-            case "rm":
-                job.delete()
-                notebook.say(f"Deleted job {job.id}.")
+
+
+def _remove(shell: Any, words: list[str]) -> None:
+    parser = cleaning.removal_parser("%jobs rm")
+    if {"-h", "--help"} & set(words):
+        notebook.say(parser.format_help())
+        return
+    removal = cleaning.parse_removal(parser, words)
+    named = [job_named(shell, word) for word in removal.ids]
+    notebook.say("\n".join(cleaning.remove(named, removal, load_settings())))
 
 
 def job_named(shell: Any, word: str) -> Job:
@@ -91,6 +101,7 @@ def _show_list(shell: Any, everything: bool) -> None:
         notebook.say(table_text(header, rows))
     if older := len(every) - len(shown):
         notebook.say(f"And {older:,} older: %jobs --all")
+    notebook.say(size_line(load_settings(), "%jobs rm"))
 
 
 def alloc(shell: Any, line: str) -> None:
@@ -123,7 +134,8 @@ def alloc(shell: Any, line: str) -> None:
     for folder, _ in held_allocations(submission.home, settings):
         # Running the cell again must not take a second set of GPUs.
         same = (folder.spec.resources, folder.spec.backend)
-        if same == (submission.spec.resources, submission.spec.backend) and not options.dry_run:
+        is_same = same == (submission.spec.resources, submission.spec.backend)
+        if is_same and not options.dry_run and not is_elsewhere(folder, submission.spec, settings):
             job = Job(folder, settings)
             shell.user_ns.update({options.bind_as: job} if options.bind_as else {})
             notebook.say("This allocation is held already.")

@@ -8,7 +8,7 @@ from jupyter_gpu_lab.jobs import notebook, results
 from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.listing import summary
-from jupyter_gpu_lab.jobs.status import Status
+from jupyter_gpu_lab.jobs.verdict import Status
 from jupyter_gpu_lab.magics.cards import Card
 from jupyter_gpu_lab.state.scope import lookup
 from jupyter_gpu_lab.store.outputs import Output, as_text
@@ -18,8 +18,10 @@ from jupyter_gpu_lab.store.records import State
 def wait_in_cell(shell: Any, job: Job, name: str | None) -> None:
     card, held = Card(shell, job), None
     try:
+        drawn = None
         for status, outputs in follow(job):
-            card.draw(summary(job, status))
+            if status is not drawn:  # the same one comes again until the folder is read anew
+                card.draw(summary(job, drawn := status))
             for output in outputs:
                 # The error that ends the cell is raised, not shown, or it would appear twice.
                 if output["output_type"] != "error":
@@ -89,7 +91,8 @@ def _finish(shell: Any, job: Job, status: Status) -> None:
         elif (loan := results.loan_for(folder)) and loan.digests is None:
             loan.detach()  # for a rerun
     if status.state is not State.COMPLETED:
-        raise (None if whole_sweep else _exception_of(shell, job, error)) or job._no_result(status)
+        is_own = status.state is State.FAILED and not whole_sweep
+        raise (_exception_of(shell, job, error) if is_own else None) or job._no_result(status)
 
 
 def _exception_of(shell: Any, job: Job, pulled: BaseException | None) -> BaseException | None:

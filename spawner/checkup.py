@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -22,6 +22,7 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.course import Course
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError, OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.resources import count_of
 from jupyter_gpu_lab.schedulers.slurm import commands, rights
@@ -29,7 +30,6 @@ from jupyter_gpu_lab.schedulers.slurm.reasons import state_of
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import script
 from jupyter_gpu_lab.spawner.choices import Choice, parse_limits, parse_profiles
-from jupyter_gpu_lab.spawner.node.plan import LOG_PREFIX
 from jupyter_gpu_lab.spawner.offer import Offer
 from jupyter_gpu_lab.spawner.settings import ignored_settings
 from jupyter_gpu_lab.spawner.slurm import Slurm, find_user, run_as
@@ -159,7 +159,7 @@ class _Checkup:
         spawner.unix_user = find_user(user)
         given = {k: v for k, v in spawner.environment.items() if not callable(v)}
         environment = spawner.user_env(given)
-        log = os.path.join(environment["HOME"], f"{LOG_PREFIX}{os.urandom(4).hex()}.log")
+        log = spawner.log_path(environment, os.urandom(4).hex())
         plan = replace(spawner.plan_for(choice, log, environment), check_only=True)
         argv = script.sbatch_for(replace(choice, time=300).resources(), "", log, "gpulab-doctor")
         text = script.render_script(spawner.python, spawner.req_prologue, "")

@@ -17,7 +17,7 @@ from jupyter_gpu_lab.resources import (
     parse_gpus,
     parse_memory,
 )
-from jupyter_gpu_lab.schedulers.slurm.sbatch import check_extra
+from jupyter_gpu_lab.schedulers.slurm.options import check_extra, name_of
 
 MAX_TEXT = 1000
 MAX_PROFILES = 200
@@ -170,6 +170,12 @@ def _list(value: Any) -> tuple[str, ...]:
     return tuple(map(text_of, value if isinstance(value, list | tuple | set) else [value]))
 
 
+def _sbatch_option(option: str) -> str:
+    if name_of(option) == "--clusters":
+        raise OptionError("A hub follows one cluster. Set SLURM_CLUSTERS for the hub instead.")
+    return check_extra(option)
+
+
 def parse_profiles(entries: list[dict[str, Any]]) -> list[Profile]:
     if len(entries) > MAX_PROFILES:
         raise OptionError(f"c.GpuLabSpawner.profiles has over {MAX_PROFILES} profiles.")
@@ -182,7 +188,7 @@ def parse_profiles(entries: list[dict[str, Any]]) -> list[Profile]:
             if "name" not in values or (name := _name(values.pop("name"))).lower() in profiles:
                 raise OptionError("It needs a name of its own.")
             words = values.pop("title", name), values.pop("description", "")
-            choice = Choice(sbatch=tuple(map(check_extra, extra))).changed(values)
+            choice = Choice(sbatch=tuple(map(_sbatch_option, extra))).changed(values)
         except OptionError as error:
             raise OptionError(f"c.GpuLabSpawner.profiles, number {number}: {error}") from None
         profiles[name.lower()] = Profile(name, *words, groups, choice)

@@ -1,13 +1,13 @@
 """The spawn form: a card for each course and profile, and the fields that a user may change."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.spawner.choices import AMOUNTS, USER_FIELDS, Choice, FieldError, amount_words
 from jupyter_gpu_lab.spawner.offer import COURSE_CARD, Offer, plain_options
 

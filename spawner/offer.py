@@ -190,7 +190,7 @@ class Offer:
         choice = self._spelled(choice)
         wanted = choice.resources()
         partial = Resources(qos=wanted.qos, reservation=wanted.reservation)
-        for field, name in _FITTED.items() if self.nodes else ():
+        for field, name in _FITTED.items() if self._sees_nodes(wanted.partition) else ():
             setattr(partial, name, getattr(wanted, name))
             try:
                 check_fit(partial, self.nodes)
@@ -201,6 +201,18 @@ class Offer:
         if refusal := self.access.refusal(wanted):
             raise FieldError(*refusal)
         return choice
+
+    def _sees_nodes(self, partitions: str | None) -> bool:
+        """False where sinfo may be hiding some, as it does cloud nodes that are powered down."""
+        shown = {node.partition for node in self.nodes}
+        named = partitions.split(",") if partitions else self.access.partitions
+        hidden = [
+            name
+            for name in named
+            if name not in shown
+            and self.access.partitions.get(name, {}).get("TotalNodes", "0") != "0"
+        ]
+        return bool(shown) and not hidden
 
 
 def profile_named(profiles: list[Profile], name: str | None) -> Profile:

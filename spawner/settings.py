@@ -1,6 +1,9 @@
 """The spawner's settings, each of them `c.GpuLabSpawner.NAME`."""
 
+import os
+import re
 import sys
+from string import Template
 from typing import Any
 
 from batchspawner import SlurmSpawner
@@ -9,6 +12,7 @@ from traitlets.config import Config
 
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.spawner.choices import parse_limits, parse_profiles
+from jupyter_gpu_lab.spawner.node.plan import LOG_PREFIX
 
 _INHERITED = (
     *("exec_prefix", "req_prologue", "req_epilogue", "ip", "start_timeout"),
@@ -41,6 +45,11 @@ class Settings(SlurmSpawner):
     binds = List(
         Unicode(), help="Folders that containers see besides the home folder. $USER is expanded."
     ).tag(config=True)
+    log_folder = Unicode(
+        "~",
+        help="Where a server's log goes: a folder that exists, and that the user can write from "
+        "the nodes. ~ and $USER are expanded.",
+    ).tag(config=True)
     python = Unicode(
         sys.executable, help="A Python on the compute nodes that has jupyter-gpu-lab installed."
     ).tag(config=True)
@@ -67,6 +76,11 @@ class Settings(SlurmSpawner):
     http_timeout = Integer(
         180, help="Seconds that a server has to answer once its job has started."
     ).tag(config=True)
+
+    def log_path(self, environment: dict[str, Any], tag: str) -> str:
+        values = {name: environment[name] for name in ("HOME", "USER")}
+        folder = Template(re.sub("^~(?=/|$)", "$HOME", self.log_folder)).safe_substitute(values)
+        return os.path.join(environment["HOME"], folder, f"{LOG_PREFIX}{tag}.log")
 
     @validate("profiles", "limits")
     def _check(self, proposal: Any) -> Any:

@@ -5,12 +5,12 @@ import grp
 import hashlib
 import os
 import pwd
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.course import Course
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.spawner.choices import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.offer import Offer

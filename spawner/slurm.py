@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm import cluster, commands, overview, rights
+from jupyter_gpu_lab.schedulers.slurm.hopeless import partitions_query
 
 _PATIENCE_SECONDS = 3  # a page waits no longer for Slurm
 _RETRY_SECONDS = 60
-_REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "TZ")
+_REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "TZ")
 
 
 def find_user(name: str) -> pwd.struct_passwd:
@@ -68,9 +70,17 @@ class Slurm:
         self._asking: dict[str, tuple[float, asyncio.Task]] = {}
 
     async def query(self, argv: list[str], parse: Callable[[str], Any]) -> Any:
+        cluster = os.environ.get("SLURM_CLUSTERS")
         return await asyncio.get_running_loop().run_in_executor(
-            self._queries, lambda: parse(commands.run(argv, self.timeout))
+            self._queries, lambda: parse(commands.run(commands.on(cluster, argv), self.timeout))
         )
+
+    async def has_one_partition(self, job_id: str) -> bool:
+        """With several, Slurm's reason for a job's waiting is of one alone."""
+        with suppress(SchedulerError):
+            names = await self.query(partitions_query(job_id), str.split)
+            return bool(names) and "," not in names[0]
+        return False
 
     async def run_as(self, user: str, argv: list[str], **given: Any) -> str:
         work = partial(run_as, user, argv, self.timeout, self._exec_prefix, **given)
@@ -118,4 +128,7 @@ class Slurm:
             enforced = config.get("AccountingStorageEnforce", "")
             access.associations = users.get(user, [])
             access.enforces_limits = bool(re.search("limits|safe|all", enforced))
+            if rights.inherits_accounts(config) and rights.limits_accounts(partitions):
+                parse_parents = partial(rights.parse_parents, cluster=config.get("ClusterName"))
+                access.parents = await self._fact(rights.PARENTS, 300, parse_parents)
         return access

@@ -6,7 +6,6 @@ import pwd
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -16,13 +15,14 @@ from jupyterhub.objects import Server
 from traitlets import default
 
 from jupyter_gpu_lab.courses.course import Course, Session
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import script
 from jupyter_gpu_lab.spawner.choices import Choice, FieldError
 from jupyter_gpu_lab.spawner.form import render_form
-from jupyter_gpu_lab.spawner.node.plan import LOG_PREFIX, Plan
+from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.spawner.offer import Offer, Request, plain_options
 from jupyter_gpu_lab.spawner.settings import Settings
 from jupyter_gpu_lab.spawner.site import site_of
@@ -90,7 +90,7 @@ class GpuLabSpawner(Settings):
         began, self._attempt = time.time(), None
         request = self._decide(await self.offer(), self.user_options)
         environment, tag, course = self.get_env(), tag_of(self.api_token), request.course
-        log = os.path.join(environment["HOME"], f"{LOG_PREFIX}{tag[:8]}.log")
+        log = self.log_path(environment, tag[:8])
         plan = self.plan_for(choice := request.choice, log, environment)
         if course:
             environment["JUPYTERHUB_DEFAULT_URL"] = f"/{course.landing}"

@@ -4,8 +4,8 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.schedulers.slurm.reasons import explain
@@ -30,6 +30,7 @@ class Watch:
         self.row: Row | None = None
         self._news = asyncio.Event()
         self._reported = 0.0
+        self._doubted: set[str] = set()
 
     def hear(self, port: int | None, listening: bool, ended: str | None) -> None:
         if port:
@@ -96,7 +97,7 @@ class Watch:
             running_since = (running_since or now) if runs and not answer.error else None
             self.status = self._describe(answer)
             if row and row.state == "PENDING" and not answer.error and not job.port:
-                if explain(row.reason)[1]:
+                if explain(row.reason)[1] and await self._is_hopeless(row):
                     raise refusal(400, f"The job would never start. {explain(row.reason)[0]}")
                 if re.match("QOS|Assoc|Max", row.reason):
                     await recheck()
@@ -109,6 +110,13 @@ class Watch:
                 waited = format_duration(now - job.submitted)
                 raise refusal(503, f"No place came free in {waited}. {self.status}")
             await self._wait_for_news(answer)
+
+    async def _is_hopeless(self, row: Row) -> bool:
+        """Slurm is asked once for each reason."""
+        if row.reason in self._doubted:
+            return False
+        self._doubted.add(row.reason)
+        return await self._slurm.has_one_partition(row.id)
 
     def _describe(self, answer: Answer) -> str:
         if answer.error:

@@ -7,10 +7,10 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from jupyter_gpu_lab.config import load_settings
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.schedulers.environment import environment_for_job
 from jupyter_gpu_lab.store.files import make_folder

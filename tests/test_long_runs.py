@@ -24,7 +24,8 @@ def train(model, pause_at=None):
     for step in range(first, 20):
         while step == pause_at and not checkpoint.attempt() and not checkpoint.requested():
             time.sleep(0.05)
-        if checkpoint.requested():
+        # Slurm may warn a one-minute job as soon as it starts, and each later attempt too.
+        if step == pause_at and not checkpoint.attempt():
             torch.save((step, model.state_dict(), optimizer.state_dict(), torch.get_rng_state()), saved)
             checkpoint.requeue()
         optimizer.zero_grad(); model(x).square().mean().backward(); optimizer.step()

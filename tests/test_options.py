@@ -36,6 +36,26 @@ def parse(line):
         ("-o a -o b", "-o a,b|-o a, b|-o 'a b'|-o a b|-o a，b"),
         ("--sbatch=--exclusive", "--sbatch --exclusive|--sbatch exclusive"),
         ("--sbatch=--constraint=ib", "--sbatch '--constraint ib'|--sbatch=constraint=ib"),
+        (
+            "--gpus-per-node a100:2",
+            "--gres=gpu:a100:2|--gres gpu:A100:2|--sbatch=--gres=gpu:a100:2|#SBATCH --gres=gpu:a100:2|--GRES=gres/gpu:a100:2",
+        ),
+        ("--gpus-per-node 1", "--gres=gpu|--gres gpu:1 --export=ALL --no-requeue --parsable"),
+        (
+            "--sbatch=--constraint=ib",
+            "-C ib|-Cib|--constraint ib|-C 'ib'|--sbatch '-C ib'|--sbatch=-Cib",
+        ),
+        (
+            "--sbatch=--mem-per-cpu=1536M",
+            "--mem-per-cpu=1.5G|--mem-per-cpu 1.5 GB|--mem_per_cpu 1536",
+        ),
+        ("--nproc-per-node 2", "--ntasks-per-node=2|--tasks-per-node 2"),
+        ("--sbatch=--nodelist=node[1-2]", "-w node[1-2]|-wnode[1-2]|--nodelist=node[1-2]"),
+        (
+            "--sbatch=--clusters=b --sbatch=--exclusive=user",
+            "-M b --exclusive=user|--cluster=b --exclusive=user",
+        ),
+        ("--shards 2 --sbatch=--gres=nvme:9", "--gres=shard:2,nvme:9"),
         ("-J 'a b'", '-J "a b"|-J “a b”|-J a\\ b'),
     ],
 )
@@ -55,8 +75,21 @@ def test_an_expansion_is_one_word_and_other_text_stays():
     ("line", "words"),
     [
         ("--tiem 1", "Did you mean --time"),
-        ("--gres gpu:1", "Did you mean --gpus"),
-        ("--exclusive", "--sbatch=--exclusive"),
+        ("--contraint ib", "Did you mean --constraint"),
+        ("--mem-per-cpus 4G", "Did you mean --mem-per-cpu"),
+        ("--gre gpu:1", "Did you mean --gres"),
+        ("--singularity-xyz 1", "--sbatch=--singularity-xyz=VALUE"),
+        ("-Z 1", "no option -Z"),
+        ("-C", "needs a value"),
+        ("--constraint=", "needs a value"),
+        ("--array 1-3", "Use --sweep"),
+        ("--output=slurm-%j.out", "Leave it out"),
+        ("--export=NONE", "Use --env"),
+        ("--mem-per-gpu lots", "not an amount"),
+        ("--gres=gpu:a100:1,gpu:v100:1", "one kind"),
+        ("-N 2-4", "not a range"),
+        ("-n 3 -N 2", "do not divide"),
+        ("--gres=gpu:1 -n 2 --gpus-per-task 1", "Leave one out"),
         ("--gpus", "needs a value"),
         ("--gpus --wait", "needs a value"),
         ("--gpus -1", "not a number of GPUs"),
@@ -91,6 +124,14 @@ def test_slips(line, words):
         ("--gpus 8 --gpus-per-node 2", (4, 2, 2)),
         ("-N 2 --gpus-per-node 2 --nproc-per-node 1", (2, 1, 2)),
         ("-N 3", (3, 1, 0)),
+        ("--gres=gpu:a100:2", (1, 1, 2)),
+        ("-N 2-2 --gres=gpu:4", (2, 4, 4)),
+        ("--nodes=2 --ntasks-per-node=4 --gpus-per-task=1", (2, 4, 4)),
+        ("-n 8 --ntasks-per-node=4 --gpus-per-task=2", (2, 4, 8)),
+        ("-N 2 -n 4 --gres=gpu:4", (2, 2, 4)),
+        ("--gpus 4 --gpus-per-task 2", (1, 2, 4)),
+        ("--gpus 2 --ntasks-per-gpu 3", (1, 6, 2)),
+        ("-n 2 --tres-per-task=cpu=4,gres/gpu:a100=1", (1, 2, 2)),
     ],
 )
 def test_nodes_ranks_and_gpus(line, shape):
@@ -137,6 +178,27 @@ def test_options_lie_over_the_profile_and_the_defaults(home, encoding, monkeypat
     home.with_name("gpulab_config.json").write_bytes(text.encode(encoding))
     merged = with_settings(parse("--profile 大 --gpus 1"), load_settings()).resources()
     assert (merged.gpus, merged.seconds, merged.memory_mb, merged.account) == (1, 7200, 1024, "lab")
+
+
+def test_sbatchs_variables_are_defaults_that_a_line_overrides(home, monkeypatch):
+    given = {
+        "CONSTRAINT": "ib",
+        "WCKEY": "w",
+        "MEM_PER_CPU": "2G",
+        "GRES": "gpu:2",
+        "EXCLUSIVE": "1",
+    }
+    for name, value in (given | {"TIMELIMIT": "1:00:00", "OUTPUT": "x"}).items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    monkeypatch.setenv("SLURM_CLUSTERS", "b")
+    usual = with_settings(parse(""), load_settings()).resources()
+    assert (usual.gpus, usual.seconds) == (2, 3600)
+    assert set(usual.sbatch) == {
+        *("--constraint=ib", "--wckey=w", "--mem-per-cpu=2048M", "--exclusive", "--clusters=b")
+    }
+    own = with_settings(parse("-C x --mem 1G --gpus 1 -M c -s"), load_settings()).resources()
+    assert (own.gpus, own.memory_mb) == (1, 1024)
+    assert set(own.sbatch) == {"--constraint=x", "--wckey=w", "--clusters=c", "--oversubscribe"}
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import re
 import pytest
 from harness import REPO, eventually
 
-from jupyter_gpu_lab.schedulers.slurm import cluster, overview, reasons, rights, scheduler
+from jupyter_gpu_lab.schedulers.slurm import cluster, overview, queue, reasons, rights
 
 RECORDED = REPO / "tests/recorded"
 COMMANDS = {
-    "queue": scheduler._SQUEUE,
+    "queue": queue.SQUEUE,
     "nodes": cluster.SINFO,
     "overview nodes": overview.SINFO,
     "overview queue": overview.SQUEUE,
@@ -21,7 +21,7 @@ COMMANDS = {
 
 
 def check(printed):
-    rows = [row for job in scheduler.parse_queue(printed["queue"]).values() for row in job]
+    rows = [row for job in queue.parse_queue(printed["queue"]).values() for row in job]
     told = {(reasons.state_of(row[2]).value, row[5]) for row in rows if row[1] in printed["ids"]}
     assert {state for state, _ in told} == {"running", "pending", "cancelled"}
     assert ("pending", "JobHeldUser") in told
@@ -37,7 +37,7 @@ def check(printed):
     partitions = rights.parse_records(printed["partitions"], "PartitionName")
     assert partitions["short"]["MaxTime"] == "00:30:00"
     if printed["qos"]:  # it had accounting
-        history = scheduler.parse_history(printed["history"])
+        history = queue.parse_history(printed["history"])
         states = [reasons.state_of(history[name]) for name in (running, cancelled, f"{held}_2")]
         assert states == ["running", "cancelled", "pending"]
         accounts = rights.parse_users(printed["users"], "gpulab")["gpulab1"]

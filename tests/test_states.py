@@ -3,12 +3,12 @@
 import pytest
 
 from jupyter_gpu_lab import OptionError, SchedulerError, State
-from jupyter_gpu_lab.jobs.status import Facts, decide
+from jupyter_gpu_lab.jobs.verdict import Facts, decide
 from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.schedulers.base import Report
 from jupyter_gpu_lab.schedulers.choice import choose_backend
 from jupyter_gpu_lab.schedulers.slurm import cluster, reasons
-from jupyter_gpu_lab.schedulers.slurm.scheduler import parse_history, parse_queue
+from jupyter_gpu_lab.schedulers.slurm.queue import parse_history, parse_queue
 from jupyter_gpu_lab.store.records import End
 
 KILLED, DONE, REQUEUE = End("killed", 0), End("completed", 0), End("requeue", 0)

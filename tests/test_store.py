@@ -8,6 +8,7 @@ from jupyter_gpu_lab import JobNotFoundError, StoreError, get_job, submit
 from jupyter_gpu_lab.containers.runtime import build_once
 from jupyter_gpu_lab.store.files import read_json, write_record
 from jupyter_gpu_lab.store.home import Home
+from jupyter_gpu_lab.store.manifest import write_manifest
 from jupyter_gpu_lab.store.outputs import OutputWriter, all_outputs, as_text, read_outputs, stream
 
 
@@ -53,6 +54,8 @@ def test_collecting_takes_only_old_software_that_no_job_names(tmp_path):
     kept += ["site-packages/reused", "images/own"]
     make([*kept, "runtimes/e", "site-packages/f", "site-packages/.draft", "cache/slurm-0"], days=2)
     make(["sessions/2"], days=31)
+    write_manifest(tmp_path / "site-packages/reused")
+    make(["site-packages/reused"], days=2)
     build_once(tmp_path / "site-packages/reused", lambda _: pytest.fail("it was built again"))
     assert home.collect() >= 50_000
     assert {str(path.parent.relative_to(tmp_path)) for path in tmp_path.glob("*/*/data")} == {*kept}

@@ -24,6 +24,8 @@ def _run(words: list[str]) -> int:
         raise OptionError(f"There is no command {words[0]!r}.{hint} See `gpulab --help`.")
     if words[:1] == ["submit"]:  # its options are the magic's, and what follows them is the job's
         return jobs.submit(words[1:])
+    if words[:1] == ["rm"]:  # and these are `%jobs rm`'s
+        return jobs.remove(words[1:])
     arguments = parser.parse_args(words)
     if "run" not in arguments:
         parser.print_help()

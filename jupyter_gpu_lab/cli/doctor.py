@@ -1,41 +1,31 @@
 """`gpulab doctor`: checks what jobs depend on, and says how to mend what is wrong."""
 
+import fcntl
 import json
-import os
-import sys
+import math
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..config import GpuLab, hub_session, load_settings
+from ..config import GpuLab, load_settings
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
+from ..gpus.vendors import amd_gpus
 from ..jobs.defaults import with_settings
-from ..jobs.options import Options
-from ..resources import count_of
+from ..jobs.request import Options
+from ..resources import count_of, format_size
 from ..schedulers.choice import choose_backend
-from ..schedulers.environment import environment_for_job
-from ..schedulers.slurm import commands as slurm
-from ..schedulers.slurm.scheduler import Slurm
+from ..schedulers.slurm import cluster, sbatch
+from ..schedulers.slurm.client import Client
+from ..schedulers.slurm.queue import SQUEUE
+from ..store import quota, sizes
 from ..store.files import make_folder
+from ..store.home import Home
+from .node_check import Finding, examine_node
 
-# Run by sh on a node, where our Python may not exist. Its arguments are data, never code.
-_ON_NODE = """\
-echo "node=$(hostname)"
-test -r "$1" && test -w "${1%/*}" && echo home=yes
-test -d "$2" && echo cwd=yes
-"$3" -P -c 'import sys; print("python=" + sys.version.split()[0], flush=True)
-import jupyter_gpu_lab.runner.cell; print("package=yes")' 2>/dev/null
-true
-"""
-
-
-class Finding(NamedTuple):
-    check: str
-    ok: bool
-    message: str
+_LEAST_BYTES, _LEAST_FILES = 100 * 2**20, 500  # with less, an ordinary job may not fit
 
 
 def add_commands(commands: Any) -> None:
@@ -89,78 +79,59 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
         yield Finding(check, True, f"read, with {count_of(len(settings.profiles), 'profile')}")
         check = "job folder"
         make_folder(settings.home_path)
-        with tempfile.NamedTemporaryFile(dir=settings.home_path, prefix=".doctor") as witness:
+        yield _quota(settings.home_path)
+        with tempfile.NamedTemporaryFile(dir=settings.home_path, prefix=".doctor") as file:
             yield Finding(check, True, f"{settings.home_path} can be written")
-            check = "scheduler"
-            if choose_backend(options.backend or settings.backend) == "local":
-                gpus = count_of(len(visible_devices()), "GPU")
-                yield Finding(
-                    check, True, f"the local backend: jobs run on this machine, with {gpus}"
-                )
-                return
-            yield _scheduler(settings)
-            check = "compute node"
-            yield from _on_node(settings, options, Path(witness.name), arguments.timeout)
+            yield _locks(file.fileno())
+        check = "scheduler"
+        if choose_backend(options.backend or settings.backend) == "local":
+            gpus = count_of(len(visible_devices() or amd_gpus()), "GPU")
+            yield Finding(check, True, f"the local backend: jobs run on this machine, with {gpus}")
+            return
+        yield _scheduler(settings, options)
+        check = "compute node"
+        yield from examine_node(settings, options, arguments.timeout)
     except (GpulabError, OSError) as error:
         remedies = {
             "job folder": " Point GPULAB_HOME at a writable folder that the nodes can see.",
-            "scheduler": " Check SLURM_CONF, and that `sinfo` works here.",
+            "scheduler": " Check SLURM_CONF, and that `squeue` works here.",
             "compute node": " In a long queue, raise --timeout; -p, -A and -q choose the queue.",
         }
         yield Finding(check, False, f"{error}{remedies.get(check, '')}")
 
 
-def _scheduler(settings: GpuLab) -> Finding:
-    nodes = Slurm(settings.home_path, settings.slurm_timeout).nodes(max_age=0)
-    version = slurm.run(["sinfo", "--version"], settings.slurm_timeout).strip()
+def _quota(home: Path) -> Finding:
+    room, why = quota.room_in(home), quota.why_full(home)
+    files = "" if room.files == math.inf else f" and {count_of(int(room.files), 'file')}"
+    whose = "your quota" if room.has_quota else "the disk (no quota is reported)"
+    words = f"{whose} has room for {format_size(room.size)}{files}"
+    used = f"jobs take {format_size(sizes.size_of_all(Home(home)))}"
+    if why or room.size < _LEAST_BYTES or room.files < _LEAST_FILES:
+        remedy = "Make room with `gpulab rm`, or point GPULAB_HOME at a larger file system."
+        return Finding("quota", False, f"{why or words}; {used}. {remedy}")
+    return Finding("quota", True, f"{words}; {used}")
+
+
+def _locks(descriptor: int) -> Finding:
     try:
-        slurm.run(["sacct", "-nX", "--starttime=now", "--format=JobID"], settings.slurm_timeout)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        words = f"none here (error {error.errno}). Jobs do without, but Slurm is asked more often"
+        return Finding("locks", True, words)
+    return Finding("locks", True, "they work")
+
+
+def _scheduler(settings: GpuLab, options: Options) -> Finding:
+    named = sbatch.clusters_in(options.resources())
+    client = Client(settings.home_path, settings.slurm_timeout, named)
+    client.run(*SQUEUE)
+    version = client.run("squeue", "--version").strip()
+    try:
+        client.run("sacct", "-nX", "--starttime=now", "--format=JobID")
         accounting = "with accounting"
     except SchedulerError:
         accounting = "without accounting (ends are read from the jobs' logs)"
+    nodes = cluster.parse_nodes(client.text("nodes", 0, *cluster.SINFO))
     partitions = ", ".join(dict.fromkeys(node.partition for node in nodes))
-    return Finding("scheduler", True, f"{version} answers, {accounting}; partitions: {partitions}")
-
-
-def _on_node(settings: GpuLab, options: Options, witness: Path, timeout: int) -> Iterator[Finding]:
-    where = {
-        name: getattr(options, name) for name in ("partition", "account", "qos", "reservation")
-    }
-    session = hub_session()  # from its container, a job starts in the host's Python
-    python = (session and session.host_python) or sys.executable
-    argv = [
-        *(
-            "srun",
-            "--job-name=gpulab-doctor",
-            "--time=2",
-            f"--immediate={max(timeout, 1)}",
-            "--chdir=/",
-        ),
-        *(f"--{name}={value}" for name, value in where.items() if value),
-        *("/bin/sh", "-c", _ON_NODE, "sh", str(witness), os.getcwd(), python),
-    ]
-    output = slurm.run(argv, timeout + 120, environment_for_job())
-    seen = dict(line.split("=", 1) for line in output.splitlines() if "=" in line)
-    node, version = seen.get("node", "the node"), sys.version.split()[0]
-    shared = "a file system that the nodes share"
-    checks = [
-        (
-            "home" in seen,
-            "job folder on nodes",
-            settings.home_path,
-            f"Point GPULAB_HOME at {shared}.",
-        ),
-        ("cwd" in seen, "working directory on nodes", os.getcwd(), f"Keep notebooks on {shared}."),
-        (
-            seen.get("python", "").rpartition(".")[0] == version.rpartition(".")[0]
-            or (python != sys.executable and "python" in seen),
-            "Python on nodes",
-            f"Python {version} at {python}",
-            f"Make the kernel's environment on {shared}.",
-        ),
-        ("package" in seen, "package on nodes", "jupyter-gpu-lab", f"Install it on {shared}."),
-    ]
-    for ok, check, what, remedy in checks:
-        yield Finding(
-            check, ok, f"{node} sees {what}" if ok else f"{node} does not see {what}. {remedy}"
-        )
+    shape = f"partitions: {partitions}" if nodes else "sinfo shows no nodes, so sbatch alone judges"
+    return Finding("scheduler", True, f"{version} answers, {accounting}; {shape}")

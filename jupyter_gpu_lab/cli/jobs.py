@@ -7,15 +7,17 @@ from typing import Any
 
 from ..config import load_settings
 from ..errors import OptionError
+from ..jobs import cleaning
 from ..jobs.following import follow
 from ..jobs.job import Job, get_job, list_jobs
-from ..jobs.listing import recent_jobs, summary
+from ..jobs.listing import recent_jobs, size_line, summary
 from ..jobs.options import options_help, parse_words
 from ..jobs.submission import Submission
 from ..resources import format_size
 from ..store.home import Home
 from ..store.outputs import as_text
 from ..store.records import State
+from ..store.sizes import size_of_all
 from ..templates.filling import submission_of
 from ..views.tables import job_table, table_text
 from ..views.wording import status_text
@@ -39,8 +41,8 @@ def add_commands(commands: Any) -> None:
     command("cancel", _cancel, "stop jobs", "many")
     rerun = command("rerun", _rerun, "submit a job again, with the same inputs", "one")
     rerun.add_argument("--failed", action="store_true", help="only the tasks that did not complete")
-    command("rm", _remove, "delete ended jobs", "many")
-    command("gc", _collect, "delete stored data that no job needs")
+    command("rm", None, "delete ended jobs, or only their data")
+    command("gc", _collect, "delete stored data that no job needs, and pack old jobs")
 
 
 def submit(words: list[str]) -> int:
@@ -85,6 +87,8 @@ def _list(arguments: Namespace) -> None:
     print(table_text(*job_table(shown)) if shown else "No jobs yet.")
     if older := len(jobs) - len(shown):
         print(f"And {older:,} older: gpulab jobs --all")
+    if shown:
+        print(size_line(load_settings(), "gpulab rm"))
 
 
 def _logs(arguments: Namespace) -> int:
@@ -108,10 +112,19 @@ def _rerun(arguments: Namespace) -> None:
     print(get_job(arguments.job).rerun(arguments.failed).id)
 
 
-def _remove(arguments: Namespace) -> None:
-    for job in list(map(get_job, arguments.job)):
-        job.delete()
+def remove(words: list[str]) -> int:
+    parser = cleaning.removal_parser("gpulab rm")
+    if {"-h", "--help"} & set(words):
+        parser.print_help()
+        return 0
+    removal = cleaning.parse_removal(parser, words)
+    print(*cleaning.remove(list(map(get_job, removal.ids)), removal, load_settings()), sep="\n")
+    return 0
 
 
 def _collect(_: Namespace) -> None:
-    print(f"Freed {format_size(Home(load_settings().home_path).collect())}.")
+    settings = load_settings()
+    before = size_of_all(home := Home(settings.home_path))
+    cleaning.tidy(settings)
+    dropped = max(before - size_of_all(home), 0)
+    print(f"Freed {format_size(dropped + home.collect())}.")

@@ -1,11 +1,14 @@
 """Command lines for Apptainer, or for Singularity, which takes the same ones."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import OptionError
+from ..gpus.vendors import is_amd
+from .tools import run_tool
 
 # Imports our code from the runtime folder, but prefers the image's own copy of any library.
 _PRELUDE = (
@@ -33,7 +36,16 @@ def exec_in(
             # --bind cannot hold a comma or a colon; --mount is read as CSV.
             fields = ('"{}={}"'.format(key, path.replace('"', '""')) for key in ("src", "dst"))
             argv += ["--mount", ",".join(["type=bind", *fields])]
-    return [*argv, *["--nv"] * gpus, image]
+    if gpus:
+        argv.append("--rocm" if is_amd() else "--nv")
+    return [*argv, image]
+
+
+def ignores_shims() -> bool:
+    """Whether it has a squashfuse of its own, as its makers' packages do, which it runs first."""
+    settings = run_tool([program(), "buildcfg"], "Cannot ask Apptainer for its folders", 60)
+    folders = re.findall(r"^LIBEXECDIR=(.*)", settings, re.M)
+    return any(any(Path(folder).glob("*/bin/squashfuse*")) for folder in folders)
 
 
 def passed_in(variables: Mapping[str, str]) -> dict[str, str]:

@@ -6,12 +6,13 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from ..debug import suppress
 from ..store.blobs import digest_of
 from ..store.files import make_folder
+from ..store.manifest import is_whole, write_manifest
 
 _PACKAGE = Path(__file__).parent.parent
 _NEEDED = ("cloudpickle", "ipython", "xxhash")
@@ -26,18 +27,26 @@ exec {program} "$@"
 
 
 def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Fill a folder under another name, so that it is never seen half made."""
-    try:
+    """Fill a folder under another name, so that it is never seen half made.
+
+    It is made again if it has lost files: sites purge scratch space file by file.
+    """
+    with suppress(FileNotFoundError):
         os.utime(folder)  # the collector spares what has been used of late
-    except FileNotFoundError:
-        draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}")
-        make_folder(draft)
-        try:
-            build(draft)
-            with suppress(OSError):  # another submit got there first
-                draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        if is_whole(folder):
+            return folder
+    draft, old = (folder.with_name(f".{folder.name}.{os.urandom(4).hex()}") for _ in range(2))
+    make_folder(draft)
+    try:
+        build(draft)
+        write_manifest(draft)
+        with suppress(OSError):  # another submit got there first
+            if folder.exists() and not is_whole(folder):
+                folder.rename(old)
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(old, ignore_errors=True)
     return folder
 
 

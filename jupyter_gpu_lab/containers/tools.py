@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..debug import note_command
 from ..errors import OptionError
 
 
@@ -16,6 +17,7 @@ def run_tool(
     cwd: Path | None = None,
 ) -> str:
     """Its output. A failure raises `failure`, followed by the program's last words."""
+    note_command(argv)
     try:
         done = subprocess.run(
             argv,

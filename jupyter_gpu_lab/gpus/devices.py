@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..debug import suppress
+
 Reading = dict[str, Any]
 
 
@@ -32,10 +34,9 @@ class Gpus:
         self.devices = every if wanted is None else self._select(every, wanted)
 
     def _ask(self, function: Callable, *arguments: Any) -> Any:
-        try:
+        with suppress(self._nvml.NVMLError):
             return function(*arguments)
-        except self._nvml.NVMLError:
-            return None
+        return None
 
     def _device(self, handle: Any, fallback: str) -> Device:
         if handle is None or not (uuid := self._ask(self._nvml.nvmlDeviceGetUUID, handle)):

@@ -2,9 +2,10 @@
 
 import os
 import time
-from contextlib import suppress
 
 import psutil
+
+from ..debug import suppress
 
 _CENSUS_SECONDS = 15  # finding descendants reads all of /proc, so it is done seldom
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from ..debug import suppress
 from ..errors import OptionError
 from ..store.blobs import digest_of
 from ..store.files import make_folder, names_in

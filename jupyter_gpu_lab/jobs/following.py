@@ -1,21 +1,27 @@
 """Follows a job's outputs as they arrive."""
 
-import time
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
+from ..debug import suppress
 from ..errors import OptionError
 from ..resources import format_size
+from ..store.folder import Task
 from ..store.outputs import Output, read_outputs, starts_a_line, stream
-from .job import Job, pauses
-from .status import Status
+from ..store.pack import JobFile
+from .job import Job
+from .verdict import Status
 
 TAIL_BYTES = 4 * 2**20
 MAX_OUTPUT_BYTES = 16 * 2**20
+_PIECE_BYTES = 2**20
 MAX_TAIL_TEXT, MAX_TAIL_OUTPUTS = 50_000, 200
+
+
+def _has_next(job: Job, task: Task, attempt: int) -> bool:
+    return bool(job._folder.spec.requeue) and str(attempt + 1) in task.names()
 
 
 def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
@@ -24,7 +30,7 @@ def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, An
     task = job._folder.task(job._one_task("logs"))
     while True:
         # Asked first: once the next attempt exists, this one's file is complete.
-        has_next = task.attempt(attempt + 1).path.exists()
+        has_next = _has_next(job, task, attempt)
         if not starts_a_line(path := task.attempt(attempt).output(rank), offset):
             raise OptionError(
                 f"No output begins at offset {offset}. Use 0, or one that you were given."
@@ -42,7 +48,7 @@ def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any
     """
     job._check_rank(rank)
     task = job._folder.task(job._one_task("logs"))
-    more = task.attempt(attempt + 1).path.exists()
+    more = _has_next(job, task, attempt)
     path = task.attempt(attempt).output(rank)
     start = _tail_start(path, offset)
     read, end = read_outputs(path, start, TAIL_BYTES + MAX_OUTPUT_BYTES)
@@ -53,10 +59,10 @@ def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any
     return {"outputs": outputs, "cut": cut or start > offset, "more": more} | place
 
 
-def _tail_start(path: Path, offset: int) -> int:
+def _tail_start(path: JobFile, offset: int) -> int:
     """Where the output that holds the first byte of the tail begins, or ends if it is huge."""
-    with suppress(FileNotFoundError), open(path, "rb") as file:
-        if (wanted := path.stat().st_size - TAIL_BYTES) <= offset:
+    with suppress(FileNotFoundError), path.open() as file:
+        if (wanted := file.seek(0, os.SEEK_END) - TAIL_BYTES) <= offset:
             return offset
         for reach in (TAIL_BYTES // 2, MAX_OUTPUT_BYTES - TAIL_BYTES):
             file.seek(first := max(wanted - reach, offset))
@@ -105,24 +111,30 @@ class OutputReader:
     """One rank's outputs, through all the attempts of a task."""
 
     def __init__(self, job: Job, rank: int = 0) -> None:
-        self._job, self._rank = job[job._tasks[0]], rank
+        job._check_rank(rank)
+        self._task, self._rank = job._folder.task(job._tasks[0]), rank
         self._attempt = self._offset = 0
 
-    def read(self) -> list[Output]:
-        """The next piece. Empty when there is nothing more for now."""
-        piece = output_piece(self._job, self._rank, self._attempt, self._offset)
-        self._attempt, self._offset = piece["attempt"], piece["offset"]
-        return piece["outputs"]
+    def read(self, status: Status) -> Iterator[list[Output]]:
+        """What is new, in pieces. An attempt before the status's own has written all it will."""
+        while status.started or status.state.is_final:
+            path, before = self._task.attempt(self._attempt).output(self._rank), self._offset
+            outputs, self._offset = read_outputs(path, self._offset, _PIECE_BYTES)
+            if outputs:
+                yield outputs
+            if self._offset - before >= _PIECE_BYTES // 2:
+                continue
+            if self._attempt >= status.attempt:
+                return
+            self._attempt, self._offset = self._attempt + 1, 0
 
 
 def follow(job: Job, rank: int = 0) -> Iterator[tuple[Status, list[Output]]]:
     """The status and new outputs, until the job ends. A whole sweep has no outputs of its own."""
     reader = OutputReader(job, rank) if len(job._tasks) == 1 else None
-    for pause in pauses():
-        status = job._status()  # first, so that nothing written before the end is missed
-        while reader and (outputs := reader.read()):
+    for status in job._watch():  # first, so that nothing written before the end is missed
+        for outputs in reader.read(status) if reader else ():
             yield status, outputs
         yield status, []
         if status.state.is_final:
             return
-        time.sleep(pause + len(job._tasks) / 2000)

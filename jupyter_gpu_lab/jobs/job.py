@@ -3,31 +3,27 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab, load_settings
+from ..debug import note_swallowed, suppress
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError
 from ..schedulers.choice import scheduler_for
-from ..store.files import names_in, touch
+from ..store import nfs, packing
+from ..store.files import names_in
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.outputs import all_outputs, as_text
 from ..store.records import State
 from . import notebook
+from .polling import Poll
 from .queueing import enqueue, new_folder
-from .status import Status, overall, statuses
+from .status import statuses
+from .verdict import Status, overall
 
 _CANCEL_PATIENCE = 15
-
-
-def pauses() -> Iterator[float]:
-    """Short at first, for short jobs, and never more than a small part of the time waited."""
-    began = time.monotonic()
-    while True:
-        yield min(0.005 + (time.monotonic() - began) / 100, 0.5)
 
 
 class Job:
@@ -48,15 +44,14 @@ class Job:
     def wait(self, timeout: float | None = None) -> State:
         """Block until the job is in a final state, and return that. Raises TimeoutError."""
         began, warned = time.monotonic(), False
-        for pause in pauses():
-            if (status := self._status()).state.is_final:
+        for status in self._watch():
+            if status.state.is_final:
                 break
             if status.never and not warned:
                 notebook.warn(f"Job {self.id} can never start. {status.message} Cancel it.")
                 warned = True
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise TimeoutError(f"Job {self.id} is still {status.state} after {timeout:g} s.")
-            time.sleep(pause + len(self._tasks) / 2000)
         return status.state
 
     def logs(self, rank: int = 0) -> str:
@@ -67,7 +62,7 @@ class Job:
         attempts = self._folder.task(self._tasks[0]).attempts()
         text = "".join(as_text(all_outputs(attempt.output(rank))) for attempt in attempts)
         end = attempts[-1].end() if attempts else None
-        if rank == 0 and end and end.rank and end.outcome == "failed":
+        if rank == 0 and end and end.rank and end.outcome in ("failed", "out_of_memory"):
             errors = [o for o in all_outputs(attempts[-1].output(end.rank)) if "traceback" in o]
             text = f"Rank {end.rank} failed first:\n{as_text(errors) or end.message}\n{text}"
         return text
@@ -101,6 +96,9 @@ class Job:
     def cancel(self) -> None:
         """Stop the job. Harmless if it has ended."""
         if self.state.is_final:
+            if not all(self._folder.task(task).outcome() for task in self._tasks):
+                with suppress(OSError):  # that is a verdict of ours: if it lives, it stops itself
+                    self._folder.request_cancel(self._task)
             return
         self._folder.request_cancel(self._task)
         scheduler_for(self._folder.spec, self._settings).cancel(self._folder, self._task)
@@ -110,6 +108,7 @@ class Job:
     def rerun(self, failed: bool = False) -> "Job":
         """A new job with the same code and inputs. `failed` keeps a sweep's completed tasks."""
         old, home = self._folder, Home(self._folder.home)
+        old.check_has_data()
         states = {task: status.state for task, status in self._statuses().items()}
         if failed and not all(state.is_final for state in states.values()):
             raise JobError(f"Job {self.id} is still going. Wait for it, or cancel it, first.")
@@ -119,21 +118,23 @@ class Job:
         if not again:
             raise JobError(f"No task of job {self.id} has failed, so there is nothing to rerun.")
         with new_folder(home) as folder:
-            for digest in names_in(old.refs):
-                touch(folder.refs / digest)
-            for task in set(old.spec.tasks) - set(again):
+            kept = set(old.spec.tasks) - set(again)
+            for task in kept:
                 if not Job(old, self._settings, task).state.is_final:
                     raise JobError(f"Other tasks of job {old.id} are still going. Wait for them.")
-                shutil.copytree(old.task(task).path, folder.task(task).path)
                 if old.spec.tensorboard == "" and old.tensorboard_logs(task).exists():
                     shutil.copytree(old.tensorboard_logs(task), folder.tensorboard_logs(task))
+            packing.copy_tasks(old, folder, kept)
             only = again if old.spec.sweep else None
             spec = replace(old.spec, created=time.time(), only_tasks=only, allocation=None)
             enqueue(folder, spec, old.read("env"), self._settings)
         return Job(folder, self._settings, self._task)
 
-    def delete(self) -> None:
-        """Remove an ended job, with its output, its results and the data that only it needs."""
+    def delete(self, data_only: bool = False) -> None:
+        """Remove an ended job, and the data that only it needs.
+
+        `data_only` removes its inputs, results and checkpoints, and keeps its record and logs.
+        """
         from .results import drop_loan
 
         folder, home = self._folder, Home(self._folder.home)
@@ -145,13 +146,17 @@ class Job:
         ]:
             try:
                 state = job.state
-            except GpulabError:
+            except GpulabError as error:
+                note_swallowed(error)
                 continue  # damaged or gone: deleting is the remedy
             if not state.is_final:
                 whose = "" if job is self else f" and needs the results of {self.id}"
                 raise JobError(f"Job {job.id} is {state}{whose}. Cancel it, or wait for it, first.")
         with suppress(GpulabError):
             drop_loan(folder)
+        if data_only:
+            packing.drop_data(folder)
+            return
         digests = set(names_in(folder.refs))
         folder.remove()
         home.release(digests)
@@ -199,7 +204,7 @@ class Job:
         return self._folder.spec.tasks if self._task is None else [self._task]
 
     def _statuses(self) -> dict[int, Status]:
-        if not (self._folder.path / "job.json").exists():
+        if not nfs.exists(self._folder.path / "job.json"):
             raise JobNotFoundError(f"Job {self.id} has been deleted.")
         unsettled = [task for task in self._tasks if task not in self._finals]
         found = statuses(self._folder, unsettled, self._settings)
@@ -210,6 +215,15 @@ class Job:
 
     def _status(self) -> Status:
         return overall(list(self._statuses().values()))
+
+    def _watch(self) -> Iterator[Status]:
+        """The status again and again, with a pause between."""
+        poll = Poll(self._folder, self._tasks)
+        while True:
+            if poll.is_due():
+                status = self._status()
+            yield status
+            poll.pause()
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -263,4 +277,4 @@ def list_jobs() -> list[Job]:
     settings = load_settings()
     home = Home(settings.home_path)
     folders = map(home.folder, home.ids())
-    return [Job(folder, settings) for folder in folders if (folder.path / "job.json").exists()]
+    return [Job(folder, settings) for folder in folders if nfs.exists(folder.path / "job.json")]

@@ -2,22 +2,27 @@
 
 import time
 from collections import Counter
-from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import GpulabError, OptionError
-from ..store.files import read_tail, touch
+from ..resources import format_size
+from ..store import nfs, sizes
+from ..store.files import Unreadable, read_tail, touch
 from ..store.home import Home
-from ..store.records import State
+from ..store.records import Queued, State
 from .job import Job
-from .status import Status
 from .usage import advice, idle_remark
+from .verdict import Status
 
 RECENT = 20
 _LOG_BYTES = 2**16
+_SIZE_SECONDS = 60
 _DAMAGED = dict.fromkeys(
-    ("kind", "backend", "created", "seconds", "limit", "estimate", "allocation")
+    ("kind", "backend", "created", "seconds", "limit", "estimate", "allocation", "size", "cluster")
 ) | {
     "name": "(damaged)",
     "state": State.UNKNOWN.value,
@@ -26,6 +31,7 @@ _DAMAGED = dict.fromkeys(
     "nodes": "",
     "never": False,
     "idle": False,
+    "has_data": False,
     "tensorboard": False,
     "tasks": 0,
     "ranks": 0,
@@ -37,7 +43,8 @@ def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
     """A damaged job is shown as damaged, and does not break the list."""
     try:
         spec, status = job._folder.spec, status or job._status()
-        slurm_ids = [each for each in job._folder.scheduler_ids if each.isdecimal()]
+        queued = job._folder.queued() or Queued({})
+        slurm_ids = [each for each in queued.ids if each.isdecimal()]
         until = status.ended or (None if status.state.is_final else time.time())
         idle = idle_remark(job, status)
         return {
@@ -46,6 +53,7 @@ def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
             "name": spec.name,
             "kind": spec.kind,
             "backend": spec.backend,
+            "cluster": queued.cluster,
             "allocation": spec.allocation,
             "state": status.state.value,
             "message": f"{status.message} {idle}".strip(),
@@ -61,9 +69,20 @@ def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
             "created": spec.created,
             "seconds": max(until - status.started, 0) if until and status.started else None,
             "limit": spec.resources.seconds or None,
+            "size": _size(job, status),
+            "has_data": not job._folder.dropped.exists(),
         }
-    except GpulabError as error:
-        return {"id": job.id} | _DAMAGED | {"message": str(error)}
+    except (GpulabError, OSError) as error:
+        name = {"name": "(unreadable)"} if isinstance(error, Unreadable | OSError) else {}
+        return {"id": job.id} | _DAMAGED | name | {"message": str(error)}
+
+
+def _size(job: Job, status: Status) -> int:
+    """Until the whole job has ended, that of its inputs: a walk at each look costs too much."""
+    folder = job._folder
+    if status.state.is_final and (job._task is None or (folder.path / "ended").exists()):
+        return sizes.size_of_ended(folder)
+    return (folder.spec.inputs or {}).get("size", 0)
 
 
 def closing_advice(job: Job, facts: dict[str, Any]) -> dict[str, Any] | None:
@@ -75,7 +94,9 @@ def detail(job: Job) -> dict[str, Any]:
     if (facts := summary(job))["kind"] is None:
         return facts
     folder = job._folder
-    files = {}
+    own = folder.task(job._tasks[0]).path if len(job._tasks) == 1 else None
+    packed = folder.pack.sizes().items()
+    files = {str(p.relative_to(folder.path)): n for p, n in packed if own in p.parents}
     for path in folder.path.iterdir() if len(job._tasks) > 1 else _files_of(job):
         with suppress(OSError):
             if path.is_file() and not path.name.startswith("."):
@@ -108,7 +129,7 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
     while position < len(ids) and len(found) < limit:
         job = Job(home.folder(ids[position]), settings)
         position += 1
-        if not (job._folder.path / "job.json").exists() or (state == "active" and has_ended(job)):
+        if not nfs.exists(job._folder.path / "job.json") or (state == "active" and has_ended(job)):
             continue
         facts = summary(job)
         fits = state in ("", facts["state"]) or (
@@ -116,7 +137,28 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
         )
         if fits and words in f"{facts['id']} {facts['slurm_id']} {facts['name']}".casefold():
             found.append(facts)
-    return {"jobs": found, "total": len(ids), "next": position if position < len(ids) else None}
+    following = position if position < len(ids) else None
+    return {"jobs": found, "total": len(ids), "next": following, "size": _size_of_page(home, found)}
+
+
+def _size_of_page(home: Home, shown: list[dict[str, Any]]) -> int:
+    """That of all jobs, measured again when those shown have changed, or after a minute."""
+    gist = [(job["id"], job["state"], job["size"]) for job in shown], len(home.ids())
+    return _total_size(home.path, repr(gist), time.monotonic() // _SIZE_SECONDS)
+
+
+@lru_cache(16)
+def _total_size(home: Path, *_version: object) -> int:
+    return sizes.size_of_all(Home(home))
+
+
+def size_line(settings: GpuLab, command: str) -> str:
+    """The end of a listing. `command` is how its door spells `rm`."""
+    size = format_size(sizes.size_of_all(Home(settings.home_path)))
+    return (
+        f"Your jobs take {size} in {settings.home_path}. "
+        f"To make room: {command} --older-than 7d --data"
+    )
 
 
 def recent_jobs(jobs: list[Job]) -> list[dict[str, Any]]:
@@ -128,9 +170,8 @@ def has_ended(job: Job) -> bool:
     """Leaves a mark, so that the next look at an old job costs one system call."""
     if (mark := job._folder.path / "ended").exists():
         return True
-    try:
+    ended = True  # if it is damaged
+    with suppress(GpulabError, OSError):
         if ended := job.state.is_final:
             touch(mark)
-    except (GpulabError, OSError):
-        return True  # damaged
     return ended

@@ -5,104 +5,16 @@ import keyword
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 from ..config import BACKENDS
 from ..errors import OptionError, suggest
-from ..resources import Resources, parse_count, parse_duration, parse_gpus, parse_memory
-from ..schedulers.slurm.sbatch import check_extra
+from ..resources import parse_count, parse_duration, parse_gpus, parse_memory
+from ..schedulers.slurm import options as sbatch
+from .request import Options
 
 MAX_NAME = 200
 MAX_REQUEUES = 1000
-
-
-@dataclass
-class Options:
-    """None, False and empty all mean that the option was not given."""
-
-    gpus: tuple[str | None, int] | None = None
-    gpus_per_node: tuple[str | None, int] | None = None
-    shards: int | None = None
-    nodes: int | None = None
-    nproc_per_node: int | str | None = None
-    cpus_per_task: int | None = None
-    mem: int | None = None
-    time: int | None = None
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    job_name: str | None = None
-    reservation: str | None = None
-    mail_user: str | None = None
-    sbatch: list[str] = field(default_factory=list)
-    wait: bool = False
-    bind_as: str | None = None
-    dry_run: bool = False
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    sweep: list[Any] = field(default_factory=list)
-    max_parallel: int | None = None
-    after: Any = None
-    requeue: int | None = None
-    image: str | None = None
-    pip: list[str] = field(default_factory=list)
-    module: list[str] = field(default_factory=list)
-    env: list[tuple[str, str]] = field(default_factory=list)
-    tensorboard: str | None = None
-    profile: str | None = None
-    template: str | None = None
-    set: list[tuple[str, str]] = field(default_factory=list)
-    backend: str | None = None
-    command: list[str] = field(default_factory=list)
-
-    def over(self, base: "Options") -> "Options":
-        """These options, with `base` filling in what they leave out."""
-        merged = {}
-        for name in (each.name for each in fields(self)):
-            ours, theirs = getattr(self, name), getattr(base, name)
-            unset = ours is None or ours is False
-            merged[name] = theirs + ours if isinstance(ours, list) else theirs if unset else ours
-        ways = ("gpus", "gpus_per_node", "shards")
-        if any(getattr(self, name) is not None for name in ways):
-            merged |= {name: getattr(self, name) for name in ways}
-        return Options(**merged)
-
-    def resources(self) -> Resources:
-        nodes = self.nodes or 1
-        kind, per_node = self.gpus_per_node or (None, 0)
-        if self.gpus is not None:
-            total = self.gpus[1]
-            if self.gpus_per_node is not None and per_node and not self.nodes:
-                nodes = max(total // per_node, 1)
-            if total % nodes or (self.gpus_per_node is not None and total != per_node * nodes):
-                raise OptionError(
-                    f"{total} GPUs do not divide evenly among {nodes} nodes"
-                    + (f" at {per_node} each" if self.gpus_per_node else "")
-                    + ". --gpus is the job's total; --gpus-per-node is for each node."
-                )
-            kind, per_node = self.gpus[0] or kind, total // nodes
-        if per_node and self.shards:
-            raise OptionError("Ask for whole GPUs or for --shards, not both.")
-        if self.nproc_per_node == "gpu" and not per_node:
-            raise OptionError("--nproc-per-node gpu needs GPUs: add --gpus, or give a number.")
-        ranks = self.nproc_per_node or ("gpu" if nodes > 1 and per_node else 1)
-        return Resources(
-            nodes=nodes,
-            ranks_per_node=per_node if isinstance(ranks, str) else ranks,
-            gpus_per_node=per_node,
-            gpu_type=kind if per_node else None,
-            shards=self.shards or 0,
-            cpus_per_task=self.cpus_per_task,
-            memory_mb=self.mem,
-            seconds=self.time,
-            partition=self.partition,
-            account=self.account,
-            qos=self.qos,
-            reservation=self.reservation,
-            mail_user=self.mail_user,
-            sbatch=list(dict.fromkeys(self.sbatch)),
-        )
 
 
 def _text(value: str) -> str:
@@ -151,6 +63,13 @@ def _ranks(value: str) -> int | str:
     return "gpu" if value.strip().lower() in ("gpu", "gpus") else parse_count(value)
 
 
+def _nodes(value: str) -> int:
+    least, dash, most = value.partition("-")
+    if dash and least.strip() and parse_count(least) != parse_count(most):
+        raise OptionError(f"ranks need one number of nodes, not a range. Write {least.strip()}.")
+    return parse_count(least or value)
+
+
 def _requeues(value: str) -> int:
     if (count := parse_count(value, least=0)) > MAX_REQUEUES:
         raise OptionError(f"at most {MAX_REQUEUES:,}.")
@@ -173,14 +92,17 @@ _Option = tuple[str, str, Callable[[str], Any] | None, str]
 _OPTIONS: list[_Option] = [
     ("-G --gpus", "[TYPE:]N", parse_gpus, "GPUs for the whole job"),
     ("--gpus-per-node", "[TYPE:]N", parse_gpus, "GPUs on each node"),
+    ("--gpus-per-task", "[TYPE:]N", parse_gpus, "GPUs for each rank"),
     ("--shards", "N", parse_count, "shares of a GPU, where the site offers them"),
-    ("-N --nodes", "N", parse_count, "nodes"),
+    ("-N --nodes", "N", _nodes, "nodes"),
     (
         "--nproc-per-node",
         "N|gpu",
         _ranks,
         "ranks on a node: 1, or one for each GPU on several nodes",
     ),
+    ("-n --ntasks", "N", parse_count, "ranks in all"),
+    ("--ntasks-per-gpu", "N", parse_count, "ranks for each GPU"),
     ("-c --cpus-per-task", "N", parse_count, "CPUs for each rank"),
     ("--mem", "SIZE", parse_memory, "memory on each node: 500M, 4G, 1.5GiB"),
     ("-t --time", "TIME", parse_duration, "time limit: 90m, 2h, 2:00:00, or minutes"),
@@ -190,7 +112,7 @@ _OPTIONS: list[_Option] = [
     ("-J --job-name", "NAME", _job_name, "the job's name"),
     ("--reservation", "NAME", _text, "Slurm reservation"),
     ("--mail-user", "ADDRESS", _address, "where Slurm writes when the job ends"),
-    ("--sbatch", "OPTION", check_extra, "any other sbatch option; repeatable"),
+    ("--sbatch", "OPTION", sbatch.check_extra, "an option of a plugin, or of a newer sbatch"),
     ("--wait", "", None, "block, show the outputs, and pull the results"),
     ("--as", "NAME", _identifier, "bind the Job to this name"),
     ("--dry-run", "", None, "show the script and what would be sent"),
@@ -212,11 +134,12 @@ _OPTIONS: list[_Option] = [
 ]
 _FLAGS = {flag: option for option in _OPTIONS for flag in option[0].split()}
 _OTHER_NAMES = {
-    "--gres": "--gpus",
     "--cpus": "--cpus-per-task",
     "--memory": "--mem",
     "--name": "-J",
 }
+_SIZES = ("--mem", "--mem-per-cpu", "--mem-per-gpu", "--tmp")
+_GPU_RESOURCE = re.compile(r"(?:gres[/:])?gpu(?::(?!\d+$)([^:=]+))?(?:[:=](\d+))?", re.I)
 
 
 def _field_of(option: _Option) -> str:
@@ -225,50 +148,116 @@ def _field_of(option: _Option) -> str:
 
 
 def _set(options: Options, flag: str, value: Any) -> None:
+    if flag not in _FLAGS:
+        _set_sbatchs(options, flag, value)
+        return
     option = _FLAGS[flag]
     name, convert = _field_of(option), option[2]
     try:
         value = convert(str(value)) if convert else bool(value)
     except OptionError as error:
         raise OptionError(f"{flag}: {error}") from None
-    if isinstance(present := getattr(options, name), list):
+    if name == "sbatch" and value.startswith("--gres="):
+        _set_sbatchs(options, "--gres", value.partition("=")[2])
+    elif isinstance(present := getattr(options, name), list):
         present += value if isinstance(value, list) else [value]
     else:
         setattr(options, name, value)
 
 
+def _set_sbatchs(options: Options, flag: str, value: Any) -> None:
+    """One of sbatch's options. Those that mean GPUs or ranks become ours; the rest go as typed."""
+    if value is False:
+        return
+    if flag in sbatch.WITH_VALUE and (value is True or not str(value).strip()):
+        raise OptionError(f"{flag} needs a value.")
+    if flag == "--ntasks-per-node":
+        _set(options, "--nproc-per-node", value)
+    elif flag in ("--gres", "--tres-per-task"):
+        _set_resources(options, flag, str(value))
+    elif flag in _SIZES:  # sbatch itself refuses 1.5G and 4GB
+        try:
+            options.sbatch.append(f"{flag}={parse_memory(value)}M")
+        except OptionError as error:
+            raise OptionError(f"{flag}: {error}") from None
+    elif (word := flag if value is True else f"{flag}={value}") not in sbatch.NO_CHANGE:
+        options.sbatch.append(sbatch.check_extra(word))
+
+
+def _set_resources(options: Options, flag: str, text: str) -> None:
+    """A list such as `gpu:a100:2,nvme:100`."""
+    others, gpus = [], []
+    for entry in filter(None, map(str.strip, text.split(","))):
+        if match := _GPU_RESOURCE.fullmatch(entry):
+            gpus.append(":".join(filter(None, [match[1], match[2] or "1"])))
+        elif match := re.fullmatch(r"shard:(\d+)", entry, re.I):
+            _set(options, "--shards", match[1])
+        elif match := re.fullmatch(r"cpu[:=](\d+)", entry, re.I):
+            _set(options, "--cpus-per-task", match[1])
+        else:
+            others.append(entry)
+    if len(gpus) > 1:
+        raise OptionError(f"{flag} names several kinds of GPU. A job can have one kind.")
+    if gpus:
+        _set(options, "--gpus-per-node" if flag == "--gres" else "--gpus-per-task", gpus[0])
+    if flag == "--gres":
+        options.sbatch += [f"--gres={entry}" for entry in others]
+    elif others:
+        options.sbatch.append(f"{flag}={','.join(others)}")
+
+
 def _unknown(flag: str) -> NoReturn:
-    hint = suggest(flag, [each for each in _FLAGS if each.startswith("--")])
+    ours = [each for each in _FLAGS if each.startswith("--")]
+    theirs = [each for each in sbatch.EVERY if not sbatch.remedy_if_ours(each)]
+    hint = suggest(flag, ours + theirs) if flag.startswith("--") else ""
     hint = f" Did you mean {_OTHER_NAMES[flag]}?" if flag in _OTHER_NAMES else hint
-    hint = hint or f" For one of sbatch's own, write --sbatch={flag}=VALUE."
-    raise OptionError(f"There is no option {flag}.{hint}")
+    if not hint and flag.startswith("--"):
+        hint = f" If your site has added it to sbatch, write --sbatch={flag}=VALUE."
+    raise OptionError(f"There is no option {flag}.{hint or ' --help lists them.'}")
+
+
+def _known(flag: str) -> str | None:
+    """Our name for an option, or else sbatch's long one. Ours come first: `-i` and `-o` differ."""
+    flag = flag if flag in _FLAGS else sbatch.LONG_NAMES.get(flag, flag)
+    return flag if flag in _FLAGS or flag in sbatch.EVERY else None
+
+
+def _split(word: str) -> tuple[str, str | None]:
+    """An option's name, and its value if that is in the same word."""
+    flag, given, value = word.partition("=")
+    long = "--" + flag.lstrip("-").lower().replace("_", "-")
+    if flag.startswith("--") or (len(flag) > 2 and _known(long)):  # or `-gpus`
+        flag = long
+    elif len(flag) > 2:  # `-G2`
+        flag, given, value = word[:2], "=", word[2:]
+    return _known(flag) or _unknown(flag), value if given else None
+
+
+def _take_value(flag: str, value: str | None, todo: list[str]) -> str | bool:
+    """The option's value, with the words that belong to it taken from `todo`."""
+    _, placeholder, convert, _ = _FLAGS.get(flag, (flag, "VALUE", str, ""))
+    if convert is None and value is not None:
+        raise OptionError(f"{flag} takes no value.")
+    if convert is None or (flag not in _FLAGS and flag not in sbatch.WITH_VALUE):
+        return True if value is None else value
+    if value is None and flag == "--tensorboard":  # its folder is optional
+        value = todo.pop(0) if todo and not re.search(r"^-|\.py$", todo[0]) else ""
+    if value is None:
+        if not todo or (re.match(r"--?[A-Za-z]", todo[0]) and flag != "--sbatch"):
+            raise OptionError(f"{flag} needs a value: {flag} {placeholder}.")
+        value = todo.pop(0)
+    # `--mem 4 GB`, `--time 1h 30m` and `-o a, b` are one value each.
+    while todo and _continues(parse_memory if flag in _SIZES else convert, value, todo[0]):
+        value += " " + todo.pop(0)
+    return value
 
 
 def parse_words(words: Sequence[str]) -> Options:
     """Options, then a command. Not argparse, which cannot read `--sbatch --exclusive`."""
     options, todo = Options(), list(words)
     while todo and todo[0].startswith("-") and (word := todo.pop(0)) != "--":
-        flag, given, value = word.partition("=")
-        if flag.startswith("--") or f"-{flag.lower()}" in _FLAGS:  # or `-gpus`
-            flag = "--" + flag.lstrip("-").lower().replace("_", "-")
-        elif len(flag) > 2:  # `-G2`
-            flag, given, value = word[:2], "=", word[2:]
-        if flag not in _FLAGS:
-            _unknown(flag)
-        _, placeholder, convert, _ = _FLAGS[flag]
-        if convert is None and given:
-            raise OptionError(f"{flag} takes no value.")
-        if flag == "--tensorboard" and not given:  # its folder is optional
-            given = "="
-            value = todo.pop(0) if todo and not re.search(r"^-|\.py$", todo[0]) else ""
-        if convert and not given:
-            if not todo or (re.match(r"--?[A-Za-z]", todo[0]) and flag != "--sbatch"):
-                raise OptionError(f"{flag} needs a value: {flag} {placeholder}.")
-            value = todo.pop(0)
-        # `--mem 4 GB`, `--time 1h 30m` and `-o a, b` are one value each.
-        while convert and todo and _continues(convert, value, todo[0]):
-            value += " " + todo.pop(0)
-        _set(options, flag, value if convert else True)
+        flag, value = _split(word)
+        _set(options, flag, _take_value(flag, value, todo))
     options.command = todo
     return options
 
@@ -287,7 +276,8 @@ def from_keywords(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
     options, others = Options(), {}
     for name, value in keywords.items():
         flag = "--" + name.replace("_", "-")
-        if flag not in _FLAGS or name in ("inputs", "outputs"):
+        flag = _known(flag) or ""
+        if not flag or name in ("inputs", "outputs", "input", "output", "error"):
             others[name] = value
         elif name == "after" or value is None:
             options.after = value if name == "after" else options.after
@@ -313,4 +303,5 @@ def options_help() -> str:
     for flags, placeholder, convert, text in _OPTIONS:
         kind: dict[str, Any] = {"metavar": placeholder} if convert else {"action": "store_true"}
         parser.add_argument(*flags.split(), help=text, **kind)
-    return parser.format_help()
+    others = "sbatch's other options are taken as they are: --gres, -C, --mem-per-cpu, -w, -M, ..."
+    return f"{parser.format_help()}\n{others}\n"

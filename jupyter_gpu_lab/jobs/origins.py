@@ -1,10 +1,10 @@
 """Which notebook cell made a job, so that a list of jobs can lead back to it."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..debug import suppress
 from ..errors import JobError, OptionError
 from ..store.files import read_cache
 from .job import Job

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import GpulabError, JobError, OptionError, StoreError
 from ..schedulers.allocation import AllocationClosed, why_not_fit
-from ..schedulers.choice import scheduler_for
+from ..schedulers.choice import backend_named, scheduler_for
 from ..schedulers.script import render_script
+from ..store import nfs
 from ..store.files import make_folder, names_in, touch, write_file
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.records import Spec, State
 from . import notebook
-from .status import Status, overall, statuses
+from .status import statuses
+from .verdict import Status, overall
 
 
 @contextmanager
@@ -67,19 +70,40 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
     return None if status.state.is_final else parent
 
 
+def is_elsewhere(job: JobFolder, spec: Spec, settings: GpuLab) -> bool:
+    """Whether a job is on another cluster than the one that this spec would go to."""
+    theirs = queued.cluster if (queued := job.queued()) else None
+    ours = theirs and backend_named(spec.backend, settings).cluster_for(spec.resources)
+    return bool(ours) and theirs not in str(ours).split(",")
+
+
+def _check_can_follow(spec: Spec, parent: JobFolder, settings: GpuLab) -> None:
+    """The scheduler can make a job wait only for one that is wholly in its own queue."""
+    queued = parent.queued()
+    if is_elsewhere(parent, spec, settings):
+        raise OptionError(f"Job {parent.id} runs on another cluster. Wait for it, then submit.")
+    if queued and queued.window and queued.count < len(parent.spec.queued_tasks):
+        raise OptionError(
+            f"The queue cannot hold all of job {parent.id} at once. Wait for it, then submit."
+        )
+
+
 def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
     """The spec, with the held allocation that it should run in, if there is one."""
     parent = _unfinished_parent(folder, spec, settings)
     if parent and parent.spec.backend != spec.backend:
         raise OptionError(f"Job {parent.id} runs on another backend. Wait for it, then submit.")
+    if parent:
+        _check_can_follow(spec, parent, settings)
     misfit = None
     for held, status in held_allocations(Home(folder.home), settings):
         if spec.kind == "allocation" or held.spec.backend != spec.backend or status.never:
             continue
-        if parent and parent.spec.allocation != held.id:
+        if (parent and parent.spec.allocation != held.id) or is_elsewhere(held, spec, settings):
             continue
         limit = held.spec.resources.seconds
-        left = limit - (time.time() - (status.started or time.time())) if limit else None
+        start = held.task(0).attempt(0).path / "start.json"
+        left = limit - (nfs.age_of(start) if status.started else 0) if limit else None
         if (reason := why_not_fit(spec, held.spec, left)) is None:
             return replace(spec, allocation=held.id)
         misfit = f"This job does not fit the allocation {held.id}: {reason}."
@@ -106,6 +130,8 @@ def enqueue(folder: JobFolder, spec: Spec, environment: dict[str, str], settings
 
 def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
     write_file(folder.script, [script_for(folder, spec, settings).encode(errors="surrogateescape")])
+    if not spec.sweep:
+        make_folder(folder.task(0).path)  # so that watching it start takes one listing
     folder.write_spec(replace(spec, created=time.time()))
     index = Home(folder.home).allocations if spec.kind == "allocation" else None
     if named := folder.parent():

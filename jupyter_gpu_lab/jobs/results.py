@@ -58,17 +58,18 @@ def check_not_left_behind(names: Iterable[str]) -> None:
 def stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
     attempt = folder.task(task).latest()
     if attempt and (end := attempt.end()) and end.outcome == "completed":
-        wait_for_file(attempt.path / "result.json", end.time)
-        if not (attempt.path / "result.json").exists():
-            raise StoreError(f"{attempt.path}/result.json is missing. Rerun the job.")
+        path = attempt.path / "result.json"
+        if path.name not in attempt.names() and not wait_for_file(path, attempt.end_path()):
+            raise StoreError(f"{path} is missing. Rerun the job.")
     return attempt.read("result") if attempt else None
 
 
 def _required_result(folder: JobFolder, task: int) -> tuple[dict[str, Any], Blobs]:
+    folder.check_has_data()
     if (result := stored_result(folder, task)) is None:
         raise JobError(f"Job {folder.id} left no variables. Its logs() may say why.")
     blobs, attempt = folder.blobs(), folder.task(task).latest()
-    blobs.written = end.time if attempt and (end := attempt.end()) else 0
+    blobs.written_after = attempt.end_path() if attempt else None
     return result, blobs
 
 

@@ -28,7 +28,7 @@ class SessionGpus:
             if age > INTERVAL / 2:
                 self._latest = self._sampler.sample()
             rows = list(self._sampler.history.rows) if with_history else None
-            node = node_view(self._latest, rows, live=True)
+            node = node_view(self._latest, rows)
         return {
             "title": "This session",
             "state": "running",

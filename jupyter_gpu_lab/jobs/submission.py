@@ -1,6 +1,7 @@
 """Turns options and something to run into a job."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -21,11 +22,15 @@ from ..state.pull import Loan
 from ..store.home import Home
 from ..store.records import TEMPLATE_SCRIPT, Kind, Spec
 from . import notebook, results
-from .defaults import with_settings
+from .cleaning import tidy_now_and_then
+from .defaults import ignored_variables, with_settings
 from .job import Job, get_job
-from .options import Options, from_keywords, keyword_hint
+from .options import from_keywords, keyword_hint
 from .progress import progress_bar
 from .queueing import enqueue, new_folder, place, script_for
+from .request import Options
+from .room import room_warnings
+from .site import add_gpus_of_node, site_for
 from .software import Software
 from .sweeps import for_display, sweep_points
 
@@ -67,9 +72,14 @@ class Submission:
             choose_backend(options.backend or settings.backend),
             options.resources(),
         )
-        if kind == "allocation" and not options.nproc_per_node:
+        site = site_for(resources, settings, backend)
+        self._asks_for_gpus = bool(resources.gpus or resources.shards)
+        if site.whole_nodes:
+            add_gpus_of_node(resources, settings, kind == "allocation")
+        if kind == "allocation" and not options.names_ranks:
             resources.ranks_per_node = max(resources.gpus_per_node, 1)  # a CPU for each GPU
-        self.remarks = backend_named(backend, settings).check(resources)
+        self.remarks = backend_named(backend, settings).check(resources, site)
+        self.remarks += ignored_variables() if backend == "slurm" else []
         self.points = sweep_points(options.sweep, notebook.namespace()) if options.sweep else None
         if options.max_parallel and not self.points:
             raise OptionError("--max-parallel limits a sweep: add --sweep, or leave it out.")
@@ -92,6 +102,7 @@ class Submission:
             tensorboard=options.tensorboard
             and os.path.abspath(os.path.expanduser(options.tensorboard)),
             distributed=resources.ranks > 1 or options.nproc_per_node is not None,
+            site=site,
         )
         if recipe:
             self.spec.launcher, self.spec.template = recipe.launcher, recipe.record
@@ -117,6 +128,10 @@ class Submission:
         needs = analyse(source, notebook.as_python)
         self = cls(options, "cell", options.bind_as or _first_line(source), recipe)
         self.spec.source = source
+        if re.search(r"^#SBATCH\s", source, re.M):
+            self.remarks.append(
+                "The cell's #SBATCH lines are comments. Put their options on the %%submit line."
+            )
         swept = frozenset(self.points[0] if self.points else ())
         needs.assigned |= swept
         for name in self.options.outputs:
@@ -213,7 +228,7 @@ class Submission:
 
     def _inheritance(self, parent: Job, needs: Needs) -> tuple | None:
         """The parent's originals, if its results are to be applied before this job's code."""
-        folder = parent._folder
+        (folder := parent._folder).check_has_data()
         whole_sweep = folder.spec.sweep and parent._task is None
         if (
             folder.spec.kind != "cell"
@@ -253,9 +268,15 @@ class Submission:
         snapshot = self.capture.snapshot if self.capture else self.snapshot
         lines += [f"Would snapshot {path}" for path, _ in snapshot.values()]
         lines += [f"Would run {len(self.points):,} tasks."] if self.points else []
-        return "\n".join(lines + self.remarks)
+        return "\n".join(lines + self.remarks + self._room_warnings())
+
+    def _room_warnings(self) -> list[str]:
+        size = self.capture.size if self.capture else 0
+        return room_warnings(self.home.path, size, len(self.spec.tasks))
 
     def send(self) -> Job:
+        for warning in self._room_warnings():
+            notebook.warn(warning)
         with new_folder(self.home) as folder:
             blobs, environment = folder.blobs(), environment_for_job()
             if self.capture:
@@ -276,6 +297,7 @@ class Submission:
             self._recipe.on_sent()
         for remark in self.remarks:
             notebook.warn(remark)
+        tidy_now_and_then(self.settings)
         return Job(folder, self.settings)
 
 

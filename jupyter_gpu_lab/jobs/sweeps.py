@@ -6,9 +6,9 @@ import keyword
 import math
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
+from ..debug import suppress
 from ..errors import OptionError
 
 MAX_TASKS = 10_000

@@ -3,17 +3,17 @@
 import math
 import time
 from bisect import bisect_left, bisect_right
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import GpulabError, OptionError
 from ..store.home import Home
 from ..store.metrics import latest_readings
 from .job import Job
-from .status import Status
+from .verdict import Status
 
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
 POINTS = 120
@@ -57,7 +57,7 @@ def _periods(job: Job) -> list[Period]:
     each, spec = job._statuses(), job._folder.spec
     for task in spec.queued_tasks:
         status = each[task]
-        end = _end_of(job, task, status) if status.state.is_final else math.inf
+        end = end_of(job, task, status) if status.state.is_final else math.inf
         start = status.started or end
         periods += [("pending", spec.created, start), ("running", start, end)]
     if all(status.state.is_final for status in each.values()):
@@ -65,7 +65,7 @@ def _periods(job: Job) -> list[Period]:
     return periods
 
 
-def _end_of(job: Job, index: int, status: Status) -> float:
+def end_of(job: Job, index: int, status: Status) -> float:
     """One that was killed, or never started, left no end: take the last sign of life."""
     task = job._folder.task(index)
     if status.ended:

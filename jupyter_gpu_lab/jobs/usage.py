@@ -1,15 +1,15 @@
 """What a job is using, what it used, and what that suggests."""
 
-import time
 from typing import Any
 
 from ..gpus.history import GPU_COLUMNS, IDLE_PERCENT, halved
 from ..resources import count_of, format_duration, format_size
+from ..store import nfs
 from ..store.folder import Attempt
 from ..store.metrics import history_rows, latest_readings
 from ..store.records import Spec, State
 from .job import Job
-from .status import Status
+from .verdict import Status
 
 IDLE_SECONDS = 600
 CHART_POINTS = 240
@@ -43,10 +43,10 @@ def _short(value: float | None) -> float | None:
 
 
 def node_view(
-    latest: dict[str, Any], rows: list[dict[str, Any]] | None, live: bool
+    latest: dict[str, Any], rows: list[dict[str, Any]] | None, age: float = 0
 ) -> dict[str, Any]:
     view = {key: latest[key] for key in ("node", "time", "cpu", "ram", "gpus", "problem")}
-    view["stale"] = live and time.time() - latest["time"] > _STALE_SECONDS
+    view["stale"] = age > _STALE_SECONDS
     if rows is not None:
         unfinished = [row for row in [latest["open"]] if row]
         view["history"] = series_of(rows + unfinished, len(latest["gpus"]))
@@ -63,7 +63,8 @@ def metrics(job: Job, with_history: bool = True) -> dict[str, Any]:
             for number, latest in latest_readings(attempt).items():
                 rows = history_rows(attempt, number) if with_history else None
                 label = {"task": task} if spec.sweep else {}
-                nodes.append(node_view(latest, rows, task in running) | label)
+                age = nfs.age_of(attempt.path / f"latest-{number}.json") if task in running else 0
+                nodes.append(node_view(latest, rows, age) | label)
     status = job._status()
     return {
         "title": f"{spec.name} ({job.id})",

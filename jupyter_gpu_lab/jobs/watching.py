@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import GpulabError
 from ..store.home import Home
 from ..store.records import State
@@ -15,8 +15,8 @@ from .following import output_tail
 from .job import Job
 from .listing import has_ended, summary
 from .origins import origin_under
-from .status import Status
 from .usage import metrics
+from .verdict import Status
 
 MAX_ACTIVE, MAX_NEW = 1000, 50
 TABLE_ROWS, TABLE_COLUMNS = 50, 30
@@ -74,7 +74,8 @@ class Look:
         facts, has_variables = summary(job), False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
             attempt = job._folder.task(job._tasks[0]).latest()
-            has_variables = bool(attempt and (attempt.path / "result.json").exists())
+            has_variables = bool(attempt and "result.json" in attempt.names())
+            has_variables = has_variables and facts["has_data"]
         return facts | {"origin": origin_under(self._root, job), "has_variables": has_variables}
 
     def jobs(self, wanted: list[str], after: str | None) -> dict[str, Any]:

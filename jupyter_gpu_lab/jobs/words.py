@@ -19,6 +19,8 @@ def split_line(line: str, namespace: Mapping[str, Any] | None = None) -> list[st
     while at < len(line):
         if line[at].isspace():
             at += 1
+        elif line.startswith("#SBATCH", at):  # pasted from a batch file
+            at += len("#SBATCH")
         elif line[at] == "#":
             break
         else:

@@ -1,9 +1,9 @@
 """`python -m jupyter_gpu_lab.runner FOLDER PLACE`, or `FOLDER TASK ATTEMPT ADDRESS` for a rank."""
 
 import sys
-import time
 from pathlib import Path
 
+from .. import debug
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from .leader import Leader
@@ -11,7 +11,8 @@ from .supervisor import supervise_rank
 
 if __name__ == "__main__":
     folder = JobFolder(Path(sys.argv[1]))
-    wait_for_file(folder.path / "job.json", time.time())
+    debug.log_in(folder.home)
+    wait_for_file(folder.path / "job.json")
     if len(sys.argv) == 3:
         sys.exit(Leader(folder, folder.spec.queued_tasks[int(sys.argv[2])]).run())
     task, attempt, address = sys.argv[2:]

@@ -4,25 +4,32 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
+from ..debug import suppress
 from ..errors import GpulabError
 from ..resources import format_duration
 from ..schedulers.environment import travels
 from ..schedulers.local import start_host
+from ..store import nfs
 from ..store.files import make_folder, names_in, touch
 from ..store.folder import JobFolder
 from ..store.records import End
 
-_TICK = 0.04
+_TICK, _REMOTE_TICK = 0.04, 0.15
+_MARK_SECONDS = 2  # between looks for a cancel, which Slurm signals too
 
 
 def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
     make_folder(folder.queue)
     limit = folder.spec.idle_seconds or 0
     hosts: list[subprocess.Popen] = []
-    busy = time.monotonic()
-    while not is_stopping() and not folder.cancel_requested(0) and folder.queue.exists():
+    busy = looked = time.monotonic()
+    is_remote = nfs.is_remote(folder.home)
+    while not is_stopping():
+        if not is_remote or time.monotonic() > looked + _MARK_SECONDS:
+            looked = time.monotonic()
+            if folder.cancel_requested(0) or not folder.queue.exists():
+                break
         if idle := time.monotonic() - busy > limit:
             touch(folder.path / "closed")  # first, so that no job is left in the queue
         hosts = [host for host in hosts if host.poll() is None] + _start_queued(folder)
@@ -32,7 +39,7 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
                 (folder.path / "closed").unlink()
         elif idle:
             return End("completed", time.time(), f"Released after {format_duration(limit)} idle.")
-        time.sleep(_TICK)
+        time.sleep(_REMOTE_TICK if is_remote else _TICK)
     with suppress(OSError):
         touch(folder.path / "closed")
     for host in hosts:

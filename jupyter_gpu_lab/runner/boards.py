@@ -3,9 +3,9 @@
 import functools
 import os
 import weakref
-from contextlib import suppress
 from typing import Any
 
+from ..debug import suppress
 from ..state.importing import after_import
 
 _FLUSH_SECONDS = 2

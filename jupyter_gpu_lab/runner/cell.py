@@ -4,13 +4,16 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import checkpoint
+from ..debug import suppress
 from ..errors import JobError, StoreError
+from ..resources import format_duration
 from ..schedulers.environment import travels
 from ..state import lineage, restore, scope
 from ..state.changes import Baseline
@@ -26,6 +29,8 @@ from ..store.outputs import stream
 from . import boards, comforts
 from .channel import Channel
 from .shell import start_shell
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -48,17 +53,22 @@ class _PatientBlobs(Blobs):
 
     def __init__(self, folder: JobFolder, channel: Channel) -> None:
         super().__init__(folder.blobs().root, folder.refs, sync=True)
-        self.written, self._channel, self._warned = folder.spec.created, channel, False
+        self.written_after, self._channel, self._warned = folder.path / "job.json", channel, False
+        self.patience: float = ROOM_SECONDS
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
-        return when_there_is_room(partial(super().put, chunks, digest), self.warn)
+        return self.patiently(partial(super().put, chunks, digest))
 
-    def warn(self) -> None:
+    def patiently(self, write: Callable[[], T]) -> T:
+        return when_there_is_room(write, self._warn, self.patience)
+
+    def _warn(self) -> None:
         if not self._warned:
-            text = f"The disk under {self.root} is full. Make room within {ROOM_SECONDS // 60} "
-            self._channel.send(
-                output=stream("stderr", f"{text}minutes, or the results are lost.\n")
+            text = (
+                f"The disk under {self.root} is full. Make room within "
+                f"{format_duration(self.patience)}, or the results are lost.\n"
             )
+            self._channel.send(output=stream("stderr", text))
         self._warned = True
 
 
@@ -79,12 +89,15 @@ class CellRun:
             self.namespace = self.shell.user_ns
             with _silenced():
                 self._load()
+            began = time.monotonic()
             error = self._execute()
             boards.close_writers()
             if isinstance(error, checkpoint._Requeue):
                 raise error
             if not self.channel.is_ours():
                 os._exit(0)
+            if error is not None:  # what a failure left is worth no longer a wait than it took
+                self.blobs.patience = min(time.monotonic() - began, ROOM_SECONDS)
             if self.tracker:
                 self._save(self.tracker, error)
         finally:
@@ -92,10 +105,14 @@ class CellRun:
         if error is None:
             return "completed", ""
         kind, text = type(error), _text_of(error)
-        described = {"module": kind.__module__, "name": kind.__qualname__, "text": text}
-        self.attempt.write(
-            f"error-{self.rank}", described | {"traceback": self.shell.last_traceback}
-        )
+        described: dict[str, Any] = {
+            "module": kind.__module__,
+            "name": kind.__qualname__,
+            "text": text,
+        }
+        described["traceback"] = self.shell.last_traceback
+        with suppress(OSError):  # the end record and the output still say what it was
+            self.attempt.write(f"error-{self.rank}", described)
         return "failed", f"{kind.__name__}: {text[:2000]}".removesuffix(": ")
 
     def _load(self) -> None:
@@ -150,8 +167,9 @@ class CellRun:
         attempt = parent.task(task or 0).latest()
         if attempt is None or (result := attempt.read("result")) is None:
             raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
+        (blobs := parent.blobs()).written_after = attempt.end_path()
         return lineage.inherit(
-            self.loaded[lineage.PARENT], result, self.blobs, self.namespace, self.tracker
+            self.loaded[lineage.PARENT], result, blobs, self.namespace, self.tracker
         )
 
     def _execute(self) -> BaseException | None:
@@ -203,11 +221,13 @@ class CellRun:
                 result = tracker.write(self.blobs, extras, only, self.spec.source, changes)
             extensions = self.shell.extension_manager.loaded - set(self.inputs["extensions"])
             result["extensions"] = sorted(extensions)
-            when_there_is_room(lambda: self.attempt.write("result", result, True), self.blobs.warn)
+            self.blobs.patiently(lambda: self.attempt.write("result", result, True))
         except OSError as failure:
-            raise StoreError(
-                f"The cell ran, but its results could not be stored: {failure}"
-            ) from None
+            if error is None:
+                raise StoreError(
+                    f"The cell ran, but its results could not be stored: {failure}"
+                ) from None
+            print(f"Its variables could not be stored: {failure}", file=sys.stderr)
 
 
 def _text_of(error: BaseException) -> str:

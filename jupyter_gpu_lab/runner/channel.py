@@ -5,8 +5,9 @@ import os
 import socket
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
+
+from ..debug import suppress
 
 
 class Channel:

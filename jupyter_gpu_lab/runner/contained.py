@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from ..containers.apptainer import exec_in, passed_in, python_in
+from ..containers.apptainer import exec_in, ignores_shims, passed_in, python_in
 from ..containers.launch import read_launch
 from ..containers.variables import split_environment
+from ..debug import note_command
+from ..gpus import vendors
 from ..state.hashing import SEED
 from ..store.folder import JobFolder
 
@@ -27,7 +29,7 @@ def enter_image(
     assert spec.image and spec.runtime
     launch, host = read_launch(spec.runtime), split_environment(os.environ)[0]
     # From a kernel in this same image, every variable holds as it did there.
-    wins = ("",) if launch.python else ("SLURM_", "CUDA_VISIBLE_")
+    wins = ("",) if launch.python else ("SLURM_", *vendors.VARIABLES)
     given = {k: v for k, v in host.items() if k.startswith(wins)}
     plan = [str(folder.path), task, attempt, rank, control.fileno(), host, given | variables]
     note = os.memfd_create("gpulab", 0)
@@ -43,6 +45,9 @@ def enter_image(
     else:
         binds += [spec.cwd, spec.tensorboard or "/"]
         argv, environment = python_in(spec.image, str(launch.runtime), code, binds, gpus)
+    if spec.requeue and ignores_shims():
+        argv.insert(argv.index(spec.image), "--unsquash")  # so that no signal can take its files
+    note_command(argv)
     os.execve(argv[0], argv, environment | passed_in({SEED: host[SEED]} if SEED in host else {}))
 
 

@@ -4,11 +4,13 @@ import os
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from ..errors import SchedulerError
+from ..debug import suppress
+from ..errors import GpulabError, SchedulerError
 from ..schedulers.base import REQUEUE_EXIT
+from ..schedulers.launchers import needs_launcher
 from ..schedulers.processes import adopt_orphans, kill_descendants
 from ..store.files import make_folder, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
@@ -18,13 +20,14 @@ from .variables import rendezvous_address
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
 _BACK = State.PENDING  # Slurm is requeuing it already
+_SLURM_SECONDS = 30
 
 
 class Leader:
     def __init__(self, folder: JobFolder, task: int) -> None:
         self.folder, self.spec, self.task = folder, folder.spec, folder.task(task)
         self.under_slurm = self.spec.backend == "slurm" and not self.spec.allocation
-        self.stopping = self.requeued = False
+        self.stopping = self.requeued = self.preempted = False
 
     def run(self) -> int:
         if self.task.is_completed():  # requeued just as it finished
@@ -34,15 +37,45 @@ class Leader:
         self.attempt = attempt
         self._log_start = os.fstat(2).st_size
         signal.signal(signal.SIGTERM, self._on_stop)
-        signal.signal(signal.SIGUSR2, lambda *_: touch(self.attempt.path / "warned"))
+        signal.signal(signal.SIGUSR2, lambda *_: self._warn())
         adopt_orphans()
         nodes = os.environ.get("SLURM_JOB_NODELIST") if self.spec.resources.nodes > 1 else None
         start = {"time": time.time(), "nodes": nodes or socket.gethostname()}
         self.attempt.write("start", start | {"log_offset": self._log_start})
         try:
-            return self._run()
+            with self._grace_listener():
+                status = self._run()
         finally:
             kill_descendants()
+        if self.spec.sweep and status != REQUEUE_EXIT:
+            self._serve_the_sweep()
+        return status
+
+    def _warn(self) -> None:
+        with suppress(OSError):
+            touch(self.attempt.path / "warned")
+
+    def _grace_listener(self) -> AbstractContextManager:
+        if not (self.under_slurm and self.spec.requeue):
+            return nullcontext()
+        from .grace import listening_for_grace
+
+        def on_warning() -> None:
+            self.preempted = True
+            self._warn()
+
+        return listening_for_grace(on_warning)
+
+    def _serve_the_sweep(self) -> None:
+        """No kernel need be alive for a sweep to go on, or to be packed at its end."""
+        from ..schedulers.slurm.scheduler import Slurm
+        from ..store.packing import pack_if_last
+
+        with suppress(GpulabError, OSError):
+            if self.under_slurm and self._slurm_said() is not State.CANCELLED:
+                Slurm(self.folder.home, _SLURM_SECONDS).send_more(self.folder)
+        with suppress(GpulabError, OSError):
+            pack_if_last(self.folder)
 
     def _run(self) -> int:
         if self.folder.cancel_requested(self.task.index):
@@ -57,7 +90,7 @@ class Leader:
             make_folder(self.task.files)
             write_file(self.task.files / name, [text.encode(errors="surrogateescape")])
             (self.task.files / name).chmod(0o700)
-        if self.spec.launched_ranks > 1 or self.spec.launcher == "mpi":
+        if needs_launcher(self.spec):
             from .ranks import Ranks
 
             with Ranks(self.folder, self.task, self.attempt) as ranks:
@@ -94,7 +127,8 @@ class Leader:
         )
 
     def _record(self, end: End) -> int:
-        if end.outcome == "requeue" or (end.outcome == "killed" and self.stopping):
+        was_stopped = end.outcome == "killed" and (self.stopping or self.preempted)
+        if end.outcome == "requeue" or was_stopped:
             said = self._slurm_said() if self.under_slurm else None
             if said is State.CANCELLED and self._may_requeue() and _is_running():
                 said = None  # Slurm logs a mere SIGTERM as it logs a cancel
@@ -118,7 +152,7 @@ class Leader:
         if not self.requeued:
             self.requeued = True
             try:
-                commands.run(["scontrol", "requeue", _slurm_name()], 30)
+                commands.run(["scontrol", "requeue", _slurm_name()], _SLURM_SECONDS)
             except SchedulerError as error:
                 if self._slurm_said() is not _BACK:  # Slurm stops scontrol along with the job
                     self.attempt.write_end(End("killed", time.time(), f"Not requeued: {error}"))
@@ -133,5 +167,6 @@ def _is_running() -> bool:
     from ..schedulers.slurm import commands
 
     with suppress(SchedulerError):
-        return commands.run(["squeue", "-h", "-o%T", "-j", _slurm_name()], 30).strip() == "RUNNING"
+        argv = ["squeue", "-h", "-o%T", "-j", _slurm_name()]
+        return commands.run(argv, _SLURM_SECONDS).strip() == "RUNNING"
     return False

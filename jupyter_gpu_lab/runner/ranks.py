@@ -5,11 +5,13 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 
+from ..debug import note_command, suppress
 from ..schedulers import launchers
 from ..schedulers.processes import describe_exit, die_with_parent
 from ..schedulers.script import runner_command
+from ..store import nfs
 from ..store.files import names_in, touch
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.records import End
@@ -18,10 +20,12 @@ from .variables import rendezvous_address
 # What the other ranks raise when one of them goes away.
 _ECHO = re.compile(r"gloo|NCCL|Connection (reset|closed)|Broken pipe|Dist\w+Error|SIGTERM", re.I)
 _SETTLE_SECONDS, _TEARDOWN_SECONDS = 2, 8
+_TICK, _REMOTE_LOOK_SECONDS = 0.03, 0.5
+_FAILURES = ("failed", "killed", "out_of_memory")
 
 
 def first_failure(ends: list[End]) -> End:
-    """Nodes' clocks differ, so an error that only echoes another's comes last whatever its time."""
+    """An error that only echoes another's comes last, whatever its time."""
     return min(ends, key=lambda end: (bool(_ECHO.search(end.message)), end.time))
 
 
@@ -33,7 +37,9 @@ class Ranks:
         self._ends: dict[int, End] = {}
         where = [str(task.index), str(attempt.number), rendezvous_address(spec)]
         command = runner_command(spec, folder.path) + where
-        if launcher := launchers.launcher_for(spec):
+        launcher = launchers.launcher_for(spec)
+        note_command(launcher + command)
+        if launcher:
             self._processes = [subprocess.Popen(launcher + command)]
         else:
             self._processes = [
@@ -42,6 +48,8 @@ class Ranks:
                 )
                 for n in range(self._count)
             ]
+        attempt.reserve().fill()
+        self._look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(folder.home) else _TICK
 
     def __enter__(self) -> "Ranks":
         return self
@@ -58,8 +66,9 @@ class Ranks:
                 and (rank := int(match[1])) not in self._ends
                 and (end := self._attempt.end(rank))
             ):
-                self._ends[rank] = end
-        return [end for end in self._ends.values() if end.outcome in ("failed", "killed")]
+                # By the file server's clock, since the nodes' own differ.
+                self._ends[rank] = replace(end, time=nfs.modified(self._attempt.end_path(rank)))
+        return [end for end in self._ends.values() if end.outcome in _FAILURES]
 
     def wait(self, is_stopping: Callable[[], bool]) -> End:
         give_up = float("inf")
@@ -69,14 +78,15 @@ class Ranks:
             if self._are_done():
                 break
             if is_stopping():
-                touch(self._attempt.path / "stopping")
+                with suppress(OSError):
+                    touch(self._attempt.path / "stopping")
             elif failures and not _ECHO.search(first_failure(failures).message):
                 break
             if (failures and not is_stopping()) or any(statuses) or None not in statuses:
                 # The cause's record may be unwritten yet, or slow to show on this node.
                 patience = _SETTLE_SECONDS if failures or any(statuses) else 60
                 give_up = min(give_up, time.monotonic() + patience)
-            time.sleep(0.03)
+            time.sleep(self._look_seconds)
         failures = self._read_ends()
         waiting = [end for end in self._ends.values() if end.outcome == "requeue"]
         status = next((status for status in statuses if status), 0)
@@ -84,9 +94,9 @@ class Ranks:
         if failures and not (
             (waiting or is_lost) and _ECHO.search(first_failure(failures).message)
         ):
-            return first_failure(failures)
+            return replace(first_failure(failures), time=time.time())
         if waiting:
-            return waiting[0]
+            return replace(waiting[0], time=time.time())
         if self._are_done():
             return End("completed", time.time())
         lost = next(rank for rank in self._awaited if rank not in self._ends)

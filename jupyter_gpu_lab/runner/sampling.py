@@ -1,14 +1,17 @@
 """Records what a job uses on one node. In a thread, since a call to a sick GPU can hang."""
 
+import itertools
 import os
 import threading
-from contextlib import suppress
 
+from ..debug import suppress
+from ..store import nfs
 from ..store.folder import Attempt
 from ..store.metrics import MetricsWriter
 from ..store.records import Spec
 
 _HEAD_START = 0.5  # for the worker, so that a short job pays nothing
+_SAMPLES_TO_A_REMOTE_WRITE = 4  # a write is about ten calls to a file server
 
 
 def start_sampling(
@@ -30,9 +33,12 @@ def start_sampling(
         from ..gpus.sampler import INTERVAL, Sampler
 
         sampler, writer = Sampler(root, wanted), MetricsWriter(attempt, node)
-        while True:
-            with suppress(OSError):
-                writer.write(sampler.sample(), sampler.history.rows)
+        every = _SAMPLES_TO_A_REMOTE_WRITE if nfs.is_remote(attempt.path) else 1
+        for number in itertools.count():
+            latest = sampler.sample()
+            if number % every == 0:
+                with suppress(OSError):
+                    writer.write(latest, sampler.history.rows)
             if stop.wait(INTERVAL):
                 return
 

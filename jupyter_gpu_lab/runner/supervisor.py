@@ -10,9 +10,9 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
+from ..debug import suppress
 from ..schedulers import launchers
 from ..schedulers.processes import (
     adopt_orphans,
@@ -21,17 +21,22 @@ from ..schedulers.processes import (
     guard_group,
     kill_descendants,
 )
+from ..store import nfs
 from ..store.files import when_there_is_room
 from ..store.folder import Attempt, JobFolder, Task
-from ..store.outputs import OutputWriter, stream
+from ..store.outputs import stream
 from ..store.records import End
 from . import roles
+from .memory import MemoryKills
+from .recording import Recorder
 from .sampling import start_sampling
 from .variables import variables_for
 
 _TICK = 0.25
+_REMOTE_LOOK_SECONDS = 2  # between looks for marks in a folder on a file server
 _TEARDOWN_SECONDS = 6  # for the worker's exit handlers, which can hang
 _CANCEL_SECONDS = 30
+_MEMORY_NOTE = "[Linux has killed one of this job's processes: the job is out of memory.]\n"
 
 
 class Supervisor:
@@ -42,6 +47,8 @@ class Supervisor:
         self._variables = variables_for(folder, task, attempt, rank, address)
         if folder.spec.launcher == "tensorflow":
             self._variables = roles.meet(folder.spec, attempt, rank) | self._variables
+        spec = folder.spec
+        self._kills = MemoryKills(is_alone=spec.backend == "slurm" and not spec.allocation)
         self._control, theirs = socket.socketpair()
         pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
         self._pid = self._worker_pid = os.fork()
@@ -55,13 +62,15 @@ class Supervisor:
         for read, write in pipes.values():
             os.close(write)
             os.set_blocking(read, False)
-        self._writer = OutputWriter(attempt.output(rank))
+        reserve = attempt.reserve(rank if launchers.needs_launcher(spec) else None)
+        self._recorder = Recorder(folder, attempt, rank, reserve)
+        self._look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(folder.home) else _TICK
         self._stop_sampling = start_sampling(folder.spec, attempt, rank, self._variables)
         self._inbox = bytearray()
         self._end: End | None = None
         self._status: int | None = None
         self._sent: dict[int, float] = {}
-        self._ready = False
+        self._ready = self._told_of_kill = False
 
     def _become_worker(self, control: socket.socket, outputs: list[int]) -> NoReturn:
         try:
@@ -88,7 +97,7 @@ class Supervisor:
         return self
 
     def wait(self, is_stopping: Callable[[], bool]) -> End:
-        looked = closed = 0.0
+        looked, closed, was_stopping = time.monotonic(), 0.0, False
         sources = [*self._pipes, self._control.fileno()]
         while self._end is None and self._status is None:
             may_be_exiting = time.monotonic() < closed + 1
@@ -99,15 +108,21 @@ class Supervisor:
                     closed = time.monotonic()
             if ready and self._control.fileno() not in ready:
                 time.sleep(0.002)  # lets small writes gather into one output
-            if is_stopping() or time.monotonic() > looked + _TICK:
-                looked = time.monotonic()
-                self._pass_on(is_stopping())
+            if is_stopping() > was_stopping or time.monotonic() > looked + self._look_seconds:
+                looked, was_stopping = time.monotonic(), is_stopping()
+                self._pass_on(was_stopping)
+                self._tell_of_memory_kill()
+            self._recorder.save_if_due()
             self._reap()
         self._stop_sampling.set()
         self._drain_all()
-        with suppress(OSError):
-            self._writer.close()
-        return self._end or self._end_from_status()
+        return self._recorder.finish(self._kills.named_in(self._end or self._end_from_status()))
+
+    def _tell_of_memory_kill(self) -> None:
+        """At once, because a pool that has lost a worker waits for it for ever."""
+        if self._kills.is_alone and not self._told_of_kill and self._kills.happened():
+            self._told_of_kill = True
+            self._recorder.store(stream("stderr", _MEMORY_NOTE))
 
     def _drain(self, pipe: int) -> bool:
         name, decoder = self._pipes[pipe]
@@ -116,16 +131,12 @@ class Supervisor:
         except BlockingIOError:
             return True
         if text := decoder.decode(data, final=not data):
-            self._store(stream(name, text))
+            self._recorder.store(stream(name, text))
         return bool(data)
 
     def _drain_all(self) -> None:
         for pipe in self._pipes:
             self._drain(pipe)
-
-    def _store(self, output: dict) -> None:
-        with suppress(OSError):  # a disk that is full for a while must not end the job
-            self._writer.write(output)
 
     def _receive(self) -> bool:
         """The worker waits for our answer, so its messages stay in order with what it prints."""
@@ -137,7 +148,7 @@ class Supervisor:
             message, self._inbox = json.loads(self._inbox), bytearray()
             self._drain_all()
             if "output" in message:
-                self._store(message["output"])
+                self._recorder.store(message["output"])
             elif "pid" in message:
                 self._worker_pid, self._ready = message["pid"], True
             else:
@@ -149,8 +160,8 @@ class Supervisor:
     def _pass_on(self, stopping: bool) -> None:
         try:
             marks = os.listdir(self.attempt.path)
-        except FileNotFoundError:
-            marks = ["abandoned"]  # the job was deleted
+        except OSError:
+            marks = [] if nfs.refresh(self.attempt.path) else ["abandoned"]  # the job was deleted
         cancelled = self.folder.cancel_requested(self.task.index)
         if "abandoned" in marks:
             self._signal(signal.SIGKILL)
@@ -159,7 +170,12 @@ class Supervisor:
         if stopping or cancelled or "stopping" in marks:
             self._signal(signal.SIGTERM)
             late = time.monotonic() - self._sent[signal.SIGTERM]
-            if late > (5 if self.folder.spec.backend == "local" else _CANCEL_SECONDS):
+            # Slurm's signal to one rank alone may open a grace time, whose end Slurm enforces.
+            in_grace = self.folder.spec.requeue and "warned" in marks and "stopping" not in marks
+            is_slurm = self.folder.spec.backend == "slurm"
+            if late > (_CANCEL_SECONDS if is_slurm else 5) and (
+                cancelled or not (is_slurm and in_grace)
+            ):
                 self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:

@@ -3,6 +3,7 @@
 import os
 import socket
 
+from ..gpus import vendors
 from ..store.folder import Attempt, JobFolder, Task
 from ..store.records import Spec
 
@@ -14,7 +15,9 @@ def rendezvous_address(spec: Spec) -> str:
         port = probe.getsockname()[1]
     alone = spec.backend == "local" or (spec.resources.nodes == 1 and not spec.allocation)
     host = "127.0.0.1" if alone else os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    if not alone:
+    if not alone and spec.site.rendezvous_host:
+        host = spec.site.rendezvous_host.replace("{host}", host)
+    elif not alone:
         try:
             socket.getaddrinfo(host, port)
         except OSError:  # Slurm's name for a node need not be a host name
@@ -38,8 +41,8 @@ def variables_for(
         logs = folder.tensorboard_logs(task.index)
         variables["GPULAB_TENSORBOARD"] = logs / f"rank-{rank}" if rank else logs
     node, local_rank = divmod(rank, resources.ranks_per_node)
-    if (visible := _visible_gpus(spec, node)) is not None:
-        variables["CUDA_VISIBLE_DEVICES"] = visible
+    if (share := _share_of_gpus(spec, node)) is not None:
+        variables |= vendors.limited_to(share)
     if address:
         variables["MASTER_ADDR"], _, variables["MASTER_PORT"] = address.rpartition(":")
         variables |= {
@@ -61,14 +64,15 @@ def variables_for(
     return {name: str(value) for name, value in variables.items()} | spec.env
 
 
-def _visible_gpus(spec: Spec, node: int) -> str | None:
+def _share_of_gpus(spec: Spec, node: int) -> list[str] | None:
     """This job's share of what the process was given, or None if that is all of it."""
-    given = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+    given = vendors.given_gpus()
     if spec.allocation and not spec.resources.shards:
-        slots = map(int, filter(None, os.environ.get("GPULAB_GPU_SLOTS", "").split(",")))
-        given = [given[slot] for slot in slots if slot < len(given)]
-        return ",".join(given)
+        slots = list(filter(None, os.environ.get("GPULAB_GPU_SLOTS", "").split(",")))
+        if given is None:  # they come with the node, and Slurm knows nothing of them
+            return slots or None
+        return [given[int(slot)] for slot in slots if int(slot) < len(given)]
     if spec.backend == "local" and spec.resources.nodes > 1:
         each = spec.resources.gpus_per_node
-        return ",".join(given[node * each : (node + 1) * each])
+        return (given or [])[node * each : (node + 1) * each]
     return None

@@ -7,15 +7,16 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from .. import checkpoint
+from .. import checkpoint, debug
+from ..debug import suppress
 from ..errors import GpulabError, StoreError
 from ..state import hashing
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
+from ..store.manifest import has_lost_files
 from ..store.records import TEMPLATE_SCRIPT, Spec
 from . import boards
 from .channel import Channel
@@ -32,6 +33,7 @@ def work(
     spec, channel = folder.spec, Channel(control)
     hashing.restore_variable()
     os.environ.update(variables)
+    debug.log_in(folder.home)
     if not os.path.isdir(os.environ.get("TMPDIR", "/")):
         del os.environ["TMPDIR"]
     if spec.packages:
@@ -45,7 +47,7 @@ def work(
     boards.install()
     try:
         _enter(spec.cwd)
-        _check_packages(spec)
+        _check_packages(folder)
         if spec.kind == "template":
             _prepare_template(folder, task)
         if spec.sweep and spec.argv:  # a program gets its task's parameters as options
@@ -108,12 +110,12 @@ def _enter(cwd: str) -> None:
     os.environ["PWD"] = cwd
 
 
-def _check_packages(spec: Spec) -> None:
+def _check_packages(folder: JobFolder) -> None:
     """Without them it could import other versions, and finish with no error."""
-    if spec.packages:
-        wait_for_file(Path(spec.packages), spec.created)
-        if not os.path.isdir(spec.packages):
-            raise StoreError(f"The packages of --pip, {spec.packages}, are gone. Submit it again.")
+    if packages := folder.spec.packages:
+        is_there = wait_for_file(Path(packages), folder.path / "job.json")
+        if not is_there or has_lost_files(Path(packages)):
+            raise StoreError(f"The packages of --pip, {packages}, are gone. Submit it again.")
 
 
 def _prepare_template(folder: JobFolder, task: int) -> None:
@@ -130,6 +132,7 @@ def _leave_mpi() -> None:
 
 def _run_command(spec: Spec) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    debug.note_command(spec.argv[:1], "as the job's command")  # its arguments are the user's
     try:
         os.execvp(spec.argv[0], spec.argv)
     except OSError as error:

@@ -1,12 +1,12 @@
 """Jobs inside a held allocation. The allocation is itself a job, which watches a queue folder."""
 
-import time
 from collections.abc import Sequence
 
 from ..errors import SchedulerError
+from ..store import nfs
 from ..store.files import FILE_DELAY, make_folder, touch
 from ..store.folder import JobFolder
-from ..store.records import Spec, State
+from ..store.records import Queued, Spec, State
 from .base import Report, Scheduler
 from .host import read_reports
 
@@ -53,10 +53,10 @@ class InAllocation:
 
     def submit(self, folder: JobFolder) -> None:
         held = folder.sibling(str(folder.spec.allocation))
-        folder.mark_queued({"allocation": [0]})
+        folder.mark_queued(Queued({"allocation": [0]}))
         make_folder(held.queue)
         touch(ticket := held.queue / folder.id)
-        if (held.path / "closed").exists():
+        if nfs.exists(held.path / "closed"):
             try:
                 ticket.unlink()  # whoever removes the ticket has the job
             except FileNotFoundError:
@@ -70,9 +70,9 @@ class InAllocation:
         held = folder.sibling(str(folder.spec.allocation))
         if own is None and folder.cancel_requested(0):
             return {0: Report(State.CANCELLED)}
-        is_late = time.time() > folder.spec.created + FILE_DELAY
+        is_late = own is None and nfs.age_of(folder.path / "job.json") > FILE_DELAY
         traces = (held.queue / folder.id, folder.path / "taken")
-        if own is None and is_late and not any(path.exists() for path in traces):
+        if is_late and not any(map(nfs.exists, traces)):
             return {}  # the submit was cut short
         exists = (held.path / "job.json").exists()
         outer = self._backend.reports(held, [0], urgent).get(0) if exists else None

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ..resources import Resources
 from ..store.folder import JobFolder
-from ..store.records import Spec, State
+from ..store.records import Site, Spec, State
 
 REQUEUE_EXIT = 75  # the runner's exit status when it wants another attempt
 
@@ -45,8 +45,11 @@ class Scheduler(Protocol):
 class Backend(Scheduler, Protocol):
     """A scheduler with resources of its own."""
 
-    def check(self, resources: Resources) -> list[str]:
+    def check(self, resources: Resources, site: Site) -> list[str]:
         """Refuse what can never run, spell names as the cluster does, and return remarks."""
 
-    def overview(self) -> list[dict[str, Any]]:
-        """What each partition has free, and its queue."""
+    def cluster_for(self, resources: Resources) -> str | None:
+        """The name of the cluster that a request would go to, if it has one that can be learned."""
+
+    def overview(self, usual: Resources) -> list[dict[str, Any]]:
+        """What each partition has free, and its queue, where the usual request goes."""

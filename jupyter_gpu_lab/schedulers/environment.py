@@ -3,10 +3,12 @@
 import os
 import re
 
+from .slurm.options import option_of_variable
+
 # These describe one kernel, allocation or container. A notebook is often itself a Slurm job.
 _STAYS = re.compile(
     r"""
-    (SLURM|SLURMD|SRUN|SBATCH|SALLOC|_SLURM|PMI|PMIX|OMPI_COMM|TORCHELASTIC|JUPYTERHUB|JPY)_.*
+    (SLURM|SLURMD|SRUN|SALLOC|_SLURM|PMI|PMIX|OMPI_COMM|TORCHELASTIC|JUPYTERHUB|JPY)_.*
     | JUPYTER_(TOKEN|TOKEN_FILE|SERVER_URL|SERVER_ROOT|RUNTIME_DIR) | CONFIGPROXY_AUTH_TOKEN
     | (CUDA|ROCR|HIP)_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK | CUDA_MPS_.*
     | (LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE) | MASTER_(ADDR|PORT)
@@ -16,10 +18,14 @@ _STAYS = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_REACHES_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_REACHES_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE")
+_CHANGE_SBATCH = ("SBATCH_DEBUG", "SBATCH_PROFILE", "SBATCH_IGNORE_PBS")
 
 
 def travels(name: str) -> bool:
+    """sbatch's own variables become options. One that it does not have is for a site's plugin."""
+    if name.startswith("SBATCH_"):
+        return option_of_variable(name) is None and name not in _CHANGE_SBATCH
     return name in _REACHES_SLURM or not _STAYS.fullmatch(name)
 
 

@@ -4,25 +4,29 @@ It serves the local backend, and jobs inside a held allocation. Its reports are 
 folder, and it takes cancellations from there, so any process on any machine can use it.
 """
 
-import fcntl
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .. import debug
+from ..debug import suppress
+from ..gpus import vendors
 from ..resources import format_size
-from ..store.files import make_folder, open_private
+from ..store import nfs
+from ..store.files import open_private
 from ..store.folder import JobFolder
 from ..store.records import State
+from . import locks
 from .base import REQUEUE_EXIT, Report
 from .processes import adopt_orphans, describe_exit, kill_descendants
 
 _TICK = 0.05
+_REMOTE_LOOK_SECONDS = 2  # between looks into a folder on a file server
 _KILL_WAIT = 10
 _HEARTBEAT, _QUIET = 10, 120
 
@@ -46,23 +50,13 @@ def host_is_alive(folder: JobFolder) -> bool | str | None:
         return None
     if record["machine"] == socket.gethostname():
         return _birth(record["pid"]) == record["birth"]
-    return time.time() - record["time"] < _QUIET or "elsewhere"
+    return nfs.age_of(folder.path / "host.json") < _QUIET or "elsewhere"
 
 
 def orphaned_tasks(folder: JobFolder) -> list[int]:
     """Those that are running on, though their host has died."""
     leaders = (folder.read("host") or {}).get("leaders", {})
     return [int(task) for task, (pid, birth) in leaders.items() if birth and _birth(pid) == birth]
-
-
-def is_taken(lock: Path) -> bool:
-    """Whether a job holds this GPU's lock."""
-    try:
-        with open(lock) as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 @dataclass
@@ -89,7 +83,10 @@ class Host:
         self.reports = dict.fromkeys(self.waiting, Report(State.PENDING))
         self.interrupted = False
         self._written: tuple[dict, float] = ({}, 0)
-        self._memory_checked = 0.0
+        self._memory_checked = self._looked = 0.0
+        self._look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(folder.home) else 0
+        self._cancelled: set[int] = set()
+        self._variable = "GPULAB_GPU_SLOTS"  # that tells a task which GPUs are its own
         resources = self.spec.resources
         cores = len(os.sched_getaffinity(0)) // (resources.cpus_per_node * resources.nodes)
         self.parallel = self.spec.max_parallel or max(cores, 1)
@@ -101,16 +98,20 @@ class Host:
             devices = folder.read("devices")
             self.lock_folder, self.gpus = folder.home / "gpus" / devices["host"], devices["uuids"]
             self.wanted = (resources.gpus or min(resources.shards, 1)) if self.gpus else 0
+            self._variable = vendors.AMD if devices.get("amd") else vendors.NVIDIA
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "interrupted", True))
         adopt_orphans()
         try:
             while (self.waiting and not self.interrupted) or self.running:
-                if not (self.folder.path / "job.json").exists():
-                    return
                 self._watch_running()
-                self._start_waiting()
+                if time.monotonic() >= self._looked + self._look_seconds:
+                    self._looked = time.monotonic()
+                    self._cancelled = self.folder.cancelled_among([*self.waiting, *self.running])
+                    if not (self.folder.path / "job.json").exists():
+                        return
+                    self._start_waiting()
                 self._publish()
                 time.sleep(_TICK)
         finally:
@@ -128,10 +129,9 @@ class Host:
                 self.folder.write("host", me | {"time": time.time(), "tasks": tasks})
 
     def _start_waiting(self) -> None:
-        marks = {name for name in os.listdir(self.folder.path) if name.startswith("cancel")}
         hold = self._held_by_parent() if self.waiting else None
         for task in list(self.waiting):
-            if marks & {"cancel", f"cancel-{task}"}:
+            if task in self._cancelled:
                 self.reports[task] = Report(State.CANCELLED)
             elif hold is None and len(self.running) >= self.parallel:
                 hold = Report(State.PENDING, "Waiting for other tasks of this sweep to end.")
@@ -156,7 +156,7 @@ class Host:
             if (
                 ended
                 or (alive is False and index not in orphaned_tasks(parent))
-                or parent.task(index).final.exists()
+                or "final.json" in parent.task(index).names()
             ):
                 return Report(State.CANCELLED)
             return Report(State.PENDING, "Waiting for the job that it comes after.")
@@ -166,14 +166,9 @@ class Host:
         taken: dict[str, int] = {}
         for gpu in self.gpus:
             if len(taken) < self.wanted:
-                make_folder(self.lock_folder)
-                lock = open_private(self.lock_folder / gpu, os.O_RDWR)
-                try:
-                    kind = fcntl.LOCK_SH if self.spec.resources.shards else fcntl.LOCK_EX
-                    fcntl.flock(lock, kind | fcntl.LOCK_NB)
+                lock = locks.take(self.lock_folder / gpu, bool(self.spec.resources.shards))
+                if lock is not None:
                     taken[gpu] = lock
-                except BlockingIOError:
-                    os.close(lock)
         if len(taken) == self.wanted:
             return taken
         for lock in taken.values():
@@ -183,11 +178,12 @@ class Host:
     def _start(self, task: int) -> bool:
         if (gpus := self._take_gpus()) is None:
             return False
-        variable = "GPULAB_GPU_SLOTS" if self.spec.allocation else "CUDA_VISIBLE_DEVICES"
+        argv = ["/bin/bash", str(self.folder.script), str(self.places[task])]
+        debug.note_command(argv)
         log = open_private(self.folder.log_named(0, self.places[task]), os.O_WRONLY | os.O_APPEND)
         process = subprocess.Popen(
-            ["/bin/bash", str(self.folder.script), str(self.places[task])],
-            env=os.environ | {variable: ",".join(gpus)},
+            argv,
+            env=os.environ | {self._variable: ",".join(gpus)},
             stdout=log,
             stderr=log,
             pass_fds=list(gpus.values()),  # taken for as long as the job lives, even if we die
@@ -207,7 +203,7 @@ class Host:
             limit, age = self.spec.resources.seconds, time.monotonic() - run.began
             if time.monotonic() > run.kill_at:
                 run.process.kill()
-            elif self.folder.cancel_requested(task):
+            elif task in self._cancelled:
                 run.stop(Report(State.CANCELLED))
             elif self.interrupted:
                 run.stop(Report(State.UNKNOWN))
@@ -223,7 +219,7 @@ class Host:
                     run.stop(Report(State.OUT_OF_MEMORY, f"It used {format_size(used)}."))
 
     def _finish(self, task: int, status: int) -> None:
-        run = self.running.pop(task)
+        run, self._looked = self.running.pop(task), 0  # so that the next starts at once
         if not self.running:
             kill_descendants()
         for lock in run.locks:
@@ -254,6 +250,7 @@ def _memory_of(pid: int) -> int:
 
 
 if __name__ == "__main__":
+    debug.log_in(Path(sys.argv[1]).parent.parent)
     host = Host(JobFolder(Path(sys.argv[1])))
     if host.spec.allocation or os.fork() == 0:
         host.run()

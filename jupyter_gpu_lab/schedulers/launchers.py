@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+from ..debug import note_command, suppress
 from ..errors import OptionError, SchedulerError
 from ..store.records import Spec
 from .slurm import commands, rights
@@ -41,10 +42,18 @@ def ranks_that_end(spec: Spec) -> list[int]:
     return [0] if is_led else [rank for rank, role in enumerate(roles) if role != "ps"]
 
 
+def needs_launcher(spec: Spec) -> bool:
+    """One rank runs in the batch step itself, unless the site has options for srun."""
+    if spec.launcher in ("once", "sbatch"):  # it starts its own steps
+        return False
+    return spec.launched_ranks > 1 or spec.launcher == "mpi" or bool(spec.site.srun)
+
+
 def launcher_for(spec: Spec) -> list[str]:
     """The words that start a command on every rank. None if we start each ourselves."""
     if spec.backend == "slurm":
-        return srun_for(spec) + (_mpi_plugin() if spec.launcher == "mpi" else [])
+        chosen = any(option.startswith("--mpi") for option in spec.site.srun)
+        return srun_for(spec) + (_mpi_plugin() if spec.launcher == "mpi" and not chosen else [])
     if spec.launcher != "mpi":
         return []
     # Open MPI counts cores, and pins every job's first rank to the same one.
@@ -55,14 +64,15 @@ def launcher_for(spec: Spec) -> list[str]:
 
 def _mpi_plugin() -> list[str]:
     """With no plugin, each rank would believe that it is alone, and finish without an error."""
-    if os.environ.get("SLURM_MPI_TYPE"):
+    if os.environ.get("SLURM_MPI_TYPE", "none") not in ("", "none"):
         return []
-    try:
-        if "pmi" in rights.parse_config(commands.run(rights.CONFIG, 60)).get("MpiDefault", ""):
+    with suppress(SchedulerError):
+        default = rights.parse_config(commands.run(rights.CONFIG, 60)).get("MpiDefault", "none")
+        if default not in ("none", "(null)", ""):  # the site's choice, such as cray_shasta
             return []
-    except SchedulerError:
-        return ["--mpi=pmix"]
-    listing = subprocess.run(["srun", "--mpi=list"], capture_output=True, text=True, timeout=60)
+    argv = ["srun", "--mpi=list"]
+    listing = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+    note_command(argv, f"status {listing.returncode}")
     return ["--mpi=pmix" if "pmix" in listing.stdout + listing.stderr else "--mpi=pmi2"]
 
 

@@ -6,21 +6,23 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..debug import note_command, suppress
 from ..errors import GpulabError, OptionError
-from ..gpus.devices import visible_devices
+from ..gpus.devices import Device, visible_devices
+from ..gpus.vendors import amd_gpus, is_amd
 from ..resources import Resources, count_of, format_size
+from ..store import nfs
 from ..store.files import open_private
 from ..store.folder import JobFolder
 from ..store.home import Home
-from ..store.records import Spec, State
+from ..store.records import Queued, Site, Spec, State
 from .base import Report, blank_partition
-from .host import host_is_alive, is_taken, orphaned_tasks, read_reports
+from .host import host_is_alive, orphaned_tasks, read_reports
+from .locks import is_taken
 
 _STARTING_SECONDS = 60
 _JOBS_COUNTED = 500  # the newest
@@ -28,9 +30,11 @@ _JOBS_COUNTED = 500  # the newest
 
 def start_host(folder: JobFolder, python: str, environment: dict[str, str]) -> subprocess.Popen:
     """It ends with the job, which has a time limit if the user wants one."""
+    argv = [python, "-P", "-m", "jupyter_gpu_lab.schedulers.host", str(folder.path)]
+    note_command(argv)
     with open(open_private(folder.path / "host.log", os.O_WRONLY | os.O_APPEND), "ab") as log:
         return subprocess.Popen(
-            [python, "-P", "-m", "jupyter_gpu_lab.schedulers.host", str(folder.path)],
+            argv,
             cwd=folder.path,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -44,11 +48,18 @@ def _plain(text: str) -> str:
     return re.sub(r"[^a-z0-9]", "", text.lower())
 
 
+def _devices() -> list[Device]:
+    return visible_devices() or [Device(name, "AMD GPU", None) for name in amd_gpus()]
+
+
 class Local:
     def __init__(self, home: Path) -> None:
         self._home = Home(home)
 
-    def overview(self) -> list[dict[str, Any]]:
+    def cluster_for(self, resources: Resources) -> None:
+        return None
+
+    def overview(self, usual: Resources) -> list[dict[str, Any]]:
         import psutil
 
         def tally(total: int, busy: int) -> dict[str, int]:
@@ -61,7 +72,7 @@ class Local:
                     for report in read_reports(folder).values():
                         if report.state in entry["jobs"]:
                             entry["jobs"][report.state] += 1
-        devices = visible_devices()
+        devices = _devices()
         for name in dict.fromkeys(device.name for device in devices):
             locks = [
                 self._home.path / "gpus" / entry["name"] / d.uuid for d in devices if d.name == name
@@ -73,7 +84,7 @@ class Local:
         entry["nodes"] = tally(1, min(entry["jobs"]["running"], 1))
         return [entry]
 
-    def check(self, resources: Resources) -> list[str]:
+    def check(self, resources: Resources, site: Site) -> list[str]:
         remarks = []
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         if (resources.memory_mb or 0) * 2**20 > memory:
@@ -82,7 +93,7 @@ class Local:
                 f"but this machine has {format_size(memory)}."
             )
         if resources.gpus or resources.shards:
-            devices = visible_devices()
+            devices = _devices()
             fitting = [d for d in devices if _plain(resources.gpu_type or "") in _plain(d.name)]
             if not devices:
                 remarks.append("This machine has no GPU, so the job runs on the CPU.")
@@ -99,10 +110,10 @@ class Local:
 
     def submit(self, folder: JobFolder) -> None:
         resources = folder.spec.resources
-        devices = visible_devices() if resources.gpus or resources.shards else []
+        devices = _devices() if resources.gpus or resources.shards else []
         fitting = [d.uuid for d in devices if _plain(resources.gpu_type or "") in _plain(d.name)]
-        folder.write("devices", {"host": socket.gethostname(), "uuids": fitting})
-        folder.mark_queued({"local": list(folder.spec.queued_tasks)})
+        folder.write("devices", {"host": socket.gethostname(), "uuids": fitting, "amd": is_amd()})
+        folder.mark_queued(Queued({"local": list(folder.spec.queued_tasks)}))
         # The first process forks and exits, so that ending the kernel's children spares the job.
         starter = start_host(folder, folder.spec.python or sys.executable, folder.read("env"))
         threading.Thread(target=starter.wait, daemon=True).start()
@@ -111,7 +122,8 @@ class Local:
         alive = host_is_alive(folder)  # asked first: a host reports before it exits
         reports = read_reports(folder)
         if alive is None:
-            if time.time() - folder.spec.created < _STARTING_SECONDS and not _host_failed(folder):
+            is_young = nfs.age_of(folder.path / "job.json") < _STARTING_SECONDS
+            if is_young and not _host_failed(folder):
                 return {task: Report(State.PENDING) for task in tasks}
             return {}
         if alive == "elsewhere":

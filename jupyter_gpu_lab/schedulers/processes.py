@@ -4,7 +4,8 @@ import ctypes
 import os
 import signal
 import subprocess
-from contextlib import suppress
+
+from ..debug import suppress
 
 _SET_DEATH_SIGNAL, _SET_SUBREAPER = 1, 36
 

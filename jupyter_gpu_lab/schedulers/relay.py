@@ -15,10 +15,10 @@ import struct
 import subprocess
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..debug import note_command, suppress
 from ..store.files import make_folder
 
 SLURM_CLIENTS = (
@@ -82,6 +82,7 @@ class _Call(socketserver.StreamRequestHandler):
         if name not in self.server.programs:
             raise ValueError(f"it offers only {', '.join(self.server.programs)}")
         stdin, stdout, stderr = files
+        note_command(request["argv"], "relayed")
         return subprocess.Popen(
             [self.server.programs[name], *arguments],
             env=self.server.translate(dict(request["environment"])),

@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import suppress
 from typing import Any
 
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
 
+from ..debug import suppress
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, SchedulerError
 from ..jobs.job import Job, get_job
 from ..jobs.session import SessionGpus

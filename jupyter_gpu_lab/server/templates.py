@@ -12,6 +12,7 @@ from tornado.simple_httpclient import SimpleAsyncHTTPClient
 from tornado.web import authenticated
 
 from ..config import load_settings
+from ..debug import note_command
 from ..errors import GpulabError, JobError, OptionError, SchedulerError
 from ..jobs import listing
 from ..jobs.options import parse_words
@@ -37,6 +38,7 @@ def _submit(name: str, form: dict[str, Any], root: Path) -> dict[str, Any]:
     words = [f"--template={name}", *(f"--set={k}={v}" for k, v in values.items()), *words]
     if "\0" in "".join(words):
         raise OptionError("A value cannot hold a NUL character.")
+    note_command(["gpulab", "submit", f"--template={name}"])  # its values are the user's
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "jupyter_gpu_lab.cli", "submit", *words],

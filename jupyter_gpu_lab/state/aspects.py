@@ -5,7 +5,6 @@ Each aspect reads as a flat mapping, and is written with any part of one.
 
 import __future__
 
-import contextlib
 import os
 import re
 import sys
@@ -13,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..debug import suppress
 from . import torch_aspects
 
 Values = dict[str, Any]
@@ -149,7 +149,7 @@ def _write_decimal(decimal: Any, values: Values) -> None:
 
 
 def _write_locale(locale: Any, values: Values) -> None:
-    with contextlib.suppress(locale.Error):  # a node or an image may lack it
+    with suppress(locale.Error):  # a node or an image may lack it
         locale.setlocale(locale.LC_ALL, values["all"])
 
 
@@ -188,7 +188,7 @@ def _read_pandas(pandas: Any) -> Values:
 
 def _write_pandas(pandas: Any, values: Values) -> None:
     for name, value in values.items():
-        with contextlib.suppress(KeyError):  # an image may have another version
+        with suppress(KeyError):  # an image may have another version
             pandas.set_option(name, value)
 
 

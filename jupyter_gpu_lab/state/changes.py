@@ -8,12 +8,12 @@ import re
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import is_
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
+from ..debug import suppress
 from ..store.blobs import digest_of
 from . import patches
 from .context import Namespace

@@ -5,7 +5,6 @@ pickling drops the counter. Since we keep the shared memory, we must keep the co
 """
 
 import copyreg
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +13,7 @@ from pandas._libs.internals import BlockPlacement, BlockValuesRefs
 from pandas.core.internals.blocks import Block
 from pandas.core.internals.managers import SingleBlockManager
 
+from ..debug import suppress
 from .context import Context, Reduced, Reducer
 
 _MOST_REHASHED = 100_000

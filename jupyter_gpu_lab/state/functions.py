@@ -1,6 +1,5 @@
 """Functions that cannot be imported. They travel by value, and use the globals where they land."""
 
-import contextlib
 import functools
 import importlib
 import linecache
@@ -9,6 +8,7 @@ import sys
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from ..debug import suppress
 from .context import Context, Reduced
 from .names import names_in_annotations
 
@@ -103,7 +103,7 @@ def fingerprint(code: CodeType) -> str:
 
 def reduce_cell(context: Context, cell: CellType) -> Reduced:
     contents = []
-    with contextlib.suppress(ValueError):
+    with suppress(ValueError):
         contents.append(cell.cell_contents)
     return _cell, (), contents, None, None, _set_cell
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..debug import suppress
 from .context import Context
 
 MAX_ROWS = 256  # elements of the tensor: each costs a backward pass
@@ -27,14 +28,10 @@ _STAYED = (
 def describe(context: Context, tensor: Any) -> tuple:
     name = type(tensor.grad_fn).__name__
     if context.gradients and not context.comparing:
-        spent = context.notes.get("gradient seconds", 0.0)
-        began = time.monotonic()
         # A freed graph raises. Hooks run, and must not print a second time.
-        with contextlib.suppress(RuntimeError), contextlib.redirect_stdout(io.StringIO()):
+        with suppress(RuntimeError), contextlib.redirect_stdout(io.StringIO()):
             leaves = _leaves(tensor)
-            jacobians = _jacobians(tensor, leaves, began + SECONDS - spent)
-            context.notes["gradient seconds"] = spent + time.monotonic() - began
-            if jacobians:
+            if jacobians := _jacobians(tensor, leaves, context):
                 return name, leaves, jacobians
     return name, [], []
 
@@ -52,7 +49,7 @@ def _leaves(tensor: Any) -> list:
     return leaves
 
 
-def _jacobians(tensor: Any, leaves: list, deadline: float) -> list:
+def _jacobians(tensor: Any, leaves: list, context: Context) -> list:
     rows = tensor.numel()
     if not 0 < rows <= MAX_ROWS or not 0 < rows * sum(map(torch.numel, leaves)) <= MAX_ENTRIES:
         return []
@@ -60,12 +57,14 @@ def _jacobians(tensor: Any, leaves: list, deadline: float) -> list:
     if tensor.is_complex() or any(leaf.is_complex() or leaf._backward_hooks for leaf in leaves):
         return []
     kept = tensor.grad.clone() if tensor.retains_grad and tensor.grad is not None else None
-    table = []
+    table, passes = [], context.notes.setdefault("seconds of backward passes", [])
     try:
         for seed in torch.eye(rows, dtype=tensor.dtype, device=tensor.device):
-            if time.monotonic() > deadline:
+            if sum(passes[1:]) > SECONDS:  # the first pass of a process imports for about as long
                 return []
+            began = time.monotonic()
             table.append(torch.autograd.grad(tensor, leaves, seed.view(tensor.shape), True))
+            passes.append(time.monotonic() - began)
     finally:
         if tensor.retains_grad:
             tensor.grad = kept

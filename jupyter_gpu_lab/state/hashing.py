@@ -6,12 +6,12 @@ A job starts with the notebook's salt where that is known, so that `hash(word) %
 import dis
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from ..debug import suppress
 from .names import Needs
 
 SEED = "PYTHONHASHSEED"

@@ -8,10 +8,10 @@ import array
 import copyreg
 import sys
 from collections import OrderedDict, defaultdict, deque
-from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
+from ..debug import suppress
 from .classes import is_mutable, travels_by_value
 from .context import Context, Reduced, Reducer
 from .modules import is_own

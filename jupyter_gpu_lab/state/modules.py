@@ -8,11 +8,11 @@ import sys
 import sysconfig
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ..debug import suppress
 from ..errors import TransferError
 from ..resources import format_size
 from .functions import fingerprint

@@ -4,10 +4,11 @@ import ast
 import dis
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
+
+from ..debug import suppress
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _IN_SHELL = re.compile(r"\$\{?\w+|\{[^{}]*\}")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..debug import suppress
 from ..errors import GpulabError, TransferError
 from ..store.blobs import Blobs
 from . import patches, scope
@@ -49,7 +50,7 @@ def load_inputs(
         loader.close()
         loader = Loader(inputs["graph"], blobs, namespace)
         names = []
-        with contextlib.suppress(Exception):  # it only finds which to name
+        with suppress(Exception):  # it only finds which to name
             values, fault_in = salvage(loader)
             names = [repr(scope.display_name(key)) for key in values if fault_in(values[key])]
         raise TransferError(
@@ -62,7 +63,7 @@ def load_inputs(
 
 def import_all(names: list[str]) -> None:
     for name in names:
-        with contextlib.suppress(ImportError):  # if it matters, the cell will say so
+        with suppress(ImportError):  # if it matters, the cell will say so
             importlib.import_module(name)
 
 
@@ -77,7 +78,7 @@ class Delta:
 
     def roll_back(self) -> None:
         while self.undo:
-            with contextlib.suppress(Exception):  # do as much as can be done
+            with suppress(Exception):  # do as much as can be done
                 self.undo.pop()()
 
 

@@ -6,12 +6,12 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import cloudpickle
 
+from ..debug import suppress
 from ..store.blobs import digest_of
 from .aspects import ASPECTS
 from .importing import after_import

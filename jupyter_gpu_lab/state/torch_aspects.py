@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
+
+from ..debug import suppress
 
 Values = dict[str, Any]
 

@@ -10,15 +10,17 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 
 import xxhash
 
+from ..debug import suppress
 from ..errors import StoreError
 from ..resources import format_size
+from . import nfs
 from .files import Bytes, make_folder, names_in, touch, wait_for_file, write_file
+from .pack import Pack
 
 Progress = Callable[[int], None]  # called with the number of bytes just moved
 _STEP = 32 * 2**20
@@ -39,17 +41,16 @@ class Blobs:
     def __init__(self, root: Path, refs: Path, sync: bool = False) -> None:
         self.root, self.refs, self.sync = root, refs, sync
         self.progress: Progress = lambda size: None
-        self.written = 0.0  # when another host last stored what will be read
+        self.written_after: Path | None = None  # a file that another host wrote after its blobs
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         """Store flat byte chunks as one blob, unless it is there already."""
         digest = digest or digest_of(chunks)
         size = sum(map(len, chunks))
         touch(self.refs / digest)
-        with suppress(FileNotFoundError):
-            if (self.root / digest).stat().st_size == size:
-                self.progress(size)
-                return digest
+        if self._size_of(digest) == size:
+            self.progress(size)
+            return digest
         make_folder(self.root)
         if size > _STEP and size > (free := shutil.disk_usage(self.root).free):
             words = f"{format_size(size)} do not fit in the {format_size(free)} that are free"
@@ -57,25 +58,36 @@ class Blobs:
         write_file(self.root / digest, self._in_steps(chunks), self.sync)
         return digest
 
+    def _size_of(self, digest: str) -> int | None:
+        """Opened, because stat can answer from NFS's cache for a blob that has been collected."""
+        try:
+            with FileIO(self.root / digest) as file:
+                return os.fstat(file.fileno()).st_size
+        except OSError:
+            return None
+
     def _in_steps(self, chunks: Sequence[Bytes]) -> Iterator[memoryview]:
         for chunk in (memoryview(each) for each in chunks):
             for start in range(0, len(chunk), _STEP):
                 yield (step := chunk[start : start + _STEP])
                 self.progress(len(step))
 
-    def open(self, digest: str) -> FileIO:
-        for name in (digest, digest + _ASIDE, digest):  # the collector may be moving it back
+    def open(self, digest: str) -> FileIO | BytesIO:
+        """A small one may have been packed with its job."""
+        path, job = self.root / digest, self.refs.parent
+        for place in (path, path.with_name(digest + _ASIDE), path):  # the collector moves it back
             with suppress(FileNotFoundError):
-                return FileIO(self.root / name)
-        if not (self.root / f"{digest}.damaged").exists():
-            wait_for_file(self.root / digest, self.written)
-        with suppress(FileNotFoundError):
-            return FileIO(self.root / digest)
-        raise StoreError(f"The stored data {self.root / digest} is missing. Submit the cell again.")
+                return nfs.afresh(FileIO, place)
+            with suppress(FileNotFoundError):
+                return BytesIO(Pack(job).packed_bytes(job / "blobs" / digest))
+        is_damaged = path.with_suffix(".damaged").exists()
+        if self.written_after and not is_damaged and wait_for_file(path, self.written_after):
+            return FileIO(path)
+        raise StoreError(f"The stored data {path} is missing. Submit the cell again.")
 
     def read(self, digest: str) -> bytes:
         with self.open(digest) as file:
-            data = file.readall()
+            data = file.read()
         self.verify(digest, data)
         return data
 

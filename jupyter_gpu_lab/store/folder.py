@@ -4,16 +4,24 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import JobNotFoundError, StoreError
+from ..errors import JobError, JobNotFoundError, StoreError
 from ..resources import Resources
+from . import nfs
 from .blobs import Blobs
-from .files import make_folder, names_in, read_json, touch, write_record
-from .records import FORMAT, End, Spec
+from .files import make_folder, read_json, sealed, touch, write_record
+from .pack import JobFile, Pack
+from .records import FORMAT, End, Queued, Site, Spec
+from .reserve import Reserve
+
+
+def _of_rank(name: str, rank: int | None) -> str:
+    return name if rank is None else f"{name}-{rank}"
 
 
 @dataclass(frozen=True)
@@ -21,25 +29,42 @@ class Attempt:
     """One run of one task. A requeue starts the next."""
 
     path: Path
+    pack: Pack
 
     @property
     def number(self) -> int:
         return int(self.path.name)
 
-    def output(self, rank: int) -> Path:
-        return self.path / f"output-{rank}.jsonl"
+    def names(self) -> set[str]:
+        return self.pack.names(self.path)
+
+    def file(self, name: str) -> JobFile:
+        return JobFile(self.path / name, self.pack)
+
+    def output(self, rank: int) -> JobFile:
+        return self.file(f"output-{rank}.jsonl")
 
     def write(self, name: str, value: dict[str, Any], sync: bool = False) -> None:
         write_record(self.path / f"{name}.json", value, sync)
 
     def read(self, name: str) -> Any:
-        return read_json(self.path / f"{name}.json")
+        return self.pack.read_json(self.path / f"{name}.json")
+
+    def reserve(self, rank: int | None = None) -> Reserve:
+        """The room for this end record."""
+        return Reserve(self.path / _of_rank(".reserve", rank))
+
+    def end_path(self, rank: int | None = None) -> Path:
+        return self.path / f"{_of_rank('end', rank)}.json"
 
     def write_end(self, end: End, rank: int | None = None) -> None:
-        self.write("end" if rank is None else f"end-{rank}", asdict(end), sync=True)
+        try:
+            self.reserve(rank).become(self.end_path(rank), sealed(asdict(end)))
+        except OSError:  # none was set aside, or an earlier record has used it
+            write_record(self.end_path(rank), asdict(end), sync=True)
 
     def end(self, rank: int | None = None) -> End | None:
-        if (fields := self.read("end" if rank is None else f"end-{rank}")) is None:
+        if (fields := self.pack.read_json(self.end_path(rank))) is None:
             return None
         try:
             return End(**fields)
@@ -52,6 +77,7 @@ class Task:
     """One point of a sweep. Any other job has the single task 0."""
 
     path: Path
+    pack: Pack
 
     @property
     def index(self) -> int:
@@ -69,26 +95,42 @@ class Task:
     def final(self) -> Path:
         return self.path / "final.json"
 
+    def names(self) -> set[str]:
+        return self.pack.names(self.path)
+
     def attempt(self, number: int) -> Attempt:
-        return Attempt(self.path / str(number))
+        return Attempt(self.path / str(number), self.pack)
 
     def attempts(self) -> list[Attempt]:
-        numbers = sorted(int(name) for name in names_in(self.path) if name.isdecimal())
+        numbers = sorted(int(name) for name in self.names() if name.isdecimal())
         return [self.attempt(number) for number in numbers]
 
     def latest(self) -> Attempt | None:
-        attempts = self.attempts()
-        return attempts[-1] if attempts else None
+        return self.latest_among(self.names())
+
+    def latest_among(self, names: set[str]) -> Attempt | None:
+        numbers = [int(name) for name in names if name.isdecimal()]
+        return self.attempt(max(numbers)) if numbers else None
+
+    def outcome(self) -> str | None:
+        """How its latest attempt ended, if it has."""
+        attempt = self.latest()
+        end = attempt.end() if attempt else None
+        return end.outcome if end else None
 
     def is_completed(self) -> bool:
-        return bool(
-            (attempt := self.latest()) and (end := attempt.end()) and end.outcome == "completed"
-        )
+        return self.outcome() == "completed"
+
+    def has_ended(self) -> bool:
+        """By its own record, or by a verdict that a reader has saved."""
+        return self.outcome() not in (None, "requeue") or self.final.name in self.names()
 
     def begin_attempt(self, may_repeat: bool) -> Attempt | None:
         """None if it has begun already: sbatch's own retries can queue a job twice."""
         latest = self.latest()
-        attempt = self.attempt(latest.number + 1 if latest and may_repeat else 0)
+        if latest and not may_repeat:
+            return None
+        attempt = self.attempt(latest.number + 1 if latest else 0)
         make_folder(self.path)
         try:
             attempt.path.mkdir(mode=0o700)
@@ -106,6 +148,9 @@ class JobFolder:
         self.refs = path / "refs"
         self.children = path / "children"  # the ids of the jobs that come after it
         self.queue = path / "queue"  # in an allocation: the ids of the jobs sent to it
+        self.dropped = path / "dropped"  # there if its data has been deleted
+        self.pack = Pack(path)
+        self.packed_blobs = path / "blobs"  # only in the pack
         self._places: dict[int, tuple[int, int]] = {}  # each task's array, and its place in that
 
     @cached_property
@@ -119,12 +164,14 @@ class JobFolder:
                     f"Job {self.id} has format {version}, newer than this release reads "
                     f"({FORMAT}). Upgrade jupyter-gpu-lab."
                 )
-            return Spec(**fields | {"resources": Resources(**fields["resources"])})
+            fields["resources"] = Resources(**fields["resources"])
+            fields["site"] = Site(**fields.get("site", {}))
+            return Spec(**fields)
         except (KeyError, TypeError):
             raise StoreError(f"{self.path}/job.json is damaged. Delete the job.") from None
 
     def write_spec(self, spec: Spec) -> None:
-        self.write("job", {"format": FORMAT} | asdict(spec))
+        self.write("job", spec.stored())
         self.spec = spec
 
     def write(self, name: str, value: dict[str, Any]) -> None:
@@ -137,7 +184,18 @@ class JobFolder:
         return Blobs(self.home / "blobs", self.refs)
 
     def task(self, index: int) -> Task:
-        return Task(self.path / "tasks" / str(index))
+        return Task(self.path / "tasks" / str(index), self.pack)
+
+    def begun_tasks(self) -> set[int]:
+        """Those that have a folder."""
+        return {int(name) for name in self.pack.names(self.path / "tasks") if name.isdecimal()}
+
+    def check_has_data(self) -> None:
+        if nfs.exists(self.dropped):
+            raise JobError(
+                f"The data of job {self.id} has been deleted, by `gpulab rm --data` or the "
+                "retention_days setting. Its record and logs remain. Submit it again."
+            )
 
     def sibling(self, job_id: str) -> "JobFolder":
         return JobFolder(self.path.with_name(job_id))
@@ -157,31 +215,45 @@ class JobFolder:
         label = ",".join(f"{name}={value}" for name, value in self.spec.sweep[task].items())
         return root / re.sub(r"[^\w=.,+-]+", "_", f"{task}-{label}")[:60]
 
-    def scheduler_log(self, task: int) -> Path:
+    def scheduler_log(self, task: int) -> JobFile:
         """What the scheduler and the batch script printed. The cell's output is elsewhere."""
-        self._places = self._places or {
-            index: (part, element)
-            for part, tasks in enumerate(self.scheduler_ids.values())
-            for element, index in enumerate(tasks)
-        }
-        return self.log_named(*self._places.get(task, (0, task)))
+        if task not in self._places:
+            self._places = {
+                index: (part, element)
+                for part, tasks in enumerate(self.scheduler_ids.values())
+                for element, index in enumerate(tasks)
+            }
+        return JobFile(self.log_named(*self._places.get(task, (0, task))), self.pack)
 
     def log_named(self, part: int, element: int | str) -> Path:
         return self.path / f"scheduler-{part}-{element}.log"
 
-    def mark_queued(self, ids: dict[str, list[int]]) -> None:
-        self.write("queued", {"ids": ids, "time": time.time()})
+    def mark_queued(self, queued: Queued) -> None:
+        self.write("queued", asdict(queued) | {"time": time.time()})
+
+    def queued(self) -> Queued | None:
+        if (saved := self.read("queued")) is None:
+            return None
+        return Queued(saved["ids"], saved.get("cluster"), saved.get("window"))
 
     @property
     def scheduler_ids(self) -> dict[str, list[int]]:
-        """The scheduler's ids for this job, each with the tasks that it runs, in array order."""
         return (self.read("queued") or {}).get("ids", {})
 
     def request_cancel(self, task: int | None = None) -> None:
-        touch(self.path / ("cancel" if task is None else f"cancel-{task}"))
+        mark = self.path / ("cancel" if task is None else f"cancel-{task}")
+        try:
+            touch(mark)
+        except OSError:  # a second name for a file needs no room in a quota
+            os.link(self.script, mark)
 
     def cancel_requested(self, task: int) -> bool:
-        return (self.path / "cancel").exists() or (self.path / f"cancel-{task}").exists()
+        return bool(self.cancelled_among([task]))
+
+    def cancelled_among(self, tasks: Iterable[int]) -> set[int]:
+        if nfs.exists(self.path / "cancel"):
+            return set(tasks)
+        return {task for task in tasks if os.path.exists(f"{self.path}/cancel-{task}")}
 
     def remove(self) -> None:
         # Renamed first, so that nobody lists a half-deleted job.

@@ -4,11 +4,11 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from ..debug import suppress
 from ..errors import JobNotFoundError, StoreError
-from . import blobs
+from . import blobs, nfs
 from .files import make_folder, names_in
 from .folder import JobFolder
 from .leftovers import collect_leftovers
@@ -53,7 +53,7 @@ class Home:
         match = re.fullmatch(r"(j\w{11}|\d+)(?:_(\d{1,9}))?", str(text).strip().lower(), re.ASCII)
         if match:
             name, task = match[1], int(match[2]) if match[2] else None
-            if (self.jobs / name / "job.json").exists():
+            if nfs.exists(self.jobs / name / "job.json"):
                 return self.folder(name), task
             for folder in map(self.folder, self.ids() if name.isdecimal() else []):
                 with suppress(StoreError):

@@ -4,9 +4,9 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from ..debug import suppress
 from .files import names_in
 
 _DAY = 86400

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-from contextlib import suppress
 from typing import Any
 
-from .files import names_in, open_private, read_cache, write_file
+from ..debug import suppress
+from .files import open_private, read_cache, write_file
 from .folder import Attempt
 
 
@@ -32,14 +32,15 @@ class MetricsWriter:
 
 def latest_readings(attempt: Attempt) -> dict[int, dict[str, Any]]:
     """By the node's number in the job. A damaged file is left out."""
-    matches = filter(None, (re.fullmatch(r"latest-(\d+)\.json", n) for n in names_in(attempt.path)))
-    found = {int(match[1]): read_cache(attempt.path / match[0]) for match in matches}
+    matches = filter(None, (re.fullmatch(r"latest-(\d+)\.json", n) for n in attempt.names()))
+    read = attempt.pack.read_bytes
+    found = {int(match[1]): read_cache(attempt.path / match[0], read) for match in matches}
     return {node: found[node] for node in sorted(found) if found[node] and "total" in found[node]}
 
 
 def history_rows(attempt: Attempt, node: int) -> list[dict[str, Any]]:
     rows = []
-    with suppress(FileNotFoundError), open(attempt.path / f"history-{node}.jsonl", "rb") as file:
+    with suppress(FileNotFoundError), attempt.file(f"history-{node}.jsonl").open() as file:
         for line in file:
             with suppress(ValueError):  # torn
                 rows.append(json.loads(line))

@@ -1,21 +1,24 @@
 """A rank's outputs: nbformat outputs, one to a line, plus updates and `clear_output`."""
 
+import errno
 import json
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..debug import suppress
 from ..resources import format_size
-from .files import open_private
+from .files import Readable, open_private
 
 Output = dict[str, Any]
 
 HEAD_BYTES = 256 * 2**20
 TAIL_BYTES = 8 * 2**20
+_HOLE_SECONDS = 0.5
 _BUNDLE = {"data": dict, "metadata": dict}
 _SHAPES: dict[str, dict[str, Any]] = {
     "stream": {"name": str, "text": str},
@@ -33,23 +36,32 @@ def stream(name: str, text: str) -> Output:
 
 
 class OutputWriter:
-    """Appends outputs. Past the limit it holds back the newest, and writes them on closing."""
+    """Appends outputs. What it cannot write yet, on a full disk or past the limit, it holds back.
+
+    Of that it keeps the newest, and it writes them on closing at the latest.
+    """
 
     def __init__(self, path: Path, head: int = HEAD_BYTES, tail: int = TAIL_BYTES) -> None:
-        self._file = open(open_private(path, os.O_WRONLY | os.O_APPEND), "ab")  # noqa: SIM115
-        self._head, self._tail_limit = head, tail
+        self._path, self._head, self._tail_limit = path, head, tail
+        self._file: int | None = None
+        self._saved = 0  # bytes that are known to be on the disk
+        self._unsaved = bytearray()
         self._tail: deque[bytes] = deque()
-        self._size = self._tail_size = self._dropped = 0
+        self._tail_size = self._dropped = 0
+        self._is_past_head = False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsaved)
 
     def write(self, output: Output) -> None:
+        """It shows after the next `flush`."""
         line = _encode(output)
-        if self._size < self._head:
-            self._size += len(line)
-            self._file.write(line)
-            if self._size >= self._head:
-                limit = format_size(self._head)
+        if not (self._is_past_head or self._tail or self.backlog > TAIL_BYTES):
+            self._unsaved += line
+            if self._saved + self.backlog >= self._head:
+                self._is_past_head, limit = True, format_size(self._head)
                 self._note(f"Output passed {limit}. Its last part follows when the job ends.")
-            self._file.flush()
             return
         self._tail.append(line)
         self._tail_size += len(line)
@@ -58,35 +70,64 @@ class OutputWriter:
             self._tail_size -= size
             self._dropped += size
 
+    def flush(self) -> None:
+        """After an OSError nothing is lost: the next flush writes the same bytes again."""
+        if self._file is None:
+            self._file = open_private(self._path, os.O_WRONLY)
+        # NFS sends a file's data, and reports a full quota, when any descriptor of it is closed.
+        with open(os.dup(self._file), "wb") as file:
+            file.seek(self._saved)
+            file.write(self._unsaved)
+        self._saved += self.backlog
+        self._unsaved.clear()
+        if not self._is_past_head:
+            self._release_tail()
+
     def close(self) -> None:
-        with self._file:
-            if self._dropped:
-                self._note(f"{format_size(self._dropped)} of output were left out here.")
-            self._file.writelines(self._tail)
+        self._release_tail()
+        self.flush()
+        if self._file is not None:
+            os.close(self._file)
+
+    def _release_tail(self) -> None:
+        if self._dropped:
+            self._note(f"{format_size(self._dropped)} of output were left out here.")
+        self._unsaved += b"".join(self._tail)
+        self._tail.clear()
+        self._tail_size = self._dropped = 0
 
     def _note(self, text: str) -> None:
-        self._file.write(_encode(stream("stderr", f"\n[{text}]\n")))
+        self._unsaved += _encode(stream("stderr", f"\n[{text}]\n"))
 
 
 def _encode(output: Output) -> bytes:
     return json.dumps(output).encode() + b"\n"
 
 
-def read_outputs(path: Path, offset: int = 0, limit: int = 2**20) -> tuple[list[Output], int]:
+def read_outputs(path: Readable, offset: int = 0, limit: int = 2**20) -> tuple[list[Output], int]:
     """About `limit` bytes of whole lines from `offset`, and the offset to go on from."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            lines = file.readlines(limit)
-    except FileNotFoundError:
-        return [], offset
+    lines = _read_lines(path, offset, limit)
+    if any(b"\0" in line for line in lines):  # on NFS a file can grow before its data arrives
+        time.sleep(_HOLE_SECONDS)
+        lines = _read_lines(path, offset, limit)
     if lines and not lines[-1].endswith(b"\n"):
         lines.pop()  # still being written
     return [_decode(line) for line in lines], offset + sum(map(len, lines))
 
 
-def starts_a_line(path: Path, offset: int) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
+def _read_lines(path: Readable, offset: int, limit: int) -> list[bytes]:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.readlines(limit)
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
+            raise
+        return []
+
+
+def starts_a_line(path: Readable, offset: int) -> bool:
+    with suppress(OSError), path.open("rb") as file:
         file.seek(max(offset - 1, 0))
         return offset == 0 or file.read(1) == b"\n"
     return offset == 0
@@ -104,7 +145,7 @@ def _decode(line: bytes) -> Output:
     return stream("stderr", "[A damaged piece of output was left out.]\n")
 
 
-def all_outputs(path: Path) -> Iterator[Output]:
+def all_outputs(path: Readable) -> Iterator[Output]:
     outputs, offset = read_outputs(path)
     while outputs:
         yield from outputs

@@ -1,17 +1,17 @@
 """The records kept in a job folder. Changing one changes the stored format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
 from ..resources import Resources
 
-FORMAT = 1
+FORMAT = 2
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
-Outcome = Literal["completed", "failed", "killed", "requeue", "timeout"]
+Outcome = Literal["completed", "failed", "killed", "requeue", "timeout", "out_of_memory"]
 
 
 class State(StrEnum):
@@ -29,6 +29,15 @@ class State(StrEnum):
     @property
     def is_final(self) -> bool:
         return self not in (State.PENDING, State.RUNNING, State.UNKNOWN)
+
+
+@dataclass
+class Site:
+    """What a site's settings change in how a job is queued and launched."""
+
+    whole_nodes: bool = False  # sbatch is asked for neither GPUs nor memory
+    srun: list[str] = field(default_factory=list)
+    rendezvous_host: str = ""
 
 
 @dataclass
@@ -64,6 +73,15 @@ class Spec:
     template: dict[str, Any] | None = None  # its name, its text and its fields' values
     variables: dict[str, Any] = field(default_factory=dict)  # a Python template's fields
     files: dict[str, str] = field(default_factory=dict)  # a bash template's script and code
+    site: Site = field(default_factory=Site)
+
+    def stored(self) -> dict[str, Any]:
+        """In the oldest format that holds it: a rerun may run in an older release's runtime."""
+        fields = asdict(self)
+        if self.site != Site():
+            return {"format": 2} | fields
+        del fields["site"]
+        return {"format": 1} | fields
 
     @property
     def is_program(self) -> bool:
@@ -87,6 +105,19 @@ class Spec:
     def warning_seconds(self) -> int:
         """How long before the time limit a job with --requeue is warned."""
         return min(120, (self.resources.seconds or 480) // 4)
+
+
+@dataclass
+class Queued:
+    """What the scheduler has been given."""
+
+    ids: dict[str, list[int]]  # its ids, each with the tasks that it runs, in array order
+    cluster: str | None = None
+    window: int | None = None  # the tasks that it would take at once, if that was not all
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.ids.values()))
 
 
 @dataclass

@@ -6,21 +6,18 @@ import shlex
 from dataclasses import dataclass, field
 
 from ..errors import OptionError
-from ..jobs.options import Options, parse_words
+from ..jobs.options import parse_words
+from ..jobs.request import Options
 from ..jobs.sweeps import MAX_TASKS
 from ..resources import parse_count
+from ..schedulers.slurm.options import LONG_NAMES
 
-_SHORT = {
-    **{"A": "account", "a": "array", "c": "cpus-per-task", "D": "chdir", "e": "error"},
-    **{"G": "gpus", "i": "input", "J": "job-name", "M": "clusters", "N": "nodes", "n": "ntasks"},
-    **{"o": "output", "p": "partition", "q": "qos", "t": "time", "W": "wait", "Q": "quiet"},
-}
 # The same in both. Read as ours, they are checked, shown, and give way to the submit's own.
 _SHARED = re.compile(
     r"account|cpus-per-task|gpus-per-node|job-name|mem|partition|qos|reservation|time"
 )
 _ONLY_FOR_SBATCH = ("parsable", "quiet", "wait", "no-requeue", "verbose")
-_NOT_KEPT = ("clusters", "export-file", "get-user-env", "test-only", "wrap")
+_NOT_KEPT = ("export-file", "get-user-env", "test-only", "wrap")
 _IN_FILE_NAMES = {
     "j": "${SLURM_JOB_ID:-$GPULAB_JOB}",
     "J": "${SLURM_JOB_ID:-$GPULAB_JOB}",
@@ -95,7 +92,7 @@ def _directives(text: str) -> list[tuple[str, str | None]]:
             value = match[2] or match[4]
             if value is None and words and not words[0].startswith("-"):
                 value = words.pop(0)
-            found.append((match[1] or _SHORT.get(match[3], match[3]), value))
+            found.append((match[1] or LONG_NAMES.get(f"-{match[3]}", match[3]).lstrip("-"), value))
     return found
 
 
@@ -103,7 +100,8 @@ def read_batch(text: str, given: Options) -> Batch:
     """As with sbatch, what is `given` at the submit comes before the file."""
     batch, words, passed = Batch(), [], {}
     directives = dict(_directives(text))
-    sets_gpus = any(each is not None for each in (given.gpus, given.gpus_per_node, given.shards))
+    ways = (given.gpus, given.gpus_per_node, given.gpus_per_task, given.shards)
+    sets_gpus = any(each is not None for each in ways)
     for name, value in directives.items():
         is_gres = name == "gres" and re.fullmatch(r"gpu(:[\w.+-]+)?:\d+", value or "")
         if _SHARED.fullmatch(name) or is_gres:
@@ -116,9 +114,9 @@ def read_batch(text: str, given: Options) -> Batch:
             _read_array(batch, value or "")
         elif name == "export":
             _read_export(batch, value or "")
-        elif name in ("requeue", "comment"):
-            remedy = " To have the job requeued, add --requeue N." * (name == "requeue")
-            batch.remarks.append(f"The file's --{name} is left out.{remedy}")
+        elif name == "requeue":
+            remedy = "To have the job requeued, add --requeue N."
+            batch.remarks.append(f"The file's --requeue is left out. {remedy}")
         elif name in _NOT_KEPT or (name == "signal" and "B:" in (value or "").upper()):
             raise OptionError(
                 f"The batch file's --{name} cannot be honoured in one of our jobs. "
@@ -130,8 +128,10 @@ def read_batch(text: str, given: Options) -> Batch:
         passed.pop("nodes", None)
     elif (nodes := passed.get("nodes") or "").isdecimal():
         words.append(f"--nodes={nodes}")
-    if given.nproc_per_node:
+    if given.names_ranks:
         passed.pop("ntasks-per-node", None)
+    if given.ntasks:
+        passed.pop("ntasks", None)
     batch.options = parse_words(words).over(batch.options)
     batch.options.sbatch = [
         f"-{name}{value or ''}" if len(name) == 1 else f"--{name}" + (f"={value}" if value else "")

@@ -8,7 +8,7 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import notebook
-from ..jobs.options import Options
+from ..jobs.request import Options
 from ..jobs.submission import Recipe, Submission
 from ..jobs.sweeps import sweep_points
 from ..text import read_text

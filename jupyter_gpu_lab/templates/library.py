@@ -2,12 +2,12 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import OptionError, suggest
 from ..store.files import make_folder, read_cache, write_file, write_json
 from ..text import read_text

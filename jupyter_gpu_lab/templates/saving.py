@@ -5,11 +5,11 @@ import keyword
 import re
 import shlex
 import tomllib
-from contextlib import suppress
 from typing import Any
 
 import tomli_w
 
+from ..debug import suppress
 from ..errors import OptionError
 from ..jobs.job import Job
 from ..state.restore import load_inputs

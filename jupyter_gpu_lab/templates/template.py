@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..errors import OptionError, suggest
-from ..jobs.options import Options, parse_words
+from ..jobs.options import parse_words
+from ..jobs.request import Options
 from ..jobs.words import split_line
 from .fields import TYPES, Field
 

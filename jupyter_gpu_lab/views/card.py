@@ -86,7 +86,12 @@ def next_step(job: Job, facts: dict[str, Any], name: str | None, pulled: bool) -
         return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
     if job._folder.spec.sweep and job._task is None:
         return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
-    if facts["state"] == "completed" and facts["kind"] == "cell" and not pulled:
+    if (
+        facts["state"] == "completed"
+        and facts["kind"] == "cell"
+        and facts["has_data"]
+        and not pulled
+    ):
         return f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
     return ""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-from ..resources import format_duration
+from ..resources import format_duration, format_size
 from .wording import explanation, one_line, state_words
 
 _MAX_NOTE = 160
@@ -44,7 +44,7 @@ def table_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def job_table(jobs: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
-    header = ["Job", "Slurm", "Name", "State", "Resources", "Submitted", "Ran", "Note"]
+    header = ["Job", "Slurm", "Name", "State", "Resources", "Submitted", "Ran", "Size", "Note"]
     return header, [
         [
             job["id"],
@@ -54,6 +54,7 @@ def job_table(jobs: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]
             job["resources"],
             time.strftime("%b %d %H:%M", time.localtime(job["created"])) if job["created"] else "",
             "" if job["seconds"] is None else format_duration(job["seconds"]),
+            "" if job["size"] is None else format_size(job["size"]),
             note if len(note := explanation(job)) <= _MAX_NOTE else f"{note[: _MAX_NOTE - 1]}…",
         ]
         for job in jobs

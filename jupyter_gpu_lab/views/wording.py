@@ -41,8 +41,13 @@ def details(job: dict[str, Any]) -> list[str]:
 def explanation(job: dict[str, Any]) -> str:
     wait = (job["estimate"] or 0) - time.time()
     expected = f" Slurm expects it to start in {format_duration(wait)}." if wait > 1 else ""
-    advice = advice_text(job.get("advice"))
-    return f"{job['message']}{expected * (not job['never'])} {advice}".strip()
+    dropped = "Its data has been deleted." if job["kind"] and not job["has_data"] else ""
+    parts = [
+        job["message"] + expected * (not job["never"]),
+        advice_text(job.get("advice")),
+        dropped,
+    ]
+    return " ".join(filter(None, parts)).strip()
 
 
 def advice_text(advice: dict[str, Any] | None) -> str:

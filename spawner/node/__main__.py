@@ -6,11 +6,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.schedulers.processes import adopt_orphans, describe_exit, kill_descendants
 from jupyter_gpu_lab.spawner.node.activity import GpuWatch, has_busy_kernel
@@ -124,6 +125,8 @@ def main() -> int:
     set_path(plan)
     _remove_old_logs(Path(plan.log))
     try:
+        if not os.path.isdir(os.environ["HOME"]):  # some sites' nodes do not mount it
+            os.environ["HOME"] = os.path.dirname(plan.log)
         os.chdir(os.environ["HOME"])
         os.environ["PWD"] = os.environ["HOME"]
         status = (_check if plan.check_only else _serve)(plan)

@@ -6,7 +6,6 @@ import re
 import shutil
 import socket
 import sys
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from jupyter_gpu_lab.containers.apptainer import program
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.schedulers.slurm import cluster, commands

@@ -6,29 +6,24 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import commands, rights
-from .cache import Cache
+from . import rights
+from .client import SHAPE_SECONDS, Client
 from .cluster import parse_limit
-
-_SECONDS = 600
 
 _ends: dict[str, float | None] = {}  # the last that Slurm said, which an outage does not change
 
 
-def _ask(home: Path, timeout: float, name: str, *argv: str) -> tuple[str, float]:
-    """The answer and its time. It is empty if there is none, as at a site without accounting."""
-    answer = Cache(home).get(name, _SECONDS, lambda: commands.run(list(argv), timeout))
-    return answer.value or "", answer.asked
-
-
-def own_access(home: Path, timeout: float) -> rights.Access:
+def own_access(client: Client) -> rights.Access:
     """Without the user's groups: sinfo hides the partitions that are closed to those."""
-    user = getpass.getuser()
-    config, _ = _ask(home, timeout, "config", *rights.CONFIG)
-    partitions, _ = _ask(home, timeout, "own-partitions", *rights.PARTITIONS)
-    accounts, _ = _ask(home, timeout, "own-accounts", *rights.USERS, f"name={user}")
-    users = rights.parse_users(accounts, rights.parse_config(config).get("ClusterName"))
-    return rights.Access((), users.get(user, []), rights.parse_records(partitions, "PartitionName"))
+    user, config = getpass.getuser(), client.config()
+    cluster = config.get("ClusterName")
+    accounts = client.text("own-accounts", SHAPE_SECONDS, *rights.USERS, f"name={user}")
+    associations = rights.parse_users(accounts, cluster).get(user, [])
+    access = rights.Access((), associations, client.partitions())
+    if rights.inherits_accounts(config) and rights.limits_accounts(access.partitions):
+        parents = client.text("parents", SHAPE_SECONDS, *rights.PARENTS)
+        access.parents = rights.parse_parents(parents, cluster)
+    return access
 
 
 def accounts_for(access: rights.Access, partition: str) -> list[dict[str, Any]] | None:
@@ -57,9 +52,9 @@ def allocation_seconds(home: Path, timeout: float) -> float | None:
     if not (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
         return None
     ask = ("squeue", "--noheader", f"--jobs={job}", "--format=%L")
-    left, asked = _ask(home, timeout, f"left-{job}", *ask)
-    if words := left.split():
-        _ends[job] = asked + parse_limit(words[0]) if words[0][0].isdecimal() else None
+    answer = Client(home, timeout).ask(f"left-{job}", SHAPE_SECONDS, *ask)
+    if words := (answer.value or "").split():
+        _ends[job] = answer.asked + parse_limit(words[0]) if words[0][0].isdecimal() else None
     planned = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02, and never extended
     end = _ends.get(job, int(planned) if planned.isdecimal() else None)
     return None if end is None else max(end - time.time(), 0)

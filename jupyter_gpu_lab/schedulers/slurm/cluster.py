@@ -10,6 +10,10 @@ from ...resources import Resources, count_of, format_duration, format_size, pars
 SINFO = ["sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%l|%c|%m|%G"]
 
 
+class OverTime(OptionError):
+    """sbatch takes such a job, and leaves it pending for ever."""
+
+
 class Node(NamedTuple):
     """A node as one partition offers it."""
 
@@ -74,17 +78,24 @@ def check_fit(resources: Resources, nodes: list[Node]) -> None:
     candidates = named or sorted(
         partitions.values(), key=lambda p: not any(n.is_default for n in nodes if n.partition == p)
     )
-    faults = [_fault(resources, [n for n in nodes if n.partition == p]) for p in candidates]
+    by_partition = [[node for node in nodes if node.partition == name] for name in candidates]
+    faults = [_fault(resources, each) for each in by_partition]
     if faults and all(faults):
         others = "" if named or len(faults) == 1 else " No other partition fits either."
-        raise OptionError(f"{faults[0]}{others}")
+        is_time = all(_is_over_time(resources, each) for each in by_partition)
+        raise (OverTime if is_time else OptionError)(f"{faults[0]}{others}")
+
+
+def _is_over_time(resources: Resources, nodes: list[Node]) -> bool:
+    # A QOS or a reservation can be allowed past the partition's limit.
+    is_over = 0 < nodes[0].seconds < (resources.seconds or 0)
+    return is_over and not (resources.qos or resources.reservation)
 
 
 def _fault(resources: Resources, nodes: list[Node]) -> str | None:
     where = f"partition {nodes[0].partition}"
-    limit, wanted = nodes[0].seconds, resources.seconds
-    # A QOS or a reservation can be allowed past the partition's limit.
-    if limit and wanted and wanted > limit and not (resources.qos or resources.reservation):
+    limit, wanted = nodes[0].seconds, resources.seconds or 0
+    if _is_over_time(resources, nodes):
         return (
             f"--time asks for {format_duration(wanted)}, but {where} allows "
             f"{format_duration(limit)}. Ask for less, or use --requeue to go on past the limit."

@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
 from typing import Any
 
+from ...debug import note_command
 from ...errors import SchedulerError
 
 _CHANGES_OUTPUT = re.compile(r"(SQUEUE|SACCT|SINFO|SCANCEL|SCONTROL|SBATCH)_|SLURM_CLUSTERS")
@@ -21,6 +23,12 @@ def locate(name: str) -> str | None:
     """In a hub session's container it is the relay's stand-in, whatever has become of PATH."""
     session = os.environ.get("GPULAB_SESSION")
     return (session and shutil.which(name, path=f"{session}/bin")) or shutil.which(name)
+
+
+def on(cluster: str | None, argv: Sequence[str]) -> list[str]:
+    """The command for a named cluster. sacctmgr has no need: its database serves them all."""
+    where = [f"--clusters={cluster}"] if cluster and argv[0] != "sacctmgr" else []
+    return [argv[0], *where, *argv[1:]]
 
 
 def run(
@@ -38,9 +46,10 @@ def run(
         environment = {k: v for k, v in os.environ.items() if not _CHANGES_OUTPUT.match(k)}
         environment["SLURM_TIME_FORMAT"] = "%s"
     options.setdefault("input", "")
+    command, began = [*prefix, locate(argv[0]) or argv[0], *argv[1:]], time.monotonic()
     try:
         done = subprocess.run(
-            [*prefix, locate(argv[0]) or argv[0], *argv[1:]],
+            command,
             env=environment,
             capture_output=True,
             timeout=timeout,
@@ -49,6 +58,7 @@ def run(
             **options,
         )
     except subprocess.TimeoutExpired as late:
+        note_command(command, f"no answer in {timeout:g} s")
         # When the queue is full, sbatch says so and goes on trying.
         words = _in_one_line((late.stderr or b"").decode(errors="replace"))
         raise NoAnswer(
@@ -56,7 +66,10 @@ def run(
             "Try again, or tell your admins."
         ) from None
     except OSError as error:
+        note_command(command, str(error))
         raise SchedulerError(f"Cannot run Slurm's {argv[0]}: {error.strerror}.") from None
+    outcome = f"status {done.returncode} after {time.monotonic() - began:.2f} s"
+    note_command(command, f"{outcome} {_in_one_line(done.stderr)}".strip())
     if done.returncode:
         said = done.stderr.strip() or done.stdout.strip()[-300:]  # sacctmgr complains on stdout
         words = _in_one_line(said) or f"exit status {done.returncode}"

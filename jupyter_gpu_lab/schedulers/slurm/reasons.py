@@ -39,9 +39,11 @@ _REASONS = [
     ("ReqNodeNotAvail.*|Nodes required.*", "The nodes it needs are down or reserved.", False),
     ("PartitionDown|PartitionInactive", "Its partition is closed for now.", False),
     ("PartitionTimeLimit", "It asks for more time than the partition allows.", True),
-    ("PartitionNodeLimit", "It asks for a number of nodes that the partition forbids.", True),
-    ("PartitionConfig|BadConstraints", "No node in the partition offers what it asks for.", True),
-    ("Invalid(Account|QOS)|(Account|QOS)NotAllowed", "Its account or QOS is not allowed.", True),
+    # Slurm gives these three also while nodes are drained, and the next while accounting is away.
+    ("PartitionNodeLimit", "The partition cannot give it that many nodes now.", False),
+    ("PartitionConfig|BadConstraints", "No node that is up offers what it asks for.", False),
+    ("Invalid(Account|QOS)", "Slurm does not know its account or QOS now.", False),
+    ("(Account|QOS)NotAllowed", "Its account or QOS is not allowed.", True),
     (r"(QOS|Assoc)MaxWall\w*", "It asks for more time than your account or QOS allows.", True),
     (r"(QOS|Assoc)Max\w*Per(Job|Node)\w*", "It asks for more than one job is allowed.", True),
     (r"QOSMin\w*", "It asks for less than its QOS requires, such as no GPU.", True),
@@ -65,7 +67,7 @@ def state_of(word: str) -> State:
 
 
 def explain(reason: str) -> tuple[str, bool]:
-    """Why a job is pending, and whether it will be for ever."""
+    """Why a job is pending, and whether it will be for ever if it has only the one partition."""
     for pattern, words, never in _REASONS:
         if re.fullmatch(pattern, reason):
             return f"{words[:-1]} ({reason})." if words else "", never

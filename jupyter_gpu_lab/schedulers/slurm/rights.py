@@ -17,6 +17,7 @@ USERS = [
     *("sacctmgr", "-nP", "show", "user", "withassoc"),
     "format=User,Cluster,DefaultAccount,Account,Partition,QOS,DefaultQOS,MaxWall,MaxTRES,GrpTRES",
 ]
+PARENTS = ["sacctmgr", "-nP", "show", "assoc", "format=Cluster,Account,ParentName"]
 QOS = [
     *("sacctmgr", "-nP", "show", "qos"),
     "format=Name,Flags,MaxWall,MaxTRES,MaxTRESPU,MaxTRESPA,MaxTRESPerNode,GrpTRES",
@@ -68,12 +69,32 @@ def parse_users(text: str, cluster: str | None) -> dict[str, list[Association]]:
     return users
 
 
+def inherits_accounts(config: dict[str, str]) -> bool:
+    """From Slurm 23.02, a partition's AllowAccounts covers their sub-accounts too."""
+    version = re.match(r"(\d+)\.", config.get("SLURM_VERSION", ""))
+    return version is None or int(version[1]) >= 23
+
+
+def parse_parents(text: str, cluster: str | None) -> dict[str, str]:
+    rows = _rows(text, 3)
+    return {
+        account: parent for where, account, parent in rows if parent and cluster in (None, where)
+    }
+
+
 def parse_qos(text: str) -> dict[str, tuple[bool, Limits]]:
     """For each QOS, whether it overrides a partition's, and its limits."""
     return {
         name: ("OverPartQOS" in flags, _limits(wall, dict(enumerate(columns, 1))))
         for name, flags, wall, *columns in _rows(text, 8)
     }
+
+
+def limits_accounts(partitions: dict[str, dict[str, str]]) -> bool:
+    rules = partitions.values()
+    return any(
+        rule.get("AllowAccounts", "ALL") != "ALL" or "DenyAccounts" in rule for rule in rules
+    )
 
 
 def shared_limits(text: str, qos: str) -> str:
@@ -91,6 +112,7 @@ class Access:
     partitions: dict[str, dict[str, str]] = field(default_factory=dict)
     qos: dict[str, tuple[bool, Limits]] = field(default_factory=dict)
     enforces_limits: bool = False
+    parents: dict[str, str] | None = None  # of accounts; None where Slurm does not look at them
 
     @property
     def accounts(self) -> list[str]:
@@ -125,8 +147,17 @@ class Access:
                 return not set(names) & set(denied.split(","))
             return bool(set(names) & set(allowed.split(",")))
 
-        accounts = [association.account] if association else []
+        accounts = self._with_parents(association.account) if association else []
         return lets("Groups", self.groups) and lets("Accounts", accounts)
+
+    def _with_parents(self, account: str) -> list[str]:
+        """Empty if they count, and the site does not show them all."""
+        line = [account]
+        while self.parents is not None and line[-1] != "root":
+            if (parent := self.parents.get(line[-1])) is None or parent in line:
+                return []
+            line.append(parent)
+        return line
 
     def refusal(self, resources: Resources) -> tuple[str, str] | None:
         """The field that Slurm would refuse, or leave pending for ever, and why."""

@@ -2,40 +2,32 @@
 
 import math
 import re
+from dataclasses import replace
 
 from ...errors import OptionError
 from ...resources import Resources
-from ...store.records import Spec
+from ...store.records import Site, Spec
+from .options import long_form, name_of
 
-# Options that we set ourselves, each with ours to use instead, if there is one.
-_OURS = {
-    "--array -a": "--sweep",
-    "--job-name -J": "-J",
-    "--nodes -N": "--nodes",
-    "--ntasks -n --ntasks-per-node --ntasks-per-gpu": "--nproc-per-node",
-    "--gpus -G --gpus-per-node --gpus-per-task": "--gpus",
-    "--time -t": "--time",
-    "--requeue --no-requeue": "--requeue",
-    "--export --export-file --get-user-env": "--env",
-    "--output -o --error -e --input -i --open-mode --chdir -D --comment --wrap --wait -W": "",
-    "--parsable --test-only --clusters -M --quiet -Q --help -h --usage --version -V": "",
-}
+_MEMORY = ("--mem-per-cpu", "--mem-per-gpu")
 
 
-def check_extra(option: str) -> str:
-    """One `--sbatch` option, as a single word."""
-    option = re.sub(r"^(--[\w-]+)\s+", r"\1=", option.strip())
-    option = re.sub(r"^(-\w)\s+", r"\1", option if option.startswith("-") else f"--{option}")
-    if not re.match(r"--?[A-Za-z]", option):
-        raise OptionError("--sbatch needs an option, as in --sbatch=--constraint=ib.")
-    name = option.partition("=")[0] if option.startswith("--") else option[:2]
-    for names, ours in _OURS.items():
-        if name in names.split():
-            remedy = f"Use {ours} instead." if ours else "Leave it out."
-            raise OptionError(
-                f"--sbatch cannot set {name}, which jupyter-gpu-lab manages. {remedy}"
-            )
-    return option
+def value_of(resources: Resources, name: str) -> str | None:
+    """That of one of the options that go to sbatch as they are."""
+    given = [long_form(each) for each in resources.sbatch if name_of(each) == name]
+    return given[-1].partition("=")[2] if given else None
+
+
+def clusters_in(resources: Resources) -> str | None:
+    return value_of(resources, "--clusters")
+
+
+def as_requested(resources: Resources, site: Site) -> Resources:
+    """A copy, without what comes with the node at a site that refuses to be asked for it."""
+    if not site.whole_nodes:
+        return replace(resources)
+    others = [each for each in resources.sbatch if name_of(each) not in _MEMORY]
+    return replace(resources, gpus_per_node=0, gpu_type=None, memory_mb=None, sbatch=others)
 
 
 def _gres(resources: Resources) -> list[str]:
@@ -46,7 +38,7 @@ def _gres(resources: Resources) -> list[str]:
 
 
 def options_for(spec: Spec) -> list[str]:
-    resources = spec.resources
+    resources = as_requested(spec.resources, spec.site)
     minutes = None if resources.seconds is None else math.ceil(resources.seconds / 60)
     open_ended = spec.launcher == "sbatch"  # a batch file may leave its shape to --ntasks
     values = {
@@ -106,9 +98,22 @@ def srun_for(spec: Spec) -> list[str]:
         "--input=none",
         # In a held allocation we share out the GPUs ourselves.
         *(["--overlap", "--overcommit"] if spec.allocation else []),
+        *spec.site.srun,
     ]
 
 
+def _answer_in(output: str) -> tuple[str, str]:
+    """A site's wrapper may drop `--parsable`, and print a banner."""
+    plain = re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", output)
+    parsable = re.findall(r"^(\d+)(?:;(\S+))?\s*$", output, re.M)
+    return (plain or parsable or [("", "")])[-1]
+
+
 def job_id_in(output: str) -> str:
-    """From what `sbatch --parsable` printed. Empty if it gave none."""
-    return (re.findall(r"^(\d+)(?:;\S+)?\s*$", output, re.M) or [""])[-1]
+    """From what sbatch printed. Empty if it gave none."""
+    return _answer_in(output)[0]
+
+
+def cluster_in(output: str) -> str | None:
+    """sbatch names it only if it was given `--clusters`."""
+    return _answer_in(output)[1] or None

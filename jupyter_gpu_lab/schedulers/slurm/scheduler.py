@@ -4,247 +4,230 @@ import getpass
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...debug import note_swallowed, suppress
 from ...errors import OptionError, SchedulerError
 from ...resources import Resources
+from ...store import nfs
 from ...store.folder import JobFolder
-from ...store.records import Spec, State
+from ...store.records import Queued, Site, Spec, State
 from ..base import Report
-from . import cluster, commands, overview, reasons, rights, sbatch
-from .cache import Cache
+from ..environment import environment_for_job
+from . import cluster, commands, overview, reasons, sbatch
+from .client import SHAPE_SECONDS, Client
+from .hopeless import why_pending
+from .queue import Queue, Row, names_by_task, parse_history
+from .submitting import Submitter
 
-_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS, _SHAPE_SECONDS = 10.5, 1.0, 30, 600
-_SQUEUE = [
-    *("squeue", "--me", "--all", "--states=all", "--array", "--noheader"),
-    "--format=%k|%F|%K|%T|%S|%q|%r",  # no names: they can hold the delimiter
-]
-_ROW = re.compile(r"gpulab:(\w+):(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)")
-
-
-def parse_queue(text: str) -> dict[str, list[list[Any]]]:
-    """Our jobs' rows by our id: place among the queued tasks, id, state, start, QOS, reason."""
-    jobs: dict[str, list[list[Any]]] = {}
-    for match in filter(None, map(_ROW.fullmatch, text.splitlines())):
-        ours, offset, theirs, element, *rest = match.groups()
-        place = int(offset) + (int(element) if element.isdecimal() else 0)
-        jobs.setdefault(ours, []).append([place, theirs, *rest])
-    return jobs
-
-
-def parse_history(text: str) -> dict[str, str]:
-    """States by id, from sacct, which writes waiting array elements as `12_[5-9%2]`."""
-    states: dict[str, str] = {}
-    for line in text.splitlines():
-        name, _, state = line.partition("|")
-        if match := re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", name):
-            for low, high in re.findall(r"(\d+)(?:-(\d+))?", match[2]):
-                states |= {f"{match[1]}_{n}": state for n in range(int(low), int(high or low) + 1)}
-        else:
-            states[name] = state
-    return states
+_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS = 10.5, 1.0, 30
+_YOUNG_SECONDS = 2  # most jobs start before we would ask
+_SILENT_SECONDS = 30  # a running job writes its readings more often than this
 
 
 class Slurm:
     def __init__(self, home: Path, timeout: float) -> None:
-        self._cache, self._timeout = Cache(home), timeout
+        self._home, self._timeout = home, timeout
 
-    def _run(self, *argv: str) -> str:
-        return commands.run(list(argv), self._timeout)
+    def _client(self, resources: Resources, queued: Queued | None = None) -> Client:
+        named = sbatch.clusters_in(resources)
+        return Client(self._home, self._timeout, named and ((queued and queued.cluster) or named))
 
-    def _ask(self, name: str, max_age: float, *argv: str) -> str:
-        began, ask = time.time(), partial(self._run, *argv)
-        if (answer := self._cache.get(name, max_age, ask)).error and answer.asked < began:
-            answer = self._cache.get(name, 0, ask)  # an old failure is no reason to refuse
-        if answer.error:
-            raise SchedulerError(f"Slurm cannot be reached, so nothing was queued. {answer.error}")
-        return answer.value
+    def overview(self, usual: Resources) -> list[dict[str, Any]]:
+        client = self._client(usual)
 
-    def nodes(self, max_age: float = _SHAPE_SECONDS) -> list[cluster.Node]:
-        return cluster.parse_nodes(self._ask("nodes", max_age, *cluster.SINFO))
-
-    def overview(self) -> list[dict[str, Any]]:
         def ask() -> list[dict[str, Any]]:
-            nodes, queue = self._run(*overview.SINFO), self._run(*overview.SQUEUE)
+            nodes, queue = client.run(*overview.SINFO), client.run(*overview.SQUEUE)
             return overview.parse_overview(nodes, queue, getpass.getuser())
 
-        if (answer := self._cache.get("overview", _OVERVIEW_SECONDS, ask)).error:
+        if (answer := client.cache.get("overview", _OVERVIEW_SECONDS, ask)).error:
             raise SchedulerError(f"Slurm did not answer. {answer.error}")
         return answer.value
 
-    def check(self, resources: Resources) -> list[str]:
-        if resources != Resources():
-            try:
-                cluster.check_fit(resources, self.nodes())
-            except OptionError:  # refuse only on fresh news
-                cluster.check_fit(resources, self.nodes(max_age=5))
+    def check(self, resources: Resources, site: Site) -> list[str]:
+        """Our check gives a refusal better words than sbatch has. It never overrules sbatch."""
+        asked = sbatch.as_requested(resources, site)
+        if asked == Resources():
+            return []
+        client = self._client(resources)
+        fault = _misfit(client, asked, SHAPE_SECONDS) and _misfit(client, asked, max_age=5)
+        if fault and (isinstance(fault, cluster.OverTime) or self._is_refused(asked)):
+            raise fault
+        resources.partition = asked.partition  # as the cluster spells them
+        resources.gpu_type = asked.gpu_type or resources.gpu_type
         return []
+
+    def _is_refused(self, resources: Resources) -> bool:
+        """sinfo can hide nodes that are powered down, so sbatch has the last word."""
+        spec = Spec("command", "gpulab", "slurm", resources, cwd="/", python="", created=0)
+        argv = ["sbatch", "--test-only", *sbatch.options_for(spec)]
+        try:
+            commands.run(argv, self._timeout, environment_for_job(), input="#!/bin/sh\ntrue\n")
+        except SchedulerError as error:
+            note_swallowed(error)
+            return not isinstance(error, commands.NoAnswer)
+        return False
 
     def directives(self, spec: Spec) -> list[str]:
         return [sbatch.directive(option) for option in sbatch.options_for(spec)]
 
     def submit(self, folder: JobFolder) -> None:
-        spec, tasks = folder.spec, list(folder.spec.queued_tasks)
-        if "\\" in str(folder.path):
-            raise OptionError("Slurm cannot log to a path with a backslash. Change GPULAB_HOME.")
-        size = self._array_size(len(tasks)) if spec.sweep else 1
-        ids: dict[str, list[int]] = {}
-        try:
-            for offset in range(0, len(tasks), size):
-                part = tasks[offset : offset + size]
-                ids[self._sbatch(folder, offset, len(part), list(ids))] = part
-            folder.mark_queued(ids)
-        except BaseException as error:
-            with suppress(SchedulerError):
-                # An interrupt may have come between Slurm's taking the job and its answer.
-                unsure = not isinstance(error, Exception)
-                rows = self._queue(max_age=0).rows(folder.id) if unsure else []
-                if names := {*ids, *(row[1] for row in rows)}:
-                    self._run("scancel", *names)
-            raise
+        Submitter(folder, self._home, self._timeout).submit()
 
-    def _array_size(self, tasks: int) -> int:
-        config = self._ask("config", _SHAPE_SECONDS, *rights.CONFIG)
-        most = rights.parse_config(config).get("MaxJobCount", "")
-        if most.isdecimal() and tasks >= int(most):
-            raise OptionError(
-                f"The sweep has {tasks:,} tasks, but this cluster's queue holds fewer than "
-                f"{int(most):,} jobs in all (MaxJobCount). Split it, or loop inside each task."
-            )
-        limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
-        if not (size := min(map(int, limits), default=1001)):
-            raise OptionError("This cluster has job arrays turned off, so it cannot run a sweep.")
-        return size
+    def cluster_for(self, resources: Resources) -> str | None:
+        return sbatch.clusters_in(resources) or self._client(resources).config().get("ClusterName")
 
-    def _sbatch(self, folder: JobFolder, offset: int, count: int, earlier: list[str]) -> str:
-        spec = folder.spec
-        log = str(folder.log_named(len(earlier), "\0" if spec.sweep else 0))
-        argv = [
-            *("sbatch", "--parsable", f"--comment=gpulab:{folder.id}:{offset}"),
-            f"--chdir={folder.path}",
-            "--output=" + log.replace("%", "%%").replace("\0", "%a"),
-        ]
-        if spec.sweep:
-            argv.append(
-                f"--array=0-{count - 1}" + f"%{spec.max_parallel}" * bool(spec.max_parallel)
-            )
-        after = [f"afterok:{each}" for each in _unfinished_parents(folder)]
-        if after:
-            argv.append("--kill-on-invalid-dep=yes")
-        if earlier and spec.max_parallel:  # the limit is for the whole sweep
-            after.append(f"afterany:{earlier[-1]}")
-        if after:
-            own = [o[13:] for o in spec.resources.sbatch if o.startswith("--dependency=")]
-            argv.append(f"--dependency={','.join(after + own)}")
-        argv += [str(folder.script), str(offset)]
-        try:
-            output = commands.run(argv, self._timeout, folder.read("env"))
-        except commands.NoAnswer:
-            # It may have been accepted. If it turns up later it finds no folder, and ends.
-            for place, slurm_id, *_ in self._queue(max_age=0).rows(folder.id):
-                if place == offset:
-                    return slurm_id
-            raise
-        except SchedulerError as error:
-            raise SchedulerError(f"Slurm did not take the job. {error}") from None
-        if not (slurm_id := sbatch.job_id_in(output)):
-            raise SchedulerError(f"sbatch gave no job id. It said: {output.strip()!r}")
-        return slurm_id
-
-    def _queue(self, max_age: float) -> "_Queue":
-        return _Queue(*self._cache.get("queue", max_age, lambda: parse_queue(self._run(*_SQUEUE))))
+    def _other_cluster(self, folder: JobFolder) -> str | None:
+        """The job's, if this host's commands go to another that shares the home folder."""
+        queued, resources = folder.queued(), folder.spec.resources
+        if not (queued and queued.cluster) or sbatch.clusters_in(resources):
+            return None
+        return None if self.cluster_for(resources) in (None, queued.cluster) else queued.cluster
 
     def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
-        queued = folder.read("queued")
-        since = queued["time"] if queued else folder.spec.created + 2 * self._timeout
-        if time.time() - (since if queued else 0) < 2 and not urgent:
-            return dict.fromkeys(tasks, Report(State.PENDING))  # most jobs start before we ask
-        queue = self._queue(_URGENT_SECONDS if urgent else _QUEUE_SECONDS)
+        record = folder.path / "queued.json"
+        if not urgent and nfs.age_of(record) < _YOUNG_SECONDS:
+            return dict.fromkeys(tasks, Report(State.PENDING))
+        if other := self._other_cluster(folder):
+            words = f"It was sent to the cluster {other}, which this host does not see."
+            return dict.fromkeys(tasks, Report(State.UNKNOWN, words))
+        queued = folder.queued()
+        client = self._client(folder.spec.resources, queued)
+        queue = client.queue(_URGENT_SECONDS if urgent else _QUEUE_SECONDS)
         if queue.error:
-            return dict.fromkeys(
-                tasks, Report(State.UNKNOWN, f"Slurm did not answer. {queue.error}")
-            )
+            return _unanswered(tasks, queue.error)
         order, wanted = folder.spec.queued_tasks, set(tasks)
         reports = {
-            order[place]: self._report(folder.spec, *row)
-            for place, _, *row in queue.rows(folder.id)
-            if place < len(order) and order[place] in wanted
+            order[row.place]: _report(client, folder.spec, row)
+            for row in queue.rows(folder)
+            if row.place < len(order) and order[row.place] in wanted
         }
         missing = wanted - reports.keys()
-        if queue.asked < since + (0 if urgent else 1):  # the answer is older than the job
+        if missing and not self._would_show(folder, queue, urgent):
             return reports | dict.fromkeys(missing, Report(State.PENDING))
-        return reports | (self._history(folder, missing) if missing and queued else {})
+        if queued and (unsent := missing.intersection(order[queued.count :])):
+            reports |= self._reports_of_unsent(folder, queued, queue, unsent)
+            missing -= unsent
+        return reports | (_forgotten(client, folder, missing) if missing and queued else {})
 
-    def _report(self, spec: Spec, word: str, start: str, qos: str, reason: str) -> Report:
-        if (state := reasons.state_of(word)) is not State.PENDING:
-            return Report(state, "Suspended by the cluster." if word == "SUSPENDED" else "")
-        words, never = reasons.explain(reason)
-        if re.match(r"(QOS)?Max\w+Per(User|Account)|QOSGrp", reason):
-            # The same reason is given to a job that only has to wait for its owner's others.
-            table = self._cache.get("qos", 60, lambda: self._run(*rights.QOS)).value or ""
-            if limit := reasons.over_limit(spec.resources, rights.shared_limits(table, qos)):
-                words, never = f"It asks for more than the QOS {qos} allows ({limit}).", True
-        return Report(state, words, never, float(start) if start.isdecimal() else None)
+    def _would_show(self, folder: JobFolder, queue: Queue, urgent: bool) -> bool:
+        """Whether the answer is newer than the job, or than any sbatch that may yet queue it."""
+        try:
+            return queue.stamp > nfs.modified(folder.path / "queued.json") + (0 if urgent else 1)
+        except FileNotFoundError:
+            return nfs.age_of(folder.path / "job.json") > 2 * self._timeout + _QUEUE_SECONDS
 
-    def _history(self, folder: JobFolder, tasks: set[int]) -> dict[int, Report]:
-        ids = folder.scheduler_ids
-        since = time.strftime("%Y-%m-%d", time.localtime(folder.spec.created - 86400))
-        ask = ("sacct", "-nPX", "--format=JobID,State", f"--starttime={since}", "-j", ",".join(ids))
-        answer = self._cache.get(f"history-{folder.id}", _QUEUE_SECONDS, lambda: self._run(*ask))
-        if answer.error and not re.search("disabled|Cannot run", answer.error):
-            return dict.fromkeys(
-                tasks, Report(State.UNKNOWN, f"Slurm did not answer. {answer.error}")
-            )
-        states = parse_history(answer.value or "")
-        found = {task: states.get(name) for task, name in _names_by_task(folder).items()}
-        reports = {t: Report(reasons.state_of(word)) for t in tasks if (word := found.get(t))}
-        # The controller has forgotten these, so they are not alive, whatever the database says.
-        return {task: report for task, report in reports.items() if report.state.is_final}
+    def _reports_of_unsent(
+        self, folder: JobFolder, queued: Queued, queue: Queue, tasks: set[int]
+    ) -> dict[int, Report]:
+        cache = self._client(folder.spec.resources, queued).cache
+        name = f"more-{folder.id}-{queued.count}"
+        answer = cache.get(name, _QUEUE_SECONDS, lambda: self.send_more(folder, queue))
+        words = f"Waiting for room in the queue, which takes {queued.window:,} of them at once."
+        waiting = Report(State.PENDING, f"{words} {answer.error or ''}".strip())
+        cancelled = dict.fromkeys(folder.cancelled_among(tasks), Report(State.CANCELLED))
+        return dict.fromkeys(tasks, waiting) | cancelled
+
+    def send_more(self, folder: JobFolder, queue: Queue | None = None) -> None:
+        """Send more of a sweep that the queue could not take whole, once half its room is free."""
+        queued = folder.queued()
+        if not (queued and queued.window and queued.count < len(folder.spec.queued_tasks)):
+            return
+        client = self._client(folder.spec.resources, queued)
+        queue = queue or client.queue(max_age=0)
+        if queue.error or nfs.exists(folder.path / "cancel"):
+            return
+        rows = queue.rows(folder)
+        alive = sum(not reasons.state_of(row.state).is_final for row in rows)
+        with suppress(OSError):  # it is tried again at the next look
+            if not alive and _was_cancelled_in_slurm(client, folder, queued, rows):
+                folder.request_cancel()
+            elif alive <= queued.window // 2:
+                Submitter(folder, self._home, self._timeout).send_more(queued.window - alive)
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:
-        names = list(folder.scheduler_ids) if task is None else [_names_by_task(folder).get(task)]
-        if not any(names):  # the submit was cut short
-            names = list({row[1] for row in self._queue(max_age=0).rows(folder.id)})
+        if other := self._other_cluster(folder):  # here its id may be another job's
+            raise SchedulerError(
+                f"Job {folder.id} is on the cluster {other}, which this host does not see. "
+                "It is marked, and will stop itself."
+            )
+        client = self._client(folder.spec.resources, queued := folder.queued())
         try:
+            if queued is None:  # the submit was cut short
+                names = Submitter(folder, self._home, self._timeout).ids_in_queue()
+            elif task is None:
+                names = list(queued.ids)
+            else:
+                names = [name for each, name in names_by_task(folder).items() if each == task]
             if names:
-                self._run("scancel", "--quiet", *map(str, names))
+                client.run("scancel", "--quiet", *names)
         except SchedulerError as error:
             raise SchedulerError(
                 "Slurm did not take the cancel, but the job is marked and will stop itself. "
                 + str(error)
             ) from None
         finally:
-            self._cache.forget("queue")
+            client.cache.forget("queue")
 
 
-class _Queue:
-    def __init__(self, asked: float, value: Any, error: str | None) -> None:
-        self.asked, self._jobs, self.error = asked, value or {}, error
-
-    def rows(self, job_id: str) -> list[list[Any]]:
-        """The living last, so that they speak for a job that sbatch queued twice."""
-        return sorted(self._jobs.get(job_id, []), key=lambda r: not reasons.state_of(r[2]).is_final)
-
-
-def _names_by_task(folder: JobFolder) -> dict[int, str]:
-    return {
-        task: f"{slurm_id}_{element}" if folder.spec.sweep else slurm_id
-        for slurm_id, tasks in folder.scheduler_ids.items()
-        for element, task in enumerate(tasks)
-    }
+def _misfit(client: Client, resources: Resources, max_age: float) -> OptionError | None:
+    """None also where sinfo shows nothing, as under `PrivateData`."""
+    if nodes := cluster.parse_nodes(client.text("nodes", max_age, *cluster.SINFO)):
+        try:
+            cluster.check_fit(resources, nodes)
+        except OptionError as fault:
+            return fault
+    return None
 
 
-def _unfinished_parents(folder: JobFolder) -> list[str]:
-    """Slurm's names for what --after must wait for. It refuses those that it has forgotten."""
-    if not (named := folder.parent()):
-        return []
-    parent, wanted = named
-    names = {
-        name if wanted is not None else name.partition("_")[0]
-        for task, name in _names_by_task(parent).items()
-        if wanted in (None, task) and not parent.task(task).is_completed()
-    }
-    return sorted(names)
+def _unanswered(tasks: Sequence[int] | set[int], error: str) -> dict[int, Report]:
+    return dict.fromkeys(tasks, Report(State.UNKNOWN, f"Slurm did not answer. {error}"))
+
+
+def _report(client: Client, spec: Spec, row: Row) -> Report:
+    if (state := reasons.state_of(row.state)) is not State.PENDING:
+        return Report(state, "Suspended by the cluster." if row.state == "SUSPENDED" else "")
+    words, never = why_pending(client, sbatch.as_requested(spec.resources, spec.site), row)
+    return Report(state, words, never, float(row.start) if row.start.isdecimal() else None)
+
+
+def _forgotten(client: Client, folder: JobFolder, tasks: set[int]) -> dict[int, Report]:
+    """What accounting says of tasks that the controller does not list."""
+    ids = folder.scheduler_ids
+    since = time.strftime("%Y-%m-%d", time.localtime(folder.spec.created - 86400))
+    ask = ("sacct", "-nPX", "--format=JobID,State", f"--starttime={since}", "-j", ",".join(ids))
+    answer = client.ask(f"history-{folder.id}-{len(ids)}", _QUEUE_SECONDS, *ask)
+    if answer.error and not re.search("disabled|Cannot run|denied", answer.error):
+        return _unanswered(tasks, answer.error)
+    states, names = parse_history(answer.value or ""), names_by_task(folder)
+    reports = {}
+    for task in tasks:
+        state = reasons.state_of(states.get(names.get(task, ""), "RUNNING"))
+        if state.is_final:  # else the database lags: the controller has forgotten it
+            reports[task] = Report(state)
+        elif _is_still_writing(folder, task):
+            words = "This cluster does not list it, yet it is running. It may be on another."
+            reports[task] = Report(State.UNKNOWN, words)
+    return reports
+
+
+def _is_still_writing(folder: JobFolder, task: int) -> bool:
+    """For a job whose cluster is not on record, or that a twin from sbatch's retry has taken."""
+    attempt = folder.task(task).latest()
+    if attempt is None or attempt.end():
+        return False
+    ages = [nfs.age_of(attempt.path / name) for name in ("start.json", "latest-0.json")]
+    return min(ages) < _SILENT_SECONDS
+
+
+def _was_cancelled_in_slurm(
+    client: Client, folder: JobFolder, queued: Queued, rows: list[Row]
+) -> bool:
+    """Whether scancel, not we, ended the last task that was sent. The rest must not then follow."""
+    last = folder.spec.queued_tasks[queued.count - 1]
+    if folder.cancel_requested(last) or folder.task(last).outcome() not in (None, "killed"):
+        return False
+    states = [reasons.state_of(row.state) for row in rows if row.place == queued.count - 1]
+    states = states or [report.state for report in _forgotten(client, folder, {last}).values()]
+    return states[-1] is State.CANCELLED if states else not folder.task(last).attempts()

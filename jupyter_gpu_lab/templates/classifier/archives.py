@@ -6,10 +6,10 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ...debug import suppress
 from ...errors import OptionError
 from ...resources import format_size
 

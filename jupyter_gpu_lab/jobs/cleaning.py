@@ -1,0 +1,163 @@
+"""Keeps a home small: selects jobs to remove, and applies the retention setting."""
+
+import argparse
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from ..config import GpuLab
+from ..debug import suppress
+from ..errors import GpulabError, OptionError, suggest
+from ..resources import count_of, format_size, parse_duration
+from ..store import nfs, packing, sizes
+from ..store.home import Home
+from ..store.records import State
+from .job import Job, list_jobs
+from .timeline import end_of
+
+_DAY = 86400
+_TIDY_SECONDS = 3600
+_FINAL = [state.value for state in State if state.is_final]
+_OTHER_SPELLINGS = {"canceled": "cancelled", "oom": "out_of_memory", "timed_out": "timeout"}
+
+
+@dataclass
+class Removal:
+    """What `gpulab rm` or `%jobs rm` was asked."""
+
+    ids: list[str]
+    older_than: float | None
+    states: list[str]
+    everything: bool
+    data_only: bool
+    dry_run: bool
+
+    @property
+    def selects(self) -> bool:
+        return self.everything or bool(self.states) or self.older_than is not None
+
+    def matches(self, job: Job) -> bool:
+        with suppress(GpulabError):  # a damaged job goes only by its id
+            state = job.state
+            if state.is_final and (not self.states or state in self.states):
+                return self.older_than is None or _age(job) > self.older_than
+        return False
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def removal_parser(command: str) -> argparse.ArgumentParser:
+    parser = _Parser(command, description="Delete ended jobs, or only their data.", add_help=False)
+    parser.add_argument("ids", nargs="*", metavar="ID")
+    parser.add_argument("--older-than", metavar="AGE", help="those that ended so long ago: 30d")
+    parser.add_argument(
+        "--state", action="append", default=[], help="those that ended so: failed,cancelled"
+    )
+    parser.add_argument("--all", action="store_true", help="every job that has ended")
+    parser.add_argument(
+        "--data",
+        action="store_true",
+        help="only inputs, results and checkpoints; records and logs stay",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only say which")
+    return parser
+
+
+def parse_removal(parser: argparse.ArgumentParser, words: Sequence[str]) -> Removal:
+    asked = parser.parse_intermixed_args(words)
+    age = None if asked.older_than is None else _parse_age(asked.older_than)
+    states = [state for text in asked.state for state in _parse_states(text)]
+    return Removal(asked.ids, age, states, asked.all, asked.data, asked.dry_run)
+
+
+def _parse_age(text: str) -> float:
+    """A bare number is refused: `--time` would take it for minutes, and people mean days."""
+    if match := re.fullmatch(r"\s*([\d.]+)\s*w(eeks?)?\s*", text, re.I):
+        return 7 * parse_duration(f"{match[1]}d")
+    with suppress(OptionError):
+        if re.match(r"\s*[\d.]+\s*[a-z]", text, re.I):
+            return parse_duration(text)
+    raise OptionError(f"--older-than: {text!r} is not an age. Write 12h, 30d or 2w.")
+
+
+def _parse_states(text: str) -> list[str]:
+    states = []
+    for word in filter(None, re.split(r"[,;\s]+", text.lower().replace("-", "_"))):
+        if (state := _OTHER_SPELLINGS.get(word, word)) not in _FINAL:
+            raise OptionError(
+                f"--state: {word!r} is not how a job ends.{suggest(word, _FINAL)} "
+                f"Choose from: {', '.join(_FINAL)}."
+            )
+        states.append(state)
+    if not states:
+        raise OptionError(f"--state needs one or more of: {', '.join(_FINAL)}.")
+    return states
+
+
+def _age(job: Job) -> float:
+    """Since it ended. One that was killed left no end, so its last sign of life stands for that."""
+    ends = [end_of(job, task, status) for task, status in job._statuses().items()]
+    return time.time() - max(ends)
+
+
+def remove(named: Sequence[Job], removal: Removal, settings: GpuLab) -> list[str]:
+    """Remove the named jobs, or those that are selected, and say what came of it."""
+    if not named and not removal.selects:
+        raise OptionError("Name the jobs, or select them with --older-than, --state or --all.")
+    chosen = [job for job in named or list_jobs() if not removal.selects or removal.matches(job)]
+    if removal.data_only and removal.selects:
+        chosen = [job for job in chosen if not job._folder.dropped.exists()]
+    what = "the data of " if removal.data_only else ""
+    if removal.dry_run:
+        listed = f": {' '.join(job.id for job in chosen)}" if chosen else "."
+        return [f"Would delete {what}{count_of(len(chosen), 'job')}{listed}"]
+    home, lines, done = Home(settings.home_path), [], []
+    before = sizes.size_of_all(home)
+    for job in chosen:  # newest first, so that a job goes before the one that it comes after
+        try:
+            job.delete(removal.data_only)
+            done.append(job.id)
+        except GpulabError as error:
+            if not removal.selects:
+                raise
+            lines.append(f"Kept {job.id}. {error}")
+    which = f"job {done[0]}" if len(done) == 1 else count_of(len(done), "job")
+    freed = format_size(max(before - sizes.size_of_all(home), 0))
+    return [*lines, f"Deleted {what}{which}. That freed {freed}."]
+
+
+def tidy(settings: GpuLab) -> None:
+    """Drop the data of jobs past the retention time, and pack those that ended a day ago."""
+    home, retention = Home(settings.home_path), settings.retention_days * _DAY
+    for folder in map(home.folder, home.ids()):
+        with suppress(GpulabError, OSError):
+            may_drop = retention and not folder.dropped.exists()
+            may_pack = not folder.pack.path.exists()
+            youngest = min(retention if may_drop else _DAY, _DAY if may_pack else retention)
+            if (may_drop or may_pack) and nfs.age_of(folder.path / "job.json") > youngest:
+                _tidy_job(Job(folder, settings), retention if may_drop else 0, may_pack)
+
+
+def _tidy_job(job: Job, retention: float, may_pack: bool) -> None:
+    if not job.state.is_final:
+        return
+    if 0 < retention < _age(job):
+        job.delete(data_only=True)
+    if may_pack and _age(job) > _DAY:
+        packing.pack(job._folder)
+
+
+def tidy_now_and_then(settings: GpuLab) -> None:
+    """After a submit. In a thread, so that a notebook does not wait for it."""
+    stamp = settings.home_path / "tidied"
+    interval = min(_TIDY_SECONDS, settings.retention_days * _DAY / 2 or _TIDY_SECONDS)
+    if nfs.age_of(stamp) > interval:
+        with suppress(OSError):
+            stamp.touch(0o600)
+        threading.Thread(target=tidy, args=[settings], name="gpulab-tidy").start()

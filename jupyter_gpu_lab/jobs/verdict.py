@@ -1,0 +1,107 @@
+"""A job's state: the scheduler knows whether it lives, and its folder knows what it did."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from ..schedulers.base import Report
+from ..schedulers.slurm.reasons import state_in_log
+from ..store.files import FILE_DELAY
+from ..store.records import End, State
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    message: str = ""
+    never: bool = False  # pending, and waiting will not help
+    estimate: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    nodes: str = ""
+    attempt: int = 0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the folder says of a task's latest attempt."""
+
+    started: bool = False
+    end: End | None = None
+    cancelled: bool = False
+    log: str = ""
+    end_age: float = 0  # seconds since the end was recorded, or since it was first missed
+
+
+def decide(facts: Facts, report: Report | None) -> Status:
+    """`report` is None if the scheduler has forgotten the job. A failed query is never final."""
+    end = facts.end
+    if end and end.outcome == "completed":
+        return Status(State.COMPLETED, end.message)
+    if end and facts.cancelled and end.outcome in ("killed", "requeue"):
+        return Status(State.CANCELLED)
+    if end and end.outcome in ("failed", "timeout", "out_of_memory"):
+        return Status(State(end.outcome), end.message)
+    between_attempts = end is not None and end.outcome == "requeue"
+    if report and report.state is State.UNKNOWN:
+        return Status(State.UNKNOWN, report.reason)
+    if report and not report.state.is_final:
+        if facts.started and not between_attempts and not (end and report.state is State.PENDING):
+            return Status(State.RUNNING, report.reason if report.state is State.RUNNING else "")
+        if report.state is State.RUNNING:
+            return Status(State.PENDING if between_attempts else State.RUNNING, report.reason)
+        return Status(State.PENDING, report.reason, report.never, report.estimate)
+    cancelled = report and report.state is State.CANCELLED
+    if between_attempts and facts.end_age < FILE_DELAY and not cancelled:
+        return Status(State.PENDING, "Going back into the queue.")
+    return _after_death(facts, report)
+
+
+def _after_death(facts: Facts, report: Report | None) -> Status:
+    told, logged = report.state if report else None, state_in_log(facts.log)
+    reason = report.reason if report else ""
+    if logged is State.OUT_OF_MEMORY:  # without cgroups Slurm calls this FAILED or CANCELLED
+        return Status(logged)
+    if told and told not in (State.COMPLETED, State.FAILED):
+        return Status(told, reason)
+    if logged and logged.is_final:
+        return Status(logged)
+    if facts.cancelled:
+        return Status(State.CANCELLED)
+    said = " ".join(facts.log.strip().splitlines()[-3:])[-600:]
+    is_unexplained = told is State.COMPLETED or (told is State.FAILED and not (said or reason))
+    if is_unexplained and facts.end is None and facts.end_age < FILE_DELAY:
+        return Status(State.RUNNING, "It has ended. Waiting for its files to reach this machine.")
+    if facts.end:
+        words = facts.end.message
+    elif facts.started:
+        words = f"It ended without leaving a result. {reason}"
+    elif told is None and not said:
+        words = "It never started: its submit was cut short, or it was taken out of the queue."
+    else:
+        words = "It ended before the code could start. `gpulab doctor` checks the nodes."
+    return Status(
+        State.FAILED, " ".join(filter(None, [words.strip(), said and f"Its log ends: {said}"]))
+    )
+
+
+def overall(each: list[Status]) -> Status:
+    """One status for the tasks of a sweep. It has completed only if they all have."""
+    if len(each) == 1:
+        return each[0]
+    counts = Counter(status.state for status in each)
+    order = [State.UNKNOWN, State.RUNNING, State.PENDING]
+    order += [state for state, _ in counts.most_common() if state is not State.COMPLETED]
+    state = next((state for state in order if counts[state]), State.COMPLETED)
+    example = next(status for status in each if status.state is state)
+    started = min(filter(None, (status.started for status in each)), default=None)
+    if state is State.PENDING and started:
+        state = State.RUNNING
+    summary = ", ".join(f"{counts[s]:,} {s}" for s in State if counts[s])
+    return replace(
+        example,
+        state=state,
+        message=f"{summary}. {example.message}".strip(),
+        started=started,
+        ended=max(status.ended or 0 for status in each) or None if state.is_final else None,
+        nodes="",
+    )

@@ -1,0 +1,60 @@
+"""Stores a rank's output so that other hosts see it soon, and a full disk loses none of it."""
+
+import time
+from dataclasses import replace
+
+from ..debug import note_swallowed
+from ..store import nfs, quota
+from ..store.files import NO_ROOM
+from ..store.folder import Attempt, JobFolder
+from ..store.outputs import Output, OutputWriter
+from ..store.records import End
+from ..store.reserve import Reserve
+
+_REMOTE_SECONDS = 0.5  # between writes to a file server
+_RETRY_SECONDS = 1
+_BATCH_BYTES = 2**20
+
+
+class Recorder:
+    def __init__(self, folder: JobFolder, attempt: Attempt, rank: int, reserve: Reserve) -> None:
+        self._home, self._reserve = folder.home, reserve
+        self._writer = OutputWriter(attempt.output(rank).path)
+        self._pace = _REMOTE_SECONDS if nfs.is_remote(folder.home) else 0
+        self._due = 0.0
+        self._is_failing = False
+        self._why_full: str | None = None
+        self._save()  # makes the file while there is room for one
+        reserve.fill()
+
+    def store(self, output: Output) -> None:
+        self._writer.write(output)
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        is_large = self._writer.backlog > _BATCH_BYTES and not self._is_failing
+        if self._writer.backlog and (is_large or time.monotonic() >= self._due):
+            self._save()
+            self._due = time.monotonic() + (_RETRY_SECONDS if self._is_failing else self._pace)
+
+    def _save(self, last: bool = False) -> None:
+        """A disk that is full for a while must not end the job."""
+        for _ in ("as it is", "with the spare room"):
+            try:
+                self._writer.close() if last else self._writer.flush()
+                self._is_failing = False
+                return
+            except OSError as error:
+                note_swallowed(error)
+                self._is_failing = True
+                self._why_full = error.strerror if error.errno in NO_ROOM else self._why_full
+                self._reserve.free_spare()
+
+    def finish(self, end: End) -> End:
+        """Store the rest, and return the end with what the disk had to do with it."""
+        self._save(last=True)
+        remarks = ["The last of its output could not be stored."] if self._is_failing else []
+        went_wrong = end.outcome == "failed" or self._is_failing
+        if went_wrong and (why := self._why_full or quota.why_full(self._home)):
+            remarks.append(quota.full_disk_remark(self._home, why))
+        return replace(end, message=" ".join([end.message, *remarks]).strip())
