@@ -47,6 +47,7 @@ print("I am rank", dist.get_rank())
 """
 
 
+@pytest.mark.disruptive  # it holds half the GPUs until it has the other half
 def test_ddp_on_two_nodes_matches_one_process_and_two_jobs_share_them(slurm):
     kernel = slurm.kernel()
     kernel.ok(EARLIER_CELLS + "together = 2; original = model")

@@ -14,6 +14,7 @@ from jupyter_gpu_lab.gpus.history import History
 from jupyter_gpu_lab.schedulers.slurm.overview import parse_overview
 from jupyter_gpu_lab.store.folder import Attempt
 from jupyter_gpu_lab.store.metrics import MetricsWriter, history_rows
+from jupyter_gpu_lab.store.pack import Pack
 
 UNTIL_GO = "import os, time\nprint(os.environ['CUDA_VISIBLE_DEVICES'])\nwhile not os.path.exists('go'): time.sleep(0.1)"
 
@@ -48,7 +49,7 @@ def test_unsupported_readings_lost_gpus_and_mig(local):
 
 @pytest.mark.slow
 def test_a_week_of_history_is_small_and_keeps_its_peaks(tmp_path):
-    history, writer = History(), MetricsWriter(attempt := Attempt(tmp_path), 0)
+    history, writer = History(), MetricsWriter(attempt := Attempt(tmp_path, Pack(tmp_path)), 0)
     largest = 0
     for n in range(40_320):  # every tenth sample of a week: the size does not depend on the number
         gpu = {

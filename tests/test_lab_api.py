@@ -98,12 +98,13 @@ def test_the_timeline_counts_the_most_at_once(home):
 
 def test_the_tail_keeps_up_and_says_what_it_left_out(home):
     folder = stored_job(home, 1, 2, 3)
-    writer, job = OutputWriter(folder.task(0).attempt(0).output(0)), get_job(folder.id)
+    writer, job = OutputWriter(folder.task(0).attempt(0).output(0).path), get_job(folder.id)
     place = [0, 0]
 
     def tail(*outputs):
         for output in outputs:
             writer.write(output)
+        writer.flush()
         piece = following.output_tail(job, 0, *place)
         place[:] = piece["attempt"], piece["offset"]
         return piece["outputs"], piece["cut"]

@@ -171,7 +171,7 @@ echo
     options = read_batch(text, Options()).options
     assert (options.job_name, options.time, options.gpus_per_node) == ("my job", 3600, ("a100", 2))
     assert (options.nodes, options.mem, options.partition) == (2, None, None)
-    assert options.sbatch == ["--nodes=2", "--ntasks=6", "--exclusive", "-Cib"]
+    assert options.sbatch == ["--nodes=2", "--ntasks=6", "--exclusive", "--constraint=ib"]
     assert (options.sweep, options.max_parallel) == ([("array_index", [1, 5, 9, 20])], 2)
     assert "--nodes=2" not in read_batch(text, Options(nodes=1)).options.sbatch
     for line in ("--signal=B:USR1@60", "hetjob", "--array=a-b", "-J 'open"):

@@ -1,7 +1,12 @@
 """The notebook, or plain Python program, that this process is running."""
 
 import sys
+from collections.abc import Sequence
+from importlib.util import decode_source
+from pathlib import Path
 from typing import Any
+
+from ..debug import suppress
 
 
 def shell() -> Any:
@@ -23,6 +28,15 @@ def as_python(source: str) -> str:
 
 def history() -> list[str]:
     return list(getattr(getattr(shell(), "history_manager", None), "input_hist_raw", []))
+
+
+def python_cells() -> Sequence[str]:
+    """The code that has run here, as Python. In a plain program that is its one file."""
+    if running := shell():
+        return getattr(running.history_manager, "input_hist_parsed", [])
+    with suppress(OSError, AttributeError, ValueError):
+        return [decode_source(Path(sys.modules["__main__"].__file__ or "").read_bytes())]
+    return []
 
 
 def has_display() -> bool:

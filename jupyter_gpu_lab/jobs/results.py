@@ -10,7 +10,7 @@ from ..state.results import LAST
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
-from . import notebook
+from . import hardware, notebook
 from .progress import progress_bar
 
 # Each keeps its inputs alive. An older job can still be pulled, as new objects.
@@ -87,6 +87,7 @@ def pull_results(folder: JobFolder, task: int, force: bool) -> pull.Pulled:
             pulled = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force)
     for heir, keys in zip(heirs, agreed, strict=True):
         heir.accept(keys)
+    hardware.note_pull(folder, pulled.bound, is_in_place=loan is not None)
     _pulled.add((folder.id, task))
     _left_behind.update(pulled.lost)
     drop_loan(folder)

@@ -17,11 +17,13 @@ from ..schedulers.choice import backend_named, choose_backend
 from ..schedulers.environment import environment_for_job
 from ..state import cautions, hashing, lineage, modules, restore, surroundings
 from ..state.capture import Capture, Request, store_snapshot
+from ..state.hardware.plan import Plan
+from ..state.hardware.remarks import on_dependencies
 from ..state.names import Needs, analyse
 from ..state.pull import Loan
 from ..store.home import Home
 from ..store.records import TEMPLATE_SCRIPT, Kind, Spec
-from . import notebook, results
+from . import hardware, notebook, results
 from .cleaning import tidy_now_and_then
 from .defaults import ignored_variables, with_settings
 from .job import Job, get_job
@@ -67,6 +69,7 @@ class Submission:
         self.home = Home(settings.home_path)
         self.capture: Capture | None = None
         self.snapshot: modules.Snapshot = {}
+        self._plan = Plan()
         self.ancestors: frozenset[str] = frozenset()
         backend, resources = (
             choose_backend(options.backend or settings.backend),
@@ -216,6 +219,8 @@ class Submission:
         self.capture = capture = Capture(request)
         if not self.parent:
             results.check_not_left_behind(needs.required.keys() - provided)
+        self._plan = hardware.plan_for(capture)
+        self.remarks += hardware.remarks_on(self._plan, capture, self._asks_for_gpus)
         self.remarks += capture.warnings
         self.remarks += cautions.on_devices(capture.graph.context, self.spec.resources)
         self.spec.distributed |= "init_process_group" in needs.words
@@ -268,7 +273,7 @@ class Submission:
         snapshot = self.capture.snapshot if self.capture else self.snapshot
         lines += [f"Would snapshot {path}" for path, _ in snapshot.values()]
         lines += [f"Would run {len(self.points):,} tasks."] if self.points else []
-        return "\n".join(lines + self.remarks + self._room_warnings())
+        return "\n".join(lines + self.remarks + on_dependencies(self._plan) + self._room_warnings())
 
     def _room_warnings(self) -> list[str]:
         size = self.capture.size if self.capture else 0
@@ -283,6 +288,8 @@ class Submission:
                 environment |= hashing.starting_variables()
                 with progress_bar(blobs, "Sending", self.capture.size):
                     self.spec.inputs = self.capture.store(blobs) | {"origin": folder.id}
+                if plan := self._plan.stored():
+                    self.spec.inputs["hardware"] = plan
             elif self.snapshot:
                 self.spec.inputs = {"snapshot": store_snapshot(self.snapshot, blobs)}
             enqueue(folder, self.spec, environment, self.settings)

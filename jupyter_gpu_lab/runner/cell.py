@@ -1,6 +1,7 @@
 """Runs a cell or a function: loads the inputs, runs the code, and stores what changed."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -12,12 +13,14 @@ from typing import Any, TypeVar
 
 from .. import checkpoint
 from ..debug import suppress
-from ..errors import JobError, StoreError
+from ..errors import JobError, StoreError, TransferError
 from ..resources import format_duration
 from ..schedulers.environment import travels
 from ..state import lineage, restore, scope
 from ..state.changes import Baseline
 from ..state.graph import collector_paused
+from ..state.hardware.applying import Rechoosing
+from ..state.hardware.plan import Plan
 from ..state.importing import after_import
 from ..state.modules import SnapshotFinder, is_own_path
 from ..state.results import ERROR, LAST, Tracker
@@ -31,6 +34,12 @@ from .channel import Channel
 from .shell import start_shell
 
 T = TypeVar("T")
+
+_ON_TWO_DEVICES = re.compile(r"on the same device|Input type .* and weight type")
+_MOVE_IT = (
+    "A tensor or model is on a job's GPU only if the notebook's code put it on that device. "
+    "Move the others in this cell, with .to(device)."
+)
 
 
 @contextmanager
@@ -89,6 +98,7 @@ class CellRun:
             self.namespace = self.shell.user_ns
             with _silenced():
                 self._load()
+            rechoosing = self._choose_anew()
             began = time.monotonic()
             error = self._execute()
             boards.close_writers()
@@ -99,6 +109,8 @@ class CellRun:
             if error is not None:  # what a failure left is worth no longer a wait than it took
                 self.blobs.patience = min(time.monotonic() - began, ROOM_SECONDS)
             if self.tracker:
+                if rechoosing:
+                    _put_back(rechoosing, error)
                 self._save(self.tracker, error)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -127,6 +139,7 @@ class CellRun:
         self.loaded, originals = restore.load_inputs(
             inputs, blobs, namespace, may_map=not inputs["exact"]
         )
+        self._objects = originals.objects
         restore.import_all(inputs["imports"])
         namespace.update(dict.fromkeys(inputs["placeholders"]))
         for key, value in self.loaded.items():
@@ -146,6 +159,18 @@ class CellRun:
         if self.spec.sweep:
             namespace.update(self.loaded["<sweep>"][self.task])
         self.surroundings.enter(inherited, str(self.task) if self.spec.sweep else None)
+
+    def _choose_anew(self) -> Rechoosing | None:
+        """What the notebook worked out from its own hardware, such as a device."""
+        if not (stored := self.inputs.get("hardware")):
+            return None
+        rechoosing = Rechoosing(
+            Plan.from_stored(stored), self.namespace, self.loaded, self._objects
+        )
+        rechoosing.apply()
+        for note in rechoosing.notes:
+            print(note, file=sys.stderr)
+        return rechoosing
 
     def _choose_path(self, notebook: list[str]) -> list[str]:
         first = [self.spec.packages] if self.spec.packages else []
@@ -189,6 +214,8 @@ class CellRun:
                 else f"{error.name!r} is in the notebook but was not sent: add -i {error.name}."
             )
             print(note, file=sys.stderr)
+        if isinstance(error, RuntimeError) and _ON_TWO_DEVICES.search(_text_of(error)):
+            print(_MOVE_IT, file=sys.stderr)
         return error
 
     def _call(self) -> BaseException | None:
@@ -228,6 +255,15 @@ class CellRun:
                     f"The cell ran, but its results could not be stored: {failure}"
                 ) from None
             print(f"Its variables could not be stored: {failure}", file=sys.stderr)
+
+
+def _put_back(rechoosing: Rechoosing, error: BaseException | None) -> None:
+    """After a CUDA error the GPU gives nothing back, and the cell's own error is the cause."""
+    try:
+        rechoosing.put_back()
+    except RuntimeError as failure:
+        cause = f"{type(error).__name__}: {_text_of(error)[:2000]} " if error else ""
+        raise TransferError(f"{cause}Its tensors could not be read back: {failure}") from None
 
 
 def _text_of(error: BaseException) -> str:

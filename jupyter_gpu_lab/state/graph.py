@@ -100,9 +100,13 @@ class GraphWriter:
         memory = self.context.memory.store(blobs, self._places) if self._places else None
         return {"keys": self.keys, "stream": stream, "memory": memory}
 
+    def numbers(self) -> dict[int, tuple[int, Any]]:
+        """By id, each object's number and the object."""
+        return self._pickler.memo.copy()
+
     @cached_property
     def objects(self) -> list[Any]:
-        return [value for _, value in sorted(self._pickler.memo.copy().values(), key=itemgetter(0))]
+        return [value for _, value in sorted(self.numbers().values(), key=itemgetter(0))]
 
 
 @dataclass

@@ -109,6 +109,7 @@ class Pulled:
     error: BaseException | None = None
     lost: dict[str, str] = field(default_factory=dict)
     replaced: list[Any] = field(default_factory=list)
+    bound: list[str] = field(default_factory=list)  # with the inputs that a new kernel lacked
 
 
 def _refuse(keys: list[str], why: str) -> None:
@@ -237,7 +238,7 @@ def _bind(namespace: Namespace, bindings: dict, result: dict[str, Any], delta: D
                 delta.undo.append(lambda key=key, old=old: scope.bind(namespace, key, old))  # type: ignore[misc]
                 scope.bind(namespace, key, value)
     names = sorted(key for key in keys_changed_by(result) - set(gone) if ":" not in key)
-    return Pulled(names, lost_notes(delta.lost), last, error, delta.lost)
+    return Pulled(names, lost_notes(delta.lost), last, error, delta.lost, bound=list(bindings))
 
 
 def lost_notes(lost: dict[str, str]) -> list[str]:

@@ -9,11 +9,16 @@ from typing import Any
 
 import torch
 
+from ..debug import suppress
 from . import gradients
 from .context import LOADER, Context, Reduced, Reducer, same
 from .memory import Claim, Extent, Region
 
 IMMUTABLE = (torch.dtype, torch.device, torch.Size, torch.layout)
+
+# Where a job's moved tensors were loaded: by the tensor's id, and by its memory on the device.
+_homes: dict[int, tuple[Any, Any]] = {}
+_home_storages: dict[tuple[str, int], Any] = {}
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -37,8 +42,43 @@ def _extent(storage: Any) -> Extent:
     return storage.data_ptr(), storage.nbytes()
 
 
-def _bytes_of(storage: Any) -> Any:
+def bytes_of(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def view_of(flat: Any) -> memoryview:
+    """The memory of a tensor of bytes on the host, which must outlive the view."""
+    return Region(flat.data_ptr(), flat.numel(), []).read()
+
+
+def has_memory(tensor: Any) -> bool:
+    """False for a sparse tensor, and on a device that keeps its tensors out of sight, as XLA."""
+    with suppress(RuntimeError):
+        storage = tensor.untyped_storage()
+        return tensor.is_meta or bool(storage.data_ptr()) or not storage.nbytes()
+    return False
+
+
+def note_home(tensor: Any, home: Any) -> None:
+    """From now on, store this tensor as if it were still over its home's memory."""
+    _homes[id(tensor)] = tensor, home
+    if has_memory(tensor) and not tensor.is_meta:
+        away, ours = tensor.untyped_storage(), home.untyped_storage()
+        layouts = [(t.dtype, t.storage_offset(), t.stride()) for t in (tensor, home)]
+        if layouts[0] == layouts[1] and tensor.nbytes == away.nbytes() == ours.nbytes():
+            _home_storages[str(away.device), away.data_ptr()] = ours  # for views made since
+
+
+def _data_of(tensor: Any) -> tuple:
+    if id(tensor) in _homes:
+        tensor = _homes[id(tensor)][1]
+    elif not has_memory(tensor):
+        tensor = tensor.detach().cpu()
+    storage = tensor.untyped_storage()
+    if _home_storages:
+        storage = _home_storages.get((str(storage.device), storage.data_ptr()), storage)
+    layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+    return storage, tensor.dtype, *layout, tensor.is_conj()
 
 
 class _DeviceRegion(Region):
@@ -51,12 +91,12 @@ class _DeviceRegion(Region):
 
     def read(self) -> memoryview:
         copy = bytearray(self.size)
-        torch.frombuffer(copy, dtype=torch.uint8).copy_(_bytes_of(self.storage))
+        torch.frombuffer(copy, dtype=torch.uint8).copy_(bytes_of(self.storage))
         return memoryview(copy)
 
     def fill(self, write: Callable[[memoryview], None]) -> None:
         write(memoryview(copy := bytearray(self.size)))
-        _bytes_of(self.storage).copy_(torch.frombuffer(copy, dtype=torch.uint8))
+        bytes_of(self.storage).copy_(torch.frombuffer(copy, dtype=torch.uint8))
 
     def window(self, offset: int, size: int) -> Any:
         # Only a view made in a job that had no such device asks for this.
@@ -129,14 +169,9 @@ def _reduce_tensor(context: Context, tensor: Any) -> Reduced:
     if not _is_ordinary(tensor):
         return NotImplemented
     with torch._C.DisableTorchFunctionSubclass():
-        data = (
-            tensor.untyped_storage(),
-            tensor.dtype,
-            tensor.storage_offset(),
-            tuple(tensor.shape),
-            tensor.stride(),
-            tensor.is_conj(),
-        )
+        data = _data_of(tensor)
+        if id(tensor) in _homes and not _homes[id(tensor)][1].is_leaf:
+            tensor = _homes[id(tensor)][1]  # which has kept its history
         hooks = list((tensor._backward_hooks or {}).values())
         late_hooks = list((tensor._post_accumulate_grad_hooks or {}).values())
         if not tensor.is_leaf:
@@ -178,7 +213,9 @@ def _set_state(tensor: Any, state: tuple) -> None:
         elif grad is not None:
             tensor.retain_grad()
         if grad is not None:
-            tensor.grad = grad
+            # A job may have had another device for it, or another precision.
+            is_alike = (grad.device, grad.dtype) == (tensor.device, tensor.dtype)
+            tensor.grad = grad if is_alike else grad.to(tensor.device, tensor.dtype)
     vars(tensor).update(attributes)
     _set_hooks(tensor._backward_hooks, hooks, tensor.register_hook)
     _set_hooks(

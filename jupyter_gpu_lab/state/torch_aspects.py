@@ -37,7 +37,7 @@ def read_settings(torch: Any) -> Values:
             torch.are_deterministic_algorithms_enabled(),
             torch.is_deterministic_algorithms_warn_only_enabled(),
         ),
-        "device": _default_device(torch),
+        "device": default_device(torch),
         "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
     }
     values |= {name: getattr(torch.backends.cuda, f"{name}_enabled")() for name in _ATTENTION}
@@ -50,7 +50,7 @@ def read_settings(torch: Any) -> Values:
     return values
 
 
-def _default_device(torch: Any) -> str:
+def default_device(torch: Any) -> str:
     """`get_default_device` would start CUDA, to learn the device's index."""
     mode = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     return str(mode.device) if mode else "cpu"

@@ -98,7 +98,7 @@ def remedy_if_ours(name: str) -> str | None:
 def check_extra(option: str) -> str:
     """One option that goes to sbatch as it is, in its long form."""
     if remedy := remedy_if_ours(name := name_of(option)):
-        raise OptionError(f"jupyter-gpu-lab manages sbatch's {name}. {remedy}")
+        raise OptionError(f"A job cannot set {name}, which jupyter-gpu-lab manages. {remedy}")
     return long_form(option)
 
 

@@ -1,0 +1,44 @@
+"""Has a job choose anew what this notebook chose by its own hardware."""
+
+import sys
+from collections.abc import Collection
+
+from ..state.capture import Capture
+from ..state.hardware import remarks
+from ..state.hardware.history import History
+from ..state.hardware.plan import Plan
+from ..store.folder import JobFolder
+from . import notebook
+
+_histories: list[History] = []
+
+
+def _history() -> History:
+    namespace = notebook.namespace()
+    if not (_histories and _histories[0].namespace is namespace):
+        _histories[:] = [History(namespace, notebook.python_cells)]
+    return _histories[0]
+
+
+def plan_for(capture: Capture) -> Plan:
+    needs, used = capture.needs, capture.graph.context.modules | capture.needs.imports
+    absent = (
+        {*needs.required, *needs.optional} - capture.namespace.keys() - capture.request.provided
+    )
+    sources = [source for _, source in capture.snapshot.values()]
+    uses_torch = "torch" in sys.modules and any(name.startswith("torch") for name in used)
+    return _history().plan(capture.values, absent, capture.graph.numbers, sources, uses_torch)
+
+
+def remarks_on(plan: Plan, capture: Capture, asks_for_gpus: bool) -> list[str]:
+    if not asks_for_gpus:
+        return remarks.on_choices(plan)
+    is_on_a_gpu = any(region.device != "cpu" for region in capture.graph.context.memory.regions)
+    unused = remarks.on_unused_gpus(plan, capture.values, capture.needs, is_on_a_gpu)
+    return remarks.on_choices(plan) + unused
+
+
+def note_pull(folder: JobFolder, names: Collection[str], is_in_place: bool) -> None:
+    stored = (folder.spec.inputs or {}).get("hardware")
+    recipe = stored["recipe"] if stored and not is_in_place else ""
+    _history().note_pull(notebook.as_python(folder.spec.source), recipe, names)

@@ -1,0 +1,155 @@
+"""The job's side: chooses anew before the cell runs, and puts the notebook's choices back after."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ...debug import note_swallowed
+from ...errors import TransferError
+from .. import scope
+from ..context import Namespace
+from ..scope import MISSING
+from . import places
+from .formulas import evaluate
+from .plan import SETTINGS, Choice, Move, Place, Plan, description
+
+_UNKNOWN = object()
+
+
+class Rechoosing:
+    """`loaded` holds the inputs by key, and `objects` by number."""
+
+    def __init__(
+        self, plan: Plan, namespace: Namespace, loaded: dict[str, Any], objects: list[Any]
+    ) -> None:
+        self._plan, self._namespace, self._loaded, self._objects = plan, namespace, loaded, objects
+        self._undo: list[Callable[[], None]] = []
+        self._answers: dict[str, Any] = {}
+        self._mover: Any = None
+        self.notes: list[str] = []
+
+    def apply(self) -> None:
+        for choice in self._plan.choices:
+            self._choose(choice)
+        if self._plan.moves:
+            from .torch_moves import Mover
+
+            self._mover = Mover()
+            for move in self._plan.moves:
+                self._move(move)
+            self._mover.move_optimizer_states(self._objects)
+        stale = [
+            each
+            for each in self._plan.dependencies
+            if (now := self._answer(each.formula)) is not _UNKNOWN and description(now) != each.here
+        ]
+        for each in stale:
+            self.notes.append(
+                f"{each.label} is as the notebook made it, where {each.formula} was {each.here}. "
+                f"Here that is {description(self._answer(each.formula))}: if it matters, make "
+                "it in this cell."
+            )
+
+    def put_back(self) -> None:
+        """What the cell has itself assigned since stays as it is."""
+        while self._undo:
+            self._undo.pop()()
+        if self._mover:
+            self._mover.bring_home()
+
+    def _answer(self, formula: str) -> Any:
+        """One object for each formula, so that two names for one scaler still share it."""
+        if formula not in self._answers:
+            try:
+                with warnings.catch_warnings(action="ignore"):  # the notebook has shown them
+                    value = evaluate(formula, may_import=True)
+            except Exception as error:
+                note_swallowed(error)
+                value = _UNKNOWN
+            if "torch" in sys.modules:
+                from .torch_objects import for_this_rank
+
+                value = for_this_rank(value)
+            self._answers[formula] = value
+        return self._answers[formula]
+
+    def _choose(self, choice: Choice) -> None:
+        place, old = choice.place, self._read(choice.place)
+        new = self._answer(choice.formula)
+        if new is _UNKNOWN:
+            self.notes.append(f"{place.label} stays {choice.here}: {choice.formula} fails here.")
+            return
+        is_unset = new is MISSING and place.root == SETTINGS
+        if description(old) != choice.here or description(new) == choice.here or is_unset:
+            return  # the first is when the job that it comes after has assigned it
+        if choice.here.startswith("a Generator"):
+            self._continue_stream(old, new)
+        try:
+            self._replace(place, old, new)
+        except (AttributeError, TypeError) as error:
+            self.notes.append(f"{place.label} stays {choice.here}: it cannot be set ({error}).")
+
+    def _continue_stream(self, old: Any, new: Any) -> None:
+        import torch
+
+        from .torch_moves import continue_stream
+
+        continue_stream(old, new, torch.Generator(old.device).manual_seed(old.initial_seed()))
+        self._undo.append(lambda: continue_stream(new, old))
+
+    def _replace(self, place: Place, old: Any, new: Any, is_as_new: Any = None) -> None:
+        def undo() -> None:
+            now = self._read(place)
+            if is_as_new(now) if is_as_new else description(now) == written:
+                self._write(place, old)
+
+        self._write(place, new)
+        written = description(self._read(place)) if is_as_new is None else ""
+        self._undo.append(undo)
+
+    def _move(self, move: Move) -> None:
+        import torch
+
+        from .torch_objects import as_device, is_here
+
+        device, dtype = as_device(self._answer(move.device)), self._answer(move.dtype)
+        if device is None or not is_here(device):
+            return
+        dtype = dtype if isinstance(dtype, torch.dtype) else None
+        try:
+            for place in move.kept if device.type != "cpu" else ():
+                self._copy(place, lambda tensor: tensor.detach().to("cpu", copy=True))
+            self._mover.move([self._objects[number] for number in move.numbers], device, dtype)
+            for place in move.copies:
+                self._copy(place, lambda t: t.to(device, dtype if t.is_floating_point() else None))
+        except RuntimeError as error:
+            raise TransferError(f"Cannot put {move.label} on {device}: {error}") from None
+
+    def _copy(self, place: Place, make: Callable[[Any], Any]) -> None:
+        """Here two names are two tensors. If the copy is left unchanged, they become one again."""
+        from .torch_moves import digest
+
+        old = self._read(place)
+        if (new := make(old)) is not old:
+            before = digest(new)
+            self._replace(place, old, new, lambda now: now is new and digest(new) == before)
+
+    def _root(self, root: str | int) -> Any:
+        if isinstance(root, int):
+            return self._objects[root]
+        if root.startswith("<"):
+            return self._loaded.get(root)
+        return scope.lookup(self._namespace, root)
+
+    def _read(self, place: Place) -> Any:
+        return places.read_at(self._root(place.root), place.steps)
+
+    def _write(self, place: Place, value: Any) -> None:
+        old = self._root(place.root)
+        if (new := places.write_at(old, place.steps, value)) is old:
+            return
+        if str(place.root).startswith("<"):
+            self._loaded[str(place.root)] = new
+        else:
+            scope.bind(self._namespace, str(place.root), new)

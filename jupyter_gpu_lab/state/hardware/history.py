@@ -1,0 +1,135 @@
+"""The kernel's side: keeps up with the notebook's cells, plans a job, and settles a pull."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...debug import suppress
+from .. import scope
+from ..context import Namespace
+from . import idioms, places
+from .plan import Place, Plan, description
+from .planning import Finder, Found, Numbers, Planner, placements_in, worked_out
+from .traced import Traced
+from .tracing import Tracer
+
+
+class History:
+    """`cells` gives the Python of every cell that has run, oldest first."""
+
+    def __init__(self, namespace: Namespace, cells: Callable[[], Sequence[str]]) -> None:
+        self.namespace, self._cells = namespace, cells
+        self._tracer = Tracer(namespace)
+        self._unread: list[tuple[str, bool]] = []  # each with whether it ran as a job
+        self._count = 0
+        self._has_hint = False
+
+    def _catch_up(self) -> None:
+        cells = self._cells()
+        self._add([(cell, False) for cell in cells[self._count :]])
+        self._count = len(cells)
+
+    def _add(self, cells: list[tuple[str, bool]]) -> None:
+        self._unread += cells
+        self._has_hint = self._has_hint or any(idioms.HINT.search(cell) for cell, _ in cells)
+
+    def _read(self) -> None:
+        for cell, in_job in self._unread:
+            self._tracer.read_cell(cell, in_job)
+        self._unread.clear()
+
+    def plan(
+        self,
+        values: Mapping[str, Any],
+        absent: Collection[str],
+        numbers: Callable[[], Numbers],
+        sources: Collection[bytes],
+        uses_torch: bool,
+    ) -> Plan:
+        """`absent` are names that the job reads and the notebook lacks; `sources` its modules'."""
+        self._catch_up()
+        texts = (source.decode(errors="replace") for source in sources)
+        if not (self._has_hint or any(map(idioms.HINT.search, texts))):
+            return Plan()
+        with warnings.catch_warnings(action="ignore"):  # the cells have shown them
+            self._read()
+            planner = Planner(numbers, {*values, *absent})
+            for key, traced in self._variables(values):
+                real = values[key] if key in values else scope.lookup(self.namespace, key)
+                planner.add(key, traced, real)
+            if uses_torch:
+                for setter, traced in self._tracer.settings.parts.items():
+                    planner.add_setting(setter, traced)
+            return planner.finish()
+
+    def _variables(self, keys: Collection[str]) -> Iterator[tuple[str, Traced]]:
+        """Those that are sent come first, so that an object is known by a name that is."""
+        tracer = self._tracer
+        if "<call>" in keys and tracer.submitted:
+            yield "<call>", tracer.submitted
+        for key in keys:
+            module, _, path = key.partition(":")
+            traced = tracer.module(module) if path and module in sys.modules else None
+            for name in path.split(".") if traced else ():
+                traced = traced and traced.parts.get(name)
+            if traced:
+                yield key, traced
+        variables = sorted(tracer.notebook.parts.items(), key=lambda pair: pair[0] not in keys)
+        yield from ((k, each) for k, each in variables if not each.path and each.namespace is None)
+
+    def note_pull(self, python: str, recipe: str, names: Collection[str]) -> None:
+        """A job's cell has now happened here. `recipe` is for inputs that were loaded anew."""
+        self._catch_up()
+        lines = [line for line in recipe.splitlines() if re.split(r"\W", line)[0] in names]
+        imports = [f"import {name}" for name in ("os", "torch", "contextlib")] if lines else []
+        self._add([(each, True) for each in (*imports, *lines, python)])
+        if self._has_hint and "torch" in sys.modules:
+            with warnings.catch_warnings(action="ignore"):
+                self._read()
+                self._settle(names)
+
+    def _settle(self, names: Collection[str]) -> None:
+        """Make the devices that a job has named, and its tensors, agree with this kernel."""
+        finder, variables = Finder(dict), self._tracer.notebook.parts
+        for name in (each for each in names if each in variables and each in self.namespace):
+            start = Found(variables[name], self.namespace[name], Place(name, [], name))
+            found = list(finder.walk(start))
+            for each in found:
+                if self._is_used_as_device(each):
+                    self._choose_here(each)
+            _move_here(found)
+
+    def _is_used_as_device(self, found: Found) -> bool:
+        """Any other, such as `ran_on = str(device)`, is one of the job's results."""
+        formula, place = found.traced.formula, found.place
+        if not (formula and formula.is_hardware and formula.is_device):
+            return False
+        last = place.steps[-1] if place.steps else None
+        is_kept_by_function = last is not None and last.kind in (places.DEFAULT, places.CLOSURE)
+        return is_kept_by_function or str(last or place.root) in self._tracer.device_names
+
+    def _choose_here(self, found: Found) -> None:
+        worked = worked_out(found.traced.as_operand())
+        is_same_kind = worked and type(worked[1]) is type(found.real)
+        if worked and is_same_kind and description(worked[1]) != description(found.real):
+            name = str(found.place.root)
+            with suppress(AttributeError, TypeError):
+                root = places.write_at(self.namespace[name], found.place.steps, worked[1])
+                self.namespace[name] = root
+
+
+def _move_here(found: list[Found]) -> None:
+    """Tensors from a job with no GPU go to the kernel's, if the code put them on `device`."""
+    from . import torch_moves, torch_objects
+
+    targets: dict[int, tuple[Any, Any]] = {}
+    for each, placement in placements_in(found):
+        worked = worked_out(placement.device)
+        device = torch_objects.as_device(worked[1]) if worked else None
+        for value in torch_objects.movable_in(each.real, placement.reach) if device else ():
+            targets[id(value)] = value, device if placement.may_differ else None
+    for value, device in targets.values():
+        if device is not None:
+            torch_moves.settle(value, device)
