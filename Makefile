@@ -60,6 +60,8 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down
+	tools/nfs-cluster 3 $(BIN)/python benchmarks/nfs.py
+	tools/nfs-cluster 4.2 $(BIN)/python benchmarks/nfs.py
 
 # An install copies the built front end, so it is repeated after an edit. It keeps lint's packages.
 $(VENV)/.test: export NPM_CONFIG_INCLUDE = dev

@@ -12,6 +12,7 @@ from harness import REPO
 from jupyter_gpu_lab import OptionError, StoreError
 from jupyter_gpu_lab.courses.files import read_course
 from jupyter_gpu_lab.schedulers.slurm import rights
+from jupyter_gpu_lab.schedulers.slurm.access import accounts_for
 from jupyter_gpu_lab.schedulers.slurm.cluster import parse_nodes
 from jupyter_gpu_lab.spawner.choices import Choice, FieldError, parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.classroom import _seat
@@ -226,3 +227,29 @@ def test_the_command_and_the_node_need_no_jupyterhub(local):
     assert "jupyter_gpu_lab.cli" in loaded and not {"jupyterhub", "batchspawner", "tornado"} & set(
         loaded
     )
+
+
+@pytest.mark.parametrize(
+    ("version", "tree", "is_open"),
+    [
+        ("22.05.8", "c|research|science\nc|science|root", False),
+        ("23.02.1", "c|research|science\nc|science|root", True),
+        ("24.11.5", "c|research|arts\nc|course|root\nc|arts|root", False),
+        ("24.11.5", "", True),  # the site hides its accounts, so sbatch decides
+    ],
+)
+def test_allowed_accounts_cover_their_sub_accounts(version, tree, is_open):
+    offer = offer_to("lab")
+    offer.access.partitions["spare"] = {"AllowAccounts": "science"}
+    if rights.inherits_accounts({"SLURM_VERSION": version}):
+        offer.access.parents = rights.parse_parents(tree, "c")
+    assert offer.access.may_use("spare", "research") == is_open
+    assert (accounts_for(offer.access, "spare") is not None) == is_open
+
+
+def test_a_partition_whose_nodes_are_hidden_is_left_to_sbatch():
+    offer = offer_to("lab")
+    offer.access.partitions["cloud"] = {"TotalNodes": "8"}
+    assert offer.check_cluster(Choice(partition="cloud", gpus=8)).partition == "cloud"
+    with pytest.raises(FieldError, match="no partition"):
+        offer.check_cluster(Choice(partition="nowhere"))

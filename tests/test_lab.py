@@ -277,6 +277,8 @@ def test_the_sidebar(server, page):
     row, done = side.get_by_role("listitem", name=name), side.locator(f"[data-job={other}]")
     expect(row).to_contain_text("Running")
     expect(done).to_contain_text("Completed")
+    expect(done).to_contain_text(re.compile(r"\d KiB"))
+    expect(side).to_contain_text(re.compile(r"Your jobs take [\d.]+ KiB"))
     job = row.get_attribute("data-job")
     side.get_by_label("Filter by state").select_option("running")
     expect(side.get_by_role("listitem")).to_have_count(1)

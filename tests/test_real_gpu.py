@@ -1,12 +1,14 @@
 """On a real NVIDIA GPU, through the local backend. Skipped where there is none."""
 
 import json
+import re
 import subprocess
 
 import pytest
 from harness import REPO, eventually
 from pictures import digit_files, write_zip
 from test_builtin_templates import with_nvcc
+from test_hardware import DIGITS
 from test_meaning import read_cases
 
 from jupyter_gpu_lab.gpus.devices import visible_devices
@@ -86,6 +88,21 @@ def test_a_kernel_with_no_gpu_gets_the_trained_model(local):
         assert kernel.ok(f"%%submit --gpus 1 --wait\n{cell}").stdout == "cuda:0\n"
     assert kernel.value("(alias.eval()(x).argmax(1) == y).float().mean().item()") > 0.9
     assert kernel.value("(loss.device.type, train(model, 1).item() < 0.2)") == ("cpu", True)
+
+
+def test_the_usual_idiom_from_a_kernel_with_no_gpu(local):
+    kernel = local.kernel()
+    kernel.ok("import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    assert not kernel.value("torch.cuda.is_available()")  # CUDA reads the variable only once
+    kernel.ok("del os.environ['CUDA_VISIBLE_DEVICES']")
+    for cell in DIGITS:
+        kernel.ok(re.sub(r"\bnpu\b", "cuda", cell))
+    kernel.ok("scaler = torch.amp.GradScaler(); train()")
+    report = "print(device, model[0].weight.device, images.device, scaler.is_enabled())"
+    for options in ("", "--nproc-per-node gpu"):
+        ran = kernel.ok(f"%%submit --gpus 1 --wait {options}\nfor _ in range(4): train()\n{report}")
+        assert ran.stdout == "cuda cuda:0 cpu True\n"
+    assert kernel.ok(report).stdout == "cpu cpu cpu False\n" and kernel.value("accuracy()") > 0.85
 
 
 def test_nccl_trains_and_the_wrapper_comes_off(local):

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 from conftest import missing
+from faults import stand_in
 from harness import eventually
 
 pytestmark = pytest.mark.slow
@@ -199,3 +201,34 @@ def test_pip_follows_an_edited_package_and_a_constraints_file(local):
     shutil.rmtree(local.home / "site-packages")
     again = local.gpulab("rerun", local.folders()[0].name).stdout.strip()
     assert "are gone" in local.gpulab("logs", "--follow", again).stderr
+
+
+def test_an_apptainer_with_its_own_squashfuse_keeps_the_checkpoint(contained):
+    """Its makers' packages have one under libexec, which it runs in place of ours on PATH."""
+    copy = contained.root / "apptainer"
+    subprocess.run(["cp", "-a", APPTAINER / "tools", copy], check=True, timeout=120)
+    (copy / "libexec/apptainer/bin/squashfuse_ll").symlink_to(copy / "bin/squashfuse_ll")
+    contained.environment["PATH"] = f"{copy}/bin:{contained.environment['PATH']}"
+    test_a_signalled_cell_saves_a_checkpoint_in_an_image(contained, ["--full", "--signal=TERM"])
+
+
+@pytest.mark.parametrize(
+    ("variables", "flag"),
+    [({"ROCR_VISIBLE_DEVICES": "1"}, "--rocm"), ({"CUDA_VISIBLE_DEVICES": "1"}, "--nv")],
+)
+def test_an_image_gets_its_vendors_gpus(contained, variables, flag):
+    ((name, value),) = variables.items()
+    only_ours = f"unset CUDA_VISIBLE_DEVICES; export {name}={value}"
+    contained.write("modules/gpu/1", f"#%Module\nputs stdout {{{only_ours};}}\n")
+    stand_in(
+        contained,
+        "apptainer",
+        f'echo "$@" >>{contained.cwd}/calls; exec {APPTAINER}/tools/bin/apptainer "$@"',
+    )
+    contained.environment["MODULEPATH"] = str(contained.cwd / "modules")
+    done = contained.gpulab(
+        "submit", "--wait", "-G1", "--module", "gpu/1", "--image", IMAGE, "printenv", name
+    )
+    assert done.stdout == "1\n" and flag in (contained.cwd / "calls").read_text().split(), (
+        done.stderr
+    )

@@ -142,9 +142,11 @@ def _with_last_traces(
     elif report and report.state in (State.COMPLETED, State.FAILED) and folder.refs.exists():
         try:
             make_folder(task.path)
-            if not nfs.exists(missed := task.path / "missed"):
+            if nfs.exists(missed := task.path / "missed"):
+                age = nfs.age_of(missed)
+            elif not quota.why_full(folder.home):  # else it could write nothing to wait for
                 touch(missed)
-            age = nfs.age_of(missed)
+                age = 0
         except OSError as error:
             log += f"\n{folder.home} cannot be written: {error.strerror}."
     return replace(seen.facts, log=log, end_age=age)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import checkpoint
 from ..debug import suppress
@@ -19,8 +19,6 @@ from ..schedulers.environment import travels
 from ..state import lineage, restore, scope
 from ..state.changes import Baseline
 from ..state.graph import collector_paused
-from ..state.hardware.applying import Rechoosing
-from ..state.hardware.plan import Plan
 from ..state.importing import after_import
 from ..state.modules import SnapshotFinder, is_own_path
 from ..state.results import ERROR, LAST, Tracker
@@ -32,6 +30,9 @@ from ..store.outputs import stream
 from . import boards, comforts
 from .channel import Channel
 from .shell import start_shell
+
+if TYPE_CHECKING:  # most jobs have no need of it
+    from ..state.hardware.applying import Rechoosing
 
 T = TypeVar("T")
 
@@ -160,10 +161,13 @@ class CellRun:
             namespace.update(self.loaded["<sweep>"][self.task])
         self.surroundings.enter(inherited, str(self.task) if self.spec.sweep else None)
 
-    def _choose_anew(self) -> Rechoosing | None:
+    def _choose_anew(self) -> "Rechoosing | None":
         """What the notebook worked out from its own hardware, such as a device."""
         if not (stored := self.inputs.get("hardware")):
             return None
+        from ..state.hardware.applying import Rechoosing
+        from ..state.hardware.plan import Plan
+
         rechoosing = Rechoosing(
             Plan.from_stored(stored), self.namespace, self.loaded, self._objects
         )
@@ -257,7 +261,7 @@ class CellRun:
             print(f"Its variables could not be stored: {failure}", file=sys.stderr)
 
 
-def _put_back(rechoosing: Rechoosing, error: BaseException | None) -> None:
+def _put_back(rechoosing: "Rechoosing", error: BaseException | None) -> None:
     """After a CUDA error the GPU gives nothing back, and the cell's own error is the cause."""
     try:
         rechoosing.put_back()

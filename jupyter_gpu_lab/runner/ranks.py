@@ -35,7 +35,8 @@ class Ranks:
         self._count = spec.resources.ranks
         self._awaited = launchers.ranks_that_end(spec)
         self._ends: dict[int, End] = {}
-        where = [str(task.index), str(attempt.number), rendezvous_address(spec)]
+        is_alone = self._count == 1 and spec.launcher == "ranks" and not spec.distributed
+        where = [str(task.index), str(attempt.number), "" if is_alone else rendezvous_address(spec)]
         command = runner_command(spec, folder.path) + where
         launcher = launchers.launcher_for(spec)
         note_command(launcher + command)

@@ -26,6 +26,7 @@ export interface IJob {
   created: number | null;
   seconds: number | null;
   limit: number | null;
+  size: number | null;
   origin?: { notebook: string; cell: string } | null;
   has_variables?: boolean;
 }

@@ -23,6 +23,7 @@ from .submitting import Submitter
 
 _QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS = 10.5, 1.0, 30
 _YOUNG_SECONDS = 2  # most jobs start before we would ask
+_LEAVING_SECONDS = 30  # for tasks that have ended to leave the queue
 _SILENT_SECONDS = 30  # a running job writes its readings more often than this
 
 
@@ -130,21 +131,28 @@ class Slurm:
         return dict.fromkeys(tasks, waiting) | cancelled
 
     def send_more(self, folder: JobFolder, queue: Queue | None = None) -> None:
-        """Send more of a sweep that the queue could not take whole, once half its room is free."""
+        """Send more of a sweep that the queue could not take whole, once half its room is free.
+
+        A watcher passes the queue as it has seen it. A task that has just ended passes none.
+        """
         queued = folder.queued()
         if not (queued and queued.window and queued.count < len(folder.spec.queued_tasks)):
             return
         client = self._client(folder.spec.resources, queued)
-        queue = queue or client.queue(max_age=0)
+        is_task, queue = queue is None, queue or client.queue(max_age=0)
         if queue.error or nfs.exists(folder.path / "cancel"):
             return
-        rows = queue.rows(folder)
-        alive = sum(not reasons.state_of(row.state).is_final for row in rows)
+        rows, order = queue.rows(folder), folder.spec.queued_tasks
+        listed = [order[row.place] for row in rows if not reasons.state_of(row.state).is_final]
+        # Tasks that end together all see each other listed. The last to write its end sees none.
+        alive = sum(not folder.task(task).has_ended() for task in listed)
+        is_last = is_task and not alive and queued.window > 1
         with suppress(OSError):  # it is tried again at the next look
             if not alive and _was_cancelled_in_slurm(client, folder, queued, rows):
                 folder.request_cancel()
             elif alive <= queued.window // 2:
-                Submitter(folder, self._home, self._timeout).send_more(queued.window - alive)
+                submitter = Submitter(folder, self._home, self._timeout)
+                submitter.send_more(queued.window - alive, _LEAVING_SECONDS if is_last else 0)
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:
         if other := self._other_cluster(folder):  # here its id may be another job's

@@ -5,6 +5,7 @@ the next part as they end, and so does whoever looks at it, for sites with no sb
 """
 
 import re
+import time
 from pathlib import Path
 
 from ...debug import note_swallowed, suppress
@@ -74,7 +75,7 @@ class Submitter:
                 note_swallowed(error)
             count = (count + 1) // 2
 
-    def send_more(self, room: int) -> None:
+    def send_more(self, room: int, patience: float) -> None:
         """Send the next part, unless another process is sending it."""
         claim = self._folder.path / f"sending-{self._queued.count}"
         try:
@@ -86,12 +87,23 @@ class Submitter:
         try:
             if self._folder.queued() == self._queued:
                 left = len(self._tasks) - self._queued.count
-                self._send_at_most(min(room, left, self._array_size()))
+                self._send_once_there_is_room(min(room, left, self._array_size()), patience)
                 self._folder.mark_queued(self._queued)
         finally:
             claim.rmdir()
         if nfs.exists(self._folder.path / "cancel"):  # it came as we were sending
             self._client.run("scancel", "--quiet", *self._queued.ids)
+
+    def _send_once_there_is_room(self, count: int, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                self._send_at_most(count)
+                return
+            except SchedulerError as error:
+                if time.monotonic() > deadline or not _is_over_limit(error):
+                    raise
+            time.sleep(2)
 
     def _array_size(self) -> int:
         config, tasks = self._client.config(), len(self._tasks)

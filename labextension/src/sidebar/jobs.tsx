@@ -9,6 +9,7 @@ import { CommandIDs } from '../commands';
 import { Actions, Problem, Select, State, useStore } from '../components';
 import { IServices } from '../services';
 import { trans } from '../translation';
+import { formatSize } from '../views';
 import { duration, stateNames } from '../wording';
 import { useAnswer } from './section';
 
@@ -20,6 +21,7 @@ function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element
   const { actions, app } = services;
   const when = job.created && Time.formatHuman(new Date(job.created * 1000), 'narrow');
   const facts = !isOver(job) && job.seconds !== null ? duration(job.seconds) : when;
+  const size = job.size ? formatSize(job.size) : '';
   return (
     <li className="gpulab-row" data-job={job.id} aria-label={job.name}>
       <button
@@ -28,7 +30,7 @@ function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element
         onClick={() => void app.commands.execute(CommandIDs.showJobs, { job: job.id })}
       >
         <span className="gpulab-name">{job.name}</span>
-        <span className="gpulab-muted">{facts}</span>
+        <span className="gpulab-muted">{[facts, size].filter(Boolean).join(' · ')}</span>
       </button>
       <State job={job} />
       <Actions compact actions={[...actions.offered(job, () => null), ...actions.managing(job)]} />
@@ -56,7 +58,7 @@ export function JobList({
 
   // This says which jobs to list. The store keeps each of them up to date.
   const query = new URLSearchParams({ search, state, limit: String(limit) });
-  const { answer, problem } = useAnswer<{ jobs: IJob[]; next: number | null }>(
+  const { answer, problem } = useAnswer<{ jobs: IJob[]; next: number | null; size: number }>(
     `jobs?${query}`,
     visible,
     0,
@@ -119,6 +121,14 @@ export function JobList({
       )}
       {hasMore && limit >= MOST && (
         <p className="gpulab-muted">{trans.__('Search to find older jobs.')}</p>
+      )}
+      {answer && jobs.length > 0 && (
+        <p
+          className="gpulab-muted"
+          title={trans.__('To make room: %1', 'gpulab rm --older-than 7d --data')}
+        >
+          {trans.__('Your jobs take %1.', formatSize(answer.size))}
+        </p>
       )}
     </>
   );

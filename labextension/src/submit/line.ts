@@ -8,14 +8,28 @@ const SHORT: Record<string, string> = {
   t: 'time',
   p: 'partition',
   A: 'account',
-  q: 'qos'
+  q: 'qos',
+  n: 'ntasks',
+  C: 'constraint',
+  M: 'clusters',
+  w: 'nodelist',
+  x: 'exclude'
 };
 /** These say where a cell runs, and so carry over to the next. The others belong to one cell. */
 const RESOURCES = [
   ...Object.values(SHORT),
   'gpus-per-node',
+  'gpus-per-task',
+  'gres',
   'shards',
+  'ntasks-per-node',
+  'cpus-per-gpu',
   'mem',
+  'mem-per-cpu',
+  'mem-per-gpu',
+  'exclusive',
+  'comment',
+  'wckey',
   'profile',
   'reservation',
   'backend'
@@ -67,7 +81,7 @@ interface IOption {
 
 function optionsOf(line: string): IOption[] {
   const options: IOption[] = [];
-  for (const word of wordsOf(line)) {
+  for (const word of wordsOf(line.replace(/(^|\s)#SBATCH(?=\s)/g, '$1'))) {
     const last = options[options.length - 1];
     const flag = /^(?:--|[–—])([a-z][\w-]*)=?(.*)|^-([a-z])=?(.*)|^#/is.exec(word);
     if (last && (!flag || (last.name === 'sbatch' && !last.value))) {
@@ -106,6 +120,23 @@ export function withValues(line: string, values: Record<string, string>): string
     }
   }
   return joined(options);
+}
+
+/** The edits that take away sbatch's other ways of asking for what these values ask for. */
+export function displacedBy(line: string, values: Record<string, string>): Record<string, string> {
+  const edits: Record<string, string> = {};
+  if ('gpus' in values) {
+    const resources = (valuesOf(line).gres ?? '').split(',');
+    const gres = resources.filter(each => !/^(gpu|shard)(:|$)/i.test(each)).join(',');
+    Object.assign(edits, { gres, 'gpus-per-node': '', 'gpus-per-task': '', shards: '' });
+  }
+  if (values.mem) {
+    Object.assign(edits, { 'mem-per-cpu': '', 'mem-per-gpu': '' });
+  }
+  if (values['cpus-per-task']) {
+    edits['cpus-per-gpu'] = '';
+  }
+  return edits;
 }
 
 export function withProfile(line: string, profile: string): string {

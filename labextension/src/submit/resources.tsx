@@ -8,7 +8,7 @@ import { IPartition, request } from '../api';
 import { Problem, Select } from '../components';
 import { trans } from '../translation';
 import { duration, messageOf } from '../wording';
-import { quoted, valuesOf, withValues } from './line';
+import { displacedBy, quoted, valuesOf, withValues } from './line';
 
 // These catch slips only: the kernel judges the line, as it does one that was typed.
 const OR_VARIABLE = '|\\$[\\w.]+|\\{.+\\}';
@@ -64,13 +64,14 @@ function Form(props: {
   }, []);
 
   const edit = (changes: Record<string, string>) => {
-    setEdits({ ...edits, ...changes });
-    props.onChange(withValues(props.line, { ...edits, ...changes }));
+    const all = { ...edits, ...changes };
+    setEdits(all);
+    props.onChange(withValues(props.line, { ...all, ...displacedBy(props.line, all) }));
   };
   const editGpus = (newKind: string, newCount: string) => {
     setGpus([newKind, newCount]);
     const gpus = newCount && (newKind ? `${newKind}:${newCount}` : newCount);
-    edit({ gpus, 'gpus-per-node': '', shards: '' });
+    edit({ gpus });
   };
   const usual = partitions?.find(each => each.default) ?? partitions?.[0];
   const partition = partitions?.find(each => quoted(each.name) === values.partition) ?? usual;
