@@ -16,15 +16,17 @@ from typing import Any
 
 from measuring import Workspace, compare, timed
 
+from lab import Server  # isort: skip (measuring has put the tests on the path)
+
 CELL = "%%submit --wait --gpus 1\nanswer = 1 + 1"
 CHATTY = "import time\nfor _ in range({}): print(time.time()); time.sleep({})"
 SECONDS = 30
 
 
-def kernel_in(folder: str) -> Any:
+def place_in(folder: str) -> Any:
     place = Workspace(Path(tempfile.mkdtemp(dir=folder)), "slurm", "user")
     del place.environment["SLURM_CONF"]
-    return place.kernel()
+    return place
 
 
 def calls_so_far() -> int:
@@ -70,10 +72,29 @@ def watched(title: str, kernel: Any, cell: str, then: str = "pass") -> None:
     watcher.join()
 
 
+def from_a_page(place: Any) -> None:
+    """Asks as JupyterLab does for one card, every two seconds."""
+    server = Server(place)
+    command = ["/usr/bin/python3", "-c", CHATTY.format(SECONDS + 15, 1)]
+    view = {"id": place.gpulab("submit", "--", *command).stdout.strip(), "rank": 0}
+
+    def ask() -> None:
+        for _ in range(SECONDS // 2 + 6):
+            output = server.api("status", "POST", body={"views": [view]})["views"][0]["output"]
+            view.update(attempt=output["attempt"], offset=output["offset"])
+            time.sleep(2)
+
+    (page := threading.Thread(target=ask)).start()
+    time.sleep(10)
+    call_rate("The same from a page")
+    page.join()
+
+
 if "GPULAB_TEST_NFS" not in os.environ:
     sys.exit(__doc__)
 print(f"NFS {os.environ['GPULAB_TEST_NFS']}")
-local, nfs = kernel_in("/scratch/user"), kernel_in("/home/user")
+nfs_place = place_in("/home/user")
+local, nfs = place_in("/scratch/user").kernel(), nfs_place.kernel()
 trivial("A trivial cell, queued", local, nfs)
 for each in (local, nfs):
     each.ok("%alloc --gpus 1 --wait")
@@ -92,3 +113,4 @@ watched(
     f"__import__('time').sleep({SECONDS + 18})",
 )
 watched("The same under wait()", nfs, "run.rerun().wait()")
+from_a_page(nfs_place)

@@ -72,7 +72,7 @@ class _LiveCard(Card):
             return True
         if self._poll.is_due():
             self._facts = self._look(attended)  # first, so that no last output is missed
-        if (facts := self._facts)["state"] != State.PENDING:
+        if (facts := self._facts)["state"] != State.PENDING and facts["kind"] != "allocation":
             self._recent.read(job)
         hint = next_step(job, facts, self._name, was_pulled(job._folder, job._task or 0))
         self.draw(facts, hint, self._recent)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from jupyter_gpu_lab.config import load_settings
-from jupyter_gpu_lab.errors import OptionError, suggest
+from jupyter_gpu_lab.errors import OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
 from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job, get_job, list_jobs
@@ -104,6 +104,15 @@ def _show_list(shell: Any, everything: bool) -> None:
     notebook.say(size_line(load_settings(), "%jobs rm"))
 
 
+def _release(job: Job) -> None:
+    try:
+        job.cancel()
+    except SchedulerError as error:  # it is marked, and the others must still be released
+        notebook.warn(str(error))
+    else:
+        notebook.say(f"Released the allocation {job.id}.")
+
+
 def alloc(shell: Any, line: str) -> None:
     settings = load_settings()
     words = split_line(line, shell.user_ns)
@@ -120,8 +129,7 @@ def alloc(shell: Any, line: str) -> None:
             notebook.say("No allocation is held. To hold one: %alloc --gpus 1 --time 1h")
         for job in named or held:
             if words:
-                job.cancel()
-                notebook.say(f"Released the allocation {job.id}.")
+                _release(job)
             else:
                 show_live_card(shell, job)
         return

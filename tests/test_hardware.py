@@ -106,10 +106,12 @@ def test_gpus_that_would_go_unused(kernel, earlier, cell, words):
 
 def test_what_cannot_be_made_again_is_named(kernel):
     kernel.ok("count = torch.npu.device_count(); model = Net(); noise = torch.ones(count + 1)")
+    kernel.ok("import numpy; scaled, part = numpy.ones(2) * (count + 1), numpy.ones(4)[count:]")
     kernel.ok("if count > 0: model = nn.Sequential(model)")
     assert "Would stay as it was made here: model" in kernel.ok("%%submit --dry-run\nmodel").said
-    said = kernel.ok("%%submit --gpus 1 --wait\nmodel, noise").stderr
-    assert "model is as the notebook made it" in said and "noise is as the notebook made it" in said
+    said = kernel.ok("%%submit --gpus 1 --wait\nmodel, noise, scaled, part").stderr
+    for name in ("model", "noise", "scaled", "part"):
+        assert f"{name} is as the notebook made it" in said
     assert "notebook made it" not in kernel.ok("%%submit --wait\nmodel, noise").stderr
 
 

@@ -8,23 +8,25 @@ import pytest
 from conftest import missing
 from harness import REPO
 
-pytestmark = [pytest.mark.slow, pytest.mark.cluster]
+pytestmark = pytest.mark.slow
+
+# What differs between the versions is caching, locks and how a quota is reported.
+OF_EACH_VERSION = "main_job or quick or lock or at_its_quota or output_shows"
 
 
-@pytest.mark.parametrize("version", ["3", "4.2"])
-def test_on_nfs(cluster_is_up, version):
+@pytest.mark.parametrize(
+    ("version", "which"),
+    [
+        pytest.param("4.2", "", marks=pytest.mark.xdist_group("nfs4"), id="4.2"),
+        pytest.param("3", OF_EACH_VERSION, marks=pytest.mark.xdist_group("nfs3"), id="3, in part"),
+        pytest.param("3", f"not ({OF_EACH_VERSION})", marks=pytest.mark.long, id="3, the rest"),
+    ],
+)
+def test_on_nfs(cluster_is_up, version, which):
+    """It uses the test cluster's packages and not the cluster, so it holds up no other test."""
     if platform.machine() != "x86_64":
         missing("needs User-mode Linux, which Debian has only for amd64")
-    inner = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        "-p",
-        "no:cacheprovider",
-        "tests/on_nfs.py",
-    ]
-    argv = [REPO / "tools/nfs-cluster", version, *inner]
+    inner = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-k", which]
+    argv = [REPO / "tools/nfs-cluster", version, sys.executable, *inner, "tests/on_nfs.py"]
     done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True, timeout=1600)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr

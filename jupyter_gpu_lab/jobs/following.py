@@ -50,8 +50,10 @@ def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any
     task = job._folder.task(job._one_task("logs"))
     more = _has_next(job, task, attempt)
     path = task.attempt(attempt).output(rank)
-    start = _tail_start(path, offset)
-    read, end = read_outputs(path, start, TAIL_BYTES + MAX_OUTPUT_BYTES)
+    start, (read, end) = offset, read_outputs(path, offset, _PIECE_BYTES)
+    if end - offset >= _PIECE_BYTES:  # there may be a flood
+        start = _tail_start(path, offset)
+        read, end = read_outputs(path, start, TAIL_BYTES + MAX_OUTPUT_BYTES)
     outputs, cut = _condensed(read)
     if start > offset:
         outputs.insert(0, stream("stdout", f"\n[… {format_size(start - offset)} left out]\n"))

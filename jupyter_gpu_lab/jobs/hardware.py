@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection
 
+from ..debug import note_swallowed, suppress
 from ..state.capture import Capture
 from ..state.hardware import remarks
 from ..state.hardware.history import History
@@ -27,7 +28,15 @@ def plan_for(capture: Capture) -> Plan:
     )
     sources = [source for _, source in capture.snapshot.values()]
     uses_torch = "torch" in sys.modules and any(name.startswith("torch") for name in used)
-    return _history().plan(capture.values, absent, capture.graph.numbers, sources, uses_torch)
+    try:
+        return _history().plan(capture.values, absent, capture.graph.numbers, sources, uses_torch)
+    except Exception as error:  # it looks into objects of any class
+        note_swallowed(error)
+        notebook.warn(
+            f"Could not work out what earlier cells chose by the hardware ({error!r}). "
+            "Choose the device, and move the model to it, in this cell."
+        )
+        return Plan()
 
 
 def remarks_on(plan: Plan, capture: Capture, asks_for_gpus: bool) -> list[str]:
@@ -41,4 +50,5 @@ def remarks_on(plan: Plan, capture: Capture, asks_for_gpus: bool) -> list[str]:
 def note_pull(folder: JobFolder, names: Collection[str], is_in_place: bool) -> None:
     stored = (folder.spec.inputs or {}).get("hardware")
     recipe = stored["recipe"] if stored and not is_in_place else ""
-    _history().note_pull(notebook.as_python(folder.spec.source), recipe, names)
+    with suppress(Exception):  # the results are in place, whatever becomes of this
+        _history().note_pull(notebook.as_python(folder.spec.source), recipe, names)

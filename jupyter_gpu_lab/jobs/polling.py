@@ -8,14 +8,14 @@ from ..store.files import names_in
 from ..store.folder import JobFolder
 
 _FULL_LOOK_SECONDS = 10  # as often as Slurm's answer changes
-_ENDING_SECONDS = 1
+_ENDING_SECONDS, _OWN_DISK_SECONDS = 1, 0.25
 _QUICKEST, _SLOWEST = 0.1, 1.0  # pauses on a file server
 
 
 class Poll:
     """Paces one watcher, and says when the job's status is worth reading again.
 
-    On a file server, that is when one listing shows a new file, which costs a single call.
+    That is when a listing shows a new file, which costs a single call, and otherwise now and then.
     """
 
     def __init__(self, folder: JobFolder, tasks: Sequence[int]) -> None:
@@ -26,18 +26,18 @@ class Poll:
         self._names: set[str] = set()
 
     def is_due(self) -> bool:
-        if not self._is_remote:
-            return True
-        now = time.monotonic()
-        if len(self._tasks) > 1:
-            interval, has_changed = min(1 + len(self._tasks) / 10, 30), False
-        else:
-            has_changed = self._look()
-            interval = _ENDING_SECONDS if "end.json" in self._names else _FULL_LOOK_SECONDS
-        if not has_changed and now < self._due:
+        has_changed = len(self._tasks) == 1 and self._look()
+        if not has_changed and time.monotonic() < self._due:
             return False
-        self._due = now + interval
+        self._due = time.monotonic() + self._interval()
         return True
+
+    def _interval(self) -> float:
+        if not self._is_remote:
+            return _OWN_DISK_SECONDS
+        if len(self._tasks) > 1:
+            return min(1 + len(self._tasks) / 10, 30)
+        return _ENDING_SECONDS if "end.json" in self._names else _FULL_LOOK_SECONDS
 
     def _look(self) -> bool:
         """Whether there are new files."""
@@ -53,15 +53,14 @@ class Poll:
 
     def has_paused(self) -> bool:
         """For a watcher that cannot sleep, having other jobs: whether it is this one's turn."""
-        if self._is_remote and time.monotonic() < self._next_turn:
+        if self.is_remote and time.monotonic() < self._next_turn:
             return False
         self._next_turn = time.monotonic() + _SLOWEST
         return True
 
     def pause(self) -> None:
         """Short at first, for short jobs, and never more than a small part of the time waited."""
-        waited = time.monotonic() - self._began
-        if self._is_remote:
-            time.sleep(min(_QUICKEST + waited / 8, _SLOWEST))
+        if self.is_remote:
+            time.sleep(min(_QUICKEST + self._waited / 8, _SLOWEST))
         else:
-            time.sleep(min(0.005 + waited / 100, 0.5) + len(self._tasks) / 2000)
+            time.sleep(min(0.005 + self._waited / 100, 0.5) + self._count / 2000)

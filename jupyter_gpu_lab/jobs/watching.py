@@ -9,12 +9,14 @@ from typing import Any
 from ..config import GpuLab
 from ..debug import suppress
 from ..errors import GpulabError
+from ..store import nfs
 from ..store.home import Home
 from ..store.records import State
 from .following import output_tail
 from .job import Job
 from .listing import has_ended, summary
 from .origins import origin_under
+from .polling import Poll
 from .usage import metrics
 from .verdict import Status
 
@@ -23,6 +25,19 @@ TABLE_ROWS, TABLE_COLUMNS = 50, 30
 _CELL_TEXT = 200
 
 _ended: set[Path] = set()  # spares a system call for each old job, every few seconds
+
+
+@dataclass
+class _Memory:
+    """What was last read of a live job on a file server, for as long as nothing new shows there."""
+
+    poll: Poll
+    facts: dict[str, Any] | None = None
+    read_at: float = 0
+    usage: dict[str, Any] | None = None
+
+
+_memories: dict[tuple[str, Path, int | None], _Memory] = {}
 
 
 @dataclass
@@ -70,7 +85,29 @@ class Look:
                     self._jobs[name] = _Seen(folder, self._settings, task)
         return self._jobs[name]
 
+    def _memory(self, job: Job) -> _Memory | None:
+        return _memories.get((self._root, job._folder.path, job._task))
+
     def facts(self, job: Job) -> dict[str, Any]:
+        key, memory = (self._root, job._folder.path, job._task), self._memory(job)
+        if memory and not memory.poll.is_due() and memory.facts:
+            seconds = memory.facts["seconds"]
+            return memory.facts | {"seconds": seconds and seconds + time.time() - memory.read_at}
+        facts = self._read_facts(job)
+        if facts["kind"] and not State(facts["state"]).is_final and nfs.is_remote(self._home.path):
+            poll = memory.poll if memory else Poll(job._folder, job._tasks)
+            _memories[key] = _Memory(poll, facts, time.time())
+        else:
+            _memories.pop(key, None)
+        return facts
+
+    def _usage(self, job: Job) -> dict[str, Any]:
+        if (memory := self._memory(job)) is None:
+            return metrics(job)
+        memory.usage = memory.usage or metrics(job)
+        return memory.usage
+
+    def _read_facts(self, job: Job) -> dict[str, Any]:
         facts, has_variables = summary(job), False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
             attempt = job._folder.task(job._tasks[0]).latest()
@@ -95,7 +132,7 @@ class Look:
         active = []
         for name in ids:
             if (path := self._home.jobs / name) not in _ended and (job := self._job(name)):
-                if not has_ended(job):
+                if self._memory(job) or not has_ended(job):
                     active.append(name)
                 elif (path / "ended").exists():  # else it could not be read, this time
                     _ended.add(path)
@@ -107,7 +144,7 @@ class Look:
             return {}
         try:
             shown = job if view.task is None else job[view.task]
-            usage = metrics(shown)
+            usage = self._usage(shown)
             ended = State(usage["state"]).is_final
             answer = {"nodes": usage["nodes"], "advice": usage["advice"] if ended else None}
             if view.task is not None:

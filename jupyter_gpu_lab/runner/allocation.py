@@ -15,7 +15,7 @@ from ..store.files import make_folder, names_in, touch
 from ..store.folder import JobFolder
 from ..store.records import End
 
-_TICK, _REMOTE_TICK = 0.04, 0.15
+_TICK, _REMOTE_TICK = 0.04, 0.2
 _MARK_SECONDS = 2  # between looks for a cancel, which Slurm signals too
 
 

@@ -35,6 +35,7 @@ class Leader:
         if (attempt := self.task.begin_attempt(may_repeat=self.spec.requeue > 0)) is None:
             return 1
         self.attempt = attempt
+        (self.folder.path / "ended").unlink(missing_ok=True)  # left on a guess, which was wrong
         self._log_start = os.fstat(2).st_size
         signal.signal(signal.SIGTERM, self._on_stop)
         signal.signal(signal.SIGUSR2, lambda *_: self._warn())

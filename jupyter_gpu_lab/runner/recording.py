@@ -12,6 +12,7 @@ from ..store.records import End
 from ..store.reserve import Reserve
 
 _REMOTE_SECONDS = 0.5  # between writes to a file server
+GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1
 _BATCH_BYTES = 2**20
 
@@ -27,13 +28,19 @@ class Recorder:
         self._save()  # makes the file while there is room for one
         reserve.fill()
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._writer.backlog)
+
     def store(self, output: Output) -> None:
+        if self._pace and not self.has_unsaved:  # print() writes a line's text and its end apart
+            self._due = max(self._due, time.monotonic() + GATHER_SECONDS)
         self._writer.write(output)
         self.save_if_due()
 
     def save_if_due(self) -> None:
         is_large = self._writer.backlog > _BATCH_BYTES and not self._is_failing
-        if self._writer.backlog and (is_large or time.monotonic() >= self._due):
+        if self.has_unsaved and (is_large or time.monotonic() >= self._due):
             self._save()
             self._due = time.monotonic() + (_RETRY_SECONDS if self._is_failing else self._pace)
 

@@ -11,7 +11,7 @@ from ..store.metrics import MetricsWriter
 from ..store.records import Spec
 
 _HEAD_START = 0.5  # for the worker, so that a short job pays nothing
-_SAMPLES_TO_A_REMOTE_WRITE = 4  # a write is about ten calls to a file server
+_SAMPLES_TO_A_REMOTE_WRITE = 6  # a write is about ten calls to a file server
 
 
 def start_sampling(

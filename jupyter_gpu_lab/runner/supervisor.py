@@ -28,12 +28,12 @@ from ..store.outputs import stream
 from ..store.records import End
 from . import roles
 from .memory import MemoryKills
-from .recording import Recorder
+from .recording import GATHER_SECONDS, Recorder
 from .sampling import start_sampling
 from .variables import variables_for
 
 _TICK = 0.25
-_REMOTE_LOOK_SECONDS = 2  # between looks for marks in a folder on a file server
+_REMOTE_LOOK_SECONDS = 3  # between looks for marks in a folder on a file server
 _TEARDOWN_SECONDS = 6  # for the worker's exit handlers, which can hang
 _CANCEL_SECONDS = 30
 _MEMORY_NOTE = "[Linux has killed one of this job's processes: the job is out of memory.]\n"
@@ -101,7 +101,8 @@ class Supervisor:
         sources = [*self._pipes, self._control.fileno()]
         while self._end is None and self._status is None:
             may_be_exiting = time.monotonic() < closed + 1
-            ready, _, _ = select.select(sources, [], [], 0.01 if may_be_exiting else _TICK)
+            pause = GATHER_SECONDS if self._recorder.has_unsaved else _TICK
+            ready, _, _ = select.select(sources, [], [], 0.01 if may_be_exiting else pause)
             for source in ready:
                 if not (self._drain(source) if source in self._pipes else self._receive()):
                     sources.remove(source)

@@ -84,10 +84,9 @@ class Calls(Expressions):
         if function in self._running or len(self._running) >= _DEEPEST:
             return self._unknown_call(values, named)
         scope = Traced(parts=_bound_arguments(function, values, named))
+        scope.first_guard = len(self.guards)
         outer = self.frame
-        self.frame = frame = Frame(
-            [scope, *function.scopes], function, first_guard=len(self.guards)
-        )
+        self.frame = frame = Frame([scope, *function.scopes], function)
         self._running.append(function)
         try:
             if isinstance(function.node, ast.Lambda):
@@ -109,7 +108,9 @@ class Calls(Expressions):
         instance = Traced(kind=kind, is_model=is_model, in_job=self.in_job)
         start = self.attribute(instance, "__init__") if _defines(instance, "__init__") else None
         if start and start.bound_to and not (start.function and start.function.is_generated):
+            instance.first_guard = len(self.guards)
             self.run_function(start, values, named)
+            instance.first_guard = 0
             return instance
         # A dataclass, a named tuple or the like.
         names = list(dict.fromkeys(name for each in reversed(line) for name in each.fields))

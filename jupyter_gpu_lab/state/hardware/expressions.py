@@ -15,7 +15,7 @@ from .formulas import ABSENT, Formula, combined, evaluate
 from .traced import Function, Placement, Traced, merged
 
 UNKNOWN_KEY = object()
-_LONGEST_UNROLLED = 16
+_LONGEST_UNROLLED, _FEW = 64, 4  # items of a literal, and of a range, which may be epochs
 _UNSURE = Formula("")  # a guard of which nothing is known
 
 
@@ -30,7 +30,6 @@ class Frame:
     is_class: bool = False
     globals: set[str] = field(default_factory=set)
     returns: list[tuple[Formula | None, Traced]] = field(default_factory=list)
-    first_guard: int = 0  # those before it are the caller's
 
 
 class Expressions:
@@ -79,8 +78,7 @@ class Expressions:
 
     def store(self, holder: Traced, key: Any, value: Traced) -> None:
         """Under a guard, the old value stays wherever the guard does not hold."""
-        is_local = holder is self.frame.scopes[0] and self.frame.function is not None
-        first = self.frame.first_guard if is_local else 0
+        first = holder.first_guard
         if value.is_literal and not value.is_hardware:
             value.formula = None  # it may change in place from now on
         if len(self.guards) > first:
@@ -118,6 +116,8 @@ class Expressions:
                 return self.variable(name)
             case ast.Attribute(holder, name):
                 return self.attribute(self.value(holder), name)
+            case ast.Subscript(holder, ast.Slice() as span):
+                return self._slice(self.value(holder), self.value(span))
             case ast.Subscript(holder, key):
                 return self._item(self.value(holder), self.value(key))
             case ast.Call():
@@ -155,6 +155,8 @@ class Expressions:
         return value
 
     def attribute(self, holder: Traced, name: str) -> Traced:
+        if name == "__dict__":
+            return holder
         if name in holder.parts:
             return holder.parts[name]
         for kind in (holder.kind or holder).lineage():
@@ -200,6 +202,12 @@ class Expressions:
             holder.keep(key, part)
         return part
 
+    def _slice(self, holder: Traced, span: Traced) -> Traced:
+        result = self.derived([holder])
+        result.each, result.is_tensor = holder.each, holder.is_tensor
+        result.depends_on = result.depends_on or span.depends_on
+        return result
+
     def items_of(self, value: Traced) -> list[Traced]:
         """Each of a short literal's items, or else one that stands for all."""
         keys = list(value.parts)
@@ -207,6 +215,8 @@ class Expressions:
             return [
                 value.parts[k] if isinstance(k, int) else Traced(Formula(repr(k))) for k in keys
             ]
+        if isinstance(known := self.known(value), range | str) and 0 < len(known) <= _FEW:
+            return [Traced(Formula(repr(each))) for each in known]
         value.each = value.each or self.derived([value])
         return [value.each]
 
@@ -254,18 +264,33 @@ class Expressions:
         return result
 
     def _comprehension(self, node: Any) -> Traced:
-        outer = self.frame
-        self.frame = replace(outer, scopes=[Traced(), *outer.scopes], is_class=False)
-        guards, self.guards = self.guards, []
+        outer, guards = self.frame, self.guards
+        self.frame, self.guards = replace(outer, scopes=[Traced(), *outer.scopes]), []
+        self.frame.is_class = False
         try:
-            sources = []
-            for loop in node.generators:
-                sources.append(source := self.value(loop.iter))
-                self.assign(loop.target, self.items_of(source)[-1])
-            item = self.value(node.value if isinstance(node, ast.DictComp) else node.elt)
+            return self._comprehend(node)
         finally:
             self.frame, self.guards = outer, guards
-        return Traced(each=item, depends_on=self.derived(sources).depends_on)
+
+    def _comprehend(self, node: Any) -> Traced:
+        """Item by item where the code shows them all. Otherwise one item stands for all."""
+        first, *others = node.generators
+        source = self.value(first.iter)
+        result = Traced(depends_on=self.derived([source]).depends_on)
+        items = self.items_of(source)
+        result.is_literal = items != [source.each] and not others and not first.ifs
+        for number, item in enumerate(items):
+            self.assign(first.target, item)
+            for loop in others:
+                self.assign(loop.target, self.items_of(self.value(loop.iter))[-1])
+            is_dict = isinstance(node, ast.DictComp)
+            key = self.known(self.value(node.key)) if is_dict else number
+            value = self.value(node.value if is_dict else node.elt)
+            if type(key) in (str, int) and (result.is_literal or (is_dict and len(items) > 1)):
+                result.keep(key, value)
+            else:
+                result.each, result.is_literal = value, False
+        return result
 
     def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Traced:
         signature = node.args

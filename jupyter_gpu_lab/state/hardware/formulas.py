@@ -25,6 +25,7 @@ class Formula:
     # What names such as `_7` in the text stand for: a traced value, or a formula over such values.
     # Only the kernel knows them, so it writes them into the text before a job gets it.
     needs: Mapping[str, Any] = field(default_factory=dict)
+    cause: "Formula | None" = None  # the part that asks the hardware, if the whole has needs
 
 
 ABSENT = Formula(_ABSENT_NAME)  # of a variable or a key that is not there
@@ -47,7 +48,9 @@ def combined(
         operands = [standing_for(e) if e.needs and not e.is_hardware else e for e in operands]
     text = write(*(f"({each.text})" for each in operands))
     needs = {name: need for each in operands for name, need in each.needs.items()}
-    return Formula(text, is_hardware, needs=needs) if len(text) <= _LONGEST else None
+    causes = [each.cause or each for each in operands if each.is_hardware and needs]
+    formula = Formula(text, is_hardware, needs=needs, cause=causes[0] if causes else None)
+    return formula if len(text) <= _LONGEST else None
 
 
 def either(test: Formula, then: Formula, otherwise: Formula) -> Formula | None:

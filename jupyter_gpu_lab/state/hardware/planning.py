@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +14,7 @@ from . import places
 from .formulas import Formula, completed, evaluate
 from .places import Step
 from .plan import SETTINGS, Choice, Dependency, Move, Place, Plan, description
-from .traced import Placement, Traced
+from .traced import Placement, Reach, Traced
 
 _DEEPEST = 8
 _NOWHERE = ""  # the root of a place that is not sent
@@ -131,6 +131,7 @@ class Planner:
             is_sent = found.place.root != _NOWHERE
             if found.traced.placement or found.traced.moved or found.traced.was_copied:
                 self._placed.append(found)
+                self._choose_its_device(found)
             if found.traced.is_hardware and not found.traced.is_literal:
                 self._choose(found)
             if is_sent and found.traced.depends_on and found.real is not MISSING:
@@ -148,6 +149,10 @@ class Planner:
         if place.root == _NOWHERE:
             return
         text, here = worked_out(formula) or ("", MISSING)
+        if text and _is_torch_device(found.real) and not _is_torch_device(here):
+            formula = _as_torch_device(formula)  # a library has converted its argument
+            found = replace(found, traced=Traced(formula, in_job=found.traced.in_job))
+            text, here = worked_out(formula) or ("", MISSING)
         kind = place.steps[-1].kind if place.steps else None
         if kind == places.SETTING and text:
             # One that is made only on some machines leaves the others' as it is.
@@ -158,9 +163,21 @@ class Planner:
         elif found.real is not MISSING or (found.built is not None and not formula.is_device):
             self._depend(found, formula)
 
+    def _choose_its_device(self, found: Found) -> None:
+        """What a library makes for a device, such as a pipeline, notes it beside its model."""
+        placement, step = found.traced.placement, Step(places.ATTRIBUTE, "device")
+        is_told = placement and placement.reach is Reach.MODELS and placement.device.is_hardware
+        if placement and is_told and "device" not in found.traced.parts:
+            noted, old = places.read(found.real, step), found.place
+            place = Place(old.root, [*old.steps, step], f"{old.label}{step}")
+            if _is_torch_device(noted):
+                self._choose(Found(Traced(placement.device), noted, place))
+
     def _depend(self, found: Found, formula: Formula) -> None:
         """A job's own answer, such as the name of its GPU, is a result and stays one."""
-        if found.traced.in_job or not (worked := worked_out(formula)):
+        if found.traced.in_job:
+            return
+        if not (worked := worked_out(formula) or worked_out(formula.cause or formula)):
             return
         label, (text, here) = found.place.label, worked
         said = [each.label for each in self._plan.dependencies if each.formula == text]
@@ -237,6 +254,16 @@ def _stays(found: Found) -> bool:
     is_on_host = placement is None or placement.device.text == "'cpu'"
     is_sent = found.place.root != _NOWHERE
     return is_sent and is_on_host and is_tensor(found.real)
+
+
+def _is_torch_device(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("torch", "device")
+
+
+def _as_torch_device(formula: Formula) -> Formula:
+    """Hugging Face writes the CPU as -1."""
+    text = f"torch.device('cpu' if ({formula.text}) == -1 else ({formula.text}))"
+    return replace(formula, text=text, is_device=True)
 
 
 def _may_be_set(found: Found) -> bool:

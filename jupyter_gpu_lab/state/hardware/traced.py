@@ -63,6 +63,7 @@ class Traced:
     is_built: bool = False  # its parts were a library's arguments, which it may have digested
     origin: "tuple[Traced, Any] | None" = None  # where it was first kept
     in_job: bool = False
+    first_guard: int = 0  # while it is being made: the guards before this one are over all of it
     depends_on: Formula | None = None  # hardware that it came from, in a way with no formula
 
     placement: Placement | None = None

@@ -97,8 +97,12 @@ class Tracer(Calls):
                 self._loop(node)
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 self._with(items, body)
-            case ast.Try(body, _, otherwise, last):
-                self.block(body + otherwise + last)
+            case ast.Try(body, handlers, otherwise, last):
+                self.block(body + otherwise)
+                for handler in handlers:
+                    with self.guarded(None):
+                        self.block(handler.body)
+                self.block(last)
             case ast.Match(_, cases):
                 for case in cases:
                     with self.guarded(None):
@@ -109,7 +113,7 @@ class Tracer(Calls):
                 self._bind(name, self._class(node))
             case ast.Return(inner) if inner:
                 value = self.value(inner)
-                self.frame.returns.append((self.guard(self.frame.first_guard), value))
+                self.frame.returns.append((self.guard(self.frame.scopes[0].first_guard), value))
             case ast.Global(names):
                 self.frame.globals.update(names)
             case ast.Import() | ast.ImportFrom():
