@@ -92,6 +92,7 @@ def test_one_line_names_what_is_chosen_anew(kernel):
             "c.device is fixed",
         ),
         ("model = Net()", "model(torch.ones(4))", "Nothing puts model on a GPU"),
+        ("device = 'cpu'", "print(device, torch.cuda.is_available())", "device is fixed"),
         ("model = Net()", "model.cuda()", None),
         ("numbers = [1]", "sum(numbers)", None),
         (IDIOM + "spare_device = 'cpu'", "device, spare_device", None),

@@ -40,11 +40,10 @@ def plan_for(capture: Capture) -> Plan:
 
 
 def remarks_on(plan: Plan, capture: Capture, asks_for_gpus: bool) -> list[str]:
-    if not asks_for_gpus:
-        return remarks.on_choices(plan)
     is_on_a_gpu = any(region.device != "cpu" for region in capture.graph.context.memory.regions)
-    unused = remarks.on_unused_gpus(plan, capture.values, capture.needs, is_on_a_gpu)
-    return remarks.on_choices(plan) + unused
+    if not asks_for_gpus or is_on_a_gpu:
+        return remarks.on_choices(plan)
+    return remarks.on_choices(plan) + remarks.on_unused_gpus(plan, capture.values, capture.needs)
 
 
 def note_pull(folder: JobFolder, names: Collection[str], is_in_place: bool) -> None:

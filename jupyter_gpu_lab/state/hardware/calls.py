@@ -151,7 +151,7 @@ class Calls(Expressions):
         if name in ("train", "eval", "requires_grad_", "apply"):  # they return it
             return receiver
         if idioms.OFF_DEVICE.fullmatch(name):
-            return Traced(depends_on=receiver.depends_on)
+            return Traced(depends_on=None if name == "item" else receiver.depends_on)  # a result
         result = self._unknown_call([receiver, *values], named)
         result.is_tensor = receiver.is_tensor
         return result

@@ -87,6 +87,7 @@ class Expressions:
                 Traced(ABSENT) if is_whole else self.unseen(holder, key)
             )
             value = merged(self.guard(first), value, old)
+        value.in_job |= self.in_job
         holder.keep(key, value)
         if holder.is_literal:
             holder.formula = None

@@ -10,8 +10,9 @@ from ...debug import suppress
 from .. import scope
 from ..context import Namespace
 from . import idioms, places
+from .finding import Finder, Found, Numbers, placements_in, worked_out
 from .plan import Place, Plan, description
-from .planning import Finder, Found, Numbers, Planner, placements_in, worked_out
+from .planning import Planner
 from .traced import Traced
 from .tracing import Tracer
 
@@ -24,12 +25,14 @@ class History:
         self._tracer = Tracer(namespace)
         self._unread: list[tuple[str, bool]] = []  # each with whether it ran as a job
         self._count = 0
+        self._last: Sequence[str] = []  # the newest that was taken, to see that history was reset
         self._has_hint = False
 
     def _catch_up(self) -> None:
         cells = self._cells()
-        self._add([(cell, False) for cell in cells[self._count :]])
-        self._count = len(cells)
+        is_same_history = len(cells) >= self._count and cells[self._count - 1 :][:1] == self._last
+        self._add([(cell, False) for cell in cells[self._count if is_same_history else 0 :]])
+        self._count, self._last = len(cells), cells[-1:]
 
     def _add(self, cells: list[tuple[str, bool]]) -> None:
         self._unread += cells

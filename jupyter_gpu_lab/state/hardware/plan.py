@@ -1,5 +1,6 @@
 """What a job is to choose anew. It is stored with the job's inputs, as plain data."""
 
+import re
 import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -15,6 +16,11 @@ class Place:
     root: str | int  # an input's key, or an object's number in the inputs' graph
     steps: list[Step]
     label: str  # as the user would write it
+
+    @property
+    def name(self) -> str:
+        """The same for all the items of a list."""
+        return re.sub(r"\[\d+\].*", "", self.label)
 
 
 @dataclass

@@ -1,7 +1,11 @@
 """What a submit says of the hardware: what the job chooses anew, and GPUs that would go unused."""
 
+import dis
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from types import CodeType
 from typing import Any
 
 from ..instances import attributes_of
@@ -9,12 +13,13 @@ from ..names import Needs
 from .plan import Plan
 
 _MOST_NAMES = 8
-_REACHES_FOR_A_GPU = re.compile(r"cuda|gpu|xpu|mps$|accelerat|Trainer|Fabric|device_map", re.I)
+_GPU_TEXT = re.compile(r"(cuda|gpu|xpu|npu|mps)(:.*)?")
+_FINDS_A_GPU = re.compile(r"^[aA]ccelerator$|Trainer|Fabric|^(cupy|cudf|jax|tensorflow|keras)$")
 _IDIOM = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 
 
 def on_choices(plan: Plan) -> list[str]:
-    chosen = _listed([each.place.label for each in plan.choices])
+    chosen = _listed([each.place.name for each in plan.choices])
     moved = _listed([each.label for each in plan.moves])
     parts = [chosen, moved and f"the device of {moved}"]
     line = f"Chosen anew on the job's node: {'; '.join(filter(None, parts))}."
@@ -30,20 +35,15 @@ def on_dependencies(plan: Plan) -> list[str]:
 
 
 def _listed(labels: list[str]) -> str:
-    names = list(dict.fromkeys(re.sub(r"\[\d+\]$", "", label) for label in labels))
+    names = list(dict.fromkeys(labels))
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more
 
 
-def on_unused_gpus(
-    plan: Plan, values: Mapping[str, Any], needs: Needs, has_tensors: bool
-) -> list[str]:
-    """For a job that asks for GPUs. `has_tensors` says that some input is on a GPU already."""
-    texts = [each for code in needs.code for each in code.co_consts if isinstance(each, str)]
-    texts += [each for each in values.values() if isinstance(each, str) and len(each) < 20]
-    texts += [each.formula for each in plan.choices]
+def on_unused_gpus(plan: Plan, values: Mapping[str, Any], needs: Needs) -> list[str]:
+    """For a job that asks for GPUs, and none of whose inputs is on one."""
     has_device = plan.moves or any("'cpu'" in each.here for each in plan.choices)
-    if has_device or has_tensors or any(map(_REACHES_FOR_A_GPU.search, [*needs.words, *texts])):
+    if has_device or _reaches_for_a_gpu(values, needs):
         return []
     if fixed := next(_fixed_to_the_cpu(values), None):
         return [f"{fixed} is fixed to the CPU, so the job's GPUs would go unused. Write: {_IDIOM}"]
@@ -56,23 +56,34 @@ def on_unused_gpus(
     return []
 
 
+def _reaches_for_a_gpu(values: Mapping[str, Any], needs: Needs) -> bool:
+    """Whether the code names one, or uses what finds one by itself. Only asking does not count."""
+    texts = [*values.values(), *(each for code in needs.code for each in code.co_consts)]
+    if any(type(each) is str and _GPU_TEXT.fullmatch(each) for each in texts):
+        return True
+    return any(map(_FINDS_A_GPU.search, needs.words)) or any(map(_calls_cuda, needs.code))
+
+
+def _calls_cuda(code: CodeType) -> bool:
+    """`model.cuda()`, as against `torch.cuda`."""
+    names = [step.argval for step in dis.get_instructions(code)] if "cuda" in code.co_names else []
+    return any(name == "cuda" and before != "torch" for before, name in pairwise(names))
+
+
 def _is_model(value: Any) -> bool:
-    names = {(kind.__module__, kind.__name__) for kind in type(value).__mro__}
-    return ("torch.nn.modules.module", "Module") in names and next(
-        value.parameters(), None
-    ) is not None
+    """One with weights, as against a loss or a transform."""
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(type(value), torch.nn.Module):
+        return False
+    return next(value.parameters(), None) is not None
 
 
 def _fixed_to_the_cpu(values: Mapping[str, Any]) -> Iterator[str]:
     for key, value in values.items():
-        if key.startswith("<"):
-            continue
         name = key.replace(":", ".")
         inner = value if type(value) is dict else attributes_of(value)
-        candidates = {f"{name}.{k}": each for k, each in inner.items() if k in ("device", "DEVICE")}
-        for label, each in ({name: value} | candidates).items():
-            is_device = type(each).__name__ == "device" or (
-                type(each) is str and "dev" in label.lower()
-            )
-            if is_device and str(each) == "cpu":
+        parts = {f"{name}.{part}": inner[part] for part in ("device", "DEVICE") if part in inner}
+        for label, each in ({name: value} | parts).items():
+            is_named_so = type(each) is str and "dev" in label.lower()
+            if (is_named_so or type(each).__name__ == "device") and str(each) == "cpu":
                 yield label

@@ -10,8 +10,6 @@ from ...debug import suppress
 from ..instances import attributes_of
 from ..scope import MISSING
 from ..torch_aspects import default_device
-from .formulas import evaluate
-from .plan import Move
 from .traced import Reach
 
 _DEEPEST = 3  # into objects of unknown classes
@@ -126,10 +124,10 @@ def _is_flat(container: Any) -> bool:
     return is_long and isinstance(container[0], int | float | str)
 
 
-def is_as_placed(value: Any, move: Move, in_job: bool) -> bool:
+def is_as_placed(value: Any, named: Any, in_job: bool) -> bool:
     """Whether it is where the code would have put it here. If not, something else has moved it."""
-    device = as_device(evaluate(move.device))
+    device = as_device(named)
     if device is None or not (in_job or is_here(device)):
         return False
-    expected = device.type if is_here(device) else "cpu"
-    return not isinstance(value, torch.Tensor) or value.device.type in (expected, "cpu" * in_job)
+    allowed = (device.type, "cpu") if in_job else (device.type,)
+    return not isinstance(value, torch.Tensor) or value.device.type in allowed
