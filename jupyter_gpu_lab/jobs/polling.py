@@ -46,7 +46,7 @@ class Poll:
             return min(1 + self._count / 10, 30)
         if "end.json" in self._names:  # the scheduler has yet to say how it ended
             return _ENDING_SECONDS
-        return min(3 + self._waited / 2, _FULL_LOOK_SECONDS)
+        return min(3 + self._waited, _FULL_LOOK_SECONDS)
 
     def _has_new_files(self, may_have_requeued: bool) -> bool:
         task, before = self._task, (self._watched, self._names)

@@ -10,6 +10,7 @@ from ..config import GpuLab
 from ..debug import suppress
 from ..errors import GpulabError
 from ..store import nfs
+from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.records import State
 from .following import output_tail
@@ -31,13 +32,14 @@ _ended: set[Path] = set()  # spares a system call for each old job, every few se
 class _Memory:
     """What was last read of a live job on a file server, for as long as nothing new shows there."""
 
+    folder: JobFolder
     poll: Poll
     facts: dict[str, Any] | None = None
     read_at: float = 0
     usage: dict[str, Any] | None = None
 
 
-_memories: dict[tuple[str, Path, int | None], _Memory] = {}
+_memories: dict[tuple[str, Path, str], _Memory] = {}  # by a server's root, the home, and the id
 
 
 @dataclass
@@ -80,23 +82,27 @@ class Look:
         if name not in self._jobs:
             self._jobs[name] = None
             with suppress(GpulabError):
-                folder, task = self._home.find(name)
+                memory = _memories.get((self._root, self._home.path, name))
+                if memory and memory.folder.id == name:
+                    folder, task = memory.folder, None
+                else:
+                    folder, task = self._home.find(name)
                 if task is None or task in folder.spec.tasks:
                     self._jobs[name] = _Seen(folder, self._settings, task)
         return self._jobs[name]
 
     def _memory(self, job: Job) -> _Memory | None:
-        return _memories.get((self._root, job._folder.path, job._task))
+        return _memories.get((self._root, self._home.path, job.id))
 
     def facts(self, job: Job) -> dict[str, Any]:
-        key, memory = (self._root, job._folder.path, job._task), self._memory(job)
+        key, memory = (self._root, self._home.path, job.id), self._memory(job)
         if memory and not memory.poll.is_due() and memory.facts:
             seconds = memory.facts["seconds"]
             return memory.facts | {"seconds": seconds and seconds + time.time() - memory.read_at}
         facts = self._read_facts(job)
         if facts["kind"] and not State(facts["state"]).is_final and nfs.is_remote(self._home.path):
             poll = memory.poll if memory else Poll(job._folder, job._tasks)
-            _memories[key] = _Memory(poll, facts, time.time())
+            _memories[key] = _Memory(job._folder, poll, facts, time.time())
         else:
             _memories.pop(key, None)
         return facts
