@@ -33,12 +33,7 @@ class Rechoosing:
         for choice in self._plan.choices:
             self._choose(choice)
         if self._plan.moves:
-            from .torch_moves import Mover
-
-            self._mover = Mover()
-            for move in self._plan.moves:
-                self._move(move)
-            self._mover.move_optimizer_states(self._objects)
+            self._move_all()
         stale = [
             each
             for each in self._plan.dependencies
@@ -108,23 +103,36 @@ class Rechoosing:
         written = description(self._read(place)) if is_as_new is None else ""
         self._undo.append(undo)
 
-    def _move(self, move: Move) -> None:
+    def _move_all(self) -> None:
+        """All that goes to one device goes together, so that views of one tensor stay views."""
         import torch
 
+        from .torch_moves import Mover
         from .torch_objects import as_device, is_here
 
-        device, dtype = as_device(self._answer(move.device)), self._answer(move.dtype)
-        if device is None or not is_here(device):
-            return
-        dtype = dtype if isinstance(dtype, torch.dtype) else None
-        try:
-            for place in move.kept if device.type != "cpu" else ():
+        self._mover = Mover()
+        targets: dict[tuple[Any, Any], list[Move]] = {}
+        for move in self._plan.moves:
+            device, dtype = as_device(self._answer(move.device)), self._answer(move.dtype)
+            if device is not None and is_here(device):
+                target = device, dtype if isinstance(dtype, torch.dtype) else None
+                targets.setdefault(target, []).append(move)
+        for (device, dtype), moves in targets.items():
+            try:
+                self._move(moves, device, dtype)
+            except RuntimeError as error:  # such as when they do not fit in its memory
+                labels = ", ".join(dict.fromkeys(move.label for move in moves))
+                raise TransferError(f"Cannot put {labels} on {device}: {error}") from None
+        self._mover.move_optimizer_states(self._objects)
+
+    def _move(self, moves: list[Move], device: Any, dtype: Any) -> None:
+        if device.type != "cpu":
+            for place in (place for move in moves for place in move.kept):
                 self._copy(place, lambda tensor: tensor.detach().to("cpu", copy=True))
-            self._mover.move([self._objects[number] for number in move.numbers], device, dtype)
-            for place in move.copies:
-                self._copy(place, lambda t: t.to(device, dtype if t.is_floating_point() else None))
-        except RuntimeError as error:
-            raise TransferError(f"Cannot put {move.label} on {device}: {error}") from None
+        numbers = [number for move in moves for number in move.numbers]
+        self._mover.move([self._objects[number] for number in numbers], device, dtype)
+        for place in (place for move in moves for place in move.copies):
+            self._copy(place, lambda t: t.to(device, dtype if t.is_floating_point() else None))
 
     def _copy(self, place: Place, make: Callable[[Any], Any]) -> None:
         """Here two names are two tensors. If the copy is left unchanged, they become one again."""
