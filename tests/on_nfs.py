@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import second_device
 from harness import Workspace, eventually
+from test_hardware import DIGITS
 
 UNTIL_GO = "import os, time\nprint('began')\nwhile 'go' not in os.listdir(): time.sleep(0.2)\n"
 HOG = "b'x' * 900_000_000"
@@ -42,6 +44,19 @@ def test_the_main_job(kernel):
     kernel.ok("import socket, numpy as np; weights = np.zeros(300_000); view = weights[:2]")
     ran = kernel.ok("%%submit --gpus 1 --wait\nweights += 1; print(socket.gethostname()[:4])")
     assert ran.stdout == "node\n" and kernel.value("view.tolist()") == [1, 1]
+
+
+@pytest.mark.long
+def test_the_digits_notebook(place):
+    second_device.add_to(place)
+    kernel = place.kernel()
+    for cell in DIGITS:
+        kernel.ok(cell)
+    ran = kernel.ok(
+        "%%submit --gpus 1 --mem 1500M --wait\nfor _ in range(3): train()\nprint(device)"
+    )
+    assert ran.stdout == "npu\n" and kernel.value("(device, accuracy() > 0.7)") == ("cpu", True)
+    kernel.kill()
 
 
 def test_output_shows_while_the_job_runs(place, kernel):

@@ -31,6 +31,10 @@ def load():
 
 
 def add_to(workspace):
+    workspace.environment["PYTHONPATH"] = str(built())
+
+
+def built():
     version = importlib.metadata.version("torch")
     key = hashlib.sha256(SOURCE.read_bytes() + (version + PLUGIN).encode()).hexdigest()[:12]
     # Under site-packages, so that it is taken for a library and not for the user's own code.
@@ -40,7 +44,7 @@ def add_to(workspace):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "second_device.py").exists():
             build(folder)
-    workspace.environment["PYTHONPATH"] = str(folder)
+    return folder
 
 
 def build(folder):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import second_device
 from conftest import missing
 from harness import REPO
 
@@ -22,11 +23,14 @@ OF_EACH_VERSION = "main_job or quick or lock or at_its_quota or output_shows"
         pytest.param("3", f"not ({OF_EACH_VERSION})", marks=pytest.mark.long, id="3, the rest"),
     ],
 )
-def test_on_nfs(cluster_is_up, version, which):
+def test_on_nfs(cluster_is_up, pytestconfig, version, which):
     """It uses the test cluster's packages and not the cluster, so it holds up no other test."""
     if platform.machine() != "x86_64":
         missing("needs User-mode Linux, which Debian has only for amd64")
     inner = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-k", which]
+    if pytestconfig.getoption("--long"):
+        second_device.built()  # here, where compiling is quick
+        inner.append("--long")
     argv = [REPO / "tools/nfs-cluster", version, sys.executable, *inner, "tests/on_nfs.py"]
     done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True, timeout=1600)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr

@@ -8,7 +8,7 @@ from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.containers.requirements import requirement_lines
 from jupyter_gpu_lab.jobs.defaults import with_settings
-from jupyter_gpu_lab.jobs.options import parse_words
+from jupyter_gpu_lab.jobs.options import from_keywords, parse_words
 from jupyter_gpu_lab.jobs.sweeps import sweep_points
 from jupyter_gpu_lab.jobs.words import split_line
 from jupyter_gpu_lab.schedulers.slurm.sbatch import directive
@@ -216,3 +216,10 @@ def test_broken_settings_are_named(home, name, text, words):
     home.with_name(f"gpulab_config.{name}").write_text(text)
     with pytest.raises(OptionError, match=f"(?s)gpulab_config.{name}.*{words}"):
         load_settings()
+
+
+def test_a_functions_own_keyword_is_not_taken_for_sbatchs():
+    given = {"gres": "gpu:2", "mem_per_cpu": "1G", "exclusive": True, "batch": 64, "verbose": True}
+    options, others = from_keywords(given)
+    assert options == parse("--gres gpu:2 --mem-per-cpu 1G --exclusive")
+    assert others == {"batch": 64, "verbose": True}

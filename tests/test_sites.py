@@ -462,3 +462,26 @@ def test_a_hub_logs_elsewhere_for_nodes_with_no_home(cluster_is_up):
         hub.save_settings()
         hub.start().spawn("gpulab1")
         assert len(list(logs.glob(".gpulab-server-*.log"))) == 1
+
+
+def test_ranks_are_warned_by_the_grace_time_too(slurm, site):
+    site(
+        "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nGresTypes=gpu",
+        "PartitionName=main Nodes=ALL Default=YES PriorityTier=2\nPartitionName=spare Nodes=ALL GraceTime=600",
+        **GPUS,
+    )
+    script = 'echo began; [ "$GPULAB_ATTEMPT" = 1 ] || exec sleep 600'  # which the signal ends
+    job = slurm.gpulab(
+        "submit", "-p", "spare", "--requeue", "1", "-n2", "-G2", "--", "sh", "-c", script
+    ).stdout.strip()
+    eventually(
+        lambda: (
+            slurm.gpulab("logs", job).stdout
+            and "gpulab-g" in slurm.command("squeue", "--steps").stdout
+        )
+    )
+    assert slurm.gpulab("submit", "--exclusive", "--wait", "--", "true").returncode == 0
+    assert (
+        slurm.gpulab("logs", "-f", job).stdout == "began\nbegan\n"
+        and states(slurm) == ["completed"] * 2
+    )

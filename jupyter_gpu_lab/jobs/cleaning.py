@@ -1,6 +1,7 @@
 """Keeps a home small: selects jobs to remove, and applies the retention setting."""
 
 import argparse
+import math
 import re
 import threading
 import time
@@ -20,6 +21,7 @@ from .timeline import end_of
 
 _DAY = 86400
 _TIDY_SECONDS = 3600
+_PACKING_SECONDS = 3  # at a time: `gpulab submit` waits for it as it exits
 _FINAL = [state.value for state in State if state.is_final]
 _OTHER_SPELLINGS = {"canceled": "cancelled", "oom": "out_of_memory", "timed_out": "timeout"}
 
@@ -119,38 +121,39 @@ def remove(named: Sequence[Job], removal: Removal, settings: GpuLab) -> list[str
         return [f"Would delete {what}{count_of(len(chosen), 'job')}{listed}"]
     home, lines, done = Home(settings.home_path), [], []
     before = sizes.size_of_all(home)
-    for job in chosen:  # newest first, so that a job goes before the one that it comes after
-        try:
-            job.delete(removal.data_only)
-            done.append(job.id)
-        except GpulabError as error:
-            if not removal.selects:
-                raise
-            lines.append(f"Kept {job.id}. {error}")
+    with home.releasing() as digests:
+        for job in chosen:  # newest first, so that a job goes before the one that it comes after
+            try:
+                digests |= job._remove(removal.data_only)
+                done.append(job.id)
+            except GpulabError as error:
+                if not removal.selects:
+                    raise
+                lines.append(f"Kept {job.id}. {error}")
     which = f"job {done[0]}" if len(done) == 1 else count_of(len(done), "job")
     freed = format_size(max(before - sizes.size_of_all(home), 0))
     return [*lines, f"Deleted {what}{which}. That freed {freed}."]
 
 
-def tidy(settings: GpuLab) -> None:
+def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
     """Drop the data of jobs past the retention time, and pack those that ended a day ago."""
     home, retention = Home(settings.home_path), settings.retention_days * _DAY
-    for folder in map(home.folder, home.ids()):
-        with suppress(GpulabError, OSError):
-            may_drop = retention and not folder.dropped.exists()
-            may_pack = not folder.pack.path.exists()
-            youngest = min(retention if may_drop else _DAY, _DAY if may_pack else retention)
-            if (may_drop or may_pack) and nfs.age_of(folder.path / "job.json") > youngest:
-                _tidy_job(Job(folder, settings), retention if may_drop else 0, may_pack)
+    deadline = time.monotonic() + packing_seconds
+    with suppress(OSError), home.releasing() as digests:
+        for folder in map(home.folder, home.ids()):
+            job = Job(folder, settings)
+            with suppress(GpulabError, OSError):
+                if retention and not folder.dropped.exists() and _ended_before(job, retention):
+                    digests |= job._remove(data_only=True)
+                may_pack = time.monotonic() < deadline and not folder.pack.path.exists()
+                if may_pack and _ended_before(job, _DAY):
+                    digests |= packing.pack_files(folder)
 
 
-def _tidy_job(job: Job, retention: float, may_pack: bool) -> None:
-    if not job.state.is_final:
-        return
-    if 0 < retention < _age(job):
-        job.delete(data_only=True)
-    if may_pack and _age(job) > _DAY:
-        packing.pack(job._folder)
+def _ended_before(job: Job, seconds: float) -> bool:
+    """Its file's age is looked at first, which spares asking Slurm about younger jobs."""
+    is_old = nfs.age_of(job._folder.path / "job.json") > seconds
+    return is_old and job.state.is_final and _age(job) > seconds
 
 
 def tidy_now_and_then(settings: GpuLab) -> None:
@@ -160,4 +163,4 @@ def tidy_now_and_then(settings: GpuLab) -> None:
     if nfs.age_of(stamp) > interval:
         with suppress(OSError):
             stamp.touch(0o600)
-        threading.Thread(target=tidy, args=[settings], name="gpulab-tidy").start()
+        threading.Thread(target=tidy, args=[settings, _PACKING_SECONDS], name="gpulab-tidy").start()

@@ -135,6 +135,10 @@ class Job:
 
         `data_only` removes its inputs, results and checkpoints, and keeps its record and logs.
         """
+        Home(self._folder.home).release(self._remove(data_only))
+
+    def _remove(self, data_only: bool) -> set[str]:
+        """Returns the digests that it claimed."""
         from .results import drop_loan
 
         folder, home = self._folder, Home(self._folder.home)
@@ -155,11 +159,10 @@ class Job:
         with suppress(GpulabError):
             drop_loan(folder)
         if data_only:
-            packing.drop_data(folder)
-            return
+            return packing.drop_data(folder)
         digests = set(names_in(folder.refs))
         folder.remove()
-        home.release(digests)
+        return digests
 
     def results(self) -> list[Any]:
         """`result()` of each task of a sweep, in order, with None for those not completed."""

@@ -138,6 +138,8 @@ _OTHER_NAMES = {
     "--memory": "--mem",
     "--name": "-J",
 }
+# Of sbatch's one-word options, those that no function is likely to have too, as it may `batch`.
+_SBATCH_KEYWORDS = ("gres", "constraint", "nodelist", "exclusive", "clusters", "comment", "wckey")
 _SIZES = ("--mem", "--mem-per-cpu", "--mem-per-gpu", "--tmp")
 _GPU_RESOURCE = re.compile(r"(?:gres[/:])?gpu(?::(?!\d+$)([^:=]+))?(?:[:=](\d+))?", re.I)
 
@@ -277,7 +279,8 @@ def from_keywords(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
     for name, value in keywords.items():
         flag = "--" + name.replace("_", "-")
         flag = _known(flag) or ""
-        if not flag or name in ("inputs", "outputs", "input", "output", "error"):
+        is_sbatchs = flag not in _FLAGS and ("_" in name or name in _SBATCH_KEYWORDS)
+        if not (flag and (flag in _FLAGS or is_sbatchs)) or name in ("inputs", "outputs"):
             others[name] = value
         elif name == "after" or value is None:
             options.after = value if name == "after" else options.after

@@ -86,18 +86,23 @@ class Blobs:
         raise StoreError(f"The stored data {path} is missing. Submit the cell again.")
 
     def read(self, digest: str) -> bytes:
-        with self.open(digest) as file:
-            data = file.read()
-        self.verify(digest, data)
+        def read_whole(_: Path) -> bytes:
+            with self.open(digest) as file:
+                return file.read()
+
+        self.verify(digest, data := nfs.afresh(read_whole, self.root / digest))
         return data
 
     def read_into(self, digest: str, target: memoryview) -> None:
-        with self.open(digest) as file:
-            done = 0
-            while count := file.readinto(target[done : done + _STEP]):
-                done += count
-                self.progress(count)
-        self.verify(digest, target[:done])
+        def fill(_: Path) -> int:
+            with self.open(digest) as file:
+                done = 0
+                while count := file.readinto(target[done : done + _STEP]):
+                    done += count
+                    self.progress(count)
+            return done
+
+        self.verify(digest, target[: nfs.afresh(fill, self.root / digest)])
 
     def verify(self, digest: str, data: Bytes) -> None:
         if digest_of([data]) != digest:

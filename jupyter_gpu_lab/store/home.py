@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..debug import suppress
@@ -79,6 +81,15 @@ class Home:
         """Delete those of a removed job's blobs that no other job claims."""
         if digests:
             blobs.collect(self.path / "blobs", self._claimed, digests)
+
+    @contextmanager
+    def releasing(self) -> Iterator[set[str]]:
+        """Gathers digests to release together: each release reads the claims of every job."""
+        digests: set[str] = set()
+        try:
+            yield digests
+        finally:
+            self.release(digests)
 
     def _claimed(self) -> set[str]:
         return {name for job_id in self.ids() for name in names_in(self.folder(job_id).refs)}

@@ -29,10 +29,17 @@ def pack_if_last(folder: JobFolder) -> None:
 
 def pack(folder: JobFolder) -> None:
     """Call it only when every task has ended. It may be cut short, or run twice at once."""
+    with suppress(OSError):
+        Home(folder.home).release(pack_files(folder))
+
+
+def pack_files(folder: JobFolder) -> set[str]:
+    """Returns the digests that the job no longer claims."""
     with suppress(OSError):  # with no room, or if the job is deleted, it stays as it was
         if not nfs.exists(folder.pack.path):
             folder.pack.write(_small_files(folder))
-        _remove_packed(folder)
+        return _remove_packed(folder)
+    return set()
 
 
 def _small_files(folder: JobFolder) -> Iterator[tuple[Path, bytes]]:
@@ -65,7 +72,7 @@ def _is_small(path: Path) -> bool:
     return path.is_file() and path.stat().st_size < _LARGEST
 
 
-def _remove_packed(folder: JobFolder) -> None:
+def _remove_packed(folder: JobFolder) -> set[str]:
     digests = set()
     for path, size in folder.pack.sizes().items():
         with suppress(FileNotFoundError):
@@ -83,7 +90,7 @@ def _remove_packed(folder: JobFolder) -> None:
     for inner, _, _ in os.walk(folder.path / "tasks", topdown=False):
         with suppress(OSError):  # it holds more
             os.rmdir(inner)
-    Home(folder.home).release(digests)
+    return digests
 
 
 def copy_tasks(source: JobFolder, target: JobFolder, tasks: set[int]) -> None:
@@ -109,8 +116,8 @@ def copy_tasks(source: JobFolder, target: JobFolder, tasks: set[int]) -> None:
         blobs.put([source.pack.packed_bytes(source.packed_blobs / digest)], digest)
 
 
-def drop_data(folder: JobFolder) -> None:
-    """Delete an ended job's inputs, results and checkpoints."""
+def drop_data(folder: JobFolder) -> set[str]:
+    """Give up an ended job's inputs, results and checkpoints. Returns the digests to release."""
     digests = set(names_in(folder.refs))
     for index in folder.spec.tasks:
         shutil.rmtree(folder.task(index).checkpoints, ignore_errors=True)
@@ -121,7 +128,9 @@ def drop_data(folder: JobFolder) -> None:
         touch(folder.dropped)
     for digest in digests:
         (folder.refs / digest).unlink(missing_ok=True)
-    Home(folder.home).release(digests)
     if folder.pack.names(folder.packed_blobs):
         kept = [path for path in folder.pack.sizes() if path.parent != folder.packed_blobs]
-        folder.pack.write(((path, folder.pack.packed_bytes(path)) for path in kept), replace=True)
+        with suppress(OSError):  # at a full quota they stay, and they are small
+            files = ((path, folder.pack.packed_bytes(path)) for path in kept)
+            folder.pack.write(files, replace=True)
+    return digests

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..debug import suppress
 from . import nfs
-from .files import names_in
+from .files import make_folder, names_in, read_cache, write_record
 from .folder import JobFolder
 from .home import Home
 
@@ -31,12 +31,21 @@ def size_of_ended(folder: JobFolder) -> int:
 
 def size_of_all(home: Home) -> int:
     """The jobs' files and data, with what they share counted once."""
+    path = home.path / "cache" / "sizes.json"
+    saved, known = read_cache(path) or {}, {}
     size = tree_size(home.path / "blobs")
     for job_id in home.ids():
         with suppress(OSError):
-            path = home.jobs / job_id
-            has_ended = os.path.exists(path / "ended")
-            size += _folder_size(path, path.stat().st_mtime) if has_ended else tree_size(path)
+            version = (folder := home.jobs / job_id).stat().st_mtime
+            if (entry := saved.get(job_id)) is None or entry[0] != version:
+                entry = [version, tree_size(folder)]
+            if entry == saved.get(job_id) or os.path.exists(folder / "ended"):
+                known[job_id] = entry
+            size += entry[1]
+    if known != saved:
+        with suppress(OSError):
+            make_folder(path.parent)
+            write_record(path, known)
     return size
 
 

@@ -12,6 +12,7 @@ from ...debug import note_swallowed, suppress
 from ...errors import SchedulerError
 from ...store.blobs import digest_of
 from ...store.files import make_folder, open_private, read_cache, write_json
+from .commands import locate
 
 
 class Answer(NamedTuple):
@@ -26,7 +27,7 @@ class Cache:
 
     def __init__(self, home: Path, cluster: str | None = None) -> None:
         settings = [os.environ.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER")]
-        key = repr([os.uname().nodename, cluster, *settings])
+        key = repr([os.uname().nodename, cluster, locate("squeue"), *settings])
         self._folder = home / "cache" / f"slurm-{digest_of([key.encode()])[:8]}"
 
     def get(self, name: str, max_age: float, ask: Callable[[], Any]) -> Answer:
