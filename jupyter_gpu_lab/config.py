@@ -143,7 +143,7 @@ def _number(value: object, setting: str) -> float:
 
 def _count(value: object, setting: str) -> int:
     try:
-        return parse_count(value, least=0)
+        return parse_count(str(value).removesuffix(".0"), least=0)
     except OptionError as error:
         raise OptionError(f"{setting}: {error}") from None
 

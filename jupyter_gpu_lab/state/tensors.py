@@ -212,7 +212,7 @@ def _set_state(tensor: Any, state: tuple) -> None:
             tensor.requires_grad_(requires_grad)
         elif grad is not None:
             tensor.retain_grad()
-        if grad is not None:
+        if grad is not None and (tensor.is_meta or not grad.is_meta):  # that has no values
             # A job may have had another device for it, or another precision.
             is_alike = (grad.device, grad.dtype) == (tensor.device, tensor.dtype)
             tensor.grad = grad if is_alike else grad.to(tensor.device, tensor.dtype)

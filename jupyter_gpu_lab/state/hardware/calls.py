@@ -115,6 +115,8 @@ class Calls(Expressions):
         # A dataclass, a named tuple or the like.
         names = list(dict.fromkeys(name for each in reversed(line) for name in each.fields))
         given = dict(zip(names, values, strict=False)) | named
+        if values and not names:  # a subclass of dict
+            given = values[0].parts | given
         for name in names:
             default = next((each.parts[name] for each in line if name in each.parts), Traced())
             factory = default.parts.get("default_factory") if default.is_built else None
@@ -164,6 +166,10 @@ class Calls(Expressions):
             item = self.items_of(values[0])[-1] if name == "extend" else values[0]
             holder.each = merged(None, item, holder.each) if holder.each else item
             holder.formula = None
+        elif name == "setdefault" and type(key) is str and len(values) == 2:
+            if key not in holder.parts:
+                self.store(holder, key, values[1])
+            return holder.parts[key]
         elif name == "update":
             for part, value in ((values[0].parts if values else {}) | named).items():
                 self.store(holder, part, value)
@@ -287,6 +293,14 @@ class Calls(Expressions):
                 return Traced(NONE)
             case "list" | "tuple" | "iter" | "sorted" if values and not first.formula:
                 return replace(first, parts=dict(first.parts), origin=None)
+            case "collections.namedtuple" if isinstance(name, str | list | tuple):
+                fields = name.replace(",", " ").split() if isinstance(name, str) else list(name)
+                return Traced(bases=[], fields=fields)
+            case "map" if len(values) == 2:
+                items = [self.invoke(first, [each], {}) for each in self.items_of(values[1])]
+                return Traced(parts=dict(enumerate(items)), each=items[-1])
+            case "getattr" if type(name) is str and first.path:
+                return self.attribute(first, name)
             case "next" if values:
                 return self.items_of(first)[0]
             case "zip" | "enumerate":

@@ -193,6 +193,8 @@ class Expressions:
         is_key = type(key) in (str, int)
         if is_key and key in holder.parts:
             return holder.parts[key]
+        if holder.kind and (method := self.attribute(holder, "__getitem__")).bound_to:
+            return self.run_function(method, [index], {})
         if holder.formula or (holder.is_literal and index.is_hardware):
             return self.operation("{}[{}]".format, [holder, index])
         if holder.each:
@@ -320,6 +322,9 @@ class Expressions:
         """An operator, whose operands are followed and then written into a copy of it."""
         inner = [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
         operands = [self.value(each) for each in inner]
+        if isinstance(getattr(node, "op", None), ast.BitOr) and operands[1].is_literal:  # of dicts
+            parts = operands[0].parts | operands[1].parts
+            return Traced(parts=parts, is_literal=operands[0].is_literal)
         if not isinstance(node, ast.BinOp | ast.BoolOp | ast.UnaryOp | ast.Compare):
             return self.derived(operands)
 

@@ -69,12 +69,12 @@ class Planner:
 
     def _choose_its_device(self, found: Found) -> None:
         """What a library makes for a device, such as a pipeline, notes it beside its model."""
-        placement, step = found.traced.placement, Step(places.ATTRIBUTE, "device")
+        placement, step = found.traced.placement, places.step_into(found.real, "device")
         is_told = placement and placement.reach is Reach.MODELS and placement.device.is_hardware
         if placement and is_told and "device" not in found.traced.parts:
             noted, old = places.read(found.real, step), found.place
             place = Place(old.root, [*old.steps, step], f"{old.label}{step}")
-            if _is_torch_device(noted):
+            if _is_torch_device(noted) or type(noted) is str:
                 self._choose(Found(Traced(placement.device), noted, place))
 
     def _depend(self, found: Found, formula: Formula) -> None:

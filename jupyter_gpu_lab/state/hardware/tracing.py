@@ -168,13 +168,32 @@ class Tracer(Calls):
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While) -> None:
         """One pass stands for all, so a plain value that the loop changes is no longer known."""
         items = [Traced()] if isinstance(node, ast.While) else self.items_of(self.value(node.iter))
-        changed = _assigned_in(node)
+        changed, last = _assigned_in(node), node.body[-1]
+        is_search = isinstance(last, ast.If) and isinstance(last.body[-1], ast.Break)
+        if is_search and not isinstance(node, ast.While) and all(each.formula for each in items):
+            self._search(node, items)
+            return
         for item in items:
             self._forget(changed)
             if not isinstance(node, ast.While):
                 self.assign(node.target, item)
             self.block(node.body)
         self._forget(changed)
+
+    def _search(self, node: Any, items: list[Traced]) -> None:
+        """A loop that stops at the first backend that is there: each pass is the `else` of one."""
+        if not items:
+            self.block(node.orelse)
+            return
+        *first, last = node.body
+        self.assign(node.target, items[0])
+        self.block(first)
+        test = self.value(last.test).as_operand()
+        with self.guarded(test):
+            self.block(last.body)
+        with self.guarded(test, holds=False):
+            self.block(last.orelse)
+            self._search(node, items[1:])
 
     def _forget(self, names: set[str]) -> None:
         for name in names:
@@ -221,8 +240,7 @@ class Tracer(Calls):
             importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         )
         for each in node.names:
-            names = [name for name in module.parts if not name.startswith("_")]
-            for name in names if each.name == "*" else [each.name]:
+            for name in _public_names(module) if each.name == "*" else [each.name]:
                 self._bind(each.asname or name, self.attribute(module, name))
 
     def _magic(self, call: ast.Call) -> bool:
@@ -238,6 +256,11 @@ class Tracer(Calls):
         if scripts:
             self._read(ast.parse(Path(scripts[0]).read_bytes()).body, self.notebook)
         return True
+
+
+def _public_names(module: Traced) -> list[str]:
+    real = vars(sys.modules[module.path]) if module.path in sys.modules else module.parts
+    return [name for name in real if not name.startswith("_")]
 
 
 def _leaves(statements: list[ast.stmt]) -> bool:

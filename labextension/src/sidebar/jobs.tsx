@@ -30,9 +30,12 @@ function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element
         onClick={() => void app.commands.execute(CommandIDs.showJobs, { job: job.id })}
       >
         <span className="gpulab-name">{job.name}</span>
-        <span className="gpulab-muted">{[facts, size].filter(Boolean).join(' · ')}</span>
+        <span className="gpulab-muted">{facts}</span>
       </button>
-      <State job={job} />
+      <span className="gpulab-row-facts">
+        <State job={job} />
+        <span className="gpulab-muted">{size}</span>
+      </span>
       <Actions compact actions={[...actions.offered(job, () => null), ...actions.managing(job)]} />
     </li>
   );
