@@ -39,9 +39,11 @@ def cluster_is_up():
     if not CLUSTER_CONF.exists() or os.geteuid() != 0:
         missing("needs root and the test cluster: run `sudo make test CLUSTER=1`")
     environment = os.environ | {"SLURM_CONF": str(CLUSTER_CONF)}
-    subprocess.run(
-        ["scontrol", "ping"], env=environment, check=True, capture_output=True, timeout=30
-    )
+    with open(CLUSTER_CONF) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)  # or another worker's test may have stopped it
+        subprocess.run(
+            ["scontrol", "ping"], env=environment, check=True, capture_output=True, timeout=30
+        )
 
 
 def open_workspace(request, backend):

@@ -1,6 +1,7 @@
 """The routes and the sums behind the Lab extension."""
 
 import time
+from dataclasses import replace
 
 import pytest
 from lab import Server
@@ -98,6 +99,7 @@ def test_the_timeline_counts_the_most_at_once(home):
 
 def test_the_tail_keeps_up_and_says_what_it_left_out(home):
     folder = stored_job(home, 1, 2, 3)
+    folder.write_spec(replace(folder.spec, requeue=1))
     writer, job = OutputWriter(folder.task(0).attempt(0).output(0).path), get_job(folder.id)
     place = [0, 0]
 
@@ -128,7 +130,7 @@ def test_the_tail_keeps_up_and_says_what_it_left_out(home):
     writer.close()
 
     (attempt := folder.task(0).attempt(1)).path.mkdir()
-    writer = OutputWriter(attempt.output(0))
+    writer = OutputWriter(attempt.output(0).path)
     assert tail(stream("stdout", "requeued")) == ([], False) and place == [1, 0]
     assert tail() == ([stream("stdout", "requeued")], False)
     writer.close()

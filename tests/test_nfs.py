@@ -1,5 +1,6 @@
 """Runs on_nfs.py on a cluster with real NFS and cgroups, for each version of NFS."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 import second_device
 from conftest import missing
-from harness import REPO
+from harness import CLUSTER_CONF, REPO
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +24,10 @@ OF_EACH_VERSION = "main_job or quick or lock or at_its_quota or output_shows"
         pytest.param("3", f"not ({OF_EACH_VERSION})", marks=pytest.mark.long, id="3, the rest"),
     ],
 )
-def test_on_nfs(cluster_is_up, pytestconfig, version, which):
+def test_on_nfs(pytestconfig, version, which):
     """It uses the test cluster's packages and not the cluster, so it holds up no other test."""
+    if os.geteuid() or not CLUSTER_CONF.exists():
+        missing("needs root and the test cluster's packages: run `sudo make test CLUSTER=1`")
     if platform.machine() != "x86_64":
         missing("needs User-mode Linux, which Debian has only for amd64")
     inner = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-k", which]

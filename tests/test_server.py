@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -98,7 +99,11 @@ c.ServerApp.authorizer_class = NoJobs
 
 def board_processes(server):
     family = psutil.Process(server.process.pid).children(recursive=True)
-    return [each for each in family if "tensorboard" in " ".join(each.cmdline())]
+    found = []
+    for each in family:
+        with suppress(psutil.NoSuchProcess):  # it is just ending
+            found += [each] if "tensorboard" in " ".join(each.cmdline()) else []
+    return found
 
 
 WRITE = """

@@ -450,6 +450,7 @@ def test_lab_offers_a_partition_to_members_of_a_sub_account(slurm):
     assert "short" in offered
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_a_hub_logs_elsewhere_for_nodes_with_no_home(cluster_is_up):
     if why := lacking():

@@ -203,6 +203,7 @@ def test_pip_follows_an_edited_package_and_a_constraints_file(local):
     assert "are gone" in local.gpulab("logs", "--follow", again).stderr
 
 
+@pytest.mark.long
 def test_an_apptainer_with_its_own_squashfuse_keeps_the_checkpoint(contained):
     """Its makers' packages have one under libexec, which it runs in place of ours on PATH."""
     copy = contained.root / "apptainer"

@@ -80,8 +80,9 @@ class OutputWriter:
             file.write(self._unsaved)
         self._saved += self.backlog
         self._unsaved.clear()
-        if not self._is_past_head:
+        if self._tail and not self._is_past_head:
             self._release_tail()
+            self.flush()
 
     def close(self) -> None:
         self._release_tail()
