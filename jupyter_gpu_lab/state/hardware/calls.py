@@ -39,7 +39,7 @@ class Calls(Expressions):
             self.submitted = Traced(parts={0: values[0], 1: arguments})
         if receiver is None:
             return self.invoke(self.value(node.func), values, named)
-        if receiver.path.strip("?") or receiver.namespace is not None or _defines(receiver, name):
+        if receiver.path or receiver.namespace is not None or _defines(receiver, name):
             return self.invoke(self.attribute(receiver, name), values, named)
         return self._method(receiver, name, values, named, is_discarded)
 
@@ -71,7 +71,7 @@ class Calls(Expressions):
             return self.run_function(callee, values, named)
         if callee.bases is not None:
             return self._instance(callee, values, named)
-        if callee.path.strip("?"):
+        if callee.path:
             return self._library_call(callee, values, named)
         return self._unknown_call([callee, *values], named)
 

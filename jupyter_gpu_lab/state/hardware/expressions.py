@@ -83,18 +83,13 @@ class Expressions:
             value.formula = None  # it may change in place from now on
         if len(self.guards) > first:
             is_whole = holder.is_literal or holder in self.frame.scopes
-            old = holder.parts.get(key) or (
-                Traced(ABSENT) if is_whole else self.unseen(holder, key)
-            )
+            unknown = Traced(ABSENT) if is_whole else Traced(origin=(holder, key), is_unseen=True)
+            old = holder.parts.get(key, unknown)
             value = merged(self.guard(first), value, old)
         value.in_job |= self.in_job
         holder.keep(key, value)
         if holder.is_literal:
             holder.formula = None
-
-    def unseen(self, holder: Traced, key: Any) -> Traced:
-        """What an attribute was before a guarded assignment: in the kernel, it may still be so."""
-        return Traced(origin=(holder, key), path="?")
 
     def known(self, value: Traced) -> Any:
         """The real value if the code alone gives it, or else UNKNOWN_KEY."""
@@ -165,7 +160,7 @@ class Expressions:
                 return self._bound(found, holder)
         if holder.namespace is not None and isinstance(holder.namespace.get(name), ModuleType):
             return self.module(holder.namespace[name].__name__)
-        if holder.path.strip("?"):
+        if holder.path:
             holder.parts[name] = Traced(Formula(path := f"{holder.path}.{name}"), path=path)
             return holder.parts[name]
         if name == "device" and (where := holder.where):

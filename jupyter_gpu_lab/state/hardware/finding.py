@@ -98,11 +98,11 @@ def real_of(traced: Traced) -> Any:
     """Raises LookupError if nothing that we can reach holds it any longer."""
     if traced.namespace is not None:
         return traced.namespace
-    if traced.path.strip("?"):
+    if traced.path:
         return evaluate(traced.path)
     if traced.origin:
         holder, key = traced.origin
-        if holder.parts.get(key) is traced or traced.path:
+        if holder.parts.get(key) is traced or traced.is_unseen:
             real = real_of(holder)
             if (value := places.read(real, places.step_into(real, key))) is not MISSING:
                 return value

@@ -62,6 +62,7 @@ class Traced:
     is_literal: bool = False  # its parts are all its items
     is_built: bool = False  # its parts were a library's arguments, which it may have digested
     origin: "tuple[Traced, Any] | None" = None  # where it was first kept
+    is_unseen: bool = False  # there before a guarded assignment, and in the kernel perhaps still
     in_job: bool = False
     first_guard: int = 0  # while it is being made: the guards before this one are over all of it
     depends_on: Formula | None = None  # hardware that it came from, in a way with no formula
