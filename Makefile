@@ -30,7 +30,7 @@ quick: $(VENV)/.test ## Run the tests that take seconds
 	$(BIN)/pytest -m "not slow and not cluster" $(ARGS)
 
 faults: ## Run the whole fault suite, with a soak of 500 jobs (root)
-	$(MAKE) test CLUSTER=1 ARGS="--long -rP tests/test_faults_*.py tests/test_recorded_slurm.py"
+	$(MAKE) test CLUSTER=1 ARGS="--long -rP tests/faults"
 
 lint: $(VENV)/.test ## Run ruff, mypy, import-linter, tsc, prettier and eslint
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from harness import CLUSTER_CONF, CLUSTER_USER, Workspace  # noqa: E402
+from support.harness import CLUSTER_CONF, CLUSTER_USER, Workspace  # noqa: E402
 
 # The floor: sbatch, and a file that says the answer is ready.
 FLOOR = """

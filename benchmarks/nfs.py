@@ -16,7 +16,7 @@ from typing import Any
 
 from measuring import Workspace, compare, timed
 
-from lab import Server  # isort: skip (measuring has put the tests on the path)
+from support.lab import Server  # isort: skip (measuring has put the tests on the path)
 
 CELL = "%%submit --wait --gpus 1\nanswer = 1 + 1"
 CHATTY = "import time\nfor _ in range({}): print(time.time()); time.sleep({})"

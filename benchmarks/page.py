@@ -9,7 +9,7 @@ from typing import Any
 from measuring import workspace
 from playwright.sync_api import expect, sync_playwright
 
-from lab import HIDE, Notebook, Server, note_queries  # isort: skip
+from support.lab import HIDE, Notebook, Server, note_queries  # isort: skip
 
 LOAD = "%load_ext jupyter_gpu_lab"
 FLOOD = """%%submit

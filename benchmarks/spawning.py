@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 from measuring import compare, timed
 
-from harness import BIN, CLUSTER_USER, eventually  # isort: skip
-from hub import GROUP, Hub, lacking, run  # isort: skip
+from support.harness import BIN, CLUSTER_USER, eventually  # isort: skip
+from support.hub import GROUP, Hub, lacking, run  # isort: skip
 
 ACCOUNT = "gpulab-spawning"
 WINDOW = 60

@@ -9,8 +9,8 @@ from typing import Any
 import psutil
 from measuring import compare, workspace
 
-from harness import Driver  # isort: skip
-from lab import Server  # isort: skip
+from support.harness import Driver  # isort: skip
+from support.lab import Server  # isort: skip
 
 
 def sampling(place: Any) -> None:

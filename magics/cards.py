@@ -9,9 +9,9 @@ from jupyter_gpu_lab.debug import note_swallowed
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.listing import closing_advice, summary
-from jupyter_gpu_lab.jobs.origins import record_origin, running_cell
 from jupyter_gpu_lab.jobs.polling import Poll
+from jupyter_gpu_lab.jobs.reports.origins import record_origin, running_cell
+from jupyter_gpu_lab.jobs.reports.summary import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.store.records import State

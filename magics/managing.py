@@ -6,13 +6,13 @@ from typing import Any
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
-from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job, get_job, list_jobs
-from jupyter_gpu_lab.jobs.listing import recent_jobs, size_line, summary
-from jupyter_gpu_lab.jobs.options import parse_words
+from jupyter_gpu_lab.jobs.options.table import parse_words
+from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.queueing import held_allocations, is_elsewhere
+from jupyter_gpu_lab.jobs.reports.outputs import follow
+from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.submission import Submission
-from jupyter_gpu_lab.jobs.words import split_line
 from jupyter_gpu_lab.magics.cards import Card, show_live_card
 from jupyter_gpu_lab.magics.submitting import launch
 from jupyter_gpu_lab.magics.waiting import wait_in_cell

@@ -5,9 +5,9 @@ from typing import Any
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.options import options_help, parse_words
+from jupyter_gpu_lab.jobs.options.table import options_help, parse_words
+from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.submission import Submission
-from jupyter_gpu_lab.jobs.words import split_line
 from jupyter_gpu_lab.magics.cards import show_live_card
 from jupyter_gpu_lab.magics.waiting import wait_in_cell
 

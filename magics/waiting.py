@@ -5,12 +5,12 @@ from typing import Any
 
 from jupyter_gpu_lab.errors import JobError
 from jupyter_gpu_lab.jobs import notebook, results
-from jupyter_gpu_lab.jobs.following import follow
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.listing import summary
+from jupyter_gpu_lab.jobs.reports.outputs import follow
+from jupyter_gpu_lab.jobs.reports.summary import summary
 from jupyter_gpu_lab.jobs.verdict import Status
 from jupyter_gpu_lab.magics.cards import Card
-from jupyter_gpu_lab.state.scope import lookup
+from jupyter_gpu_lab.state.analysis.variables import lookup
 from jupyter_gpu_lab.store.outputs import Output, as_text
 from jupyter_gpu_lab.store.records import State
 

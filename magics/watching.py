@@ -7,12 +7,13 @@ from typing import Any
 
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
-from jupyter_gpu_lab.jobs import boards, notebook
-from jupyter_gpu_lab.jobs.cluster import overview
+from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.session import SessionGpus
-from jupyter_gpu_lab.jobs.usage import metrics
-from jupyter_gpu_lab.jobs.words import split_line
+from jupyter_gpu_lab.jobs.options.tokenizer import split_line
+from jupyter_gpu_lab.jobs.reports import boards
+from jupyter_gpu_lab.jobs.reports.advice import metrics
+from jupyter_gpu_lab.jobs.reports.cluster import overview
+from jupyter_gpu_lab.jobs.reports.session import SessionGpus
 from jupyter_gpu_lab.magics.managing import job_named
 from jupyter_gpu_lab.store.home import Home
 

@@ -12,7 +12,8 @@ def __getattr__(name: str) -> Any:
     """Loaded on first use: the node's side is in this package too, and needs no JupyterHub."""
     if name != "GpuLabSpawner":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jupyter_gpu_lab.spawner import routes, spawner
+    from jupyter_gpu_lab.spawner import spawner
+    from jupyter_gpu_lab.spawner.web import routes
 
     routes.install()
     return spawner.GpuLabSpawner

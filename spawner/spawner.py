@@ -19,15 +19,15 @@ from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
-from jupyter_gpu_lab.spawner import script
-from jupyter_gpu_lab.spawner.choices import Choice, FieldError
-from jupyter_gpu_lab.spawner.form import render_form
+from jupyter_gpu_lab.spawner.monitor import Watch
 from jupyter_gpu_lab.spawner.node.plan import Plan
-from jupyter_gpu_lab.spawner.offer import Offer, Request, plain_options
+from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError
+from jupyter_gpu_lab.spawner.options.form import render_form
+from jupyter_gpu_lab.spawner.options.offer import Offer, Request, plain_options
 from jupyter_gpu_lab.spawner.settings import Settings
 from jupyter_gpu_lab.spawner.site import site_of
+from jupyter_gpu_lab.spawner.slurm import script
 from jupyter_gpu_lab.spawner.state import ServerJob, read_state, tag_of
-from jupyter_gpu_lab.spawner.watch import Watch
 from jupyter_gpu_lab.spawner.wording import refusal
 
 _EARLY_SECONDS = 600  # a student who comes this early waits for the class's reservation

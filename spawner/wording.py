@@ -8,7 +8,7 @@ from tornado import web
 
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.schedulers.slurm.reasons import explain
-from jupyter_gpu_lab.spawner.queue import Row
+from jupyter_gpu_lab.spawner.slurm.queue import Row
 
 _LINES_SHOWN = 12
 

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import CLUSTER_CONF, CLUSTER_USER, Workspace
+from support.harness import CLUSTER_CONF, CLUSTER_USER, Workspace
 
-pytest.register_assert_rewrite("faults")
+pytest.register_assert_rewrite("support.faults")
 
 
 def pytest_addoption(parser):

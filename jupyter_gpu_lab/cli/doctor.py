@@ -13,8 +13,8 @@ from ..config import GpuLab, load_settings
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
 from ..gpus.vendors import amd_gpus
-from ..jobs.defaults import with_settings
-from ..jobs.request import Options
+from ..jobs.options.defaults import with_settings
+from ..jobs.options.request import Options
 from ..resources import count_of, format_size
 from ..schedulers.choice import choose_backend
 from ..schedulers.slurm import cluster, sbatch
@@ -60,10 +60,10 @@ def _run(arguments: Namespace) -> int:
 
 
 def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
-    from ..spawner.starter import hub_version
+    from ..spawner.setup.starter import hub_version
 
     yield Finding("JupyterHub", True, f"version {hub_version()} is installed")
-    from ..spawner.checkup import examine
+    from ..spawner.setup.checkup import examine
 
     yield from map(Finding._make, examine(arguments.hub, arguments.user, arguments.timeout))
 

@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _init(arguments: Namespace) -> None:
-    from ..spawner.starter import FILES, write_starter
+    from ..spawner.setup.starter import FILES, write_starter
 
     folder, user, group = arguments.folder.expanduser(), arguments.user, arguments.group
     write_starter(folder, user, group, arguments.address, arguments.image, arguments.force)

@@ -8,10 +8,10 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
-from ..jobs.following import follow
 from ..jobs.job import Job, get_job, list_jobs
-from ..jobs.listing import recent_jobs, size_line, summary
-from ..jobs.options import options_help, parse_words
+from ..jobs.options.table import options_help, parse_words
+from ..jobs.reports.outputs import follow
+from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.submission import Submission
 from ..resources import format_size
 from ..store.home import Home

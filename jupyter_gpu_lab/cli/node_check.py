@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..config import GpuLab, hub_session
-from ..jobs.request import Options
-from ..jobs.site import site_for
+from ..jobs.options.request import Options
+from ..jobs.options.site import site_for
 from ..schedulers.environment import environment_for_job
 from ..schedulers.slurm import commands as slurm
 from ..schedulers.slurm import sbatch

@@ -5,10 +5,10 @@ from argparse import Namespace
 from typing import Any
 
 from ..config import load_settings
-from ..jobs.cluster import overview
 from ..jobs.job import get_job
-from ..jobs.session import SessionGpus
-from ..jobs.usage import metrics
+from ..jobs.reports.advice import metrics
+from ..jobs.reports.cluster import overview
+from ..jobs.reports.session import SessionGpus
 from ..views.usage import cluster_bundle, gpu_bundle
 
 

@@ -17,7 +17,7 @@ from ..store import nfs, packing, sizes
 from ..store.home import Home
 from ..store.records import State
 from .job import Job, list_jobs
-from .timeline import end_of
+from .reports.timeline import end_of
 
 _DAY = 86400
 _TIDY_SECONDS = 3600

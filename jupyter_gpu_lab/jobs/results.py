@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import JobError, StoreError, TransferError
 from ..state import pull
-from ..state.results import LAST
+from ..state.collect import LAST
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder

@@ -10,7 +10,7 @@ from ..state.capture import Capture
 from ..store.files import names_in
 from ..store.records import Spec
 from . import notebook
-from .request import Options
+from .options.request import Options
 
 
 class Software:

@@ -15,26 +15,28 @@ from ..resources import format_size
 from ..schedulers import launchers
 from ..schedulers.choice import backend_named, choose_backend
 from ..schedulers.environment import environment_for_job
-from ..state import cautions, hashing, lineage, modules, restore, surroundings
+from ..state import chaining, load, warnings
+from ..state.analysis import user_modules
+from ..state.analysis.needs import Needs, analyse
 from ..state.capture import Capture, Request, store_snapshot
 from ..state.hardware.plan import Plan
 from ..state.hardware.remarks import on_dependencies
-from ..state.names import Needs, analyse
 from ..state.pull import Loan
+from ..state.settings import hash_seed, transfer
 from ..store.home import Home
 from ..store.records import TEMPLATE_SCRIPT, Kind, Spec
 from . import hardware, notebook, results
 from .cleaning import tidy_now_and_then
-from .defaults import ignored_variables, with_settings
 from .job import Job, get_job
-from .options import from_keywords, keyword_hint
+from .options.defaults import ignored_variables, with_settings
+from .options.request import Options
+from .options.site import add_gpus_of_node, site_for
+from .options.sweeps import for_display, sweep_points
+from .options.table import from_keywords, keyword_hint
 from .progress import progress_bar
 from .queueing import enqueue, new_folder, place, script_for
-from .request import Options
 from .room import room_warnings
-from .site import add_gpus_of_node, site_for
 from .software import Software
-from .sweeps import for_display, sweep_points
 
 MAX_CELL_BYTES = 10 * 2**20
 MAX_STATE_BYTES = 2**40
@@ -68,7 +70,7 @@ class Submission:
         self._recipe = recipe
         self.home = Home(settings.home_path)
         self.capture: Capture | None = None
-        self.snapshot: modules.Snapshot = {}
+        self.snapshot: user_modules.Snapshot = {}
         self._plan = Plan()
         self.ancestors: frozenset[str] = frozenset()
         backend, resources = (
@@ -170,7 +172,7 @@ class Submission:
         self = cls(options, "script" if is_script else "command", os.path.basename(argv[0]))
         self.spec.argv = argv
         if is_script:
-            self.snapshot = modules.snapshot_of_script(os.path.abspath(argv[0]))
+            self.snapshot = user_modules.snapshot_of_script(os.path.abspath(argv[0]))
         return self
 
     @classmethod
@@ -210,7 +212,7 @@ class Submission:
         if self.points:
             extras["<sweep>"] = self.points
         if self.parent and (entry := self._inheritance(self.parent, needs)):
-            extras[lineage.PARENT] = entry
+            extras[chaining.PARENT] = entry
         options = self.options
         request = Request(
             notebook.namespace(), needs, options.inputs, extras, provided, notebook.history()
@@ -222,7 +224,7 @@ class Submission:
         self._plan = hardware.plan_for(capture)
         self.remarks += hardware.remarks_on(self._plan, capture, self._asks_for_gpus)
         self.remarks += capture.warnings
-        self.remarks += cautions.on_devices(capture.graph.context, self.spec.resources)
+        self.remarks += warnings.on_devices(capture.graph.context, self.spec.resources)
         self.spec.distributed |= "init_process_group" in needs.words
         if capture.size > MAX_STATE_BYTES:
             raise OptionError(
@@ -247,8 +249,8 @@ class Submission:
         if loan := results.loan_for(folder):
             self.ancestors = loan.ancestors | {folder.id}
             needs.optional.update(key for key in loan.values if ":" not in key)
-            return lineage.parent_entry(loan.values, loan.originals())
-        values, originals = restore.load_inputs(
+            return chaining.parent_entry(loan.values, loan.originals())
+        values, originals = load.load_inputs(
             inputs, folder.blobs(), notebook.namespace(), may_map=True
         )
         if shadowed := sorted(values.keys() & notebook.namespace().keys() & needs.required.keys()):
@@ -256,7 +258,7 @@ class Submission:
                 f"Job {parent.id} came from another kernel. If it changes {', '.join(shadowed)}, "
                 "this job gets its objects, which nothing else in this notebook refers to."
             )
-        return lineage.parent_entry(values, originals)
+        return chaining.parent_entry(values, originals)
 
     def describe(self) -> str:
         """The script, and what would be sent."""
@@ -285,7 +287,7 @@ class Submission:
         with new_folder(self.home) as folder:
             blobs, environment = folder.blobs(), environment_for_job()
             if self.capture:
-                environment |= hashing.starting_variables()
+                environment |= hash_seed.starting_variables()
                 with progress_bar(blobs, "Sending", self.capture.size):
                     self.spec.inputs = self.capture.store(blobs) | {"origin": folder.id}
                 if plan := self._plan.stored():
@@ -298,7 +300,7 @@ class Submission:
             if not self.options.wait or self.points:
                 loan.detach(just_stored=True)
         elif self.capture:
-            surroundings.branch_generators()
+            transfer.branch_generators()
         self.capture = None
         if self._recipe:
             self._recipe.on_sent()

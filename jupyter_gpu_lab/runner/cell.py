@@ -16,18 +16,19 @@ from ..debug import suppress
 from ..errors import JobError, StoreError, TransferError
 from ..resources import format_duration
 from ..schedulers.environment import travels
-from ..state import lineage, restore, scope
-from ..state.changes import Baseline
-from ..state.graph import collector_paused
+from ..state import chaining, load
+from ..state.analysis import variables
+from ..state.analysis.user_modules import SnapshotFinder, is_own_path
+from ..state.collect import ERROR, LAST, Tracker
+from ..state.diff.baseline import Baseline
 from ..state.importing import after_import
-from ..state.modules import SnapshotFinder, is_own_path
-from ..state.results import ERROR, LAST, Tracker
-from ..state.surroundings import JobSurroundings
+from ..state.pickling.graph import collector_paused
+from ..state.settings.transfer import JobSurroundings
 from ..store.blobs import Blobs
 from ..store.files import ROOM_SECONDS, Bytes, when_there_is_room
 from ..store.folder import JobFolder
 from ..store.outputs import stream
-from . import boards, comforts
+from . import boards, library_patches
 from .channel import Channel
 from .shell import start_shell
 
@@ -130,22 +131,22 @@ class CellRun:
 
     def _load(self) -> None:
         inputs, blobs, namespace = self.inputs, self.blobs, self.namespace
-        snapshot = restore.read_marshalled(blobs, inputs["snapshot"]) if inputs["snapshot"] else {}
+        snapshot = load.read_marshalled(blobs, inputs["snapshot"]) if inputs["snapshot"] else {}
         (finder := SnapshotFinder(snapshot, self.spec.source)).install()
-        comforts.install(finder, self.spec.resources.ranks > 1)
+        library_patches.install(finder, self.spec.resources.ranks > 1)
         self.shell.extensions = list(inputs["extensions"])
-        self.surroundings = JobSurroundings(restore.read_marshalled(blobs, inputs["surroundings"]))
+        self.surroundings = JobSurroundings(load.read_marshalled(blobs, inputs["surroundings"]))
         self.surroundings.prepare(self._choose_path)
         environment = dict(os.environ)
-        self.loaded, originals = restore.load_inputs(
+        self.loaded, originals = load.load_inputs(
             inputs, blobs, namespace, may_map=not inputs["exact"]
         )
         self._objects = originals.objects
-        restore.import_all(inputs["imports"])
+        load.import_all(inputs["imports"])
         namespace.update(dict.fromkeys(inputs["placeholders"]))
         for key, value in self.loaded.items():
             if ":" in key:
-                scope.adopt(key, value)
+                variables.adopt(key, value)
             elif not key.startswith("<"):
                 namespace[key] = value
         namespace.update(self.spec.variables)
@@ -191,14 +192,14 @@ class CellRun:
             parent.task(t).is_completed() for t in (parent.spec.tasks if task is None else [task])
         ):
             raise JobError(f"The job that it comes after, {self.spec.after}, did not complete.")
-        if lineage.PARENT not in self.loaded:
+        if chaining.PARENT not in self.loaded:
             return None
         attempt = parent.task(task or 0).latest()
         if attempt is None or (result := attempt.read("result")) is None:
             raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
         (blobs := parent.blobs()).written_after = attempt.end_path()
-        return lineage.inherit(
-            self.loaded[lineage.PARENT], result, blobs, self.namespace, self.tracker
+        return chaining.inherit(
+            self.loaded[chaining.PARENT], result, blobs, self.namespace, self.tracker
         )
 
     def _execute(self) -> BaseException | None:

@@ -12,7 +12,7 @@ from ..containers.launch import read_launch
 from ..containers.variables import split_environment
 from ..debug import note_command
 from ..gpus import vendors
-from ..state.hashing import SEED
+from ..state.settings.hash_seed import SEED
 from ..store.folder import JobFolder
 
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from .. import checkpoint, debug
 from ..debug import suppress
 from ..errors import GpulabError, StoreError
-from ..state import hashing
+from ..state.settings import hash_seed
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.manifest import has_lost_files
@@ -31,7 +31,7 @@ def work(
     variables: dict[str, str],
 ) -> NoReturn:
     spec, channel = folder.spec, Channel(control)
-    hashing.restore_variable()
+    hash_seed.restore_variable()
     os.environ.update(variables)
     debug.log_in(folder.home)
     if not os.path.isdir(os.environ.get("TMPDIR", "/")):
@@ -147,7 +147,7 @@ def _run_script(folder: JobFolder) -> NoReturn:
     from importlib.util import decode_source
     from types import ModuleType
 
-    from ..state.modules import SnapshotFinder
+    from ..state.analysis.user_modules import SnapshotFinder
 
     spec = folder.spec
     snapshot = marshal.loads(folder.blobs().read((spec.inputs or {})["snapshot"]))

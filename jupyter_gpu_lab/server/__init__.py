@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from jupyter_server.extension.application import ExtensionApp
 
-from ..jobs.session import SessionGpus
-from ..state import hashing
+from ..jobs.reports.session import SessionGpus
+from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
 from . import handlers, templates
@@ -19,7 +19,7 @@ class GpuLabExtension(ExtensionApp):
         assert self.serverapp
         os.environ["GPULAB_BASE_URL"] = self.serverapp.base_url  # for the kernels' %board
         # Jobs can hash text as a kernel does only if that starts with a seed that they can be told.
-        os.environ.setdefault(hashing.SEED, hashing.new_seed())
+        os.environ.setdefault(hash_seed.SEED, hash_seed.new_seed())
         self._board = Board()
         # Our own threads, so that a slow scheduler or file system holds up nothing else.
         self._pool = ThreadPoolExecutor(8, "gpulab")

@@ -13,7 +13,7 @@ from tornado import web
 from ..debug import suppress
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, SchedulerError
 from ..jobs.job import Job, get_job
-from ..jobs.session import SessionGpus
+from ..jobs.reports.session import SessionGpus
 from ..resources import format_size
 
 _STATUSES = {JobNotFoundError: 404, OptionError: 400, JobError: 409, SchedulerError: 503}

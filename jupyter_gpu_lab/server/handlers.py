@@ -6,12 +6,12 @@ from jupyter_server.auth.decorator import authorized
 from tornado.web import authenticated
 
 from ..config import load_settings
-from ..jobs import boards, listing
-from ..jobs.cluster import choices, overview
-from ..jobs.following import output_piece
-from ..jobs.origins import record_origin, recorded_origin, rename_origin
-from ..jobs.timeline import timeline
-from ..jobs.usage import metrics
+from ..jobs.reports import boards, summary
+from ..jobs.reports.advice import metrics
+from ..jobs.reports.cluster import choices, overview
+from ..jobs.reports.origins import record_origin, recorded_origin, rename_origin
+from ..jobs.reports.outputs import output_piece
+from ..jobs.reports.timeline import timeline
 from ..store.home import Home
 from ..views.card import current_card
 from ..views.usage import gpu_notes
@@ -31,14 +31,14 @@ class Jobs(Handler):
     async def get(self) -> None:
         offset, limit = self.number("offset", 0), self.number("limit", 50, 1, MAX_PAGE)
         state, search = (self.get_query_argument(name, "") for name in ("state", "search"))
-        await self.answer(lambda: listing.page(load_settings(), offset, limit, state, search))
+        await self.answer(lambda: summary.page(load_settings(), offset, limit, state, search))
 
 
 class OneJob(Handler):
     @authenticated
     @authorized
     async def get(self, job: str) -> None:
-        await self.answer(lambda: listing.detail(job_at(job)))
+        await self.answer(lambda: summary.detail(job_at(job)))
 
     @authenticated
     @authorized
@@ -68,7 +68,7 @@ class Cancel(Handler):
     async def post(self, job: str) -> None:
         def cancel() -> dict[str, Any]:
             (found := job_at(job)).cancel()
-            return listing.summary(found)
+            return summary.summary(found)
 
         await self.answer(cancel)
 
@@ -82,7 +82,7 @@ class Rerun(Handler):
         def rerun() -> dict[str, Any]:
             new = (old := job_at(job)).rerun(failed)
             record_origin(new, recorded_origin(old))
-            return listing.summary(new)
+            return summary.summary(new)
 
         await self.answer(rerun, 201)
 

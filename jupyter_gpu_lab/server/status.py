@@ -8,7 +8,7 @@ from tornado.web import authenticated
 
 from ..config import load_settings
 from ..errors import OptionError
-from ..jobs.watching import Look, View
+from ..jobs.reports.watching import Look, View
 from ..views.wording import advice_text
 from .base import Handler, checked_id
 

@@ -14,9 +14,9 @@ from tornado.web import authenticated
 from ..config import load_settings
 from ..debug import note_command
 from ..errors import GpulabError, JobError, OptionError, SchedulerError
-from ..jobs import listing
-from ..jobs.options import parse_words
-from ..jobs.words import split_line
+from ..jobs.options.table import parse_words
+from ..jobs.options.tokenizer import split_line
+from ..jobs.reports import summary
 from ..templates.library import Library
 from ..templates.serving import MAX_REQUEST_BYTES, endpoint_of
 from .base import Handler, job_at
@@ -56,7 +56,7 @@ def _submit(name: str, form: dict[str, Any], root: Path) -> dict[str, Any]:
     said = done.stderr.strip()[-2000:]
     if done.returncode:
         raise (OptionError if done.returncode == 2 else JobError)(said.removeprefix("gpulab: "))
-    return listing.summary(job_at(done.stdout.split()[-1])) | {"remarks": said}
+    return summary.summary(job_at(done.stdout.split()[-1])) | {"remarks": said}
 
 
 class Templates(Handler):

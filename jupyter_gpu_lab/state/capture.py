@@ -9,12 +9,14 @@ from typing import Any
 
 from ..errors import TransferError, suggest
 from ..store.blobs import Blobs
-from . import cautions, hashing, modules, scope, surroundings
+from . import warnings
+from .analysis import user_modules, variables
+from .analysis.needs import Needs, names_in_text
+from .analysis.variables import MISSING
 from .context import Context, Namespace
-from .graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
-from .names import Needs, names_in_text
-from .pickler import fixture_numbers, why_unpicklable
-from .scope import MISSING
+from .pickling.graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
+from .pickling.pickler import fixture_numbers, why_unpicklable
+from .settings import hash_seed, transfer
 
 # Code with these words can tell a mapped array, or a view, from one that owns its memory.
 OWNERSHIP_WORDS = frozenset({"base", "flags", "owndata", "resize", "resize_", "resize_as_"})
@@ -47,22 +49,24 @@ class Capture:
         self.values: dict[str, Any] = {}
         for name in request.include:
             if name not in self.namespace:
-                hint = suggest(name, scope.user_names(self.namespace))
+                hint = suggest(name, variables.user_names(self.namespace))
                 raise TransferError(f"Cannot send {name!r}: it is not defined.{hint}")
         with collector_paused():
             self._write_until_it_works()
             self.size = self.graph.measure()
         self.imports = self._submodules()
-        self.snapshot = modules.take_snapshot(self.graph.context.modules | self.needs.imports)
-        self.surroundings = surroundings.read_all()
+        self.snapshot = user_modules.take_snapshot(self.graph.context.modules | self.needs.imports)
+        self.surroundings = transfer.read_all()
         self.warnings = [
             f"{path} has changed since it was imported. The job runs the file as it is now; "
             "reload it here to match."
-            for path in modules.edited_since_import(self.snapshot)
+            for path in user_modules.edited_since_import(self.snapshot)
         ]
-        self.warnings += self.graph.context.warnings + hashing.warnings_for(self.needs, self.values)
+        self.warnings += self.graph.context.warnings + hash_seed.warnings_for(
+            self.needs, self.values
+        )
         used = {name.partition(".")[0] for name in self.graph.context.modules | self.needs.imports}
-        self.warnings += cautions.on_library_settings(
+        self.warnings += warnings.on_library_settings(
             self.namespace, request.history, used, self.needs.words
         )
 
@@ -110,7 +114,7 @@ class Capture:
         )
         self.graph, self.values = GraphWriter(context), {}
         self._expanded: set[str] = set()
-        self._attributes = scope.assigned_attributes(self.namespace, self.request.history)
+        self._attributes = variables.assigned_attributes(self.namespace, self.request.history)
         todo = dict(self.request.extras)
         while todo := todo or self._wanted():
             for key, value in todo.items():
@@ -130,11 +134,11 @@ class Capture:
         needs, context = self.needs, self.graph.context
         keys = {*needs.required, *needs.optional, *self.request.include, *context.names}
         if needs.everything:
-            keys.update(scope.user_names(self.namespace))
-        keys = {key for key in keys if not scope.is_shell_tool(self.namespace, key)}
+            keys.update(variables.user_names(self.namespace))
+        keys = {key for key in keys if not variables.is_shell_tool(self.namespace, key)}
         keys.update(self._module_keys())
         keys -= self.values.keys() | self.left_out.keys() | self.request.provided
-        found = {key: scope.lookup(self.namespace, key) for key in sorted(keys)}
+        found = {key: variables.lookup(self.namespace, key) for key in sorted(keys)}
         return {key: value for key, value in found.items() if value is not MISSING}
 
     def _module_keys(self) -> Iterable[str]:
@@ -143,7 +147,7 @@ class Capture:
         for name in packages - self._expanded:
             self._expanded.add(name)
             for module in _own_modules_in(name):
-                yield from scope.module_keys(module)
+                yield from variables.module_keys(module)
         for key in self._attributes:
             package = key.partition(":")[0].partition(".")[0]
             if package in packages or package in sys.stdlib_module_names:
@@ -167,7 +171,7 @@ class Capture:
         return tops - {name.partition(".")[0] for name in self.snapshot}
 
     def store(self, blobs: Blobs) -> dict[str, Any]:
-        names = set(scope.user_names(self.namespace))
+        names = set(variables.user_names(self.namespace))
         deleted = self.needs.deleted & names - self.values.keys()
         loaded = getattr(self.namespace.get("get_ipython"), "__self__", None)
         return {
@@ -189,19 +193,19 @@ class Capture:
         }
 
 
-def store_snapshot(snapshot: modules.Snapshot, blobs: Blobs) -> str | None:
+def store_snapshot(snapshot: user_modules.Snapshot, blobs: Blobs) -> str | None:
     return blobs.put([marshal.dumps(snapshot, 2)]) if snapshot else None
 
 
 def _own_modules_in(package: str) -> list[ModuleType]:
     """The loaded modules of one of the user's own packages."""
     top = sys.modules.get(package)
-    if top is None or (modules.file_of(top) and not modules.is_own(top)):
+    if top is None or (user_modules.file_of(top) and not user_modules.is_own(top)):
         return []
     found = [
         module
         for name, module in list(sys.modules.items())
-        if name.partition(".")[0] == package and modules.is_own(module)
+        if name.partition(".")[0] == package and user_modules.is_own(module)
     ]
     return found if len(found) <= _LARGE_PACKAGE else []
 

@@ -13,14 +13,15 @@ from typing import Any
 
 from ..errors import ConflictError
 from ..store.blobs import Blobs
-from . import scope, surroundings
+from .analysis import variables
+from .analysis.variables import MISSING
 from .capture import Capture
+from .collect import ERROR, LAST
 from .context import Namespace
-from .graph import Originals, collector_paused
-from .pictures import WholeDigests
-from .restore import Delta, applied, import_all, load_inputs, read_marshalled
-from .results import ERROR, LAST
-from .scope import MISSING
+from .diff.digests import WholeDigests
+from .load import Delta, applied, import_all, load_inputs, read_marshalled
+from .pickling.graph import Originals, collector_paused
+from .settings import transfer
 
 
 class Loan:
@@ -32,7 +33,7 @@ class Loan:
         self.values = {k: value for k, value in capture.values.items() if not k.startswith("<")}
         self.watched = {*self.values, *capture.needs.assigned, *capture.needs.deleted}
         self.lent = capture.surroundings
-        self.branched: surroundings.Encoded = {}
+        self.branched: transfer.Encoded = {}
         self.digests: dict[str, str | None] | None = None  # None while the notebook is blocked
         self.identities: dict[str, int] = {}
 
@@ -43,7 +44,7 @@ class Loan:
             name: id(value) for name, value in (self.namespace | self.values).items()
         }
         self.digests = _digests(self.namespace, self.watched, WholeDigests(self.namespace, regions))
-        self.branched = surroundings.branch_generators()
+        self.branched = transfer.branch_generators()
 
     def untouched(self, names: set[str]) -> set[str]:
         """Those of these names, and of the watched ones, that are as they were at the submit."""
@@ -55,14 +56,14 @@ class Loan:
         }
 
     def _is_same_object(self, key: str) -> bool:
-        return id(scope.lookup(self.namespace, key)) == self.identities.get(key, id(MISSING))
+        return id(variables.lookup(self.namespace, key)) == self.identities.get(key, id(MISSING))
 
     def accept(self, keys: set[str]) -> None:
         """Take the present values of these as the submitted ones."""
         if self.digests is not None:
             watched = keys & self.watched
             self.digests |= _digests(self.namespace, watched, WholeDigests(self.namespace))
-            self.identities |= {key: id(scope.lookup(self.namespace, key)) for key in keys}
+            self.identities |= {key: id(variables.lookup(self.namespace, key)) for key in keys}
 
     def originals(self) -> Originals:
         return Originals(self.graph.objects, self.graph.context.memory.regions)
@@ -74,7 +75,7 @@ class Loan:
         now = _digests(self.namespace, keys & self.digests.keys(), WholeDigests(self.namespace))
         found = []
         for key in sorted(keys):
-            value = scope.lookup(self.namespace, key)
+            value = variables.lookup(self.namespace, key)
             same_object = self._is_same_object(key)
             if key in result["touched"] and not same_object:
                 found.append(key)  # the changes would go to an object that has lost this name
@@ -90,7 +91,7 @@ def _is_definition(value: Any) -> bool:
 
 
 def _digests(namespace: Namespace, keys: set[str], digests: WholeDigests) -> dict[str, str | None]:
-    values = {key: scope.lookup(namespace, key) for key in keys}
+    values = {key: variables.lookup(namespace, key) for key in keys}
     with collector_paused():
         return {key: "" if value is MISSING else digests.of(value) for key, value in values.items()}
 
@@ -114,7 +115,7 @@ class Pulled:
 
 def _refuse(keys: list[str], why: str) -> None:
     if keys:
-        names = ", ".join(repr(scope.display_name(key)) for key in keys)
+        names = ", ".join(repr(variables.display_name(key)) for key in keys)
         raise ConflictError(
             f"Nothing was pulled: {names} {why}. pull(force=True) overwrites; "
             "result() gives the job's values without touching yours."
@@ -146,12 +147,12 @@ def pull_in_place(loan: Loan, result: dict[str, Any], blobs: Blobs, force: bool)
         # Other names for an object that had to be replaced follow it.
         gone = set(map(id, replaced))
         heirs = {id(loan.values.get(key)): key for key in result["succeeded"] if key in bindings}
-        for name in scope.user_names(loan.namespace):
+        for name in variables.user_names(loan.namespace):
             if (old := id(loan.namespace[name])) in gone and old in heirs:
                 bindings.setdefault(name, bindings[heirs[old]])
         pulled = _bind(loan.namespace, bindings, result, delta)
     changes = read_marshalled(blobs, result["surroundings"])
-    pulled.notes += surroundings.apply_changes(changes, loan.lent, loan.branched)
+    pulled.notes += transfer.apply_changes(changes, loan.lent, loan.branched)
     pulled.replaced = [each for each in replaced if not _is_internal(each)]
     return pulled
 
@@ -185,7 +186,7 @@ def pull_as_new(
         loaded, originals = load_inputs(inputs, blobs, namespace, _reusable(namespace, result))
     loaded = {key: value for key, value in loaded.items() if not key.startswith("<")}
     present = {k for k in keys_changed_by(result) if ":" not in k} & set(
-        scope.user_names(namespace)
+        variables.user_names(namespace)
     )
     here = _digests(namespace, present, WholeDigests(namespace))
     submitted = _digests(loaded, present, WholeDigests(namespace))
@@ -210,9 +211,7 @@ def pull_as_new(
             f"This kernel does not hold the submitted objects, so {', '.join(rebound)} were "
             "replaced, not updated in place. Anything else that holds the old ones is out of date."
         )
-    pulled.notes += surroundings.apply_changes(
-        read_marshalled(blobs, result["surroundings"]), {}, {}
-    )
+    pulled.notes += transfer.apply_changes(read_marshalled(blobs, result["surroundings"]), {}, {})
     return pulled
 
 
@@ -234,16 +233,16 @@ def _bind(namespace: Namespace, bindings: dict, result: dict[str, Any], delta: D
                 del bindings[key]
     with _uninterrupted():
         for key, value in (bindings | dict.fromkeys(gone, MISSING)).items():
-            if (old := scope.lookup(namespace, key)) is not value:
-                delta.undo.append(lambda key=key, old=old: scope.bind(namespace, key, old))  # type: ignore[misc]
-                scope.bind(namespace, key, value)
+            if (old := variables.lookup(namespace, key)) is not value:
+                delta.undo.append(lambda key=key, old=old: variables.bind(namespace, key, old))  # type: ignore[misc]
+                variables.bind(namespace, key, value)
     names = sorted(key for key in keys_changed_by(result) - set(gone) if ":" not in key)
     return Pulled(names, lost_notes(delta.lost), last, error, delta.lost, bound=list(bindings))
 
 
 def lost_notes(lost: dict[str, str]) -> list[str]:
     return [
-        f"Could not bring back {repr(key) if key.isidentifier() else scope.display_name(key)} "
+        f"Could not bring back {repr(key) if key.isidentifier() else variables.display_name(key)} "
         f"({reason}). Use it in the cell that makes it, or turn it into plain data there."
         for key, reason in lost.items()
         if not key.startswith("<")

@@ -8,9 +8,9 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import notebook
-from ..jobs.request import Options
+from ..jobs.options.request import Options
+from ..jobs.options.sweeps import sweep_points
 from ..jobs.submission import Recipe, Submission
-from ..jobs.sweeps import sweep_points
 from ..text import read_text
 from . import script
 from .batch import read_batch

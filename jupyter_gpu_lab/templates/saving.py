@@ -12,7 +12,7 @@ import tomli_w
 from ..debug import suppress
 from ..errors import OptionError
 from ..jobs.job import Job
-from ..state.restore import load_inputs
+from ..state.load import load_inputs
 from ..store.records import Spec
 from .template import FORMAT
 

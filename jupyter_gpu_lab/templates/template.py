@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..errors import OptionError, suggest
-from ..jobs.options import parse_words
-from ..jobs.request import Options
-from ..jobs.words import split_line
+from ..jobs.options.request import Options
+from ..jobs.options.table import parse_words
+from ..jobs.options.tokenizer import split_line
 from .fields import TYPES, Field
 
 FORMAT = 1

@@ -4,9 +4,9 @@ import time
 from html import escape
 from typing import Any
 
-from ..jobs.following import output_tail, without_redrawn
 from ..jobs.job import Job
-from ..jobs.listing import closing_advice, summary
+from ..jobs.reports.outputs import output_tail, without_redrawn
+from ..jobs.reports.summary import closing_advice, summary
 from ..store.outputs import Output, as_text
 from ..store.records import State
 from .wording import COLOURS, FAILURE_COLOUR, details, explanation, state_words, status_text

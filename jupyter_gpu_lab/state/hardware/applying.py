@@ -7,9 +7,9 @@ from typing import Any
 
 from ...debug import note_swallowed
 from ...errors import TransferError
-from .. import scope
+from ..analysis import variables
+from ..analysis.variables import MISSING
 from ..context import Namespace
-from ..scope import MISSING
 from . import places
 from .formulas import evaluate
 from .plan import SETTINGS, Choice, Move, Place, Plan, description
@@ -63,7 +63,7 @@ class Rechoosing:
                 note_swallowed(error)
                 value = _UNKNOWN
             if "torch" in sys.modules:
-                from .torch_objects import for_this_rank
+                from ..libraries.torch.objects import for_this_rank
 
                 value = for_this_rank(value)
             self._answers[formula] = value
@@ -88,7 +88,7 @@ class Rechoosing:
     def _continue_stream(self, old: Any, new: Any) -> None:
         import torch
 
-        from .torch_moves import continue_stream
+        from ..libraries.torch.moves import continue_stream
 
         continue_stream(old, new, torch.Generator(old.device).manual_seed(old.initial_seed()))
         self._undo.append(lambda: continue_stream(new, old))
@@ -107,8 +107,8 @@ class Rechoosing:
         """All that goes to one device goes together, so that views of one tensor stay views."""
         import torch
 
-        from .torch_moves import Mover
-        from .torch_objects import as_device, is_here
+        from ..libraries.torch.moves import Mover
+        from ..libraries.torch.objects import as_device, is_here
 
         self._mover = Mover()
         targets: dict[tuple[Any, Any], list[Move]] = {}
@@ -136,7 +136,7 @@ class Rechoosing:
 
     def _copy(self, place: Place, make: Callable[[Any], Any]) -> None:
         """Here two names are two tensors. If the copy is left unchanged, they become one again."""
-        from .torch_moves import digest
+        from ..libraries.torch.moves import digest
 
         old = self._read(place)
         if (new := make(old)) is not old:
@@ -148,7 +148,7 @@ class Rechoosing:
             return self._objects[root]
         if root.startswith("<"):
             return self._loaded.get(root)
-        return scope.lookup(self._namespace, root)
+        return variables.lookup(self._namespace, root)
 
     def _read(self, place: Place) -> Any:
         return places.read_at(self._root(place.root), place.steps)
@@ -160,4 +160,4 @@ class Rechoosing:
         if str(place.root).startswith("<"):
             self._loaded[str(place.root)] = new
         else:
-            scope.bind(self._namespace, str(place.root), new)
+            variables.bind(self._namespace, str(place.root), new)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...debug import suppress
-from ..scope import MISSING
+from ..analysis.variables import MISSING
 from . import places
 from .formulas import Formula, completed, evaluate
 from .places import Step
@@ -119,7 +119,7 @@ def worked_out(formula: Formula) -> tuple[str, Any] | None:
 
 def placements_in(placed: list[Found]) -> list[tuple[Found, Placement]]:
     """Oldest first, so that the latest for an object can simply replace the others."""
-    from .torch_objects import is_tensor
+    from ..libraries.torch.objects import is_tensor
 
     pairs = [(each, each.traced.placement) for each in placed]
     pairs += [(each, each.traced.moved) for each in placed if not is_tensor(each.real)]

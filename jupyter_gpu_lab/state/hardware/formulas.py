@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ...debug import suppress
-from ..scope import MISSING
+from ..analysis.variables import MISSING
 
 _LONGEST = 4000
 _ABSENT_NAME = "_absent"

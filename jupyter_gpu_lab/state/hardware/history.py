@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...debug import suppress
-from .. import scope
+from ..analysis import variables as scope
 from ..context import Namespace
 from . import idioms, places
 from .finding import Finder, Found, Numbers, placements_in, worked_out
@@ -125,14 +125,14 @@ class History:
 
 def _move_here(found: list[Found]) -> None:
     """Tensors from a job with no GPU go to the kernel's, if the code put them on `device`."""
-    from . import torch_moves, torch_objects
+    from ..libraries.torch import moves, objects
 
     targets: dict[int, tuple[Any, Any]] = {}
     for each, placement in placements_in(found):
         worked = worked_out(placement.device)
-        device = torch_objects.as_device(worked[1]) if worked else None
-        for value in torch_objects.movable_in(each.real, placement.reach) if device else ():
+        device = objects.as_device(worked[1]) if worked else None
+        for value in objects.movable_in(each.real, placement.reach) if device else ():
             targets[id(value)] = value, device if placement.may_differ else None
     for value, device in targets.values():
         if device is not None:
-            torch_moves.settle(value, device)
+            moves.settle(value, device)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from ..instances import attributes_of
-from ..scope import MISSING
+from ..analysis.variables import MISSING
+from ..reducers.instances import attributes_of
 
 ATTRIBUTE, ITEM, DEFAULT, CLOSURE = "attribute", "item", "default", "closure"
 ARGUMENT, SETTING = "argument", "setting"  # of a library's object; of a library
@@ -131,6 +131,6 @@ def write_at(root: Any, steps: Sequence[Step], value: Any) -> Any:
 
 
 def _torch_support() -> Any:
-    from . import torch_objects
+    from ..libraries.torch import objects
 
-    return torch_objects
+    return objects

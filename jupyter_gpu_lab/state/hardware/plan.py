@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..scope import MISSING
+from ..analysis.variables import MISSING
 from .places import Step
 
 SETTINGS = "<settings>"
@@ -86,7 +86,7 @@ def description(value: Any) -> str:
     if value is MISSING:
         return "not set"
     if "torch" in sys.modules:
-        from .torch_objects import describe
+        from ..libraries.torch.objects import describe
 
         if words := describe(value):
             return words

@@ -8,7 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from ..scope import MISSING
+from ..analysis.variables import MISSING
 from . import places
 from .finding import NOT_SENT, Finder, Found, Numbers, placements_in, worked_out
 from .formulas import Formula
@@ -97,7 +97,7 @@ class Planner:
         return self._plan
 
     def _add_moves(self) -> None:
-        from .torch_objects import is_as_placed
+        from ..libraries.torch.objects import is_as_placed
 
         names: dict[int, list[Found]] = {}
         for found in self._placed:
@@ -115,7 +115,7 @@ class Planner:
 
     def _latest_placements(self) -> dict[int, tuple[Placement, Found]]:
         """By the id of each tensor and model that is sent."""
-        from .torch_objects import movable_in
+        from ..libraries.torch.objects import movable_in
 
         latest: dict[int, tuple[Placement, Found]] = {}
         for found, placement in placements_in(self._placed):
@@ -151,7 +151,7 @@ def _add_to(move: Move, number: int, names: list[Found]) -> None:
 
 def _stays(found: Found) -> bool:
     """Whether it is a tensor that is sent, and that on the node would be apart from its copy."""
-    from .torch_objects import is_tensor
+    from ..libraries.torch.objects import is_tensor
 
     placement = found.traced.placement
     is_on_host = placement is None or placement.device.text == "'cpu'"

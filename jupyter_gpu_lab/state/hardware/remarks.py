@@ -8,8 +8,8 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
-from ..instances import attributes_of
-from ..names import Needs
+from ..analysis.needs import Needs
+from ..reducers.instances import attributes_of
 from .plan import Plan
 
 _MOST_NAMES = 8

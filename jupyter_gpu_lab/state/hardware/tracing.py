@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...debug import suppress
+from ..analysis.user_modules import file_of, is_own
 from ..context import Namespace
-from ..modules import file_of, is_own
 from .calls import Calls
 from .expressions import UNKNOWN_KEY, Frame
 from .formulas import Formula

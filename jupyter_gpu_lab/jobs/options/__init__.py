@@ -1,0 +1,1 @@
+"""From what a user typed to a request for a job."""

@@ -1,0 +1,142 @@
+"""Follows a job's outputs as they arrive."""
+
+import os
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from ...debug import suppress
+from ...errors import OptionError
+from ...resources import format_size
+from ...store.folder import Task
+from ...store.outputs import Output, read_outputs, starts_a_line, stream
+from ...store.pack import JobFile
+from ..job import Job
+from ..verdict import Status
+
+TAIL_BYTES = 4 * 2**20
+MAX_OUTPUT_BYTES = 16 * 2**20
+_PIECE_BYTES = 2**20
+MAX_TAIL_TEXT, MAX_TAIL_OUTPUTS = 50_000, 200
+
+
+def _has_next(job: Job, task: Task, attempt: int) -> bool:
+    return bool(job._folder.spec.requeue) and str(attempt + 1) in task.names()
+
+
+def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
+    """About a megabyte of outputs, and the attempt and offset to ask for next."""
+    job._check_rank(rank)
+    task = job._folder.task(job._one_task("logs"))
+    while True:
+        # Asked first: once the next attempt exists, this one's file is complete.
+        has_next = _has_next(job, task, attempt)
+        if not starts_a_line(path := task.attempt(attempt).output(rank), offset):
+            raise OptionError(
+                f"No output begins at offset {offset}. Use 0, or one that you were given."
+            )
+        outputs, offset = read_outputs(path, offset)
+        if outputs or not has_next:
+            return {"outputs": outputs, "attempt": attempt, "offset": offset}
+        attempt, offset = attempt + 1, 0
+
+
+def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
+    """Like `output_piece`, for a reader that must keep up: of a flood it gets only the end.
+
+    `cut` says that something was left out, and `more` that a later attempt has output too.
+    """
+    job._check_rank(rank)
+    task = job._folder.task(job._one_task("logs"))
+    more = _has_next(job, task, attempt)
+    path = task.attempt(attempt).output(rank)
+    start, (read, end) = offset, read_outputs(path, offset, _PIECE_BYTES)
+    if end - offset >= _PIECE_BYTES:  # there may be a flood
+        start = _tail_start(path, offset)
+        read, end = read_outputs(path, start, TAIL_BYTES + MAX_OUTPUT_BYTES)
+    outputs, cut = _condensed(read)
+    if start > offset:
+        outputs.insert(0, stream("stdout", f"\n[… {format_size(start - offset)} left out]\n"))
+    place = {"attempt": attempt + 1, "offset": 0} if more else {"attempt": attempt, "offset": end}
+    return {"outputs": outputs, "cut": cut or start > offset, "more": more} | place
+
+
+def _tail_start(path: JobFile, offset: int) -> int:
+    """Where the output that holds the first byte of the tail begins, or ends if it is huge."""
+    with suppress(FileNotFoundError), path.open() as file:
+        if (wanted := file.seek(0, os.SEEK_END) - TAIL_BYTES) <= offset:
+            return offset
+        for reach in (TAIL_BYTES // 2, MAX_OUTPUT_BYTES - TAIL_BYTES):
+            file.seek(first := max(wanted - reach, offset))
+            if (found := file.read(wanted - first).rfind(b"\n")) >= 0 or first == offset:
+                return first + found + 1
+        return wanted + len(rest) if (rest := file.readline()).endswith(b"\n") else offset
+    return offset
+
+
+def without_redrawn(text: str) -> str:
+    """A progress bar redraws its line: keep the last drawing, and the return before it."""
+    return "\n".join(line[max(line.rstrip("\r").rfind("\r"), 0) :] for line in text.split("\n"))
+
+
+def _still_showing(outputs: list[Output]) -> list[Output]:
+    """Without what a later output clears or replaces, and newest first."""
+    kept: list[Output] = []
+    updated = set()
+    for output in reversed(outputs):
+        if output["output_type"] == "update_display_data":
+            if (display := str(output.get("transient"))) in updated:
+                continue
+            updated.add(display)
+        kept.append(output)
+        if output["output_type"] == "clear_output" and len(kept) > 1:
+            break
+    return kept
+
+
+def _condensed(outputs: list[Output]) -> tuple[list[Output], bool]:
+    kept: list[Output] = []
+    room, cut = MAX_TAIL_TEXT, False
+    for name, run in groupby(_still_showing(outputs), lambda output: output.get("name")):
+        if name is None:
+            kept.extend(run)
+        elif not cut:
+            text = without_redrawn("".join(reversed([output["text"] for output in run])))
+            cut, room = len(text) > room, room - len(text)
+            kept.append(stream(name, f"\n[…]{text[-room:]}" if cut else text))
+    if len(kept) > MAX_TAIL_OUTPUTS:
+        kept, cut = [*kept[:MAX_TAIL_OUTPUTS], stream("stdout", "\n[…]\n")], True
+    return kept[::-1], cut
+
+
+class OutputReader:
+    """One rank's outputs, through all the attempts of a task."""
+
+    def __init__(self, job: Job, rank: int = 0) -> None:
+        job._check_rank(rank)
+        self._task, self._rank = job._folder.task(job._tasks[0]), rank
+        self._attempt = self._offset = 0
+
+    def read(self, status: Status) -> Iterator[list[Output]]:
+        """What is new, in pieces. An attempt before the status's own has written all it will."""
+        while status.started or status.state.is_final:
+            path, before = self._task.attempt(self._attempt).output(self._rank), self._offset
+            outputs, self._offset = read_outputs(path, self._offset, _PIECE_BYTES)
+            if outputs:
+                yield outputs
+            if self._offset - before >= _PIECE_BYTES // 2:
+                continue
+            if self._attempt >= status.attempt:
+                return
+            self._attempt, self._offset = self._attempt + 1, 0
+
+
+def follow(job: Job, rank: int = 0) -> Iterator[tuple[Status, list[Output]]]:
+    """The status and new outputs, until the job ends. A whole sweep has no outputs of its own."""
+    reader = OutputReader(job, rank) if len(job._tasks) == 1 else None
+    for status in job._watch():  # first, so that nothing written before the end is missed
+        for outputs in reader.read(status) if reader else ():
+            yield status, outputs
+        yield status, []
+        if status.state.is_final:
+            return

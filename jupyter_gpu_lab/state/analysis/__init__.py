@@ -1,0 +1,1 @@
+"""Reads code, to learn which variables and modules it uses."""

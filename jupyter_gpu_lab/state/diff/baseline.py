@@ -1,0 +1,270 @@
+"""Finds what a cell changed among its inputs, and how to repeat each change in the notebook."""
+
+import copyreg
+import datetime
+import decimal
+import pathlib
+import re
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import is_
+from types import BuiltinFunctionType, CodeType, ModuleType
+from typing import Any, NamedTuple
+
+from ...debug import suppress
+from ...store.blobs import digest_of
+from ..context import Namespace
+from ..memory import Region, RegionIndex
+from ..pickling.graph import Originals, is_too_deep, with_deep_stack
+from ..pickling.pickler import Pickler, fixture_numbers, library_support
+from ..reducers.instances import attributes_of
+from . import patches
+from .digests import ShallowDigests
+from .patches import Patch
+
+_LEAVES: tuple[type, ...] = (
+    *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
+    *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, pathlib.PurePath),
+    *(Region, weakref.ProxyType, weakref.CallableProxyType),
+)
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+_LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)
+
+
+class _Picture(NamedTuple):
+    """Of an object that is known only through the pickle protocol."""
+
+    head: str  # of what makes it
+    body: str  # of what is then put in it
+    attributes: tuple
+    objects: list[int]
+    regions: list[int]
+    outline: Any = None  # an array's
+
+
+@dataclass
+class Changes:
+    patched: set[int] = field(default_factory=set)  # numbers of objects
+    replaced: set[int] = field(default_factory=set)  # changed, but not in a way we can repeat
+    regions: set[int] = field(default_factory=set)
+
+
+class Baseline:
+    """A shallow picture of each input, taken after loading: a round trip alone changes pickles."""
+
+    def __init__(self, originals: Originals, namespace: Namespace) -> None:
+        self.objects, self.regions, self._namespace = (
+            originals.objects,
+            originals.regions,
+            namespace,
+        )
+        numbers = range(len(self.objects) - 1, -1, -1)
+        self.known = dict(zip(map(id, reversed(self.objects)), numbers, strict=True))
+        self.known |= fixture_numbers(namespace)
+        self._kinds: dict[type, int] = {dict: _DICT, bytearray: _BYTES}
+        self._kinds |= dict.fromkeys((list, set, tuple, frozenset), _SEQUENCE)
+        self._leaves = tuple(t for s in library_support() for t in getattr(s, "IMMUTABLE", ()))
+        self._index_regions()
+        self._before = self._picture_all(n for n in self.known.values() if n >= 0)
+        self._after = self._before
+        self.changes = Changes()
+
+    def _index_regions(self) -> None:
+        self._intact = {n for n, region in enumerate(self.regions) if region and region.intact()}
+        self.index = RegionIndex((n, self.regions[n]) for n in self._intact)
+        self._digests = ShallowDigests(self._namespace, self.known, self.index)
+
+    def _kind(self, kind: type) -> int:
+        if kind not in self._kinds:
+            # A subclass written in Python may have attributes that change.
+            leaf = issubclass(kind, _LEAVES + self._leaves) and kind.__module__ != "__main__"
+            leaf = leaf and not hasattr(kind, "_member_map_")
+            self._kinds[kind] = (
+                _LEAF if leaf else _PLAIN if self._digests.is_plain(kind) else _OPAQUE
+            )
+        return self._kinds[kind]
+
+    def _picture_all(self, numbers: Iterable[int]) -> dict[int, Any]:
+        pictures: dict[int, Any] = {}
+        objects, kinds = self.objects, self._kinds
+        for number in numbers:
+            value = objects[number]
+            kind = kinds[type(value)] if type(value) in kinds else self._kind(type(value))
+            if kind == _SEQUENCE:
+                pictures[number] = tuple(value)
+            elif kind == _DICT:
+                pictures[number] = (*value, *value.values())
+            elif kind == _PLAIN:
+                scope = attributes_of(value)
+                pictures[number] = (type(value), *scope, *scope.values())
+            elif kind == _BYTES:
+                pictures[number] = _Picture("", digest_of([value]), (), [], [])
+            elif kind == _OPAQUE and (picture := self._picture(value)):
+                pictures[number] = picture
+        return pictures
+
+    def _picture(self, value: Any) -> _Picture | None:
+        digests = self._digests
+        if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType | None):
+            return None
+        try:
+            if (parts := patches.parts_of(digests, value)) is None:
+                return None
+            head, body = digests.of(parts[:2]), digests.of(parts[2:])
+        except Exception as error:
+            digests.take_met()
+            if is_too_deep(error):
+                return with_deep_stack(lambda: self._picture(value))
+            return _Picture("unpicklable", "", (), [], [])  # which writing the result will report
+        outline = None
+        if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray):
+            from ..libraries.numpy import outline as outline_of
+
+            outline = outline_of(value)
+        return _Picture(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
+
+    def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
+        self.changes.patched |= {
+            self.known.get(id(each), -1) for each in objects
+        } & self._before.keys()
+        places = (self.index.find(each.device, each.start, each.size) for each in regions)
+        self.changes.regions |= {place[0] for place in places if place}
+
+    def compare(self) -> None:
+        """Fill `changes`, and take the replaced objects out of `known`."""
+        self.known |= fixture_numbers(self._namespace)
+        self._index_regions()
+        changes = self.changes
+        changes.regions = {
+            n
+            for n in self._intact
+            if n in changes.regions or self.regions[n].current_digest() != self.regions[n].digest
+        }
+        self._after = self._picture_all(self._before)
+        for number, before in self._before.items():
+            after = self._after.get(number, ())
+            if type(before) is tuple and type(after) is tuple:
+                if len(before) != len(after) or not all(map(is_, before, after)):
+                    changes.patched.add(number)
+            elif before[:2] != after[:2]:
+                (changes.patched if self._can_patch(number) else changes.replaced).add(number)
+        changes.patched -= changes.replaced
+        if changes.replaced:
+            self._spread_replacements()
+
+    def _can_patch(self, number: int) -> bool:
+        value, before, after = self.objects[number], self._before[number], self._after.get(number)
+        if type(before) is not _Picture or type(after) is not _Picture:
+            return False
+        if before.head == after.head:
+            return True
+        if before.outline:
+            return before.outline == after.outline and before.outline[1]
+        return patches.is_transparent(type(value)) and not isinstance(value, type)
+
+    def _spread_replacements(self) -> None:
+        """Whatever holds a replaced object must be given the new one."""
+        holders: dict[int, list[int]] = {}
+        for number in self._after:
+            for child in self.children(number):
+                holders.setdefault(child, []).append(number)
+        changes, todo = self.changes, list(self.changes.replaced)
+        while todo:
+            self.known.pop(id(self.objects[number := todo.pop()]), None)
+            for holder in set(holders.get(number, ())) - changes.replaced:
+                value = self.objects[holder]
+                if type(self._after[holder]) is _Picture:
+                    self._after[holder] = self._picture(value)
+                    possible = self._can_patch(holder)
+                else:
+                    possible = type(value) not in (tuple, frozenset)
+                if possible:
+                    changes.patched.add(holder)
+                else:
+                    changes.patched.discard(holder)
+                    changes.replaced.add(holder)
+                    todo.append(holder)
+
+    def children(self, number: int) -> Iterator[int]:
+        """The inputs that an input holds now, directly or through objects made since."""
+        picture = self._after.get(number, ())
+        if type(picture) is _Picture:
+            yield from picture.objects
+            return
+        for child in picture:
+            if (found := self.known.get(id(child), -1)) >= 0:
+                yield found
+
+    def _regions_of(self, number: int) -> list[int]:
+        return getattr(self._after.get(number), "regions", [])
+
+    def is_touched(self, value: Any, clean: set[int]) -> bool:
+        """Whether an input holds a change. `clean` remembers what does not, between calls."""
+        changes = self.changes
+        if not (changes.patched or changes.regions):
+            return False
+        todo, seen = [self.known.get(id(value), -1)], set()
+        while todo:
+            if (number := todo.pop()) in self._after and number not in seen and number not in clean:
+                if number in changes.patched or changes.regions.intersection(
+                    self._regions_of(number)
+                ):
+                    return True
+                seen.add(number)
+                todo += self.children(number)
+        clean |= seen
+        return False
+
+    def holds(self, value: Any, wanted: int) -> bool:
+        todo, seen = [self.known.get(id(value), -1)], set()
+        while todo and wanted not in seen:
+            if (number := todo.pop()) not in seen:
+                seen.add(number)
+                todo += self.children(number)
+        return wanted in seen
+
+    def restrict_to(self, values: Iterable[Any]) -> None:
+        """Forget the changes that these values do not hold."""
+        seen: set[int] = set()
+        regions: set[int] = set()
+
+        def met_in(value: Any) -> list[int]:
+            with suppress(Exception):  # writing the result will report it
+                self._digests.of(value)
+            objects, met_regions = self._digests.take_met()
+            regions.update(met_regions)
+            return objects
+
+        todo = [number for value in values for number in met_in(value)]
+        while todo:
+            if (number := todo.pop()) not in seen:
+                seen.add(number)
+                regions.update(self._regions_of(number))
+                todo += self.children(number)
+                if number in self.changes.patched and type(self._after[number]) is tuple:
+                    todo += met_in(list(self._after[number]))
+        self.changes.patched &= seen
+        self.changes.regions &= regions
+
+    def patch(self, number: int, pickler: Pickler) -> Patch:
+        value, before, after = self.objects[number], self._before[number], self._after[number]
+        if type(value) in (list, dict, set, bytearray):
+            return patches.refill, value, patches.contents_of(value)
+        if type(after) is tuple:
+            return patches.set_attributes, value, (type(value), dict(attributes_of(value)))
+        parts = patches.parts_of(pickler, value)
+        assert parts is not None
+        if before.head != after.head and before.outline:
+            from ..libraries.numpy import reshape_in_place
+
+            return reshape_in_place, value, patches.Fresh(parts)
+        # A constructor may fill in what __setstate__ only adds to.
+        constructed = isinstance(parts[0], type) and hasattr(value, "__setstate__")
+        if before.head != after.head or (constructed and patches.is_transparent(type(value))):
+            return patches.transplant, value, patches.Fresh(parts)
+        stale = [name for name in before.attributes if name not in after.attributes]
+        if patches.is_transparent(type(value)) and parts[5] is None and parts[0] is _NEW:
+            stale = list({*before.attributes, *after.attributes})  # as blank as a new one
+        return patches.restate, value, (stale, *parts[2:])

@@ -1,0 +1,176 @@
+"""Ways to make a live object look like its changed copy. The job picks one; the kernel runs it.
+
+A patch is `(function, target, payload)`. Stored results name these functions: keep their names.
+"""
+
+import copyreg
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from ..pickling.pickler import Pickler
+from ..reducers.instances import (
+    CONTAINERS,
+    attributes_of,
+    contents_of,
+    native_base,
+    refill,
+    set_slots,
+    slot_values,
+)
+
+Patch = tuple[Callable[[Any, Any], None], Any, Any]
+
+
+def set_attributes(target: Any, payload: tuple[type, dict]) -> None:
+    kind, attributes = payload
+    if type(target) is not kind:
+        object.__setattr__(target, "__class__", kind)
+    scope = object.__getattribute__(target, "__dict__")
+    scope.clear()
+    scope.update(attributes)
+
+
+def is_transparent(kind: type) -> bool:
+    """Whether attributes and container items are all the state there is."""
+    return native_base(kind) in (object, *CONTAINERS)
+
+
+def _copy_of(value: Any) -> tuple:
+    contents = contents_of(value) if isinstance(value, CONTAINERS) else None
+    factory = value.default_factory if isinstance(value, defaultdict) else None
+    return type(value), dict(attributes_of(value)), slot_values(value), contents, factory
+
+
+def _become(target: Any, copy: tuple) -> None:
+    kind, attributes, slots, contents, factory = copy
+    if kind.__dictoffset__:
+        set_attributes(target, (kind, attributes))
+    set_slots(target, slots)
+    if contents is not None:
+        refill(target, contents)
+    if isinstance(target, defaultdict):
+        target.default_factory = factory
+
+
+def transplant(target: Any, fresh: Any) -> None:
+    """For objects whose state is in their constructor's arguments."""
+    before = dict(attributes_of(target))
+    _become(target, _copy_of(fresh))
+    _keep_resources(target, before)
+    if "pandas" in sys.modules:
+        from ..libraries.pandas import after_transplant
+
+        after_transplant(target)
+
+
+def restate(target: Any, payload: tuple) -> None:
+    """Do to the live object what unpickling does to a blank one."""
+    stale, state, items, pairs, setter = payload
+    before = dict(attributes_of(target))
+    for name in stale:
+        if isinstance(target, type):
+            type.__delattr__(target, name) if name in before else None
+        else:
+            attributes_of(target).pop(name, None)
+    if items is not None or pairs is not None:
+        _set_items(target, items, pairs)
+    if state is not None and setter is not None:
+        setter(target, state)
+    elif state is not None and hasattr(target, "__setstate__"):
+        target.__setstate__(state)
+    else:
+        _set_default_state(target, state)
+    if not isinstance(target, type | FunctionType):
+        _keep_resources(target, before)
+
+
+def _set_items(target: Any, items: list | None, pairs: list | None) -> None:
+    if isinstance(target, CONTAINERS):
+        refill(target, pairs if items is None else items)
+        return
+    target.clear()
+    for item in items or ():
+        target.append(item)
+    for key, value in pairs or ():
+        target[key] = value
+
+
+def _set_default_state(target: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes:
+        attributes_of(target).update(attributes)
+    set_slots(target, {})
+    for name, value in (slots or {}).items():
+        object.__setattr__(target, name, value)
+
+
+def _keep_resources(target: Any, before: dict) -> None:
+    """A connection or lock that `__getstate__` left out never went to the job: keep it."""
+    scope = attributes_of(target)
+    for name, old in before.items():
+        if old is not None and scope.get(name) is None and _is_resource(old):
+            scope[name] = old
+
+
+def _is_resource(value: Any) -> bool:
+    if isinstance(value, (*CONTAINERS, str, bytes, tuple, type, FunctionType)):
+        return False
+    try:
+        pickle.Pickler(Discard(), 5, buffer_callback=lambda _: None).dump(value)
+    except TypeError:
+        return True
+    except Exception:
+        return False
+    return False
+
+
+class Discard:
+    def write(self, data: object) -> None: ...
+
+
+class Fresh:
+    """Pickles as a new object made from another's parts."""
+
+    def __init__(self, parts: tuple) -> None:
+        self.parts = parts
+
+    def __reduce__(self) -> tuple:
+        maker, arguments, state, items, pairs, setter = self.parts
+        if maker in (copyreg.__newobj__, copyreg.__newobj_ex__):  # type: ignore[attr-defined]
+            maker, arguments = _call, (maker, arguments)  # or pickle checks them against our class
+        items, pairs = (None if each is None else iter(each) for each in (items, pairs))
+        return maker, arguments, state, items, pairs, setter
+
+
+def _call(function: Any, arguments: tuple) -> Any:
+    return function(*arguments)
+
+
+def parts_of(pickler: Pickler, value: Any) -> tuple | None:
+    """Like `Pickler.reduce`, with lists for its iterators."""
+    if (parts := pickler.reduce(value)) is None:
+        return None
+    items, pairs = (None if each is None else list(each) for each in parts[3:5])
+    return *parts[:3], items, pairs, parts[5]
+
+
+def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
+    """A function that puts `target` back as it is now."""
+    if is_transparent(type(target)):
+        copy = _copy_of(target)
+        return lambda: _become(target, copy)
+    parts, names = parts_of(pickler, target), set(attributes_of(target))
+    assert parts is not None
+    layout = getattr(target, "view", None) if hasattr(target, "__array_interface__") else None
+    old = layout() if layout else None
+
+    def undo() -> None:
+        if old is not None:
+            target.dtype, target.shape = old.dtype, old.shape
+        restate(target, (set(attributes_of(target)) - names, *parts[2:]))
+
+    return undo

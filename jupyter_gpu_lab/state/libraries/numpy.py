@@ -1,0 +1,191 @@
+"""NumPy arrays. Imported only once the user has loaded numpy."""
+
+import gc
+import mmap
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from ..context import LOADER, Context, Reduced, Reducer, refuse
+from ..memory import LARGE, Claim, Extent, Region
+
+IMMUTABLE = (np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc)
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    if issubclass(kind, np.ndarray):
+        return _reduce
+    if kind is np.lib.npyio.NpzFile:
+        return _reduce_archive
+    if issubclass(kind, np.void):
+        return _reduce_record
+    if issubclass(kind, np.random.Generator | np.random.RandomState):
+        return _reduce_generator
+    return _reduce_ufunc if kind is np.ufunc else None
+
+
+def _reduce_archive(context: Context, archive: Any) -> Reduced:
+    """An open `.npz` file is opened again."""
+    if archive.fid is None:
+        return refuse(context, archive)
+    path = os.readlink(f"/proc/self/fd/{archive.fid.fileno()}")
+    return np.load, (path, None, archive.allow_pickle)
+
+
+def _reduce_record(context: Context, record: Any) -> Reduced:
+    """An element of a structured array is a view of it."""
+    if record.base is None or record.dtype.hasobject or not record.dtype.names:
+        return NotImplemented
+    return operator.getitem, (np.asarray(record), ())
+
+
+def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:
+    if not ufunc.__name__.endswith(" (vectorized)"):
+        return NotImplemented
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    return _python_ufunc, (function, ufunc.nin, ufunc.nout, ufunc.identity)
+
+
+def _python_ufunc(function: Any, inputs: int, outputs: int, identity: Any) -> Any:
+    return np.frompyfunc(
+        function, inputs, outputs, **{"identity": identity} if identity is not None else {}
+    )
+
+
+def _extent(array: Any) -> Extent:
+    low = high = np.ndarray.__array_interface__.__get__(array)["data"][0]
+    if array.flags.forc or not array.size:
+        return low, array.nbytes
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        low += min(0, (length - 1) * stride)
+        high += max(0, (length - 1) * stride)
+    return low, high - low + array.itemsize
+
+
+def _reduce(context: Context, array: Any) -> Reduced:
+    if array is getattr(np.__dict__.get("ma"), "masked", None):
+        return NotImplemented
+    kind, dtype, shape = type(array), array.dtype, array.shape
+    start, size = _extent(array)
+    first = np.ndarray.__array_interface__.__get__(array)["data"][0]
+    layout = (kind, dtype, shape, array.strides)
+    attributes = {k: v for k, v in getattr(array, "__dict__", {}).items() if k != "_mmap"}
+    items, base = None, array.base
+    maker: tuple
+    if isinstance(base, np.ndarray) and size and _keeps_base(context, base, size, dtype):
+        maker = (_view, (base, first - _extent(base)[0], layout))
+    elif dtype.hasobject or not size:
+        plain = np.asarray(array)
+        order = "F" if plain.flags.fnc else "C"
+        maker = (_blank, (kind, dtype, shape, order))
+        items = (order, plain.ravel(order).tolist()) if size else None
+    elif _is_shared_file(array):
+        if array.mode != "r":
+            array.flush()
+        mode = "r" if array.mode == "r" else "r+"
+        order = "F" if array.flags.fnc else "C"
+        maker = (np.memmap, (str(array.filename), dtype, mode, array.offset, shape, order))
+        attributes = {}
+    else:
+        token = context.memory.place(Region(start, size, [Claim(start, size, array, _extent)]))
+        maker = (_load, (LOADER, token, size, first - start, layout))
+    state = (attributes, items, array.flags.writeable)
+    return maker if state == ({}, None, True) else (*maker, state, None, None, _set_state)
+
+
+def _keeps_base(context: Context, base: Any, size: int, dtype: Any) -> bool:
+    """A small view of a large array travels without it, unless that could be noticed."""
+    if not base.flags.forc or (base.dtype.hasobject and base.dtype.kind != "O"):
+        return False
+    return (
+        base.nbytes <= max(LARGE, 2 * size)
+        or id(base) in context.known
+        or dtype.hasobject
+        or _is_shared_file(base)
+        or context.exact
+    )
+
+
+def _is_shared_file(array: Any) -> bool:
+    return (
+        type(array) is np.memmap
+        and isinstance(array.base, mmap.mmap)
+        and array.mode != "c"
+        and os.path.isfile(array.filename or "")
+    )
+
+
+def _view(base: Any, offset: int, layout: tuple) -> Any:
+    kind, dtype, shape, strides = layout
+    locked = not base.flags.writeable and base.flags.owndata
+    if locked:  # the view may be older than the lock, and has its own flag
+        base.flags.writeable = True
+    view = np.ndarray.__new__(kind, shape, dtype, base, offset, strides)
+    if locked:
+        base.flags.writeable = False
+    if kind is np.memmap:
+        view._mmap = getattr(base, "_mmap", None)
+    return view
+
+
+def _blank(kind: type, dtype: Any, shape: tuple, order: str) -> Any:
+    return np.ndarray.__new__(kind, shape, dtype, order=order)
+
+
+def _load(loader: Any, token: Any, size: int, lead: int, layout: tuple) -> Any:
+    kind, dtype, shape, strides = layout
+    if not lead and _is_dense(dtype, shape, strides) and loader.memory.may_own(token, size):
+        array = np.ndarray.__new__(kind, shape, dtype, strides=strides)
+        start, _ = _extent(array)
+        loader.memory.adopt(token, Region(start, size, [Claim(start, size, array, _extent)]))
+        return array
+    region, offset = loader.memory.find(token)
+    return np.ndarray.__new__(kind, shape, dtype, region.window(offset, size), lead, strides)
+
+
+def _is_dense(dtype: Any, shape: tuple, strides: tuple) -> bool:
+    expected = dtype.itemsize
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length > 1 and stride != expected:
+            return False
+        expected *= length
+    return True
+
+
+def _set_state(array: Any, state: tuple) -> None:
+    attributes, items, writeable = state
+    if attributes:
+        array.__dict__.update(attributes)
+    if items:
+        order, values = items
+        if not array.flags.writeable:
+            array.flags.writeable = True
+        plain = np.asarray(array)
+        flat = np.fromiter(values, object, len(values)) if plain.dtype.kind == "O" else values
+        plain[...] = np.asarray(flat, plain.dtype).reshape(plain.shape, order=order)
+    if array.flags.writeable != writeable:
+        array.flags.writeable = writeable
+
+
+def reshape_in_place(array: Any, fresh: Any) -> None:
+    """Follow `array.shape = ...` and its kin, which change the layout but not the memory."""
+    if array.dtype != fresh.dtype:
+        array.dtype = fresh.dtype
+    array.shape = fresh.shape
+
+
+def outline(array: Any) -> tuple:
+    """Equal before and after a change that `reshape_in_place` can follow."""
+    return _extent(array), array.flags.c_contiguous and not array.dtype.hasobject
+
+
+def _reduce_generator(context: Context, generator: Any) -> Reduced:
+    if generator is np.random.mtrand._rand:  # as in `from numpy.random import rand`
+        return _global_generator, ()
+    return NotImplemented
+
+
+def _global_generator() -> Any:
+    return np.random.mtrand._rand

@@ -1,0 +1,1 @@
+"""Writes and reads a graph of named values."""

@@ -1,0 +1,174 @@
+"""A stored graph: named values, pickled one after another with one memo, and their memory.
+
+The pickler's memo and the unpickler's number the same objects alike. Those numbers are how a
+result refers to the inputs.
+"""
+
+import gc
+import io
+import math
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from ...store.blobs import Blobs
+from ...store.files import Bytes
+from ..context import Context, Namespace
+from ..memory import LARGE, MemoryReader
+from .moved import present_module
+from .pickler import NUMPY_NAN, Pickler, fixtures
+
+T = TypeVar("T")
+_DEEP_STACK = 512 * 2**20
+_DEEP_LIMIT = 500_000
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Full collections would make work on millions of objects quadratic."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def with_deep_stack(work: Callable[[], T]) -> T:
+    """Run `work` with room for a long linked list, which pickle walks by recursion."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    limit, size = sys.getrecursionlimit(), threading.stack_size(_DEEP_STACK)
+    sys.setrecursionlimit(_DEEP_LIMIT)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+    finally:
+        threading.stack_size(size)
+        sys.setrecursionlimit(limit)
+
+
+def is_too_deep(error: BaseException | None) -> bool:
+    """Whether `with_deep_stack` could help."""
+    if error is None or sys.getrecursionlimit() >= _DEEP_LIMIT:
+        return False
+    return isinstance(error, RecursionError) or is_too_deep(error.__cause__)
+
+
+class _Sink:
+    """Keeps what the pickler writes. A large write is not copied, and becomes its own blob."""
+
+    def __init__(self) -> None:
+        self.parts: list[list[Bytes]] = [[]]
+
+    def write(self, data: Any) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        if len(view) >= LARGE:
+            self.parts += [[view], []]
+        else:
+            self.parts[-1].append(bytes(view))
+
+
+class GraphWriter:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.keys: list[str] = []
+        self._sink = _Sink()
+        self._pickler = Pickler(self._sink, context)
+
+    def add(self, key: str, value: object) -> None:
+        """After an error the memo is spoiled: start again with a new writer."""
+        self._pickler.dump(value)
+        self.keys.append(key)
+
+    def measure(self) -> int:
+        """The size in bytes. Call it after the last `add`, and before `store`."""
+        self._places = self.context.memory.merge()
+        pickled = sum(len(chunk) for part in self._sink.parts for chunk in part)
+        return pickled + sum(region.size for region in self.context.memory.regions)
+
+    def store(self, blobs: Blobs) -> dict[str, Any]:
+        stream = [blobs.put(part) for part in self._sink.parts if part]
+        self._sink.parts = []
+        memory = self.context.memory.store(blobs, self._places) if self._places else None
+        return {"keys": self.keys, "stream": stream, "memory": memory}
+
+    def numbers(self) -> dict[int, tuple[int, Any]]:
+        """By id, each object's number and the object."""
+        return self._pickler.memo.copy()
+
+    @cached_property
+    def objects(self) -> list[Any]:
+        return [value for _, value in sorted(self.numbers().values(), key=itemgetter(0))]
+
+
+@dataclass
+class Originals:
+    """The objects and regions that a result's numbers refer to."""
+
+    objects: list[Any] = field(default_factory=list)
+    regions: list[Any] = field(default_factory=list)
+
+
+class Loader:
+    """What a stored graph's reducers are handed in place of LOADER."""
+
+    def __init__(
+        self,
+        stored: dict[str, Any],
+        blobs: Blobs,
+        namespace: Namespace,
+        originals: Originals | None = None,
+        live_classes: Namespace | None = None,
+        may_map: bool = False,
+    ) -> None:
+        originals = originals or Originals()
+        self.keys: list[str] = stored["keys"]
+        self.memory = MemoryReader(stored["memory"], blobs, originals.regions, may_map)
+        self.live_classes = live_classes or {}
+        self.reused: set[int] = set()
+        self.by_number = [*originals.objects, *reversed(fixtures(namespace, self))]
+        self._stream, self._blobs = stored["stream"], blobs
+
+    def find(self, number: int) -> Any:
+        if self.by_number[number] is NUMPY_NAN:
+            try:
+                self.by_number[number] = import_module("numpy").nan
+            except ImportError:  # in an image that has none
+                self.by_number[number] = math.nan
+        return self.by_number[number]
+
+    def open(self) -> io.BytesIO:
+        return io.BytesIO(b"".join(map(self._blobs.read, self._stream)))
+
+    def load(self) -> dict[str, Any]:
+        self._unpickler = _Unpickler(self.open(), self.find)
+        return {key: self._unpickler.load() for key in self.keys}
+
+    def originals(self) -> Originals:
+        memo = self._unpickler.memo.copy()
+        return Originals([memo[number] for number in range(len(memo))], self.memory.regions)
+
+    def close(self) -> None:
+        """Break the cycle through the loader's own number, so that nothing is held for long."""
+        vars(self).clear()
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, find: Callable[[int], Any]) -> None:
+        super().__init__(file)
+        self._find = find
+
+    def persistent_load(self, number: int) -> Any:
+        return self._find(number)
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(present_module(module), name)

@@ -1,0 +1,102 @@
+"""Loads what it can of a graph in which something fails to load, such as a missing package."""
+
+import gc
+import pickle
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ...errors import StoreError
+from .graph import Loader
+from .moved import present_module
+
+_Base: Any = pickle._Unpickler  # the one written in Python: its steps can be overridden
+
+
+class _Broken:
+    """Stands where an object failed to load, and swallows what would have been put in it."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def extend(self, items: object) -> None: ...
+    def append(self, item: object) -> None: ...
+    def __setitem__(self, key: object, value: object) -> None: ...
+
+
+def _tolerant(opcode: bytes, operands: int) -> Callable[[Any], None]:
+    step = _Base.dispatch[opcode[0]]
+
+    def load(self: Any) -> None:
+        used, depth = self.stack[-operands:], len(self.stack) - operands
+        arguments = used[1] if type(used[1]) is tuple else ()
+        try:
+            for value in (*used, *arguments):
+                if isinstance(value, _Broken):
+                    raise _Spread(value.reason)
+            step(self)
+        except StoreError:
+            raise
+        except Exception as error:
+            reason = str(error) if type(error) is _Spread else f"{type(error).__name__}: {error}"
+            built = opcode == pickle.BUILD
+            self.stack[depth:] = [used[0] if built else _Broken(reason)]
+            # A state setter is called with the object, which is left half made.
+            setter = opcode == pickle.REDUCE and self.next_opcode() == pickle.POP
+            for value in used[:1] if built else arguments[:1] if setter else ():
+                self.spoiled[id(value)] = reason
+
+    return load
+
+
+class _Spread(Exception):
+    pass
+
+
+class _Unpickler(_Base):
+    dispatch = _Base.dispatch | {
+        opcode[0]: _tolerant(opcode, operands)
+        for opcode, operands in {
+            pickle.STACK_GLOBAL: 2,
+            pickle.REDUCE: 2,
+            pickle.NEWOBJ: 2,
+            pickle.NEWOBJ_EX: 3,
+            pickle.BUILD: 2,
+        }.items()
+    }
+
+    def __init__(self, loader: Loader) -> None:
+        self.file = loader.open()
+        super().__init__(self.file)
+        self.persistent_load = loader.find
+        self.spoiled: dict[int, str] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(present_module(module), name)
+
+    def next_opcode(self) -> bytes:
+        source = self._unframer.current_frame or self.file
+        return bytes(source.getbuffer()[source.tell() : source.tell() + 1])
+
+
+def salvage(loader: Loader) -> tuple[dict[str, Any], Callable[[Any], str | None]]:
+    """The values, and a function that says why one of them is unusable, if it is."""
+    unpickler = _Unpickler(loader)
+    values = {key: unpickler.load() for key in loader.keys}
+    made = {id(value) for value in unpickler.memo.values()}
+
+    def fault_in(value: Any) -> str | None:
+        seen, todo = set(map(id, loader.by_number)), [value]
+        while todo:
+            if isinstance(value := todo.pop(), _Broken):
+                return value.reason
+            if id(value) in unpickler.spoiled:
+                return unpickler.spoiled[id(value)]
+            # An instance's __dict__ is not in the memo; a module's must not be entered.
+            ours = id(value) in made or (type(value) is dict and "__spec__" not in value)
+            if ours and id(value) not in seen and not isinstance(value, ModuleType):
+                seen.add(id(value))
+                todo += gc.get_referents(value)
+        return None
+
+    return values, fault_in

@@ -1,0 +1,163 @@
+"""Standard objects that plain pickling refuses, or would cut loose from what they stand for."""
+
+import gc
+import importlib
+import logging
+import sys
+import threading
+import weakref
+from collections import OrderedDict, deque
+from types import MappingProxyType
+from typing import Any
+
+from ..context import Context, Reduced, Reducer, refuse
+
+_METHODS = ("keys", "values", "items")
+_EMPTY_VIEWS = [getattr(kind(), method)() for kind in (dict, OrderedDict) for method in _METHODS]
+_VIEWS = dict(zip(map(type, _EMPTY_VIEWS), _METHODS * 2, strict=True))
+_TABLE_ITERATORS = {type(iter(set[int]())), *(type(iter(view)) for view in _EMPTY_VIEWS)}
+_TABLE_ITERATORS |= {type(reversed(view)) for view in _EMPTY_VIEWS}
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    if kind in _TABLE_ITERATORS:
+        return _reduce_table_iterator
+    if kind in weakref.ProxyTypes:
+        return _reduce_proxy
+    if kind is getattr(sys.modules.get("decimal"), "Context", None):
+        return _reduce_decimal_context
+    if kind in _VIEWS or kind is MappingProxyType:
+        return _reduce_view
+    if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+        return lambda context, mapping: (kind, (), None, None, iter(list(mapping.items())))
+    if issubclass(kind, logging.Logger):
+        return _reduce_logger
+    if kind is getattr(sys.modules.get("sqlite3"), "Connection", None):
+        return _reduce_database
+    reducers: dict[type, Reducer] = {
+        type(threading.RLock()): _reduce_reentrant_lock,
+        weakref.ref: lambda context, reference: (_weak_reference, (reference(),)),
+        logging.StreamHandler: _reduce_handler,
+        logging.FileHandler: _reduce_handler,
+        logging.NullHandler: _reduce_handler,
+        object: _reduce_sentinel,
+        memoryview: refuse,
+    }
+    return reducers.get(kind)
+
+
+def _reduce_reentrant_lock(context: Context, lock: Any) -> Reduced:
+    """Libraries keep one in many an ordinary object. Unless it is held, a new one will do."""
+    return (threading.RLock, ()) if repr(lock).startswith("<unlocked") else NotImplemented
+
+
+def _reduce_database(context: Context, connection: Any) -> Reduced:
+    """A file that a job opened is opened again here. One never has two connections at once."""
+    if not context.returning or connection.in_transaction:
+        return NotImplemented
+    databases = connection.cursor()
+    databases.row_factory = None
+    if len(files := databases.execute("pragma database_list").fetchall()) != 1 or not files[0][2]:
+        return NotImplemented
+    names = ("isolation_level", "row_factory", "text_factory")
+    state = (None, {name: getattr(connection, name) for name in names})
+    return type(connection), (files[0][2],), state
+
+
+def module_attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _reduce_sentinel(context: Context, sentinel: object) -> Reduced:
+    """A bare `object()` means something only by identity, so a module's own is looked up."""
+    if "sentinels" not in context.notes:
+        context.notes["sentinels"] = {
+            id(value): (module_name, name)
+            for module_name, module in reversed(list(sys.modules.items()))
+            if module_name not in ("__main__", "builtins")
+            and (scope := _scope_of(module)) is not context.namespace
+            for name, value in list(scope.items())
+            if type(value) is object
+        }
+    place = context.notes["sentinels"].get(id(sentinel))
+    return (module_attribute, place) if place else NotImplemented
+
+
+def _scope_of(module: object) -> dict[str, Any]:
+    try:
+        return object.__getattribute__(module, "__dict__")  # without waking a lazy module
+    except AttributeError:
+        return {}
+
+
+def singletons_of(kind: type) -> dict[int, tuple[str, str]]:
+    """The instances that a library keeps beside their class, like `os.environ` or `rcParams`."""
+    module = str(kind.__module__)
+    return {
+        id(value): (module, name)
+        for name, value in list(_scope_of(sys.modules.get(module)).items())
+        if type(value) is kind
+    }
+
+
+def _reduce_view(context: Context, view: Any) -> Reduced:
+    return _view, (gc.get_referents(view)[0], _VIEWS.get(type(view)))
+
+
+def _view(mapping: Any, method: str | None) -> Any:
+    if method is None:
+        return MappingProxyType(mapping)
+    return getattr(OrderedDict if isinstance(mapping, OrderedDict) else dict, method)(mapping)
+
+
+def _reduce_table_iterator(context: Context, iterator: Any) -> Reduced:
+    """Pickle makes it a list's, whose position would be patched onto one that has none. A
+    deque's is replaced instead."""
+    return iter, (deque(*iterator.__reduce__()[1]),)
+
+
+def _reduce_decimal_context(context: Context, value: Any) -> Reduced:
+    current = sys.modules["decimal"].getcontext
+    return (current, ()) if value is current() else NotImplemented
+
+
+def _reduce_proxy(context: Context, proxy: Any) -> Reduced:
+    """Plain pickling would make a copy of its target."""
+    try:
+        return weakref.proxy, (proxy.__dir__.__self__,)
+    except ReferenceError:
+        return _dead_proxy, ()
+
+
+def _dead_proxy() -> Any:
+    return weakref.proxy(set())
+
+
+def _weak_reference(target: Any) -> Any:
+    return weakref.ref(set() if target is None else target)  # the set dies at once
+
+
+def logger_state(logger: logging.Logger) -> tuple:
+    handlers = [each for each in logger.handlers if reducer_for(type(each))]
+    return logger.level, logger.propagate, logger.disabled, handlers
+
+
+def set_logger(logger: logging.Logger, state: tuple) -> None:
+    level, logger.propagate, logger.disabled, handlers = state
+    logger.setLevel(level)
+    logger.handlers[:] = [h for h in logger.handlers if not reducer_for(type(h))] + handlers
+
+
+def _reduce_logger(context: Context, logger: logging.Logger) -> Reduced:
+    name = None if logger is logging.root else logger.name
+    return logging.getLogger, (name,), logger_state(logger), None, None, set_logger
+
+
+def _reduce_handler(context: Context, handler: Any) -> Reduced:
+    arguments: tuple = ()
+    if isinstance(handler, logging.FileHandler):
+        arguments = (handler.baseFilename, "a", handler.encoding, True)
+    elif isinstance(handler, logging.StreamHandler):
+        arguments = (handler.stream,)
+    state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
+    return type(handler), arguments, state

@@ -1,0 +1,1 @@
+"""The global settings and random generators that change what a cell means."""

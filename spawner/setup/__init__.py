@@ -1,0 +1,1 @@
+"""An admin's commands: write a hub's config, and check it."""

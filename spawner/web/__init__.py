@@ -1,0 +1,1 @@
+"""The pages and routes that the spawner adds to the hub."""

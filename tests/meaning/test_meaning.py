@@ -1,0 +1,44 @@
+"""The promise: each case in cases/ shows the same when its marked cells are submitted.
+
+A case is `### name`, then cells between lines of `---`. A cell that starts with `@` is submitted.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import open_workspace
+
+pytestmark = pytest.mark.slow
+
+
+def read_cases():
+    for path in sorted(Path(__file__).parent.with_name("cases").glob("*.txt")):
+        blocks = re.split(r"^### (.*)\n", path.read_text(), flags=re.M)[1:]
+        for name, body in zip(blocks[::2], blocks[1::2], strict=True):
+            cells = [cell.strip() for cell in body.split("\n---\n")]
+            is_refused = "linked list" in name and sys.version_info[:2] in ((3, 12), (3, 13))
+            marks = pytest.mark.xfail(is_refused, reason="see docs/limits.md", strict=True)
+            yield pytest.param(cells, id=f"{path.stem}: {name}", marks=marks)
+
+
+@pytest.fixture(scope="module")
+def kernels(request, shared_local):
+    for other in open_workspace(request, "local"):
+        yield other.kernel(), shared_local.kernel()
+
+
+@pytest.mark.parametrize("cells", list(read_cases()))
+def test_same_as_plain(kernels, cells):
+    plain, submitting = kernels
+    for kernel in kernels:
+        kernel.ok("%reset -f")
+    assert any(cell.startswith("@") for cell in cells)
+    for cell in cells:
+        is_submitted, code = cell.startswith("@"), cell.removeprefix("@")
+        expected = plain.run(code)
+        actual = submitting.run("%%submit --wait\n" * is_submitted + code)
+        assert is_submitted or not expected.error, expected.traceback
+        assert actual.meaning == expected.meaning, f"{code}\n{actual.said}"
+        assert "could not be changed in place" not in actual.stderr
