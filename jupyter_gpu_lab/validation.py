@@ -1,0 +1,1 @@
+"""Checks what people write against pydantic models, and words what is wrong."""
