@@ -5,7 +5,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol, TypeVar
 
@@ -73,16 +73,16 @@ def write_json(path: Path, value: object, sync: bool = False) -> None:
     write_file(path, [json.dumps(value).encode()], sync)
 
 
-def write_record(path: Path, value: dict[str, Any], sync: bool = False) -> None:
+def write_record(path: Path, value: Mapping[str, Any], sync: bool = False) -> None:
     write_file(path, [sealed(value)], sync)
 
 
-def sealed(value: dict[str, Any]) -> bytes:
+def sealed(value: Mapping[str, Any]) -> bytes:
     """With a checksum: damage that leaves valid JSON must not pass for a value."""
-    return json.dumps(value | {_SEAL: _checksum(value)}).encode()
+    return json.dumps({**value, _SEAL: _checksum(value)}).encode()
 
 
-def _checksum(value: dict[str, Any]) -> int:
+def _checksum(value: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(value).encode())
 
 

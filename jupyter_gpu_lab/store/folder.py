@@ -1,10 +1,10 @@
-"""One job's folder. Every file in it has one writer; docs/architecture.md lists them."""
+"""One job's folder. docs/architecture.md lists its files, and who writes each."""
 
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from . import nfs
 from .blobs import Blobs
 from .files import make_folder, read_json, sealed, touch, write_record
 from .pack import JobFile, Pack
-from .records import FORMAT, End, Queued, Site, Spec
+from .records import FORMAT, End, ErrorRecord, Queued, Site, Spec, Start
 from .reserve import Reserve
 
 
@@ -44,11 +44,23 @@ class Attempt:
     def output(self, rank: int) -> JobFile:
         return self.file(f"output-{rank}.jsonl")
 
-    def write(self, name: str, value: dict[str, Any], sync: bool = False) -> None:
+    def write(self, name: str, value: Mapping[str, Any], sync: bool = False) -> None:
         write_record(self.path / f"{name}.json", value, sync)
 
     def read(self, name: str) -> Any:
         return self.pack.read_json(self.path / f"{name}.json")
+
+    def write_start(self, start: Start) -> None:
+        self.write("start", start)
+
+    def start(self) -> Start | None:
+        return self.read("start")
+
+    def write_error(self, rank: int, error: ErrorRecord) -> None:
+        self.write(f"error-{rank}", error)
+
+    def error(self, rank: int) -> ErrorRecord | None:
+        return self.read(f"error-{rank}")
 
     def reserve(self, rank: int | None = None) -> Reserve:
         """The room for this end record."""
@@ -174,7 +186,7 @@ class JobFolder:
         self.write("job", spec.stored())
         self.spec = spec
 
-    def write(self, name: str, value: dict[str, Any]) -> None:
+    def write(self, name: str, value: Mapping[str, Any]) -> None:
         write_record(self.path / f"{name}.json", value)
 
     def read(self, name: str) -> Any:

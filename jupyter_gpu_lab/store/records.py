@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ..resources import Resources
 
@@ -118,6 +118,23 @@ class Queued:
     @property
     def count(self) -> int:
         return sum(map(len, self.ids.values()))
+
+
+class Start(TypedDict):
+    """When and where an attempt began."""
+
+    time: float
+    nodes: str
+    log_offset: NotRequired[int]  # where this attempt begins in the scheduler's log
+
+
+class ErrorRecord(TypedDict):
+    """The exception that a rank raised, as text, for readers that cannot or may not unpickle it."""
+
+    module: str
+    name: str  # the class's qualified name
+    text: str
+    traceback: list[str] | None
 
 
 @dataclass
