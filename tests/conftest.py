@@ -28,6 +28,7 @@ def take_turns(request):
     if not request.node.get_closest_marker("cluster") or not CLUSTER_CONF.exists():
         yield
         return
+    request.getfixturevalue("cluster_is_up")  # first, since it takes the lock too
     with open(CLUSTER_CONF) as lock:
         alone = request.node.get_closest_marker("disruptive")
         fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
