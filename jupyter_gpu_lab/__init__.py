@@ -68,6 +68,6 @@ def _jupyter_server_extension_points() -> list[dict[str, Any]]:
 
 
 def load_ipython_extension(ipython: Any) -> None:
-    from .magics import GpuLabMagics
+    from .magics import register
 
-    ipython.register_magics(GpuLabMagics)
+    register(ipython)

@@ -1,5 +1,6 @@
 """The magics. The work behind each is imported on first use, so that loading is quick."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +12,30 @@ from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
 
 
 @contextmanager
-def _slips_as_usage_errors() -> Iterator[None]:
+def _as_usage_errors() -> Iterator[None]:
+    """A mistake on the line is shown as IPython shows its own: one line, with no traceback."""
     try:
         yield
     except (OptionError, JobNotFoundError) as error:
         if "_render_traceback_" in vars(error):
             raise  # the job's own code raised it
         raise UsageError(str(error)) from None
+
+
+def _let_help_through(lines: list[str]) -> list[str]:
+    """Give a cell that is only `%%submit --help` a blank line for a body.
+
+    IPython refuses a cell magic whose body is empty before the magic is called.
+    """
+    if len(lines) == 1 and re.match(r"%%submit\s(.*\s)?(-h|(?i:--help))(\s|$)", lines[0]):
+        return [*lines, "\n"]
+    return lines
+
+
+def register(shell: Any) -> None:
+    shell.register_magics(GpuLabMagics)
+    if _let_help_through not in shell.input_transformers_cleanup:  # %reload_ext comes here again
+        shell.input_transformers_cleanup.append(_let_help_through)
 
 
 @magics_class
@@ -31,11 +49,11 @@ class GpuLabMagics(Magics):
             %submit [options] train.py [arguments]
             %submit [options] -- command [arguments]
 
-        `%submit --help` lists the options.
+        `%submit --help` lists the options. After a script or a command, --help is its own.
         """
         from jupyter_gpu_lab.magics.submitting import submit
 
-        with _slips_as_usage_errors():
+        with _as_usage_errors():
             submit(self.shell, line, cell)
 
     @no_var_expand
@@ -43,7 +61,7 @@ class GpuLabMagics(Magics):
     def jobs(self, line: str) -> Any:
         """List jobs, or act on one.
 
-            %jobs [--all]
+            %jobs [--all | ID]
             %jobs logs ID [--rank N]
             %jobs pull ID [--force]
             %jobs rerun ID [--failed]
@@ -54,7 +72,7 @@ class GpuLabMagics(Magics):
         """
         from jupyter_gpu_lab.magics.managing import jobs
 
-        with _slips_as_usage_errors():
+        with _as_usage_errors():
             return jobs(self.shell, line)
 
     @no_var_expand
@@ -63,14 +81,15 @@ class GpuLabMagics(Magics):
         """Hold resources, so that later jobs that fit start at once.
 
             %alloc [resource options]
-            %alloc release
+            %alloc release [ID]
             %alloc
 
-        An allocation that is left idle releases itself.
+        Alone, it shows what is held. An allocation that is left idle releases itself.
+        `%submit --help` lists the options.
         """
-        from jupyter_gpu_lab.magics.managing import alloc
+        from jupyter_gpu_lab.magics.allocating import alloc
 
-        with _slips_as_usage_errors():
+        with _as_usage_errors():
             alloc(self.shell, line)
 
     @no_var_expand
@@ -82,7 +101,7 @@ class GpuLabMagics(Magics):
         """
         from jupyter_gpu_lab.magics.watching import gpus
 
-        with _slips_as_usage_errors():
+        with _as_usage_errors():
             return gpus(self.shell, line)
 
     @no_var_expand
@@ -94,5 +113,5 @@ class GpuLabMagics(Magics):
         """
         from jupyter_gpu_lab.magics.watching import board
 
-        with _slips_as_usage_errors():
+        with _as_usage_errors():
             board(self.shell, line)

@@ -8,12 +8,12 @@ from typing import Any
 from jupyter_gpu_lab.debug import note_swallowed
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
-from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.polling import Poll
 from jupyter_gpu_lab.jobs.reports.origins import record_origin, running_cell
 from jupyter_gpu_lab.jobs.reports.summary import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
+from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.store.records import State
 from jupyter_gpu_lab.views.card import RecentOutputs, card, is_over, next_step
 
@@ -23,7 +23,7 @@ _CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
 
 
 class Card:
-    def __init__(self, shell: Any, job: Job) -> None:
+    def __init__(self, shell: Any, job: StoredJob) -> None:
         self.shell, self.job = shell, job
         self._display_id = os.urandom(8).hex()
         self._shown: tuple[object, float] | None = None
@@ -52,16 +52,16 @@ class Card:
 
 
 class _LiveCard(Card):
-    def __init__(self, shell: Any, job: Job, name: str | None) -> None:
+    def __init__(self, shell: Any, job: StoredJob, name: str | None) -> None:
         super().__init__(shell, job)
         self._name, self._recent = name, RecentOutputs()
         self._facts: dict[str, Any] = {}
-        self._poll = Poll(job._folder, job._tasks)
+        self._poll = Poll(job.folder, job.tasks)
 
     def _look(self, attended: bool) -> dict[str, Any]:
         """With nobody at the notebook, the folder alone is read until it shows an end."""
         job = self.job
-        if attended or not (status := status_in_folder(job._folder, job._tasks)):
+        if attended or not (status := status_in_folder(job.folder, job.tasks)):
             return summary(job)
         return self._facts if status.state is State.PENDING else summary(job, status)
 
@@ -74,7 +74,7 @@ class _LiveCard(Card):
             self._facts = self._look(attended)  # first, so that no last output is missed
         if (facts := self._facts)["state"] != State.PENDING and facts["kind"] != "allocation":
             self._recent.read(job)
-        hint = next_step(job, facts, self._name, was_pulled(job._folder, job._task or 0))
+        hint = next_step(job, facts, self._name, was_pulled(job))
         self.draw(facts, hint, self._recent)
         return not is_over(facts)
 
@@ -107,7 +107,7 @@ class _Watcher:
                     going = live.refresh(time.monotonic() < self._last_cell + _ATTENDED_SECONDS)
                 except (GpulabError, OSError) as error:
                     note_swallowed(error)
-                    going = live.job._folder.path.exists()
+                    going = live.job.folder.path.exists()
                 with self._lock:
                     if not going:
                         self._cards.remove(live)
@@ -118,7 +118,7 @@ class _Watcher:
 _watcher = _Watcher()
 
 
-def show_live_card(shell: Any, job: Job, name: str | None = None) -> None:
+def show_live_card(shell: Any, job: StoredJob, name: str | None = None) -> None:
     live = _LiveCard(shell, job, name)
     if live.refresh() and notebook.has_display():
         _watcher.add(live)

@@ -1,34 +1,44 @@
-"""`%jobs` and `%alloc`."""
+"""`%jobs`."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from jupyter_gpu_lab.config import load_settings
-from jupyter_gpu_lab.errors import OptionError, SchedulerError, suggest
+from jupyter_gpu_lab.errors import OptionError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
-from jupyter_gpu_lab.jobs.job import Job, get_job, list_jobs
-from jupyter_gpu_lab.jobs.options.table import parse_words
+from jupyter_gpu_lab.jobs.job import job_named
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
-from jupyter_gpu_lab.jobs.queueing import held_allocations, is_elsewhere
-from jupyter_gpu_lab.jobs.reports.outputs import follow
 from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
-from jupyter_gpu_lab.jobs.submission import Submission
+from jupyter_gpu_lab.jobs.results import pull_and_report
+from jupyter_gpu_lab.jobs.stored import all_jobs
 from jupyter_gpu_lab.magics.cards import Card, show_live_card
-from jupyter_gpu_lab.magics.submitting import launch
+from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.magics.waiting import wait_in_cell
 from jupyter_gpu_lab.resources import parse_count
-from jupyter_gpu_lab.store.home import Home
-from jupyter_gpu_lab.store.records import State
 from jupyter_gpu_lab.views.tables import job_table, table_html, table_text
 
+
+class _Action(NamedTuple):
+    about: str
+    flag: str = ""  # the one option that it takes
+    value: str = ""  # what stands for that option's value, if it has one
+
+
 _ACTIONS = {
-    "logs": "--rank",
-    "pull": "--force",
-    "rerun": "--failed",
-    "wait": "",
-    "cancel": "",
-    "rm": "",
+    "logs": _Action("Print a job's output so far. --rank gives another rank's.", "--rank", "N"),
+    "pull": _Action(
+        "Apply a cell's results to the notebook. --force overwrites what has changed here.",
+        "--force",
+    ),
+    "rerun": _Action(
+        "Submit a job again, with the same inputs. --failed keeps a sweep's completed tasks.",
+        "--failed",
+    ),
+    "wait": _Action("Show a job's output until it ends, and then pull its results."),
+    "cancel": _Action("Stop a job. Harmless if it has ended."),
 }
+VERBS = [*_ACTIONS, "rm"]  # rm shares its options with `gpulab rm`
+_LIKE_AN_ID = re.compile(r"(j\w{11}|\d+)(_\d+)?")
 
 
 def jobs(shell: Any, line: str) -> None:
@@ -36,35 +46,52 @@ def jobs(shell: Any, line: str) -> None:
     if words in ([], ["--all"]):
         _show_list(shell, everything=bool(words))
         return
-    action, rest = words[0].lower(), words[1:]
-    if action not in _ACTIONS:
-        if not rest and (
-            re.fullmatch(r"(j\w{11}|\d+)(_\d+)?", action) or words[0] in shell.user_ns
-        ):
-            show_live_card(shell, job_named(shell, words[0]))
-            return
+    verb, rest = words[0].lower(), words[1:]
+    if has_help(words):
+        _show_help(shell, verb)
+    elif verb == "rm":
+        _remove(rest)
+    elif verb in _ACTIONS:
+        _act(shell, verb, rest)
+    elif not rest and (_LIKE_AN_ID.fullmatch(verb) or words[0] in shell.user_ns):
+        show_live_card(shell, job_named(words[0]))
+    else:
         raise OptionError(
-            f"%jobs has no action {words[0]!r}.{suggest(action, _ACTIONS)} "
-            f"The actions are: {', '.join(_ACTIONS)}."
+            f"%jobs has no action {words[0]!r}.{suggest(verb, VERBS)} "
+            f"The actions are: {', '.join(VERBS)}."
         )
-    if action == "rm":
-        _remove(shell, rest)
-        return
-    rank, flag = 0, _ACTIONS[action]
-    if flagged := flag in rest:
-        del rest[(at := rest.index(flag))]
-        if action == "logs":
-            rank = parse_count(rest.pop(at) if rest[at:] else "", least=0)
-    if not rest or any(word.startswith("-") for word in rest):
-        raise OptionError(f"Write: %jobs {action} ID{f' [{flag}]' if flag else ''}")
-    for job in [job_named(shell, word) for word in rest]:
-        match action:
+
+
+def _show_help(shell: Any, verb: str) -> None:
+    if verb == "rm":
+        notebook.say(cleaning.removal_parser("%jobs rm").format_help())
+    elif action := _ACTIONS.get(verb):
+        option = f"{action.flag} {action.value}".strip()
+        usage = f"%jobs {verb} ID... [{option}]" if option else f"%jobs {verb} ID..."
+        notebook.say(f"usage: {usage}\n\n{action.about}")
+    else:
+        show_usage(shell, "jobs")
+
+
+def _act(shell: Any, verb: str, words: list[str]) -> None:
+    flag, names, rank = _ACTIONS[verb].flag, list(words), 0
+    has_flag = flag in names
+    if has_flag:
+        position = names.index(flag)
+        del names[position]
+        if verb == "logs":
+            rank = parse_count(names.pop(position) if position < len(names) else "", least=0)
+    if not names or any(name.startswith("-") for name in names):
+        option = f" [{flag}]" if flag else ""
+        raise OptionError(f"Write: %jobs {verb} ID{option}")
+    for job in list(map(job_named, names)):  # a wrong name is refused before any job is touched
+        match verb:
             case "logs":
                 print(job.logs(rank), end="")
             case "pull":
-                job.pull(force=flagged)
+                pull_and_report(job, force=has_flag)
             case "rerun":
-                show_live_card(shell, job.rerun(failed=flagged))
+                show_live_card(shell, job.rerun(failed=has_flag))
             case "wait":
                 wait_in_cell(shell, job, None)
             case "cancel":
@@ -72,23 +99,14 @@ def jobs(shell: Any, line: str) -> None:
                 Card(shell, job).draw(summary(job))
 
 
-def _remove(shell: Any, words: list[str]) -> None:
-    parser = cleaning.removal_parser("%jobs rm")
-    if {"-h", "--help"} & set(words):
-        notebook.say(parser.format_help())
-        return
-    removal = cleaning.parse_removal(parser, words)
-    named = [job_named(shell, word) for word in removal.ids]
+def _remove(words: list[str]) -> None:
+    removal = cleaning.parse_removal(cleaning.removal_parser("%jobs rm"), words)
+    named = list(map(job_named, removal.ids))
     notebook.say("\n".join(cleaning.remove(named, removal, load_settings())))
 
 
-def job_named(shell: Any, word: str) -> Job:
-    named = shell.user_ns.get(word)
-    return named if isinstance(named, Job) else get_job(word)
-
-
 def _show_list(shell: Any, everything: bool) -> None:
-    every = list_jobs()
+    every = all_jobs()
     shown = [summary(job) for job in every] if everything else recent_jobs(every)
     if not shown:
         notebook.say("No jobs yet. Put %%submit on top of a cell.")
@@ -102,58 +120,3 @@ def _show_list(shell: Any, everything: bool) -> None:
     if older := len(every) - len(shown):
         notebook.say(f"And {older:,} older: %jobs --all")
     notebook.say(size_line(load_settings(), "%jobs rm"))
-
-
-def _release(job: Job) -> None:
-    try:
-        job.cancel()
-    except SchedulerError as error:  # it is marked, and the others must still be released
-        notebook.warn(str(error))
-    else:
-        notebook.say(f"Released the allocation {job.id}.")
-
-
-def alloc(shell: Any, line: str) -> None:
-    settings = load_settings()
-    words = split_line(line, shell.user_ns)
-    if not words or words[0].lower() == "release":
-        held = [
-            Job(folder, settings)
-            for folder, _ in held_allocations(Home(settings.home_path), settings)
-        ]
-        named = [job_named(shell, word) for word in words[1:]]
-        for job in named:
-            if job not in held:
-                raise OptionError(f"Job {job.id} is not a held allocation. `%alloc` shows those.")
-        if not held:
-            notebook.say("No allocation is held. To hold one: %alloc --gpus 1 --time 1h")
-        for job in named or held:
-            if words:
-                _release(job)
-            else:
-                show_live_card(shell, job)
-        return
-    options = parse_words(words)
-    if options.command:
-        hint = suggest(options.command[0], ["release"])
-        raise OptionError(f"%alloc takes resource options, or `release`.{hint}")
-    submission = Submission.of_allocation(options)
-
-    for folder, _ in held_allocations(submission.home, settings):
-        # Running the cell again must not take a second set of GPUs.
-        same = (folder.spec.resources, folder.spec.backend)
-        is_same = same == (submission.spec.resources, submission.spec.backend)
-        if is_same and not options.dry_run and not is_elsewhere(folder, submission.spec, settings):
-            job = Job(folder, settings)
-            shell.user_ns.update({options.bind_as: job} if options.bind_as else {})
-            notebook.say("This allocation is held already.")
-            show_live_card(shell, job)
-            break
-    else:
-        if not (launched := launch(shell, submission)):
-            return
-        job = launched
-    if options.wait:
-        for status, _ in follow(job):
-            if status.state is not State.PENDING or status.never:
-                break

@@ -5,44 +5,54 @@ from typing import Any
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
+from jupyter_gpu_lab.jobs.options.help import asks_for_help
+from jupyter_gpu_lab.jobs.options.request import Options
 from jupyter_gpu_lab.jobs.options.table import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
-from jupyter_gpu_lab.jobs.submission import Submission
+from jupyter_gpu_lab.jobs.stored import StoredJob
+from jupyter_gpu_lab.jobs.submission import Preview, submit_work
+from jupyter_gpu_lab.jobs.submission.work import Work, cell_work, command_work
 from jupyter_gpu_lab.magics.cards import show_live_card
+from jupyter_gpu_lab.magics.usage import show_usage
 from jupyter_gpu_lab.magics.waiting import wait_in_cell
 
 
 def submit(shell: Any, line: str, cell: str | None) -> None:
     words = split_line(line, shell.user_ns)
-    if words[:1] in (["-h"], ["--help"]):
-        notebook.say(options_help())
+    if asks_for_help(words):
+        show_usage(shell, "submit", options_help())
         return
     options = parse_words(words)
     if cell is not None and not cell.strip():
         raise OptionError("The cell is empty. Put the code to run under the %%submit line.")
     try:
-        if options.template:
-            from jupyter_gpu_lab.templates.filling import submission_of
-
-            submission = submission_of(options, cell)
-        elif cell is None:
-            submission = Submission.of_command(options)
-        else:
-            submission = Submission.of_cell(options, cell)
+        work = _work_of(options, cell)
     except SyntaxError as error:
         raise error.with_traceback(None) from None
-    launch(shell, submission)
+    launch(shell, work)
 
 
-def launch(shell: Any, submission: Submission) -> Job | None:
-    if submission.options.dry_run:
-        notebook.say(submission.describe())
+def _work_of(options: Options, cell: str | None) -> Work:
+    if options.template:
+        from jupyter_gpu_lab.templates.filling import fill_template
+
+        return fill_template(options, cell)
+    return command_work(options) if cell is None else cell_work(options, cell)
+
+
+def launch(shell: Any, work: Work) -> StoredJob | None:
+    """Submit, and then show the job's card or wait for it. None after a dry run."""
+    receipt = submit_work(work)
+    if isinstance(receipt, Preview):
+        notebook.say(receipt.text)
         return None
-    job, options = submission.send(), submission.options
-    if options.bind_as:
-        shell.user_ns[options.bind_as] = job
-    if options.wait and submission.spec.kind != "allocation":
-        wait_in_cell(shell, job, options.bind_as)
+    job, name = receipt.job, receipt.options.bind_as
+    if name:
+        shell.user_ns[name] = Job(job)
+    if not receipt.is_new:
+        notebook.say("This allocation is held already.")
+    if receipt.options.wait and work.kind != "allocation":
+        wait_in_cell(shell, job, name)
     else:
-        show_live_card(shell, job, options.bind_as)
+        show_live_card(shell, job, name)
     return job

@@ -4,18 +4,18 @@ import sys
 from typing import Any
 
 from jupyter_gpu_lab.errors import JobError
-from jupyter_gpu_lab.jobs import notebook, results
-from jupyter_gpu_lab.jobs.job import Job
+from jupyter_gpu_lab.jobs import notebook, results, submitted
 from jupyter_gpu_lab.jobs.reports.outputs import follow
 from jupyter_gpu_lab.jobs.reports.summary import summary
+from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.verdict import Status
 from jupyter_gpu_lab.magics.cards import Card
 from jupyter_gpu_lab.state.analysis.variables import lookup
 from jupyter_gpu_lab.store.outputs import Output, as_text
-from jupyter_gpu_lab.store.records import State
+from jupyter_gpu_lab.store.records import ErrorRecord, State
 
 
-def wait_in_cell(shell: Any, job: Job, name: str | None) -> None:
+def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
     card, held = Card(shell, job), None
     try:
         drawn = None
@@ -43,9 +43,8 @@ def wait_in_cell(shell: Any, job: Job, name: str | None) -> None:
     _finish(shell, job, status)
 
 
-def _detach(job: Job, name: str | None, interrupt: KeyboardInterrupt) -> None:
-    if (loan := results.loan_for(job._folder)) and loan.digests is None:
-        loan.detach()
+def _detach(job: StoredJob, name: str | None, interrupt: KeyboardInterrupt) -> None:
+    submitted.stop_waiting(job.folder)
     cancel = f"{name}.cancel()" if name else f"%jobs cancel {job.id}"
     text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}. To stop it: {cancel}"
     interrupt.args = (text,)
@@ -76,34 +75,45 @@ def _publish(shell: Any, output: Output) -> None:
             )
 
 
-def _finish(shell: Any, job: Job, status: Status) -> None:
-    folder, error = job._folder, None
-    whole_sweep = folder.spec.sweep and job._task is None
-    task = job._task or 0
-    if whole_sweep:
+def _finish(shell: Any, job: StoredJob, status: Status) -> None:
+    """Pull what the job left, and raise unless it completed."""
+    error = None
+    if job.is_whole_sweep:
         notebook.say(f"The results are in table() of jupyter_gpu_lab.get_job({job.id!r}).")
-    elif folder.spec.kind == "cell" and not results.was_pulled(folder, task):
-        if status.state is State.COMPLETED or results.stored_result(folder, task):
-            pulled = results.pull_results(folder, task, force=False)
-            error = pulled.error
-            if pulled.last is not None:
-                shell.displayhook.update_user_ns(pulled.last)
-        elif (loan := results.loan_for(folder)) and loan.digests is None:
-            loan.detach()  # for a rerun
-    if status.state is not State.COMPLETED:
-        is_own = status.state is State.FAILED and not whole_sweep
-        raise (_exception_of(shell, job, error) if is_own else None) or job._no_result(status)
+    else:
+        error = _pull(shell, job, status)
+    if status.state is State.COMPLETED:
+        return
+    own = None
+    if status.state is State.FAILED and not job.is_whole_sweep:
+        own = _exception_of(shell, job, error)
+    raise own or job.no_result_error(status)
 
 
-def _exception_of(shell: Any, job: Job, pulled: BaseException | None) -> BaseException | None:
+def _pull(shell: Any, job: StoredJob, status: Status) -> BaseException | None:
+    """Returns the exception that the cell raised, if that came back with its variables."""
+    pulled = results.pull_job(job, status)
+    if pulled is results.NotPulled.NO_RESULT:
+        submitted.stop_waiting(job.folder)  # a rerun may yet be pulled into these objects
+    if isinstance(pulled, results.NotPulled):
+        return None
+    if pulled.last is not None:
+        shell.displayhook.update_user_ns(pulled.last)
+    return pulled.error
+
+
+def _exception_of(shell: Any, job: StoredJob, pulled: BaseException | None) -> BaseException | None:
     """What the job's code raised, with the job's traceback in place of ours."""
-    attempt = job._folder.task(job._task or 0).latest()
+    attempt = job.folder.task(job.task or 0).latest()
     end = attempt.end() if attempt else None
-    if not (attempt and end and (record := attempt.read(f"error-{end.rank}"))):
+    if attempt is None or end is None:
+        return None
+    record = attempt.error(end.rank)
+    if not record:
         return None
     error = pulled if pulled is not None and end.rank == 0 else _rebuilt(shell, record)
     lines = record["traceback"] or [f"{record['name']}: {record['text']}"]
-    if job._folder.spec.resources.ranks > 1:
+    if job.spec.resources.ranks > 1:
         lines = [f"Rank {end.rank} failed first. Other ranks: %jobs logs {job.id} --rank N", *lines]
     vars(error)["_render_traceback_"] = _Lines(lines)
     return error
@@ -119,7 +129,7 @@ class _Lines:
         return self._lines
 
 
-def _rebuilt(shell: Any, record: dict[str, Any]) -> BaseException:
+def _rebuilt(shell: Any, record: ErrorRecord) -> BaseException:
     """For an exception that could not travel: the same class if we have it, and the same text."""
     module, name = record["module"], record["name"]
     kind = lookup(shell.user_ns, name if module == "__main__" else f"{module}:{name}")

@@ -1,20 +1,22 @@
 """`%gpus` and `%board`."""
 
 import os
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import Any
 
 from jupyter_gpu_lab.config import load_settings
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
 from jupyter_gpu_lab.jobs import notebook
-from jupyter_gpu_lab.jobs.job import Job
+from jupyter_gpu_lab.jobs.job import Job, job_named
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.reports import boards
 from jupyter_gpu_lab.jobs.reports.advice import metrics
 from jupyter_gpu_lab.jobs.reports.cluster import overview
 from jupyter_gpu_lab.jobs.reports.session import SessionGpus
-from jupyter_gpu_lab.magics.managing import job_named
+from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
 
 _session = SessionGpus()
@@ -37,34 +39,45 @@ _activity = _Activity()
 
 
 def gpus(shell: Any, line: str) -> Any:
+    words = split_line(line, shell.user_ns)
+    if has_help(words):
+        show_usage(shell, "gpus")
+        return None
     from jupyter_gpu_lab.views.widget import LiveView
 
     _activity.watch(shell)
-    match split_line(line, shell.user_ns):
-        case []:
-            read, seconds = _session.read, 1.0
-        case [word] if word.lower().lstrip("-") == "cluster":
-            read, seconds = (lambda: overview(load_settings())), 5.0  # type: ignore[misc, assignment]
-        case [word] if not word.startswith("-"):
-            job = job_named(shell, word)
-            read, seconds = (lambda: metrics(job)), 0.7  # type: ignore[misc, assignment]
-        case _:
-            raise OptionError("Write: %gpus, %gpus JOB or %gpus --cluster")
+    read, seconds = _source_of(words)
     return LiveView(read, seconds, lambda: _activity.busy)
+
+
+def _source_of(words: list[str]) -> tuple[Callable[[], Any], float]:
+    """What the widget reads, and the seconds between its readings."""
+    match words:
+        case []:
+            return _session.read, 1.0
+        case [word] if word.lower().lstrip("-") == "cluster":
+            return lambda: overview(load_settings()), 5.0
+        case [word] if not word.startswith("-"):
+            job = job_named(word)
+            return lambda: metrics(job), 0.7
+    raise OptionError("Write: %gpus, %gpus JOB or %gpus --cluster")
+
+
+def _link_logs(shell: Any, home: Home, word: str) -> str:
+    """A variable that holds a job comes first, then a folder, and then a job's id."""
+    if isinstance(shell.user_ns.get(word), Job) or not Path(word).is_dir():
+        with suppress(JobNotFoundError):
+            return boards.show_job(job_named(word))
+    return boards.show_folder(home, word)
 
 
 def board(shell: Any, line: str) -> None:
     words = split_line(line, shell.user_ns)
+    if has_help(words):
+        show_usage(shell, "board")
+        return
     home = Home(load_settings().home_path)
-    runs = []
-    for word in (word for word in words if word != "--tab"):
-        try:
-            named = isinstance(shell.user_ns.get(word), Job) or not Path(word).is_dir()
-            runs.append(
-                boards.show_job(job_named(shell, word)) if named else boards.show_folder(home, word)
-            )
-        except JobNotFoundError:
-            runs.append(boards.show_folder(home, word))
+    runs = [_link_logs(shell, home, word) for word in words if word != "--tab"]
     address = boards.address_of(home, runs)
     if (base := os.environ.get("GPULAB_BASE_URL")) is None:
         raise OptionError(

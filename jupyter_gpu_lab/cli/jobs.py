@@ -8,17 +8,19 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
-from ..jobs.job import Job, get_job, list_jobs
+from ..jobs.options.help import asks_for_help, is_help
 from ..jobs.options.table import options_help, parse_words
 from ..jobs.reports.outputs import follow
 from ..jobs.reports.summary import recent_jobs, size_line, summary
-from ..jobs.submission import Submission
+from ..jobs.stored import StoredJob, all_jobs, find_job
+from ..jobs.submission import Preview, submit_work
+from ..jobs.submission.work import command_work
 from ..resources import format_size
 from ..store.home import Home
 from ..store.outputs import as_text
 from ..store.records import State
 from ..store.sizes import size_of_all
-from ..templates.filling import submission_of
+from ..templates.filling import fill_template
 from ..views.tables import job_table, table_text
 from ..views.wording import status_text
 
@@ -46,22 +48,25 @@ def add_commands(commands: Any) -> None:
 
 
 def submit(words: list[str]) -> int:
-    if words[:1] in (["-h"], ["--help"]):
+    if asks_for_help(words):
         print("usage: gpulab submit [options] [SCRIPT.py | -- COMMAND] [arguments]\n")
         print(options_help())
         return 0
-    if (options := parse_words(words)).bind_as:
+    options = parse_words(words)
+    if options.bind_as:
         raise OptionError("--as names a notebook's variable. To name the job, use -J.")
-    submission = submission_of(options) if options.template else Submission.of_command(options)
-    if submission.options.dry_run:
-        print(submission.describe())
+    receipt = submit_work(fill_template(options) if options.template else command_work(options))
+    if isinstance(receipt, Preview):
+        print(receipt.text)
         return 0
-    job = submission.send()
-    print(job.id, file=sys.stderr if submission.options.wait else sys.stdout)
-    return _follow(job, 0) if submission.options.wait else 0
+    if not receipt.options.wait:
+        print(receipt.job.id)
+        return 0
+    print(receipt.job.id, file=sys.stderr)  # stdout is the job's
+    return _follow(receipt.job, 0)
 
 
-def _follow(job: Job, rank: int) -> int:
+def _follow(job: StoredJob, rank: int) -> int:
     said = None
     try:
         for status, outputs in follow(job, rank):
@@ -79,7 +84,7 @@ def _follow(job: Job, rank: int) -> int:
 
 
 def _list(arguments: Namespace) -> None:
-    jobs = list_jobs()
+    jobs = all_jobs()
     if arguments.json:
         print(json.dumps([summary(job) for job in jobs], indent=1))
         return
@@ -92,33 +97,34 @@ def _list(arguments: Namespace) -> None:
 
 
 def _logs(arguments: Namespace) -> int:
-    job = get_job(arguments.job)
+    job = find_job(arguments.job)
     text = job.logs(arguments.rank)
     if arguments.follow:
         return _follow(job, arguments.rank)
     print(text, end="")
-    if (facts := summary(job))["state"] != State.COMPLETED:
+    facts = summary(job)
+    if facts["state"] != State.COMPLETED:
         print(status_text(facts), file=sys.stderr)
     return 0
 
 
 def _cancel(arguments: Namespace) -> None:
-    for job in list(map(get_job, arguments.job)):
+    for job in list(map(find_job, arguments.job)):
         job.cancel()
         print(status_text(summary(job)))
 
 
 def _rerun(arguments: Namespace) -> None:
-    print(get_job(arguments.job).rerun(arguments.failed).id)
+    print(find_job(arguments.job).rerun(arguments.failed).id)
 
 
 def remove(words: list[str]) -> int:
     parser = cleaning.removal_parser("gpulab rm")
-    if {"-h", "--help"} & set(words):
+    if any(map(is_help, words)):
         parser.print_help()
         return 0
     removal = cleaning.parse_removal(parser, words)
-    print(*cleaning.remove(list(map(get_job, removal.ids)), removal, load_settings()), sep="\n")
+    print(*cleaning.remove(list(map(find_job, removal.ids)), removal, load_settings()), sep="\n")
     return 0
 
 

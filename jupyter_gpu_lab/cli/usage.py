@@ -5,10 +5,10 @@ from argparse import Namespace
 from typing import Any
 
 from ..config import load_settings
-from ..jobs.job import get_job
 from ..jobs.reports.advice import metrics
 from ..jobs.reports.cluster import overview
 from ..jobs.reports.session import SessionGpus
+from ..jobs.stored import find_job
 from ..views.usage import cluster_bundle, gpu_bundle
 
 
@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
 
 def _gpus(arguments: Namespace) -> None:
     view = (
-        metrics(get_job(arguments.job), arguments.json)
+        metrics(find_job(arguments.job), arguments.json)
         if arguments.job
         else SessionGpus().read(False)
     )

@@ -16,8 +16,8 @@ from ..resources import count_of, format_size, parse_duration
 from ..store import nfs, packing, sizes
 from ..store.home import Home
 from ..store.records import State
-from .job import Job, list_jobs
 from .reports.timeline import end_of
+from .stored import StoredJob, all_jobs
 
 _DAY = 86400
 _TIDY_SECONDS = 3600
@@ -41,7 +41,7 @@ class Removal:
     def selects(self) -> bool:
         return self.everything or bool(self.states) or self.older_than is not None
 
-    def matches(self, job: Job) -> bool:
+    def matches(self, job: StoredJob) -> bool:
         with suppress(GpulabError):  # a damaged job goes only by its id
             state = job.state
             if state.is_final and (not self.states or state in self.states):
@@ -102,19 +102,19 @@ def _parse_states(text: str) -> list[str]:
     return states
 
 
-def _age(job: Job) -> float:
+def _age(job: StoredJob) -> float:
     """Since it ended. One that was killed left no end, so its last sign of life stands for that."""
-    ends = [end_of(job, task, status) for task, status in job._statuses().items()]
+    ends = [end_of(job, task, status) for task, status in job.statuses().items()]
     return time.time() - max(ends)
 
 
-def remove(named: Sequence[Job], removal: Removal, settings: GpuLab) -> list[str]:
+def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> list[str]:
     """Remove the named jobs, or those that are selected, and say what came of it."""
     if not named and not removal.selects:
         raise OptionError("Name the jobs, or select them with --older-than, --state or --all.")
-    chosen = [job for job in named or list_jobs() if not removal.selects or removal.matches(job)]
+    chosen = [job for job in named or all_jobs() if not removal.selects or removal.matches(job)]
     if removal.data_only and removal.selects:
-        chosen = [job for job in chosen if not job._folder.dropped.exists()]
+        chosen = [job for job in chosen if not job.folder.dropped.exists()]
     what = "the data of " if removal.data_only else ""
     if removal.dry_run:
         listed = f": {' '.join(job.id for job in chosen)}" if chosen else "."
@@ -124,7 +124,7 @@ def remove(named: Sequence[Job], removal: Removal, settings: GpuLab) -> list[str
     with home.releasing() as digests:
         for job in chosen:  # newest first, so that a job goes before the one that it comes after
             try:
-                digests |= job._remove(removal.data_only)
+                digests |= job.remove(removal.data_only)
                 done.append(job.id)
             except GpulabError as error:
                 if not removal.selects:
@@ -141,18 +141,18 @@ def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
     deadline = time.monotonic() + packing_seconds
     with suppress(OSError), home.releasing() as digests:
         for folder in map(home.folder, home.ids()):
-            job = Job(folder, settings)
+            job = StoredJob(folder, settings)
             with suppress(GpulabError, OSError):
                 if retention and not folder.dropped.exists() and _ended_before(job, retention):
-                    digests |= job._remove(data_only=True)
+                    digests |= job.remove(data_only=True)
                 may_pack = time.monotonic() < deadline and not folder.pack.path.exists()
                 if may_pack and _ended_before(job, _DAY):
                     digests |= packing.pack_files(folder)
 
 
-def _ended_before(job: Job, seconds: float) -> bool:
+def _ended_before(job: StoredJob, seconds: float) -> bool:
     """Its file's age is looked at first, which spares asking Slurm about younger jobs."""
-    is_old = nfs.age_of(job._folder.path / "job.json") > seconds
+    is_old = nfs.age_of(job.folder.path / "job.json") > seconds
     return is_old and job.state.is_final and _age(job) > seconds
 
 

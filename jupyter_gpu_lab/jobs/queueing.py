@@ -54,6 +54,17 @@ def held_allocations(home: Home, settings: GpuLab) -> list[tuple[JobFolder, Stat
     return held
 
 
+def same_allocation(spec: Spec, settings: GpuLab) -> JobFolder | None:
+    """The held allocation that this spec asks for again. A cell run twice must not hold two."""
+    if spec.kind != "allocation":
+        return None
+    for held, _ in held_allocations(Home(settings.home_path), settings):
+        is_same = held.spec.resources == spec.resources and held.spec.backend == spec.backend
+        if is_same and not _is_elsewhere(held, spec, settings):
+            return held
+    return None
+
+
 def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFolder | None:
     if not spec.after:
         return None
@@ -70,7 +81,7 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
     return None if status.state.is_final else parent
 
 
-def is_elsewhere(job: JobFolder, spec: Spec, settings: GpuLab) -> bool:
+def _is_elsewhere(job: JobFolder, spec: Spec, settings: GpuLab) -> bool:
     """Whether a job is on another cluster than the one that this spec would go to."""
     theirs = queued.cluster if (queued := job.queued()) else None
     ours = theirs and backend_named(spec.backend, settings).cluster_for(spec.resources)
@@ -80,7 +91,7 @@ def is_elsewhere(job: JobFolder, spec: Spec, settings: GpuLab) -> bool:
 def _check_can_follow(spec: Spec, parent: JobFolder, settings: GpuLab) -> None:
     """The scheduler can make a job wait only for one that is wholly in its own queue."""
     queued = parent.queued()
-    if is_elsewhere(parent, spec, settings):
+    if _is_elsewhere(parent, spec, settings):
         raise OptionError(f"Job {parent.id} runs on another cluster. Wait for it, then submit.")
     if queued and queued.window and queued.count < len(parent.spec.queued_tasks):
         raise OptionError(
@@ -99,7 +110,7 @@ def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
     for held, status in held_allocations(Home(folder.home), settings):
         if spec.kind == "allocation" or held.spec.backend != spec.backend or status.never:
             continue
-        if (parent and parent.spec.allocation != held.id) or is_elsewhere(held, spec, settings):
+        if (parent and parent.spec.allocation != held.id) or _is_elsewhere(held, spec, settings):
             continue
         limit = held.spec.resources.seconds
         start = held.task(0).attempt(0).path / "start.json"

@@ -1,7 +1,7 @@
-"""Brings a task's results into this process."""
+"""Brings a task's results into this process: into the notebook's objects, or as a copy."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum, auto
 from typing import Any
 
 from ..errors import JobError, StoreError, TransferError
@@ -10,94 +10,129 @@ from ..state.collect import LAST
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
-from . import hardware, notebook
+from ..store.records import State
+from . import hardware, notebook, submitted
 from .progress import progress_bar
+from .stored import StoredJob
+from .verdict import Status
 
-# Each keeps its inputs alive. An older job can still be pulled, as new objects.
-MAX_LOANS = 64
-
-_loans: OrderedDict[str, pull.Loan] = OrderedDict()
-_pulled: set[tuple[str, int]] = set()
+_pulled: set[tuple[str, int]] = set()  # job ids and tasks
 _left_behind: dict[str, str] = {}  # names that pulls could not bring back, and why
 
 
-def _origin(folder: JobFolder) -> str:
-    """A rerun has the inputs, and so the loan, of the job that it repeats."""
-    return (folder.spec.inputs or {}).get("origin", folder.id)
+class NotPulled(Enum):
+    """Why a job had nothing to pull."""
+
+    NOT_A_CELL = auto()
+    PULLED_ALREADY = auto()
+    NO_RESULT = auto()
 
 
-def keep_loan(folder: JobFolder, loan: pull.Loan) -> None:
-    _loans[_origin(folder)] = loan
-    while len(_loans) > MAX_LOANS:
-        _loans.popitem(last=False)
+def pull_job(job: StoredJob, status: Status, force: bool = False) -> pull.Pulled | NotPulled:
+    """Apply a task's results to the notebook. `Job.pull`, `%jobs pull` and `--wait` all come here.
+
+    A cell that failed has results too, if it lived to store its variables.
+    """
+    task = job.one_task("pull")
+    if job.spec.kind != "cell":
+        return NotPulled.NOT_A_CELL
+    if was_pulled(job) and not force:
+        return NotPulled.PULLED_ALREADY
+    if not status.state.is_final or _stored_result(job.folder, task) is None:
+        return NotPulled.NO_RESULT
+    result, blobs = _required_result(job.folder, task)
+    pulled = _apply(job.folder, result, blobs, force)
+    _pulled.add((job.folder.id, task))
+    _left_behind.update(pulled.lost)
+    # Before the search for old holders, which would otherwise count our own references.
+    submitted.forget(job.folder)
+    if shell := notebook.shell():
+        for name in result["extensions"]:
+            shell.extension_manager.load_extension(name)
+    for note in pulled.notes + pull.note_on_old_holders(pulled.replaced):
+        notebook.warn(note)
+    return pulled
 
 
-def loan_for(folder: JobFolder) -> pull.Loan | None:
-    return _loans.get(_origin(folder))
+def _apply(folder: JobFolder, result: dict[str, Any], blobs: Blobs, force: bool) -> pull.Pulled:
+    """Update the objects that were submitted if this kernel has them, and else load new ones.
+
+    A job that comes after this one starts from these same changes, so they must not count as a
+    conflict when it is pulled in turn. What the user changed meanwhile still must. So we ask which
+    names are untouched before the pull, and afterwards accept the new values of only those.
+    """
+    objects = submitted.sent_to(folder)
+    changed = pull.keys_changed_by(result)
+    later_jobs = [(later, later.untouched(changed)) for later in submitted.sent_after(folder)]
+    with progress_bar(blobs, "Loading results", result["size"]):
+        if objects:
+            pulled = pull.pull_in_place(objects, result, blobs, force)
+        else:
+            inputs = folder.spec.inputs or {}
+            pulled = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force)
+    for later, untouched in later_jobs:
+        later.accept(untouched)
+    hardware.note_pull(folder, pulled.bound, is_in_place=objects is not None)
+    return pulled
 
 
-def drop_loan(folder: JobFolder) -> None:
-    _loans.pop(_origin(folder), None)
+def pull_and_report(job: StoredJob, force: bool) -> None:
+    """A pull that the user asked for: say what came of it, and raise if there can be none."""
+    job.one_task("pull")  # a sweep is refused before the scheduler is asked about it
+    status = job.status()
+    pulled = pull_job(job, status, force)
+    if pulled is NotPulled.NOT_A_CELL:
+        raise JobError(f"Job {job.id} is not a cell, so it has no variables. Use result().")
+    if pulled is NotPulled.NO_RESULT:
+        raise job.no_result_error(status)
+    if pulled is NotPulled.PULLED_ALREADY:
+        notebook.say(f"Job {job.id} has been pulled already.")
+        return
+    if status.state is not State.COMPLETED:
+        notebook.warn(f"These are the variables as the job left them when it {status.state}.")
+    notebook.say(f"Pulled from job {job.id}: {', '.join(pulled.names) or 'nothing had changed'}")
 
 
-def was_pulled(folder: JobFolder, task: int) -> bool:
-    return (folder.id, task) in _pulled
+def was_pulled(job: StoredJob) -> bool:
+    """Whether this kernel has pulled it."""
+    return (job.folder.id, job.task or 0) in _pulled
 
 
 def check_not_left_behind(names: Iterable[str]) -> None:
-    """Better now, with the reason, than as a NameError after the queue."""
+    """Refuse a name that a pull lost: better now, with the reason, than as a NameError later."""
     for name in _left_behind.keys() & notebook.namespace().keys():
-        del _left_behind[name]
-    for name in sorted(_left_behind.keys() & set(names)):
+        del _left_behind[name]  # it has been defined since
+    if missing := _left_behind.keys() & set(names):
+        name = min(missing)
         raise TransferError(
             f"Cannot send {name!r} ({_left_behind[name]}), which could not come back from an "
             "earlier job: create it inside the cell instead."
         )
 
 
-def stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
+def _stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
+    """The latest attempt's record. A completed one has written it, so it is waited for."""
     attempt = folder.task(task).latest()
-    if attempt and (end := attempt.end()) and end.outcome == "completed":
+    if attempt is None:
+        return None
+    end = attempt.end()
+    if end and end.outcome == "completed":
         path = attempt.path / "result.json"
         if path.name not in attempt.names() and not wait_for_file(path, attempt.end_path()):
             raise StoreError(f"{path} is missing. Rerun the job.")
-    return attempt.read("result") if attempt else None
+    return attempt.read("result")
 
 
 def _required_result(folder: JobFolder, task: int) -> tuple[dict[str, Any], Blobs]:
+    """The record, and the store to load its data from."""
     folder.check_has_data()
-    if (result := stored_result(folder, task)) is None:
+    result = _stored_result(folder, task)
+    if result is None:
         raise JobError(f"Job {folder.id} left no variables. Its logs() may say why.")
-    blobs, attempt = folder.blobs(), folder.task(task).latest()
-    blobs.written_after = attempt.end_path() if attempt else None
+    blobs = folder.blobs()
+    if attempt := folder.task(task).latest():
+        blobs.written_after = attempt.end_path()
     return result, blobs
-
-
-def pull_results(folder: JobFolder, task: int, force: bool) -> pull.Pulled:
-    (result, blobs), loan = _required_result(folder, task), loan_for(folder)
-    changed = pull.keys_changed_by(result)
-    # A job that comes after this one expects these changes: they are no conflict for it.
-    heirs = [each for each in _loans.values() if folder.id in each.ancestors]
-    agreed = [heir.untouched(changed) for heir in heirs]
-    with progress_bar(blobs, "Loading results", result["size"]):
-        if loan:
-            pulled = pull.pull_in_place(loan, result, blobs, force)
-        else:
-            inputs = folder.spec.inputs or {}
-            pulled = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force)
-    for heir, keys in zip(heirs, agreed, strict=True):
-        heir.accept(keys)
-    hardware.note_pull(folder, pulled.bound, is_in_place=loan is not None)
-    _pulled.add((folder.id, task))
-    _left_behind.update(pulled.lost)
-    drop_loan(folder)
-    del loan
-    if running := notebook.shell():
-        for name in result["extensions"]:
-            running.extension_manager.load_extension(name)
-    for note in pulled.notes + pull.note_on_old_holders(pulled.replaced):
-        notebook.warn(note)
-    return pulled
 
 
 class Variables(Mapping[str, Any]):
@@ -122,17 +157,22 @@ class Variables(Mapping[str, Any]):
         return repr(self._values)
 
 
-def result_of(folder: JobFolder, task: int) -> Any:
-    if folder.spec.kind not in ("cell", "function"):
+def result_of(job: StoredJob) -> Any:
+    """A function's return value, or copies of a cell's variables. A program has neither."""
+    task = job.one_task("result")
+    status = job.status()
+    if status.state is not State.COMPLETED:
+        raise job.no_result_error(status)
+    if job.spec.kind not in ("cell", "function"):
         return None
-    result, blobs = _required_result(folder, task)
+    result, blobs = _required_result(job.folder, task)
     with progress_bar(blobs, "Loading results", result["size"]):
-        inputs = folder.spec.inputs or {}
+        inputs = job.spec.inputs or {}
         values, lost = pull.copy_of_result(inputs, result, blobs, notebook.namespace())
-    if folder.spec.kind == "function" and LAST in lost:
+    if job.spec.kind == "function" and LAST in lost:
         raise TransferError(
             f"The function's return value could not be brought back ({lost[LAST]})."
         )
     for note in pull.lost_notes(lost):
         notebook.warn(note)
-    return values[LAST] if folder.spec.kind == "function" else Variables(values, lost)
+    return values[LAST] if job.spec.kind == "function" else Variables(values, lost)

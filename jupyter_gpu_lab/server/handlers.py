@@ -12,13 +12,18 @@ from ..jobs.reports.cluster import choices, overview
 from ..jobs.reports.origins import record_origin, recorded_origin, rename_origin
 from ..jobs.reports.outputs import output_piece
 from ..jobs.reports.timeline import timeline
+from ..jobs.stored import StoredJob, find_job
 from ..store.home import Home
 from ..views.card import current_card
 from ..views.usage import gpu_notes
-from .base import Handler, job_at
+from .base import Handler, checked_id
 from .status import Status
 
 MAX_PAGE = 500
+
+
+def job_at(text: str) -> StoredJob:  # BRIDGE
+    return find_job(checked_id(text))
 
 
 def _with_notes(view: dict[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,14 @@ class Site:
     rendezvous_host: str = ""
 
 
+class TemplateRecord(TypedDict):
+    """The template that a job came from."""
+
+    name: str
+    text: str
+    values: dict[str, Any]  # by field
+
+
 @dataclass
 class Spec:
     """What to run. Written once, before the job is queued."""
@@ -70,7 +78,7 @@ class Spec:
     runtime: str | None = None  # our own code, copied where an image can import it
     packages: str | None = None  # the folder that --pip filled
     launcher: str = "ranks"  # or once, mpi, tensorflow, sbatch
-    template: dict[str, Any] | None = None  # its name, its text and its fields' values
+    template: TemplateRecord | None = None
     variables: dict[str, Any] = field(default_factory=dict)  # a Python template's fields
     files: dict[str, str] = field(default_factory=dict)  # a bash template's script and code
     site: Site = field(default_factory=Site)

@@ -1,6 +1,5 @@
 """Fills in a template from `--set`, the words after the options, and the cell."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from ..errors import OptionError
 from ..jobs import notebook
 from ..jobs.options.request import Options
 from ..jobs.options.sweeps import sweep_points
-from ..jobs.submission import Recipe, Submission
+from ..jobs.submission.work import Recipe, Work, cell_work, template_work
+from ..store.records import TemplateRecord
 from ..text import read_text
 from . import script
 from .batch import read_batch
@@ -18,8 +18,18 @@ from .library import Library
 from .template import PLACEHOLDER, Template
 
 
-def submission_of(options: Options, cell: str | None = None) -> Submission:
-    """`cell` is the text under `%%submit`, if there is one."""
+def submission_of(options: Options, cell: str | None = None) -> Any:  # BRIDGE
+    from types import SimpleNamespace
+
+    from ..jobs.job import Job
+    from ..jobs.submission import submit_work
+
+    work = fill_template(options, cell)
+    return SimpleNamespace(send=lambda: Job(submit_work(work).job))  # type: ignore[union-attr]
+
+
+def fill_template(options: Options, cell: str | None = None) -> Work:
+    """What --template asks to run. `cell` is the text under `%%submit`, if there is one."""
     library = Library(load_settings())
     template = library.find(str(options.template)).load()
     code = template.first_field("code")
@@ -29,16 +39,19 @@ def submission_of(options: Options, cell: str | None = None) -> Submission:
     if not is_python_cell and not template.script.strip() and template.launcher != "sbatch":
         raise OptionError(f"The template {template.name} needs a Python cell, under %%submit.")
     given = _given(template, options, has_cell=cell is not None)
-    defaults, options = template.default_options(), replace(options, command=[])
+    defaults = template.default_options()
+    options = replace(options, command=[])
     recipe = Recipe(defaults, template.launcher, lambda: library.note_use(template.name))
     if is_python_cell:
         values = _launcher_values(template, given)
         recipe.record = _record(template, values)
-        return Submission.of_cell(options, str(cell), recipe)
+        return cell_work(options, str(cell), recipe)
 
-    options.sweep, defaults.sweep = _swept(template, defaults.sweep + options.sweep), []
+    options.sweep = _swept(template, defaults.sweep + options.sweep)
+    defaults.sweep = []
     swept = [name for name, _ in options.sweep]
-    values = _values(template, given, {*swept, *([code.name] if code and cell else [])})
+    from_cell = [code.name] if code and cell else []
+    values = _values(template, given, {*swept, *from_cell})
     recipe.record = _record(template, values)
     texts = {
         field.name: read_text(Path(values[field.name]))
@@ -51,11 +64,11 @@ def submission_of(options: Options, cell: str | None = None) -> Submission:
     if template.language == "python":
         recipe.variables = values | texts
         options.job_name = options.job_name or defaults.job_name or options.bind_as or template.name
-        return Submission.of_cell(options, template.script, recipe)
-    return _bash_submission(template, options, recipe, values | texts, swept)
+        return cell_work(options, template.script, recipe)
+    return _bash_work(template, options, recipe, values | texts, swept)
 
 
-def _record(template: Template, values: dict[str, Any]) -> dict[str, Any]:
+def _record(template: Template, values: dict[str, Any]) -> TemplateRecord:
     return {"name": template.name, "text": template.text, "values": values}
 
 
@@ -76,6 +89,7 @@ def _given(template: Template, options: Options, has_cell: bool) -> dict[str, An
 
 
 def _values(template: Template, given: dict[str, Any], elsewhere: set[str]) -> dict[str, Any]:
+    """Each field's checked value, but for those that get theirs `elsewhere`."""
     values = {}
     for name, field in template.fields.items():
         if name in elsewhere:
@@ -94,16 +108,19 @@ def _values(template: Template, given: dict[str, Any], elsewhere: set[str]) -> d
 def _launcher_values(template: Template, given: dict[str, Any]) -> dict[str, Any]:
     """A Python cell takes the script's place, so the script's fields have no part."""
     for_script = set(PLACEHOLDER.findall(template.script))
-    for name in sorted(for_script & given.keys()):
+    if useless := for_script & given.keys():
+        name = min(useless)
         raise OptionError(f"The field {name!r} has no use with a cell. Use %submit, with one %.")
     return _values(template, given, for_script)
 
 
 def _swept(template: Template, axes: list[Any]) -> list[tuple[str, list[Any]]]:
+    """Each axis of a sweep, as a field's name and its checked values."""
     checked = []
     for axis in axes:
         points = sweep_points([axis], notebook.namespace())
-        field = template.field_named(name := next(iter(points[0])))
+        (name,) = points[0]
+        field = template.field_named(name)
         if field.type in ("words", "code"):
             raise OptionError(
                 f"The field {field.name!r} is of type {field.type}: it cannot be swept."
@@ -114,11 +131,12 @@ def _swept(template: Template, axes: list[Any]) -> list[tuple[str, list[Any]]]:
     return checked
 
 
-def _bash_submission(
+def _bash_work(
     template: Template, options: Options, recipe: Recipe, values: dict[str, Any], swept: list[str]
-) -> Submission:
+) -> Work:
     codes = [f for f in template.fields.values() if f.type == "code" and values[f.name]]
-    files, body, batch = {script.file_name(f): values[f.name] for f in codes}, "", None
+    files = {script.file_name(f): values[f.name] for f in codes}
+    body = ""
     if template.launcher == "sbatch":
         name = script.file_name(codes[0])
         batch = read_batch(files[name], options)
@@ -126,15 +144,10 @@ def _bash_submission(
             raise OptionError("The batch file has --array. Leave out --sweep.")
         swept += [axis for axis, _ in batch.options.sweep]
         recipe.defaults = batch.options.over(recipe.defaults)
+        recipe.cwd, recipe.remarks = batch.cwd, batch.remarks
         if not files[name].startswith("#!"):
             files[name] = "#!/bin/bash\n" + files[name].removeprefix("\n")
         rest = template.first_field("words")
         body = batch.command(name, f'"${{field_{rest.name}[@]}}"' if rest else "")
     run = script.render(template, values, swept, body)
-    submission = Submission.of_template(options, template.name, run, files, recipe)
-    if batch:
-        if batch.cwd and not os.path.isdir(batch.cwd):
-            raise OptionError(f"The batch file's --chdir, {batch.cwd}, does not exist.")
-        submission.spec.cwd = batch.cwd or submission.spec.cwd
-        submission.remarks += batch.remarks
-    return submission
+    return template_work(options, template.name, run, files, recipe)

@@ -11,7 +11,8 @@ import tomli_w
 
 from ..debug import suppress
 from ..errors import OptionError
-from ..jobs.job import Job
+from ..jobs.job import Job, unwrap
+from ..jobs.stored import StoredJob
 from ..state.load import load_inputs
 from ..store.records import Spec
 from .template import FORMAT
@@ -19,11 +20,12 @@ from .template import FORMAT
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "text"}
 
 
-def template_from(job: Job) -> tuple[str, list[str]]:
+def template_from(handle: Job) -> tuple[str, list[str]]:
     """The TOML, and remarks on what it leaves out."""
-    spec = job._folder.spec
+    job = unwrap(handle)
+    spec = job.spec
     remarks: list[str] = []
-    point = spec.sweep[job._task or 0] if spec.sweep else {}
+    point = spec.sweep[job.task or 0] if spec.sweep else {}
     if spec.template:
         table = _with_defaults(job, spec.template["values"] | point)
     elif spec.kind == "cell":
@@ -68,18 +70,18 @@ def _field(value: Any) -> dict[str, Any]:
     return {"type": _TYPE_NAMES[type(value)], "default": value}
 
 
-def _with_defaults(job: Job, values: dict[str, Any]) -> dict[str, Any]:
-    table = tomllib.loads((job._folder.spec.template or {})["text"])
+def _with_defaults(job: StoredJob, values: dict[str, Any]) -> dict[str, Any]:
+    table = tomllib.loads((job.spec.template or {})["text"])
     for name, field in table.get("fields", {}).items():
         if name in values:
             field["default"] = values[name]
     return table
 
 
-def _from_cell(job: Job, point: dict[str, Any], remarks: list[str]) -> dict[str, Any]:
+def _from_cell(job: StoredJob, point: dict[str, Any], remarks: list[str]) -> dict[str, Any]:
     """The notebook's numbers and strings become fields, and its imports the first lines."""
-    spec = job._folder.spec
-    loaded, _ = load_inputs(spec.inputs or {}, job._folder.blobs(), {}, may_map=True)
+    spec = job.spec
+    loaded, _ = load_inputs(spec.inputs or {}, job.folder.blobs(), {}, may_map=True)
     fields, imports, others = {}, [], []
     for name, value in (loaded | point).items():
         if not name.isidentifier():

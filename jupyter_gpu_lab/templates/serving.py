@@ -21,15 +21,17 @@ from typing import Any
 from tornado import httpserver, netutil, web
 
 from ..errors import JobError, OptionError, suggest
-from ..jobs.job import Job, get_job
+from ..jobs.job import get_job
+from ..jobs.stored import StoredJob, find_job
 from ..store.records import State
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
 
-def endpoint_of(job: Job) -> dict[str, str]:
+def endpoint_of(job: StoredJob) -> dict[str, str]:
     """The address and token of a job that is serving now."""
-    attempt = job._folder.task(job._one_task("logs")).latest()
+    job = getattr(job, "_stored", job)  # BRIDGE
+    attempt = job.folder.task(job.one_task("logs")).latest()
     # Once the job has ended, its port may be someone else's.
     if (state := job.state) is not State.RUNNING:
         remedy = "Rerun it to serve again." if state.is_final else "Wait for it to start."
@@ -143,7 +145,7 @@ class _Service:
 def serve(job: str, name: str, idle_minutes: float) -> int:
     """Answer requests until none has come for a while, and return how many there were."""
     service = _Service(_predictor(_chosen(get_job(job).result(), name)))
-    own = get_job(os.environ["GPULAB_JOB"])._folder
+    own = find_job(os.environ["GPULAB_JOB"]).folder
     attempt = own.task(int(os.environ["GPULAB_TASK"])).attempt(int(os.environ["GPULAB_ATTEMPT"]))
     host = "127.0.0.1" if own.spec.backend == "local" else socket.gethostname()
     sockets = netutil.bind_sockets(0, host if own.spec.backend == "local" else None, socket.AF_INET)

@@ -4,9 +4,9 @@ import time
 from html import escape
 from typing import Any
 
-from ..jobs.job import Job
 from ..jobs.reports.outputs import output_tail, without_redrawn
 from ..jobs.reports.summary import closing_advice, summary
+from ..jobs.stored import StoredJob
 from ..store.outputs import Output, as_text
 from ..store.records import State
 from .wording import COLOURS, FAILURE_COLOUR, details, explanation, state_words, status_text
@@ -28,11 +28,11 @@ class RecentOutputs:
         self.cut = self._clear_next = False
         self._attempt = self._offset = 0
 
-    def read(self, job: Job) -> None:
+    def read(self, job: StoredJob) -> None:
         """Catch up with the first rank. A sweep has no outputs of its own."""
-        more = len(job._tasks) == 1
+        more = len(job.tasks) == 1
         while more:
-            piece = output_tail(job[job._tasks[0]], 0, self._attempt, self._offset)
+            piece = output_tail(job.at(job.tasks[0]), 0, self._attempt, self._offset)
             self._attempt, self._offset, more = piece["attempt"], piece["offset"], piece["more"]
             self.cut |= piece["cut"]
             for output in piece["outputs"]:
@@ -76,7 +76,7 @@ def is_over(facts: dict[str, Any]) -> bool:
     return facts["kind"] is None or State(facts["state"]).is_final
 
 
-def next_step(job: Job, facts: dict[str, Any], name: str | None, pulled: bool) -> str:
+def next_step(job: StoredJob, facts: dict[str, Any], name: str | None, pulled: bool) -> str:
     """What to type, where there are no buttons. `name` is the variable that holds the job."""
     if facts["kind"] is None:
         return ""
@@ -84,7 +84,7 @@ def next_step(job: Job, facts: dict[str, Any], name: str | None, pulled: bool) -
         return "" if is_over(facts) else "To let it go: %alloc release"
     if not is_over(facts):
         return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
-    if job._folder.spec.sweep and job._task is None:
+    if job.is_whole_sweep:
         return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
     if (
         facts["state"] == "completed"
@@ -96,7 +96,7 @@ def next_step(job: Job, facts: dict[str, Any], name: str | None, pulled: bool) -
     return ""
 
 
-def current_card(job: Job, with_output: bool) -> dict[str, Any]:
+def current_card(job: StoredJob, with_output: bool) -> dict[str, Any]:
     """For a notebook whose kernel is no longer there to redraw it."""
     facts = summary(job)
     facts["advice"] = closing_advice(job, facts)

@@ -17,6 +17,7 @@ import psutil
 from IPython import InteractiveShell
 
 import jupyter_gpu_lab as gpulab
+from jupyter_gpu_lab.jobs.job import unwrap
 
 AT_ONCE = 10
 # Each run leaves its own evidence, outside the job folder.
@@ -60,7 +61,7 @@ def strike(record):
     if how == "cancel":
         job.cancel()
     elif how == "scancel" and record["backend"] == "slurm":
-        subprocess.run(["scancel", "--quiet", *job._folder.scheduler_ids], timeout=60)
+        subprocess.run(["scancel", "--quiet", *unwrap(job).folder.scheduler_ids], timeout=60)
     elif victims := processes(job.id):
         how = "kill"
         with suppress(psutil.Error):
@@ -88,7 +89,7 @@ def check(record):
     allowed |= {"cancelled"} if hit - {"kill"} else set()
     if record["parent"] and record["parent"]["job"].state != "completed":
         allowed = {"cancelled"} | allowed & {"failed"}
-    assert state in allowed, f"{state}, not one of {allowed}: {job._status().message}"
+    assert state in allowed, f"{state}, not one of {allowed}: {unwrap(job).status().message}"
     if state == "completed":
         assert len(did) == (2 if kind in ("ranks", "sweep") else 1), "it had not done its work"
     for task in range(2 if kind == "sweep" else 1):

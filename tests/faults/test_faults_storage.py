@@ -14,6 +14,7 @@ from support.faults import GATED, begin, fails, finishes_once
 from support.harness import eventually
 
 import jupyter_gpu_lab as gpulab
+from jupyter_gpu_lab.jobs.job import unwrap
 from jupyter_gpu_lab.store import files
 
 pytestmark = pytest.mark.slow
@@ -96,7 +97,7 @@ def damages(data, dice):
 
 def test_each_stored_file_is_lost_cut_or_changed(home, monkeypatch):
     job, dice = gpulab.submit(grow, [1], wait=True), random.Random(0)
-    eventually(lambda: '"completed"' in (job._folder.path / "host.json").read_text())
+    eventually(lambda: '"completed"' in (unwrap(job).folder.path / "host.json").read_text())
     monkeypatch.setattr(files, "FILE_DELAY", 0)
     shutil.copytree(home, whole := home.with_name("whole"))
     paths = [path.relative_to(whole) for path in whole.rglob("*") if path.is_file()]
@@ -107,7 +108,7 @@ def test_each_stored_file_is_lost_cut_or_changed(home, monkeypatch):
             (home / path).unlink() if data is None else (home / path).write_bytes(data)
             for look, expected in {
                 (lambda job: job.result()): EXPECTED,
-                (lambda job: job._rows()[0].get("n", 31415)): 31415,
+                (lambda job: unwrap(job).rows()[0].get("n", 31415)): 31415,
                 (lambda job: type(job.logs())): str,
             }.items():
                 try:

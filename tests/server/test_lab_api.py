@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from support.lab import Server
 
-from jupyter_gpu_lab import get_job
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.jobs.reports import outputs as following
 from jupyter_gpu_lab.jobs.reports.timeline import peaks, timeline
+from jupyter_gpu_lab.jobs.stored import find_job
 from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.schedulers.slurm import rights
 from jupyter_gpu_lab.schedulers.slurm.access import accounts_for
@@ -100,7 +100,7 @@ def test_the_timeline_counts_the_most_at_once(home):
 def test_the_tail_keeps_up_and_says_what_it_left_out(home):
     folder = stored_job(home, 1, 2, 3)
     folder.write_spec(replace(folder.spec, requeue=1))
-    writer, job = OutputWriter(folder.task(0).attempt(0).output(0).path), get_job(folder.id)
+    writer, job = OutputWriter(folder.task(0).attempt(0).output(0).path), find_job(folder.id)
     place = [0, 0]
 
     def tail(*outputs):

@@ -8,7 +8,7 @@ from ...store import nfs
 from ...store.folder import Attempt
 from ...store.metrics import history_rows, latest_readings
 from ...store.records import Spec, State
-from ..job import Job
+from ..stored import StoredJob
 from ..verdict import Status
 
 IDLE_SECONDS = 600
@@ -53,19 +53,19 @@ def node_view(
     return view
 
 
-def metrics(job: Job, with_history: bool = True) -> dict[str, Any]:
+def metrics(job: StoredJob, with_history: bool = True) -> dict[str, Any]:
     """The nodes of the latest attempt. For a sweep, those of its running tasks."""
-    spec, each = job._folder.spec, job._statuses()
+    spec, each = job.spec, job.statuses()
     running = [task for task, status in each.items() if status.state is State.RUNNING]
     nodes = []
     for task in (running or list(each))[:_MAX_TASKS_SHOWN]:
-        if attempt := job._folder.task(task).latest():
+        if attempt := job.folder.task(task).latest():
             for number, latest in latest_readings(attempt).items():
                 rows = history_rows(attempt, number) if with_history else None
                 label = {"task": task} if spec.sweep else {}
                 age = nfs.age_of(attempt.path / f"latest-{number}.json") if task in running else 0
                 nodes.append(node_view(latest, rows, age) | label)
-    status = job._status()
+    status = job.status()
     return {
         "title": f"{spec.name} ({job.id})",
         "state": status.state.value,
@@ -75,10 +75,10 @@ def metrics(job: Job, with_history: bool = True) -> dict[str, Any]:
     }
 
 
-def advice(job: Job, status: Status) -> dict[str, Any]:
+def advice(job: StoredJob, status: Status) -> dict[str, Any]:
     """A figure that was not measured is None."""
-    spec = job._folder.spec
-    attempts = [each for task in job._tasks for each in job._folder.task(task).attempts()]
+    spec = job.spec
+    attempts = [each for task in job.tasks for each in job.folder.task(task).attempts()]
     readings = [list(latest_readings(attempt).values()) for attempt in attempts]
     nodes = [node for each in readings for node in each]
     width = len(GPU_COLUMNS)
@@ -139,10 +139,10 @@ def _remarks(spec: Spec, status: Status, figures: dict[str, Any], rates: list[tu
     return remarks
 
 
-def idle_remark(job: Job, status: Status) -> str:
-    if status.state is not State.RUNNING or len(job._tasks) > 1:
+def idle_remark(job: StoredJob, status: Status) -> str:
+    if status.state is not State.RUNNING or len(job.tasks) > 1:
         return ""
-    attempt = job._folder.task(job._tasks[0]).latest()
+    attempt = job.folder.task(job.tasks[0]).latest()
     nodes = [n for n in latest_readings(attempt).values() if n["gpus"]] if attempt else []
     idle = min((node["time"] - node["busy_at"] for node in nodes), default=0)
     if idle < IDLE_SECONDS:

@@ -10,7 +10,7 @@ from ...errors import OptionError
 from ...store.blobs import digest_of
 from ...store.files import make_folder, names_in
 from ...store.home import Home
-from ..job import Job
+from ..stored import StoredJob
 
 MAX_LINKS = 100  # the least recently shown go first
 
@@ -26,9 +26,9 @@ def _link(path: Path, target: Path) -> None:
     draft.replace(path)
 
 
-def show_job(job: Job) -> str:
+def show_job(job: StoredJob) -> str:
     """Link a job's logs, and return the start of its runs' names."""
-    folder = job._folder
+    folder = job.folder
     if folder.spec.tensorboard is None:
         raise OptionError(
             f"Job {job.id} was run without --tensorboard. If it wrote logs, name their folder."
@@ -36,7 +36,7 @@ def show_job(job: Job) -> str:
     name = f"{_label(folder.spec.name)}-{folder.id}".lstrip("-")
     make_folder(logs := folder.tensorboard_logs())
     _link(Home(folder.home).boards / name, logs)
-    return name if job._task is None else f"{name}/{folder.tensorboard_logs(job._task).name}"
+    return name if job.task is None else f"{name}/{folder.tensorboard_logs(job.task).name}"
 
 
 def show_folder(home: Home, text: str) -> str:

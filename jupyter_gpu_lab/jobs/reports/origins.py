@@ -7,30 +7,30 @@ from typing import Any
 from ...debug import suppress
 from ...errors import JobError, OptionError
 from ...store.files import read_cache
-from ..job import Job
+from ..stored import StoredJob
 
 _MAX_PATH = 4096
 
 
-def recorded_origin(job: Job) -> dict[str, Any] | None:
-    return read_cache(job._folder.path / "origin.json")
+def recorded_origin(job: StoredJob) -> dict[str, Any] | None:
+    return read_cache(job.folder.path / "origin.json")
 
 
-def record_origin(job: Job, origin: dict[str, Any] | None) -> None:
+def record_origin(job: StoredJob, origin: dict[str, Any] | None) -> None:
     """The first one stands. A job is no worse for having none."""
     with suppress(OSError):
         if origin and not recorded_origin(job):
-            job._folder.write("origin", origin)
+            job.folder.write("origin", origin)
 
 
-def rename_origin(root: str, job: Job, notebook: object) -> None:
+def rename_origin(root: str, job: StoredJob, notebook: object) -> None:
     """A kernel keeps the name that its notebook had when it started, so the page corrects it."""
     path = Path(notebook) if isinstance(notebook, str) and len(notebook) < _MAX_PATH else Path()
     if not path.name or path.is_absolute() or ".." in path.parts:
         raise OptionError('Send a path inside the server\'s folder: {"notebook": "a/b.ipynb"}.')
     if not (origin := recorded_origin(job)):
         raise JobError(f"Job {job.id} came from no notebook, so there is none to rename.")
-    job._folder.write("origin", origin | {"notebook": str(root / path)})
+    job.folder.write("origin", origin | {"notebook": str(root / path)})
 
 
 def running_cell(shell: Any) -> dict[str, Any] | None:
@@ -40,7 +40,7 @@ def running_cell(shell: Any) -> dict[str, Any] | None:
     return {"notebook": notebook, "cell": cell} if notebook and cell else None
 
 
-def origin_under(root: str, job: Job) -> dict[str, str] | None:
+def origin_under(root: str, job: StoredJob) -> dict[str, str] | None:
     """With the notebook's path as a server on `root` knows it. None if it is out of its reach."""
     with suppress(KeyError, TypeError, ValueError):
         origin = recorded_origin(job) or {}

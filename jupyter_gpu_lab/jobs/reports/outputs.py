@@ -11,7 +11,7 @@ from ...resources import format_size
 from ...store.folder import Task
 from ...store.outputs import Output, read_outputs, starts_a_line, stream
 from ...store.pack import JobFile
-from ..job import Job
+from ..stored import StoredJob
 from ..verdict import Status
 
 TAIL_BYTES = 4 * 2**20
@@ -20,14 +20,14 @@ _PIECE_BYTES = 2**20
 MAX_TAIL_TEXT, MAX_TAIL_OUTPUTS = 50_000, 200
 
 
-def _has_next(job: Job, task: Task, attempt: int) -> bool:
-    return bool(job._folder.spec.requeue) and str(attempt + 1) in task.names()
+def _has_next(job: StoredJob, task: Task, attempt: int) -> bool:
+    return bool(job.spec.requeue) and str(attempt + 1) in task.names()
 
 
-def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
+def output_piece(job: StoredJob, rank: int, attempt: int, offset: int) -> dict[str, Any]:
     """About a megabyte of outputs, and the attempt and offset to ask for next."""
-    job._check_rank(rank)
-    task = job._folder.task(job._one_task("logs"))
+    job.check_rank(rank)
+    task = job.folder.task(job.one_task("logs"))
     while True:
         # Asked first: once the next attempt exists, this one's file is complete.
         has_next = _has_next(job, task, attempt)
@@ -41,13 +41,13 @@ def output_piece(job: Job, rank: int, attempt: int, offset: int) -> dict[str, An
         attempt, offset = attempt + 1, 0
 
 
-def output_tail(job: Job, rank: int, attempt: int, offset: int) -> dict[str, Any]:
+def output_tail(job: StoredJob, rank: int, attempt: int, offset: int) -> dict[str, Any]:
     """Like `output_piece`, for a reader that must keep up: of a flood it gets only the end.
 
     `cut` says that something was left out, and `more` that a later attempt has output too.
     """
-    job._check_rank(rank)
-    task = job._folder.task(job._one_task("logs"))
+    job.check_rank(rank)
+    task = job.folder.task(job.one_task("logs"))
     more = _has_next(job, task, attempt)
     path = task.attempt(attempt).output(rank)
     start, (read, end) = offset, read_outputs(path, offset, _PIECE_BYTES)
@@ -112,9 +112,9 @@ def _condensed(outputs: list[Output]) -> tuple[list[Output], bool]:
 class OutputReader:
     """One rank's outputs, through all the attempts of a task."""
 
-    def __init__(self, job: Job, rank: int = 0) -> None:
-        job._check_rank(rank)
-        self._task, self._rank = job._folder.task(job._tasks[0]), rank
+    def __init__(self, job: StoredJob, rank: int = 0) -> None:
+        job.check_rank(rank)
+        self._task, self._rank = job.folder.task(job.tasks[0]), rank
         self._attempt = self._offset = 0
 
     def read(self, status: Status) -> Iterator[list[Output]]:
@@ -131,10 +131,10 @@ class OutputReader:
             self._attempt, self._offset = self._attempt + 1, 0
 
 
-def follow(job: Job, rank: int = 0) -> Iterator[tuple[Status, list[Output]]]:
+def follow(job: StoredJob, rank: int = 0) -> Iterator[tuple[Status, list[Output]]]:
     """The status and new outputs, until the job ends. A whole sweep has no outputs of its own."""
-    reader = OutputReader(job, rank) if len(job._tasks) == 1 else None
-    for status in job._watch():  # first, so that nothing written before the end is missed
+    reader = OutputReader(job, rank) if len(job.tasks) == 1 else None
+    for status in job.watch():  # first, so that nothing written before the end is missed
         for outputs in reader.read(status) if reader else ():
             yield status, outputs
         yield status, []

@@ -10,11 +10,11 @@ from ...config import GpuLab
 from ...debug import suppress
 from ...errors import GpulabError, OptionError
 from ...resources import format_size
-from ...store import nfs, sizes
+from ...store import sizes
 from ...store.files import Unreadable, read_tail, touch
 from ...store.home import Home
 from ...store.records import Queued, State
-from ..job import Job
+from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, idle_remark
 
@@ -39,11 +39,12 @@ _DAMAGED = dict.fromkeys(
 }
 
 
-def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
+def summary(job: StoredJob, status: Status | None = None) -> dict[str, Any]:
     """A damaged job is shown as damaged, and does not break the list."""
+    job = getattr(job, "_stored", job)  # BRIDGE
     try:
-        spec, status = job._folder.spec, status or job._status()
-        queued = job._folder.queued() or Queued({})
+        spec, status = job.spec, status or job.status()
+        queued = job.folder.queued() or Queued({})
         slurm_ids = [each for each in queued.ids if each.isdecimal()]
         until = status.ended or (None if status.state.is_final else time.time())
         idle = idle_remark(job, status)
@@ -62,7 +63,7 @@ def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
             "estimate": status.estimate,
             "resources": str(spec.resources),
             "nodes": status.nodes,
-            "tasks": len(job._tasks),
+            "tasks": len(job.tasks),
             "ranks": spec.resources.ranks,
             "gpus": spec.resources.gpus,
             "tensorboard": spec.tensorboard is not None,
@@ -70,34 +71,34 @@ def summary(job: Job, status: Status | None = None) -> dict[str, Any]:
             "seconds": max(until - status.started, 0) if until and status.started else None,
             "limit": spec.resources.seconds or None,
             "size": _size(job, status),
-            "has_data": not job._folder.dropped.exists(),
+            "has_data": not job.folder.dropped.exists(),
         }
     except (GpulabError, OSError) as error:
         name = {"name": "(unreadable)"} if isinstance(error, Unreadable | OSError) else {}
         return {"id": job.id} | _DAMAGED | name | {"message": str(error)}
 
 
-def _size(job: Job, status: Status) -> int:
+def _size(job: StoredJob, status: Status) -> int:
     """Until the whole job has ended, that of its inputs: a walk at each look costs too much."""
-    folder = job._folder
-    if status.state.is_final and (job._task is None or (folder.path / "ended").exists()):
+    folder = job.folder
+    if status.state.is_final and (job.task is None or (folder.path / "ended").exists()):
         return sizes.size_of_ended(folder)
     return (folder.spec.inputs or {}).get("size", 0)
 
 
-def closing_advice(job: Job, facts: dict[str, Any]) -> dict[str, Any] | None:
+def closing_advice(job: StoredJob, facts: dict[str, Any]) -> dict[str, Any] | None:
     ended = facts["kind"] and State(facts["state"]).is_final
-    return advice(job, job._status()) if ended else None
+    return advice(job, job.status()) if ended else None
 
 
-def detail(job: Job) -> dict[str, Any]:
+def detail(job: StoredJob) -> dict[str, Any]:
     if (facts := summary(job))["kind"] is None:
         return facts
-    folder = job._folder
-    own = folder.task(job._tasks[0]).path if len(job._tasks) == 1 else None
+    folder = job.folder
+    own = folder.task(job.tasks[0]).path if len(job.tasks) == 1 else None
     packed = folder.pack.sizes().items()
     files = {str(p.relative_to(folder.path)): n for p, n in packed if own in p.parents}
-    for path in folder.path.iterdir() if len(job._tasks) > 1 else _files_of(job):
+    for path in folder.path.iterdir() if len(job.tasks) > 1 else _files_of(job):
         with suppress(OSError):
             if path.is_file() and not path.name.startswith("."):
                 files[str(path.relative_to(folder.path))] = path.stat().st_size
@@ -106,16 +107,16 @@ def detail(job: Job) -> dict[str, Any]:
         "source": folder.spec.source,
         "argv": folder.spec.argv,
         "script": script,
-        "log": read_tail(folder.scheduler_log(job._tasks[0]), _LOG_BYTES),
+        "log": read_tail(folder.scheduler_log(job.tasks[0]), _LOG_BYTES),
         "folder": str(folder.path),
         "files": dict(sorted(files.items())[:500]),
-        "counts": Counter(status.state.value for status in job._statuses().values()),
+        "counts": Counter(status.state.value for status in job.statuses().values()),
         "advice": closing_advice(job, facts),
     }
 
 
-def _files_of(job: Job) -> list[Any]:
-    return [*job._folder.path.iterdir(), *job._folder.task(job._tasks[0]).path.rglob("*")]
+def _files_of(job: StoredJob) -> list[Any]:
+    return [*job.folder.path.iterdir(), *job.folder.task(job.tasks[0]).path.rglob("*")]
 
 
 def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> dict[str, Any]:
@@ -127,9 +128,9 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
     ids = home.ids()
     position, words = offset, search.casefold()
     while position < len(ids) and len(found) < limit:
-        job = Job(home.folder(ids[position]), settings)
+        job = StoredJob(home.folder(ids[position]), settings)
         position += 1
-        if not nfs.exists(job._folder.path / "job.json") or (state == "active" and has_ended(job)):
+        if not job.exists() or (state == "active" and has_ended(job)):
             continue
         facts = summary(job)
         fits = state in ("", facts["state"]) or (
@@ -161,14 +162,14 @@ def size_line(settings: GpuLab, command: str) -> str:
     )
 
 
-def recent_jobs(jobs: list[Job]) -> list[dict[str, Any]]:
+def recent_jobs(jobs: list[StoredJob]) -> list[dict[str, Any]]:
     """The newest, and every older one that may still hold resources."""
     return [summary(job) for n, job in enumerate(jobs) if n < RECENT or not has_ended(job)]
 
 
-def has_ended(job: Job) -> bool:
+def has_ended(job: StoredJob) -> bool:
     """Leaves a mark, so that the next look at an old job costs one system call."""
-    if (mark := job._folder.path / "ended").exists():
+    if (mark := job.folder.path / "ended").exists():
         return True
     ended = True  # if it is damaged
     with suppress(GpulabError, OSError):

@@ -12,7 +12,7 @@ from ...debug import suppress
 from ...errors import GpulabError, OptionError
 from ...store.home import Home
 from ...store.metrics import latest_readings
-from ..job import Job
+from ..stored import StoredJob
 from ..verdict import Status
 
 SPANS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
@@ -29,7 +29,7 @@ def timeline(settings: GpuLab, span: str) -> dict[str, Any]:
     home, periods = Home(settings.home_path), []
     for folder in map(home.folder, home.ids()):
         with suppress(GpulabError, OSError):
-            periods += _periods(Job(folder, settings))
+            periods += _periods(StoredJob(folder, settings))
     now = time.time()
     edges = [now - SPANS[span] * (1 - n / POINTS) for n in range(POINTS + 1)]
     return {"time": edges[1:]} | {
@@ -50,11 +50,11 @@ def peaks(periods: list[tuple[float, float]], edges: list[float]) -> list[int]:
     ]
 
 
-def _periods(job: Job) -> list[Period]:
-    if (path := job._folder.path) in _settled:
+def _periods(job: StoredJob) -> list[Period]:
+    if (path := job.folder.path) in _settled:
         return _settled[path]
     periods: list[Period] = []
-    each, spec = job._statuses(), job._folder.spec
+    each, spec = job.statuses(), job.spec
     for task in spec.queued_tasks:
         status = each[task]
         end = end_of(job, task, status) if status.state.is_final else math.inf
@@ -65,12 +65,12 @@ def _periods(job: Job) -> list[Period]:
     return periods
 
 
-def end_of(job: Job, index: int, status: Status) -> float:
+def end_of(job: StoredJob, index: int, status: Status) -> float:
     """One that was killed, or never started, left no end: take the last sign of life."""
-    task = job._folder.task(index)
+    task = job.folder.task(index)
     if status.ended:
         return status.ended
     if (attempt := task.latest()) and status.started:
         return max([status.started, *(node["time"] for node in latest_readings(attempt).values())])
-    marks = [job._folder.path / "cancel", job._folder.path / f"cancel-{index}", task.final]
-    return min((m.stat().st_mtime for m in marks if m.exists()), default=job._folder.spec.created)
+    marks = [job.folder.path / "cancel", job.folder.path / f"cancel-{index}", task.final]
+    return min((m.stat().st_mtime for m in marks if m.exists()), default=job.spec.created)

@@ -13,8 +13,8 @@ from ...store import nfs
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.records import State
-from ..job import Job
 from ..polling import Poll
+from ..stored import StoredJob
 from ..verdict import Status
 from .advice import metrics
 from .origins import origin_under
@@ -54,20 +54,20 @@ class View:
     row: int = 0  # the first of a sweep's table
 
 
-class _Seen(Job):
+class _Seen(StoredJob):
     """Reads its tasks' states once, so that one answer agrees with itself and a sweep is cheap."""
 
     _each: dict[int, Status] | None = None
 
-    def _statuses(self) -> dict[int, Status]:
-        self._each = self._each or super()._statuses()
+    def statuses(self) -> dict[int, Status]:
+        self._each = self._each or super().statuses()
         return self._each
 
-    def __getitem__(self, task: int) -> Job:
-        tasks = super().__getitem__(task)._tasks
-        seen = _Seen(self._folder, self._settings, tasks[0] if self._folder.spec.sweep else None)
-        if self._task is None:
-            seen._each = {tasks[0]: self._statuses()[tasks[0]]}
+    def at(self, position: int) -> StoredJob:
+        seen = _Seen(self.folder, self.settings, super().at(position).task)
+        if self.task is None:
+            (task,) = seen.tasks
+            seen._each = {task: self.statuses()[task]}
         return seen
 
 
@@ -76,9 +76,9 @@ class Look:
 
     def __init__(self, settings: GpuLab, root: str) -> None:
         self._settings, self._root, self._home = settings, root, Home(settings.home_path)
-        self._jobs: dict[str, Job | None] = {}
+        self._jobs: dict[str, StoredJob | None] = {}
 
-    def _job(self, name: str) -> Job | None:
+    def _job(self, name: str) -> StoredJob | None:
         if name not in self._jobs:
             self._jobs[name] = None
             with suppress(GpulabError):
@@ -91,32 +91,32 @@ class Look:
                     self._jobs[name] = _Seen(folder, self._settings, task)
         return self._jobs[name]
 
-    def _memory(self, job: Job) -> _Memory | None:
+    def _memory(self, job: StoredJob) -> _Memory | None:
         return _memories.get((self._root, self._home.path, job.id))
 
-    def facts(self, job: Job) -> dict[str, Any]:
+    def facts(self, job: StoredJob) -> dict[str, Any]:
         key, memory = (self._root, self._home.path, job.id), self._memory(job)
         if memory and not memory.poll.is_due() and memory.facts:
             seconds = memory.facts["seconds"]
             return memory.facts | {"seconds": seconds and seconds + time.time() - memory.read_at}
         facts = self._read_facts(job)
         if facts["kind"] and not State(facts["state"]).is_final and nfs.is_remote(self._home.path):
-            poll = memory.poll if memory else Poll(job._folder, job._tasks)
-            _memories[key] = _Memory(job._folder, poll, facts, time.time())
+            poll = memory.poll if memory else Poll(job.folder, job.tasks)
+            _memories[key] = _Memory(job.folder, poll, facts, time.time())
         else:
             _memories.pop(key, None)
         return facts
 
-    def _usage(self, job: Job) -> dict[str, Any]:
+    def _usage(self, job: StoredJob) -> dict[str, Any]:
         if (memory := self._memory(job)) is None:
             return metrics(job)
         memory.usage = memory.usage or metrics(job)
         return memory.usage
 
-    def _read_facts(self, job: Job) -> dict[str, Any]:
+    def _read_facts(self, job: StoredJob) -> dict[str, Any]:
         facts, has_variables = summary(job), False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
-            attempt = job._folder.task(job._tasks[0]).latest()
+            attempt = job.folder.task(job.tasks[0]).latest()
             has_variables = bool(attempt and "result.json" in attempt.names())
             has_variables = has_variables and facts["has_data"]
         return facts | {"origin": origin_under(self._root, job), "has_variables": has_variables}
@@ -149,28 +149,28 @@ class Look:
         if not (job := self._job(view.id)):
             return {}
         try:
-            shown = job if view.task is None else job[view.task]
+            shown = job if view.task is None else job.at(view.task)
             usage = self._usage(shown)
             ended = State(usage["state"]).is_final
             answer = {"nodes": usage["nodes"], "advice": usage["advice"] if ended else None}
             if view.task is not None:
                 answer["task"] = self.facts(shown)
-            if job._folder.spec.sweep and job._task is None:
+            if job.is_whole_sweep:
                 answer["sweep"] = _sweep(job, view.row)
-            if view.rank is not None and (shown._task is not None or not job._folder.spec.sweep):
+            if view.rank is not None and not shown.is_whole_sweep:
                 answer["output"] = output_tail(shown, view.rank, view.attempt, view.offset)
             return answer
         except (GpulabError, OSError, IndexError) as error:
             return {"problem": str(error)}
 
 
-def _sweep(job: Job, first: int) -> dict[str, Any]:
-    tasks = job._tasks[first : first + TABLE_ROWS]
-    rows = [job[task]._rows()[0] for task in tasks]
+def _sweep(job: StoredJob, first: int) -> dict[str, Any]:
+    tasks = job.tasks[first : first + TABLE_ROWS]
+    rows = [job.at(task).rows()[0] for task in tasks]
     columns = [name for name in {k: 0 for row in rows for k in row} if name != "state"]
     del columns[TABLE_COLUMNS:]
     return {
-        "counts": Counter(status.state.value for status in job._statuses().values()),
+        "counts": Counter(status.state.value for status in job.statuses().values()),
         "columns": columns,
         "rows": [
             {"task": task, "state": row["state"], "cells": [_cell(row.get(c, "")) for c in columns]}

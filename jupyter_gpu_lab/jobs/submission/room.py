@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..debug import suppress
-from ..resources import format_size
-from ..store.quota import room_in
+from ...debug import suppress
+from ...resources import format_size
+from ...store.quota import room_in
 
 FILES_FOR_A_JOB, FILES_FOR_A_TASK = 12, 12  # until it is packed
 _WORTH_ASKING_BYTES, _WORTH_ASKING_TASKS = 2**20, 10

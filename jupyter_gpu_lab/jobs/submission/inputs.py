@@ -1,0 +1,165 @@
+"""The third and fourth steps of a submit: capture what the code needs, and store it."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...errors import OptionError
+from ...resources import format_size
+from ...schedulers.environment import environment_for_job
+from ...state import chaining, load, warnings
+from ...state.analysis import user_modules
+from ...state.analysis.needs import Needs
+from ...state.capture import Capture, Request, store_snapshot
+from ...state.hardware.plan import Plan
+from ...state.pull import Loan as Submitted
+from ...state.settings import hash_seed, transfer
+from ...store.folder import JobFolder
+from ...store.records import Spec
+from .. import hardware, notebook, results, submitted
+from ..progress import progress_bar
+from ..stored import StoredJob
+from .resolving import Resolved
+from .software import Software, check_can_load
+from .work import Work
+
+MAX_STATE_BYTES = 2**40
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A job's inputs, not yet stored. A script has only a snapshot, and a command nothing."""
+
+    capture: Capture | None = None
+    snapshot: user_modules.Snapshot = field(default_factory=dict)  # the user's own modules
+    plan: Plan = field(default_factory=Plan)  # what the job is to choose anew by its hardware
+    ancestors: frozenset[str] = frozenset()  # the jobs whose results it starts from
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.capture.size if self.capture else 0
+
+
+@dataclass(frozen=True)
+class _FromParent:
+    """What a job needs in order to apply the results of the one that it comes --after."""
+
+    entry: tuple | None = None  # the parent's inputs, which its results are patches to
+    ancestors: frozenset[str] = frozenset()
+    remarks: list[str] = field(default_factory=list)
+
+
+def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captured:
+    """Pickles the values that the code needs, in memory. Refuses those that cannot travel."""
+    if work.kind == "script":
+        return Captured(snapshot=user_modules.snapshot_of_script(os.path.abspath(work.argv[0])))
+    if work.needs is None:
+        return Captured()
+    needs, options = work.needs, resolved.options
+    provided = _add_options_to_needs(needs, work, resolved) if work.kind == "cell" else frozenset()
+    parent = _from_parent(resolved.parent, needs) if resolved.parent else _FromParent()
+    request = Request(
+        namespace=notebook.namespace(),
+        needs=needs,
+        include=options.inputs,
+        extras=_unnamed_values(work, resolved, parent),
+        provided=provided,
+        history=notebook.history(),
+        detached=not options.wait,
+    )
+    capture = Capture(request)
+    if not resolved.parent:
+        results.check_not_left_behind(needs.required.keys() - provided)
+    plan = hardware.plan_for(capture)
+    remarks = [
+        *parent.remarks,
+        *hardware.remarks_on(plan, capture, resolved.asks_for_gpus),
+        *capture.warnings,
+        *warnings.on_devices(capture.graph.context, resolved.resources),
+    ]
+    if capture.size > MAX_STATE_BYTES:
+        raise OptionError(
+            f"The inputs come to {format_size(capture.size)}, over the limit of "
+            f"{format_size(MAX_STATE_BYTES)}. Load the data inside the cell instead."
+        )
+    check_can_load(software, capture)
+    return Captured(capture, capture.snapshot, plan, parent.ancestors, remarks)
+
+
+def _add_options_to_needs(needs: Needs, work: Work, resolved: Resolved) -> frozenset[str]:
+    """Returns the names that a sweep or a template gives the cell, which are not to be sent."""
+    swept = frozenset(resolved.points[0] if resolved.points else ())
+    needs.assigned |= swept
+    # A name after -o that the cell may leave alone comes back as it was, so it has to go.
+    needs.optional |= set(resolved.options.outputs) - needs.certain
+    return swept.union(work.recipe.variables if work.recipe else ())
+
+
+def _unnamed_values(work: Work, resolved: Resolved, parent: _FromParent) -> dict[str, Any]:
+    """What travels beside the variables, under keys that no variable can have."""
+    values = {"<call>": work.call, "<sweep>": resolved.points, chaining.PARENT: parent.entry}
+    return {key: value for key, value in values.items() if value}
+
+
+def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
+    """Nothing if the parent has no variables, or if the notebook has them already.
+
+    A parent's results are patches to the objects that it was sent. So those objects travel again,
+    in one graph with this job's own inputs, and the node applies the patches before it runs the
+    code. What the parent needed is added to `needs`.
+    """
+    folder = parent.folder
+    folder.check_has_data()
+    if parent.spec.kind != "cell" or parent.is_whole_sweep or results.was_pulled(parent):
+        return _FromParent()
+    inputs = parent.spec.inputs or {}
+    needs.imports.update(inputs["modules"])
+    needs.words.update(inputs["words"])
+    if objects := submitted.sent_to(folder):
+        needs.optional.update(key for key in objects.values if ":" not in key)
+        entry = chaining.parent_entry(objects.values, objects.originals())
+        return _FromParent(entry, objects.ancestors | {folder.id})
+    namespace = notebook.namespace()
+    values, originals = load.load_inputs(inputs, folder.blobs(), namespace, may_map=True)
+    remarks = []
+    if shadowed := sorted(values.keys() & namespace.keys() & needs.required.keys()):
+        remarks.append(
+            f"Job {parent.id} came from another kernel. If it changes {', '.join(shadowed)}, "
+            "this job gets its objects, which nothing else in this notebook refers to."
+        )
+    return _FromParent(chaining.parent_entry(values, originals), remarks=remarks)
+
+
+def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
+    """Writes the data, and returns the spec that names it."""
+    blobs, capture = folder.blobs(), inputs.capture
+    if capture is None:
+        if not inputs.snapshot:
+            return spec
+        return replace(spec, inputs={"snapshot": store_snapshot(inputs.snapshot, blobs)})
+    with progress_bar(blobs, "Sending", capture.size):
+        record = {**capture.store(blobs), "origin": folder.id}
+    if plan := inputs.plan.stored():
+        record["hardware"] = plan
+    # Code that starts a process group needs torchrun's variables, even with one rank.
+    distributed = spec.distributed or "init_process_group" in capture.needs.words
+    return replace(spec, inputs=record, distributed=distributed)
+
+
+def environment_for(inputs: Captured) -> dict[str, str]:
+    """A job that loads this kernel's objects must also hash text as this kernel does."""
+    return environment_for_job() | (hash_seed.starting_variables() if inputs.capture else {})
+
+
+def keep_for_pull(folder: JobFolder, resolved: Resolved, inputs: Captured) -> None:
+    """Remember the objects of a cell that has been queued, so that its results can update them."""
+    if inputs.capture is None:
+        return
+    if folder.spec.kind != "cell":
+        transfer.branch_generators()  # or the next job would draw the same random numbers
+        return
+    objects = Submitted(inputs.capture, inputs.ancestors)
+    submitted.keep(folder, objects)
+    if not resolved.options.wait or resolved.points:  # --wait pulls no sweep
+        objects.detach(just_stored=True)

@@ -1,0 +1,31 @@
+"""What --dry-run shows."""
+
+from ...resources import format_size
+from ...state.hardware.remarks import on_dependencies
+from ...store.records import TEMPLATE_SCRIPT, Spec
+from ..queueing import place, script_for
+from .inputs import Captured
+from .resolving import Resolved
+from .room import room_warnings
+from .work import Work
+
+
+def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> str:
+    """The script, what would be sent, and the remarks that a submit would make."""
+    folder, settings = resolved.home.folder("JOB"), resolved.settings
+    lines = [script_for(folder, place(folder, spec, settings), settings)]
+    if spec.files:
+        lines += ["Would run:", spec.files[TEMPLATE_SCRIPT]]
+    lines += [f"{name} = {value!r}" for name, value in spec.variables.items()]
+    if inputs.capture:
+        lines.append(f"Would send {format_size(inputs.size)}:")
+        for key, value in inputs.capture.values.items():
+            if not key.startswith("<"):
+                lines.append(f"  {key.replace(':', '.')} ({type(value).__name__})")
+    lines += [f"Would snapshot {path}" for path, _ in inputs.snapshot.values()]
+    if resolved.points:
+        lines.append(f"Would run {len(resolved.points):,} tasks.")
+    lines += resolved.remarks + work.remarks + inputs.remarks
+    lines += on_dependencies(inputs.plan)
+    lines += room_warnings(resolved.home.path, inputs.size, len(spec.tasks))
+    return "\n".join(lines)

@@ -1,0 +1,133 @@
+"""What a user asks to run. Each kind is checked here, as far as it can be without the settings."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import OptionError
+from ...resources import format_size
+from ...state.analysis.needs import Needs, analyse
+from ...store.records import TEMPLATE_SCRIPT, Kind, TemplateRecord
+from .. import notebook
+from ..options.request import Options
+
+MAX_CELL_BYTES = 10 * 2**20
+_LONGEST_NAME = 40
+_ONLY_FOR_JOBS = ("sweep", "after", "requeue", "image", "pip", "module", "env", "inputs", "outputs")
+
+
+@dataclass
+class Recipe:
+    """What a template adds to a submit."""
+
+    defaults: Options
+    launcher: str
+    on_sent: Callable[[], None]
+    record: TemplateRecord | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    cwd: str | None = None  # a batch file's --chdir
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Work:
+    """Made by one of the functions below, for `submit_work`."""
+
+    kind: Kind
+    name: str  # the job's, unless the options give one
+    options: Options  # as the user gave them
+    source: str = ""
+    needs: Needs | None = None  # of a cell or a function: the names that its code uses
+    call: tuple[Callable[..., Any], tuple] | None = None  # a function and its arguments
+    argv: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    recipe: Recipe | None = None
+    remarks: list[str] = field(default_factory=list)
+
+
+def cell_work(options: Options, source: str, recipe: Recipe | None = None) -> Work:
+    if options.command:
+        raise OptionError(
+            f"{options.command[0]!r} is not an option. Put a value with spaces in quotes; "
+            "to run a script, use %submit with one %."
+        )
+    if len(source) > MAX_CELL_BYTES:
+        raise OptionError(f"The cell is over {format_size(MAX_CELL_BYTES)}. Keep data in a file.")
+    if source.lstrip().startswith("%%submit"):
+        raise OptionError("The cell has two %%submit lines. Remove one.")
+    needs = analyse(source, notebook.as_python)
+    remarks = []
+    if re.search(r"^#SBATCH\s", source, re.M):
+        remarks.append(
+            "The cell's #SBATCH lines are comments. Put their options on the %%submit line."
+        )
+    name = options.bind_as or _first_line(source)
+    return Work("cell", name, options, source=source, needs=needs, recipe=recipe, remarks=remarks)
+
+
+def function_work(options: Options, function: Callable[..., Any], args: tuple) -> Work:
+    if not callable(function):
+        raise OptionError(f"submit() takes a function first, not a {type(function).__name__}.")
+    name = getattr(function, "__name__", type(function).__name__)
+    return Work("function", name, options, needs=Needs(), call=(function, args))
+
+
+def command_work(options: Options) -> Work:
+    """A `.py` file is run from a snapshot. Anything else is run as it is, with no shell."""
+    if not options.command:
+        raise OptionError("Name a script or a command: `train.py --lr 0.1`, or `-- nvidia-smi`.")
+    _refuse_variables(options)
+    if any("\0" in word for word in options.command):
+        raise OptionError("A command cannot hold a NUL character.")
+    program = os.path.expanduser(options.command[0])
+    is_script = program.lower().endswith(".py")
+    if is_script and not os.path.isfile(program):
+        raise OptionError(f"There is no script {program!r} in {os.getcwd()}.")
+    # With any of these, the job may find a program that is not here.
+    may_appear = options.image or options.module or options.pip or options.env or options.after
+    if not is_script and not may_appear and "/" in program and not shutil.which(program):
+        raise OptionError(f"{program!r} does not exist, or is not executable.")
+    argv = [program, *options.command[1:]]
+    return Work("script" if is_script else "command", os.path.basename(program), options, argv=argv)
+
+
+def template_work(
+    options: Options, name: str, script: str, files: dict[str, str], recipe: Recipe
+) -> Work:
+    """A bash template's script, and the files of the user's code that it runs."""
+    _refuse_variables(options)
+    if sum(map(len, files.values())) > MAX_CELL_BYTES:
+        raise OptionError(f"The code is over {format_size(MAX_CELL_BYTES)}. Keep it in a file.")
+    return Work(
+        "template",
+        options.bind_as or name,
+        options,
+        source=next(iter(files.values()), script),
+        files=files | {TEMPLATE_SCRIPT: script},
+        recipe=recipe,
+        remarks=recipe.remarks,
+    )
+
+
+def allocation_work(options: Options) -> Work:
+    for name in _ONLY_FOR_JOBS:
+        if getattr(options, name):
+            raise OptionError(f"--{name} belongs on the jobs, not on their allocation.")
+    return Work("allocation", "allocation", options)
+
+
+def _refuse_variables(options: Options) -> None:
+    if options.inputs or options.outputs:
+        flag = "-i" if options.inputs else "-o"
+        raise OptionError(f"{flag} names a cell's variables. A script or command has none.")
+
+
+def _first_line(source: str) -> str:
+    """The first line with any text, without a comment's mark, and cut to a name's length."""
+    for line in source.splitlines():
+        if text := line.strip("# \t"):
+            return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
+    return "cell"
