@@ -12,7 +12,7 @@ from traitlets.config import Config
 
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.spawner.node.plan import LOG_PREFIX
-from jupyter_gpu_lab.spawner.options.choices import parse_limits, parse_profiles
+from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 
 _INHERITED = (
     *("exec_prefix", "req_prologue", "req_epilogue", "ip", "start_timeout"),

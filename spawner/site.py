@@ -12,8 +12,8 @@ from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.course import Course
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError
-from jupyter_gpu_lab.spawner.options.choices import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.options.offer import Offer
+from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.settings import ignored_settings
 from jupyter_gpu_lab.spawner.slurm.client import Slurm, find_user
 from jupyter_gpu_lab.spawner.slurm.queue import Queue

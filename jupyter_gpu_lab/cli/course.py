@@ -189,8 +189,8 @@ def _apply(argv: list[str]) -> None:
 def _usage(arguments: Namespace) -> None:
     from decimal import ROUND_HALF_UP, Decimal
 
-    from ..courses.files import parse_date
     from ..courses.usage import csv_text, midnight, sacct_for, tally
+    from ..courses.values import parse_date
 
     course, rate = _read(arguments), None
     if arguments.rate is not None:

@@ -3,12 +3,14 @@
 import json
 import sys
 from argparse import SUPPRESS, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..config import load_settings
 from ..jobs.job import get_job
-from ..templates.library import Library
 from ..views.tables import table_text
+
+if TYPE_CHECKING:
+    from ..templates.library import Library
 
 
 def add_commands(commands: Any) -> None:
@@ -31,8 +33,15 @@ def add_commands(commands: Any) -> None:
     made["publish"].add_argument("folder", nargs="?", help="default: the site's template folder")
 
 
+def _library() -> "Library":
+    """Imported on use: every `gpulab` command loads this module, and templates need pydantic."""
+    from ..templates.library import Library
+
+    return Library(load_settings())
+
+
 def _list(arguments: Namespace) -> None:
-    records = Library(load_settings()).describe()
+    records = _library().describe()
     if arguments.json:
         print(json.dumps(records, indent=1))
         return
@@ -49,17 +58,17 @@ def _list(arguments: Namespace) -> None:
 
 
 def _show(arguments: Namespace) -> None:
-    print(Library(load_settings()).find(arguments.name).load().text, end="")
+    print(_library().find(arguments.name).load().text, end="")
 
 
 def _save(arguments: Namespace) -> None:
     from ..templates.saving import template_from
 
     text, remarks = template_from(get_job(arguments.job))
-    print(Library(load_settings()).save(arguments.name, text))
+    print(_library().save(arguments.name, text))
     for remark in remarks:
         print(remark, file=sys.stderr)
 
 
 def _publish(arguments: Namespace) -> None:
-    print(Library(load_settings()).publish(arguments.name, arguments.folder))
+    print(_library().publish(arguments.name, arguments.folder))

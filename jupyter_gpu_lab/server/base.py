@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, TypeVar
 
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
@@ -15,8 +15,11 @@ from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, Sched
 from ..jobs.job import Job, get_job
 from ..jobs.reports.session import SessionGpus
 from ..resources import format_size
+from ..validation import Model, validate
 
 _STATUSES = {JobNotFoundError: 404, OptionError: 400, JobError: 409, SchedulerError: 503}
+
+_M = TypeVar("_M", bound=Model)
 
 
 def checked_id(text: str) -> str:
@@ -57,11 +60,17 @@ class Handler(APIHandler):
     def json_object(self) -> dict[str, Any]:
         """The body, for use inside `answer`."""
         with suppress(ValueError, RecursionError):
-            if isinstance(body := json.loads(self.request.body or b"{}"), dict):
+            body = json.loads(self.request.body or b"{}")
+            if isinstance(body, dict):
                 return body
         raise OptionError("The body must be a JSON object.")
 
+    def body(self, model: type[_M]) -> _M:
+        """The body as one of the models in `bodies`, for use inside `answer`."""
+        return validate(model, self.json_object())
+
     def number(self, name: str, default: int, least: int = 0, most: int = 2**62) -> int:
+        """An argument of the query."""
         text = self.get_query_argument(name, str(default))
         if not re.fullmatch(r"[0-9]{1,19}", text) or not least <= int(text) <= most:
             raise web.HTTPError(400, f"{name} must be a whole number from {least} to {most}.")

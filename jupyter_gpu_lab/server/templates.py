@@ -20,22 +20,24 @@ from ..jobs.reports import summary
 from ..templates.library import Library
 from ..templates.serving import MAX_REQUEST_BYTES, endpoint_of
 from .base import Handler, job_at
+from .bodies import TemplateForm
 
 _SUBMIT_SECONDS = 3600  # --pip and --image may have much to fetch
 _PREDICT_SECONDS = 600
 
 
-def _submit(name: str, form: dict[str, Any], root: Path) -> dict[str, Any]:
+def _submit(name: str, form: TemplateForm, root: Path) -> dict[str, Any]:
     """In a process of its own, as from a shell: the server's state is no job's surroundings."""
-    if not isinstance(values := form.get("values", {}), dict):
-        raise OptionError('Send an object like {"values": {"epochs": 5}, "options": "--gpus 1"}.')
-    inside = Path(str(form.get("folder", "")).strip("/"))
-    if ".." in inside.parts or not (folder := root / inside).is_dir():
+    inside = Path(form.folder.strip("/"))
+    folder = root / inside
+    if ".." in inside.parts or not folder.is_dir():
         raise OptionError(f"There is no folder {str(inside)!r} inside the server's own.")
-    options = parse_words(words := split_line(str(form.get("options", ""))))
+    words = split_line(form.options)
+    options = parse_words(words)
     if options.command or options.wait or options.dry_run or options.template:
         raise OptionError("Options here are resources, such as: --gpus 1 --time 2h")
-    words = [f"--template={name}", *(f"--set={k}={v}" for k, v in values.items()), *words]
+    settings = [f"--set={field}={value}" for field, value in form.values.items()]
+    words = [f"--template={name}", *settings, *words]
     if "\0" in "".join(words):
         raise OptionError("A value cannot hold a NUL character.")
     note_command(["gpulab", "submit", f"--template={name}"])  # its values are the user's
@@ -55,7 +57,8 @@ def _submit(name: str, form: dict[str, Any], root: Path) -> dict[str, Any]:
         ) from None
     said = done.stderr.strip()[-2000:]
     if done.returncode:
-        raise (OptionError if done.returncode == 2 else JobError)(said.removeprefix("gpulab: "))
+        kind = OptionError if done.returncode == 2 else JobError
+        raise kind(said.removeprefix("gpulab: "))
     return summary.summary(job_at(done.stdout.split()[-1])) | {"remarks": said}
 
 
@@ -70,7 +73,7 @@ class SubmitTemplate(Handler):
     @authenticated
     @authorized(action="execute")
     async def post(self, name: str) -> None:
-        await self.answer(lambda: _submit(name, self.json_object(), Path(self.root)), 201)
+        await self.answer(lambda: _submit(name, self.body(TemplateForm), Path(self.root)), 201)
 
 
 class Predict(Handler):

@@ -13,14 +13,13 @@ from jupyter_gpu_lab.schedulers.slurm.cluster import Node, check_fit
 from jupyter_gpu_lab.schedulers.slurm.rights import Access
 from jupyter_gpu_lab.spawner.options.choices import (
     AMOUNTS,
-    USER_FIELDS,
     Choice,
     FieldError,
     Limit,
     Profile,
     amount_words,
-    parse_fields,
 )
+from jupyter_gpu_lab.spawner.options.schema import parse_options
 
 COURSE_CARD = "course:"  # how the form's one group of cards names a course
 _MAX_OPTIONS = 100
@@ -87,9 +86,10 @@ class Offer:
         return [each for each in sound if each.admits(self.user) and not self._closed(each)]
 
     def decide(self, options: Mapping[str, Any]) -> Request:
-        values = parse_fields(plain_options(options), ("profile", "course", *USER_FIELDS))
+        values = parse_options(plain_options(options))
         if name := values.pop("course", None):
-            for field in values:
+            if values:
+                field = next(iter(values))
                 raise FieldError(field, "A course's server is set by the course. Leave this out.")
             course = self.course(name)
             return Request(self.check_cluster(self.choice_of(course)), course)
@@ -129,7 +129,7 @@ class Offer:
             choice = profile_named(
                 self.all_profiles if course.profile else self.profiles, course.profile
             )
-            image = parse_fields({"image": course.image}, ["image"])
+            image = parse_options({"image": course.image})
         except FieldError as error:
             raise FieldError("course", f"{course.lines[error.field]}: {error.message}") from None
         caps = {name: getattr(course.limits, name) for name in AMOUNTS}

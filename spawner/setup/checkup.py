@@ -28,8 +28,9 @@ from jupyter_gpu_lab.resources import count_of
 from jupyter_gpu_lab.schedulers.slurm import commands, rights
 from jupyter_gpu_lab.schedulers.slurm.reasons import state_of
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
-from jupyter_gpu_lab.spawner.options.choices import Choice, parse_limits, parse_profiles
+from jupyter_gpu_lab.spawner.options.choices import Choice
 from jupyter_gpu_lab.spawner.options.offer import Offer
+from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.settings import ignored_settings
 from jupyter_gpu_lab.spawner.setup.starter import AS_USERS
 from jupyter_gpu_lab.spawner.slurm import script

@@ -1,7 +1,7 @@
 """The routes that this spawner adds to the hub, and the one that it replaces."""
 
 import asyncio
-from typing import Any
+from typing import TypeVar
 
 from batchspawner.api import BatchSpawnerAPIHandler
 from jupyterhub import apihandlers, handlers
@@ -15,9 +15,31 @@ from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
 from jupyter_gpu_lab.spawner.state import tag_of
 from jupyter_gpu_lab.spawner.web.classroom import ClassPage, CourseLink, Page
 from jupyter_gpu_lab.spawner.wording import refusal
+from jupyter_gpu_lab.validation import Invalid, Model, validate
 
-_NEWS = {"port": int, "listening": bool, "busy": bool, "ended": str}
 _MAX_LAST_WORDS = 4000
+
+_M = TypeVar("_M", bound=Model)
+
+
+class _Report(Model):
+    """What a server's job may tell the hub. `ended` is the end of its log."""
+
+    port: int | None = None
+    listening: bool = False
+    busy: bool = False
+    ended: str | None = None
+
+
+class _StockReport(Model):
+    port: int
+
+
+def _body(handler: apihandlers.APIHandler, model: type[_M]) -> _M:
+    try:
+        return validate(model, handler.get_json_body())
+    except Invalid as error:
+        raise refusal(400, str(error)) from None
 
 
 class ServerReport(apihandlers.APIHandler):
@@ -26,25 +48,26 @@ class ServerReport(apihandlers.APIHandler):
     _ending: set[asyncio.Task] = set()
 
     async def post(self) -> None:
-        if not (token := self.get_auth_token()):
+        token = self.get_auth_token()
+        if not token:
             raise web.HTTPError(403, "This needs a server's token.")
         site = self.users.settings.get(SITE)
-        if not (spawner := site and site.queue.claims.get(tag_of(token))):
+        spawner = site.queue.claims.get(tag_of(token)) if site else None
+        if spawner is None:
             raise web.HTTPError(FORGOTTEN, "No server has this token.")
-        news, job = self.get_json_body(), spawner.watch.job
-        if not isinstance(news, dict) or any(type(v) is not _NEWS.get(k) for k, v in news.items()):
-            raise web.HTTPError(400, f"A report holds only: {', '.join(_NEWS)}.")
-        if (port := news.get("port", job.port)) != job.port:
+        report, job = _body(self, _Report), spawner.watch.job
+        if report.port is not None and report.port != job.port:
             if job.port or spawner.pending != "spawn":
                 raise web.HTTPError(409, "port: It is set once, while the server starts.")
-            _checked_port(port)
-        if news.pop("busy", False):
+            _checked_port(report.port)
+        if report.busy:
             spawner.note_activity()
-        if news:
-            ended = news["ended"][-_MAX_LAST_WORDS:] if "ended" in news else None
-            spawner.watch.hear(news.get("port"), news.get("listening", False), ended)
-        if "ended" in news and spawner.ready:
-            self._ending.add(task := asyncio.create_task(spawner.poll_and_notify()))
+        ended = None if report.ended is None else report.ended[-_MAX_LAST_WORDS:]
+        if report.port or report.listening or ended is not None:
+            spawner.watch.hear(report.port, report.listening, ended)
+        if ended is not None and spawner.ready:
+            task = asyncio.create_task(spawner.poll_and_notify())
+            self._ending.add(task)  # the event loop keeps only a weak reference
             task.add_done_callback(self._ending.discard)
         self.finish({})
 
@@ -69,19 +92,17 @@ class StockPort(apihandlers.APIHandler):
 
     @web.authenticated
     def post(self) -> None:
-        token, news = self.get_auth_token(), self.get_json_body()
+        token = self.get_auth_token()
         spawners = getattr(self.current_user, "spawners", {}).values()
         own = [each for each in spawners if each.api_token == token and each.pending == "spawn"]
         if not own or isinstance(own[0], GpuLabSpawner):
             raise web.HTTPError(404)
-        if not isinstance(news, dict) or list(news) != ["port"]:
-            raise web.HTTPError(400, "A report holds only: port.")
-        own[0].port = _checked_port(news["port"])
+        own[0].port = _checked_port(_body(self, _StockReport).port)
         self.set_status(201)
 
 
-def _checked_port(port: Any) -> int:
-    if type(port) is not int or not 1024 <= port <= 65535:
+def _checked_port(port: int) -> int:
+    if not 1024 <= port <= 65535:
         raise web.HTTPError(400, "port: It must be from 1024 to 65535.")
     return port
 

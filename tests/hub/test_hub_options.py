@@ -15,9 +15,10 @@ from jupyter_gpu_lab.schedulers.slurm import rights
 from jupyter_gpu_lab.schedulers.slurm.access import accounts_for
 from jupyter_gpu_lab.schedulers.slurm.cluster import parse_nodes
 from jupyter_gpu_lab.spawner.node.activity import is_working
-from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError, parse_limits, parse_profiles
+from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError
 from jupyter_gpu_lab.spawner.options.form import render_form
 from jupyter_gpu_lab.spawner.options.offer import Offer
+from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.slurm.queue import parse_rows
 from jupyter_gpu_lab.spawner.state import read_state
 from jupyter_gpu_lab.spawner.web.classroom import _seat

@@ -1,0 +1,51 @@
+"""The JSON bodies that the routes take."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, PlainValidator
+
+from ..jobs.reports.watching import View
+from ..validation import Model, expecting
+from .base import checked_id
+
+MAX_JOBS, MAX_VIEWS = 1000, 20
+
+_AsText = Annotated[str, PlainValidator(lambda value: str(value))]
+_JobId = Annotated[str, PlainValidator(lambda value: checked_id(str(value)))]
+_Number = Annotated[int, Field(ge=0, lt=2**53), expecting("a whole number of 0 or more")]
+
+
+class _Body(Model):
+    # A page that stays open over an upgrade or a downgrade may send keys that we do not know.
+    model_config = ConfigDict(extra="ignore")
+
+
+class _ViewRequest(_Body):
+    id: _JobId
+    task: _Number | None = None
+    rank: _Number | None = None
+    attempt: _Number | None = None
+    offset: _Number | None = None
+    row: _Number | None = None
+
+
+class StatusRequest(_Body):
+    """For `POST status`. `after` is the `newest` of an earlier answer."""
+
+    jobs: Annotated[list[_JobId], Field(max_length=MAX_JOBS)] = []
+    views: Annotated[list[_ViewRequest], Field(max_length=MAX_VIEWS)] = []
+    after: str | None = None
+
+    def wanted_views(self) -> list[View]:
+        """With the default for each number that is null or left out."""
+        return [
+            View(**{key: value for key, value in view if value is not None}) for view in self.views
+        ]
+
+
+class TemplateForm(_Body):
+    """For `POST templates/NAME`."""
+
+    values: dict[str, Any] = {}
+    options: _AsText = ""
+    folder: _AsText = ""
