@@ -10,12 +10,13 @@ from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.polling import Poll
 from jupyter_gpu_lab.jobs.reports.origins import record_origin, running_cell
+from jupyter_gpu_lab.jobs.reports.records import Summary
 from jupyter_gpu_lab.jobs.reports.summary import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.store.records import State
-from jupyter_gpu_lab.views.card import RecentOutputs, card, is_over, next_step
+from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, is_over, next_step
 
 _REFRESH_SECONDS = 0.5
 _ATTENDED_SECONDS = 60  # after a cell has run, someone is taken to be watching
@@ -23,19 +24,23 @@ _CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
 
 
 class Card:
+    """One display of a job's status, which is redrawn in place."""
+
     def __init__(self, shell: Any, job: StoredJob) -> None:
         self.shell, self.job = shell, job
         self._display_id = os.urandom(8).hex()
-        self._shown: tuple[object, float] | None = None
-        record_origin(job, running_cell(shell))
+        self._shown: Bundle | None = None  # the last drawing, without its clocks
+        self._shown_at = 0.0
 
-    def draw(
-        self, facts: dict[str, Any], hint: str = "", recent: RecentOutputs | None = None
-    ) -> None:
-        facts = facts | {"advice": closing_advice(self.job, facts)}
-        gist = card(facts | {"seconds": None, "estimate": None}, hint, recent)
-        if self._shown and gist == self._shown[0]:
-            is_recent = time.monotonic() < self._shown[1] + _CLOCK_SECONDS
+    def draw(self, facts: Summary, hint: str = "", recent: RecentOutputs | None = None) -> None:
+        """The first drawing also records the running cell as the job's origin."""
+        is_first = self._shown is None
+        if is_first:
+            record_origin(self.job, running_cell(self.shell))
+        facts = {**facts, "advice": closing_advice(self.job, facts)}
+        without_clocks = card({**facts, "seconds": None, "estimate": None}, hint, recent)
+        if without_clocks == self._shown:
+            is_recent = time.monotonic() < self._shown_at + _CLOCK_SECONDS
             if is_recent or not notebook.has_display():
                 return
         bundle = card(facts, hint, recent, time.time())
@@ -44,37 +49,40 @@ class Card:
                 bundle,
                 {"gpulab": {"job": self.job.id}},
                 transient={"display_id": self._display_id},
-                update=self._shown is not None,
+                update=not is_first,
             )
         else:
             notebook.warn(bundle["text/plain"])
-        self._shown = gist, time.monotonic()
+        self._shown, self._shown_at = without_clocks, time.monotonic()
 
 
 class _LiveCard(Card):
+    """The card of a job in the background, with its latest outputs and what to type next."""
+
     def __init__(self, shell: Any, job: StoredJob, name: str | None) -> None:
         super().__init__(shell, job)
-        self._name, self._recent = name, RecentOutputs()
-        self._facts: dict[str, Any] = {}
+        self._name = name
+        self._recent = RecentOutputs()
+        self._facts: Summary | None = None
         self._poll = Poll(job.folder, job.tasks)
 
-    def _look(self, attended: bool) -> dict[str, Any]:
+    def _look(self, attended: bool) -> Summary:
         """With nobody at the notebook, the folder alone is read until it shows an end."""
-        job = self.job
-        if attended or not (status := status_in_folder(job.folder, job.tasks)):
-            return summary(job)
-        return self._facts if status.state is State.PENDING else summary(job, status)
+        status = None if attended else status_in_folder(self.job.folder, self.job.tasks)
+        if status and status.state is State.PENDING and self._facts:
+            return self._facts  # they have the scheduler's reason, which the folder lacks
+        return summary(self.job, status)
 
     def refresh(self, attended: bool = True) -> bool:
-        """Whether there is more to come."""
-        job = self.job
+        """Redraw it if need be, and return whether there is more to come."""
         if self._facts and not self._poll.has_paused():
             return True
-        if self._poll.is_due():
+        if self._poll.is_due() or self._facts is None:
             self._facts = self._look(attended)  # first, so that no last output is missed
-        if (facts := self._facts)["state"] != State.PENDING and facts["kind"] != "allocation":
-            self._recent.read(job)
-        hint = next_step(job, facts, self._name, was_pulled(job))
+        facts = self._facts
+        if facts["state"] != State.PENDING and facts["kind"] != "allocation":
+            self._recent.read(self.job)
+        hint = next_step(self.job, facts, self._name, was_pulled(self.job))
         self.draw(facts, hint, self._recent)
         return not is_over(facts)
 

@@ -16,20 +16,26 @@ from jupyter_gpu_lab.store.records import ErrorRecord, State
 
 
 def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
-    card, held = Card(shell, job), None
+    """Show the job's outputs as they come. `name` is the variable that holds the job, if any.
+
+    An error output is held back until it is known not to be the one that ended the cell. That one
+    is raised here instead, and would otherwise appear twice.
+    """
+    card = Card(shell, job)
+    drawn: Status | None = None
+    held_error: Output | None = None
     try:
-        drawn = None
         for status, outputs in follow(job):
             if status is not drawn:  # the same one comes again until the folder is read anew
-                card.draw(summary(job, drawn := status))
+                card.draw(summary(job, status))
+                drawn = status
             for output in outputs:
-                # The error that ends the cell is raised, not shown, or it would appear twice.
                 if output["output_type"] != "error":
                     _publish(shell, output)
                     continue
-                if held:
-                    _publish(shell, held)
-                held = output
+                if held_error:
+                    _publish(shell, held_error)
+                held_error = output
             if status.never:
                 job.cancel()
                 raise JobError(
@@ -38,17 +44,18 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
     except KeyboardInterrupt as interrupt:
         _detach(job, name, interrupt)
         raise
-    if held and status.state is not State.FAILED:
-        _publish(shell, held)
+    if held_error and status.state is not State.FAILED:
+        _publish(shell, held_error)
     _finish(shell, job, status)
 
 
 def _detach(job: StoredJob, name: str | None, interrupt: KeyboardInterrupt) -> None:
+    """Leave the job running, and have the interrupt say so in place of a traceback."""
     submitted.stop_waiting(job.folder)
     cancel = f"{name}.cancel()" if name else f"%jobs cancel {job.id}"
     text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}. To stop it: {cancel}"
     interrupt.args = (text,)
-    interrupt._render_traceback_ = lambda: [f"KeyboardInterrupt: {text}"]  # type: ignore[attr-defined]
+    vars(interrupt)["_render_traceback_"] = _Lines([f"KeyboardInterrupt: {text}"])
 
 
 def _publish(shell: Any, output: Output) -> None:
@@ -120,7 +127,7 @@ def _exception_of(shell: Any, job: StoredJob, pulled: BaseException | None) -> B
 
 
 class _Lines:
-    """Unlike a lambda, it lets the exception be pickled."""
+    """What IPython shows for an exception in place of its frames. Unlike a lambda, it pickles."""
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
@@ -130,7 +137,12 @@ class _Lines:
 
 
 def _rebuilt(shell: Any, record: ErrorRecord) -> BaseException:
-    """For an exception that could not travel: the same class if we have it, and the same text."""
+    """For an exception that could not travel: the same class if we have it, and the same text.
+
+    It is made from a subclass of the same name, so that `except` clauses catch it. The class's
+    `__init__` is not called, since we do not know its arguments, and so its `__str__` may not work
+    either: the subclass's returns the recorded text.
+    """
     module, name = record["module"], record["name"]
     kind = lookup(shell.user_ns, name if module == "__main__" else f"{module}:{name}")
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):

@@ -1,7 +1,5 @@
 """The API's routes."""
 
-from typing import Any
-
 from jupyter_server.auth.decorator import authorized
 from tornado.web import authenticated
 
@@ -11,11 +9,12 @@ from ..jobs.reports.advice import metrics
 from ..jobs.reports.cluster import choices, overview
 from ..jobs.reports.origins import record_origin, recorded_origin, rename_origin
 from ..jobs.reports.outputs import output_piece
+from ..jobs.reports.records import Summary
 from ..jobs.reports.timeline import timeline
 from ..jobs.stored import StoredJob, find_job
 from ..store.home import Home
 from ..views.card import current_card
-from ..views.usage import gpu_notes
+from ..views.usage import with_notes
 from .base import Handler, checked_id
 from .status import Status
 
@@ -24,10 +23,6 @@ MAX_PAGE = 500
 
 def job_at(text: str) -> StoredJob:  # BRIDGE
     return find_job(checked_id(text))
-
-
-def _with_notes(view: dict[str, Any]) -> dict[str, Any]:
-    return view | {"notes": gpu_notes(view)}
 
 
 class Jobs(Handler):
@@ -64,15 +59,16 @@ class Metrics(Handler):
     @authorized
     async def get(self, job: str) -> None:
         with_history = bool(self.number("history", 1, most=1))
-        await self.answer(lambda: _with_notes(metrics(job_at(job), with_history)))
+        await self.answer(lambda: with_notes(metrics(job_at(job), with_history)))
 
 
 class Cancel(Handler):
     @authenticated
     @authorized
     async def post(self, job: str) -> None:
-        def cancel() -> dict[str, Any]:
-            (found := job_at(job)).cancel()
+        def cancel() -> Summary:
+            found = job_at(job)
+            found.cancel()
             return summary.summary(found)
 
         await self.answer(cancel)
@@ -84,8 +80,9 @@ class Rerun(Handler):
     async def post(self, job: str) -> None:
         failed = bool(self.number("failed", 0, most=1))
 
-        def rerun() -> dict[str, Any]:
-            new = (old := job_at(job)).rerun(failed)
+        def rerun() -> Summary:
+            old = job_at(job)
+            new = old.rerun(failed)
             record_origin(new, recorded_origin(old))
             return summary.summary(new)
 
@@ -126,7 +123,7 @@ class Gpus(Handler):
     @authorized
     async def get(self) -> None:
         with_history = bool(self.number("history", 1, most=1))
-        await self.answer(lambda: _with_notes(self.session.read(with_history)))
+        await self.answer(lambda: with_notes(self.session.read(with_history)))
 
 
 class Cluster(Handler):

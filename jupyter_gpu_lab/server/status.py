@@ -35,7 +35,8 @@ def _view(given: dict[str, Any]) -> View:
 
 
 def _parsed(body: dict[str, Any]) -> tuple[list[str], list[View], str | None]:
-    if not isinstance(after := body.get("after"), str | None):
+    after = body.get("after")
+    if not isinstance(after, str | None):
         raise OptionError("after must be the `newest` of an earlier answer.")
     ids = list(map(checked_id, _list(body, "jobs", str, MAX_JOBS)))
     return ids, list(map(_view, _list(body, "views", dict, MAX_VIEWS))), after
@@ -54,9 +55,10 @@ class Status(Handler):
         settings = load_settings()
         look = Look(settings, self.root)
         # States before outputs: once a job is seen to have ended, its output is whole.
-        return look.jobs([*ids, *(view.id for view in views)], after) | {
-            "views": [
-                view | {"advice": advice_text(view.get("advice"))} for view in map(look.view, views)
-            ],
+        jobs = look.jobs([*ids, *(view.id for view in views)], after)
+        cards = [look.view(view) for view in views]
+        return {
+            **jobs,
+            "views": [{**card, "advice": advice_text(card.get("advice"))} for card in cards],
             "session": self.session.summary(settings),
         }

@@ -8,13 +8,27 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict, TypeGuard
 
 from ..debug import suppress
 from ..resources import format_size
 from .files import Readable, open_private
 
-Output = dict[str, Any]
+
+class Output(TypedDict, total=False):
+    """Its `output_type` says which of the other keys it has: `_SHAPES` lists them."""
+
+    output_type: Required[str]
+    name: str  # of a stream: stdout or stderr
+    text: str
+    ename: str
+    evalue: str
+    traceback: list[str]
+    data: dict[str, Any]  # by MIME type
+    metadata: dict[str, Any]
+    transient: dict[str, Any] | None  # holds the id by which a display is updated
+    wait: bool  # clear only when the next output comes
+
 
 HEAD_BYTES = 256 * 2**20
 TAIL_BYTES = 8 * 2**20
@@ -38,7 +52,10 @@ def stream(name: str, text: str) -> Output:
 class OutputWriter:
     """Appends outputs. What it cannot write yet, on a full disk or past the limit, it holds back.
 
-    Of that it keeps the newest, and it writes them on closing at the latest.
+    A job that prints without end must not fill the disk, and the first and the last of its output
+    are what explain it. So `head` bytes are written as they come. After that, or while a full disk
+    keeps the backlog from shrinking, only the newest `tail` bytes are kept, in memory. They are
+    written on closing at the latest, after a note of how much was left out.
     """
 
     def __init__(self, path: Path, head: int = HEAD_BYTES, tail: int = TAIL_BYTES) -> None:
@@ -60,7 +77,8 @@ class OutputWriter:
         if not (self._is_past_head or self._tail or self.backlog > TAIL_BYTES):
             self._unsaved += line
             if self._saved + self.backlog >= self._head:
-                self._is_past_head, limit = True, format_size(self._head)
+                self._is_past_head = True
+                limit = format_size(self._head)
                 self._note(f"Output passed {limit}. Its last part follows when the job ends.")
             return
         self._tail.append(line)
@@ -139,11 +157,18 @@ def _decode(line: bytes) -> Output:
         output = json.loads(line)
     except ValueError:
         output = None
-    if isinstance(output, dict):
-        shape = _SHAPES.get(str(output.get("output_type")), {"": object})
-        if all(key in output and isinstance(output[key], kind) for key, kind in shape.items()):
-            return output
+    if _is_output(output):
+        return output
     return stream("stderr", "[A damaged piece of output was left out.]\n")
+
+
+def _is_output(value: object) -> TypeGuard[Output]:
+    if not isinstance(value, dict):
+        return False
+    shape = _SHAPES.get(str(value.get("output_type")))
+    if shape is None:
+        return False
+    return all(key in value and isinstance(value[key], kind) for key, kind in shape.items())
 
 
 def all_outputs(path: Readable) -> Iterator[Output]:

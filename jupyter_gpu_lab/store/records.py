@@ -145,6 +145,20 @@ class ErrorRecord(TypedDict):
     traceback: list[str] | None
 
 
+class Origin(TypedDict):
+    """The notebook cell that made a job."""
+
+    notebook: str  # its path
+    cell: str  # its id
+
+
+class Endpoint(TypedDict):
+    """Where a job that serves a model listens, and the token that it asks for."""
+
+    url: str
+    token: str
+
+
 @dataclass
 class End:
     """How a rank, or a whole attempt, ended as far as the runner could see."""

@@ -23,20 +23,22 @@ from tornado import httpserver, netutil, web
 from ..errors import JobError, OptionError, suggest
 from ..jobs.job import get_job
 from ..jobs.stored import StoredJob, find_job
-from ..store.records import State
+from ..store.records import Endpoint, State
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
 
-def endpoint_of(job: StoredJob) -> dict[str, str]:
+def endpoint_of(job: StoredJob) -> Endpoint:
     """The address and token of a job that is serving now."""
     job = getattr(job, "_stored", job)  # BRIDGE
     attempt = job.folder.task(job.one_task("logs")).latest()
     # Once the job has ended, its port may be someone else's.
-    if (state := job.state) is not State.RUNNING:
+    state = job.state
+    if state is not State.RUNNING:
         remedy = "Rerun it to serve again." if state.is_final else "Wait for it to start."
         raise JobError(f"Job {job.id} is {state}, so it answers no requests. {remedy}")
-    if not (endpoint := attempt and attempt.read("endpoint")):
+    endpoint = attempt.read("endpoint") if attempt else None
+    if not endpoint:
         raise JobError(f"Job {job.id} is not serving: it is still loading, or is no serve job.")
     return endpoint
 
@@ -46,10 +48,15 @@ def _can_predict(value: Any) -> bool:
 
 
 def _chosen(result: Any, name: str) -> Any:
+    """The result with this name. With none: `predict`, `model`, or the only one that can be."""
     values = result if isinstance(result, Mapping) else {"result": result}
     able = [key for key in values if _can_predict(values[key])]
-    usual = [key for key in ("predict", "model") if key in able] or able[: len(able) == 1]
-    if (name := name.strip() or "".join(usual[:1])) not in able:
+    name = name.strip()
+    if not name:
+        usual = [key for key in ("predict", "model") if key in able]
+        if usual or len(able) == 1:
+            name = (usual or able)[0]
+    if name not in able:
         raise OptionError(
             f"Name what to serve with --set name=NAME.{suggest(name, able)} "
             f"Of the job's results, these can be called: {', '.join(able) or 'none'}."
@@ -129,7 +136,8 @@ class _Service:
         try:
             return await asyncio.wrap_future(self._pool.submit(self._call, body, kind))
         finally:
-            self._waiting, self._last = self._waiting - 1, time.monotonic()
+            self._waiting -= 1
+            self._last = time.monotonic()
             self.answered += 1
 
     async def run(self, sockets: list[socket.socket], idle_seconds: float) -> None:
@@ -150,7 +158,7 @@ def serve(job: str, name: str, idle_minutes: float) -> int:
     host = "127.0.0.1" if own.spec.backend == "local" else socket.gethostname()
     sockets = netutil.bind_sockets(0, host if own.spec.backend == "local" else None, socket.AF_INET)
     url = f"http://{host}:{sockets[0].getsockname()[1]}/"
-    attempt.write("endpoint", {"url": url, "token": service.token})
+    attempt.write("endpoint", Endpoint(url=url, token=service.token))
     print(f"Serving job {job}. POST to gpulab/api/predict/{own.id} on your Jupyter server.")
     # A thread, since the shell may have an event loop of its own.
     thread = threading.Thread(target=asyncio.run, args=[service.run(sockets, idle_minutes * 60)])

@@ -2,9 +2,10 @@
 
 import time
 from html import escape
-from typing import Any
+from typing import Any, TypedDict
 
 from ..jobs.reports.outputs import output_tail, without_redrawn
+from ..jobs.reports.records import Summary
 from ..jobs.reports.summary import closing_advice, summary
 from ..jobs.stored import StoredJob
 from ..store.outputs import Output, as_text
@@ -18,6 +19,18 @@ _MUTED = "color:var(--jp-ui-font-color2,#777)"
 _CODE = (
     "margin:4px 0 0;white-space:pre-wrap;background:none;font-size:var(--jp-code-font-size,13px)"
 )
+
+
+Bundle = dict[str, Any]  # a display's data, by MIME type
+
+
+class SavedCard(TypedDict):
+    """What a notebook keeps under MIME, from which the Lab extension draws a live card."""
+
+    version: int
+    id: str
+    ended: bool
+    output: bool  # whether the card shows the job's outputs, rather than the cell
 
 
 class RecentOutputs:
@@ -39,6 +52,7 @@ class RecentOutputs:
                 self.add(output)
 
     def add(self, output: Output) -> None:
+        """Do what a notebook does with an output: show it, update a display, or clear."""
         kind = output["output_type"]
         if kind == "update_display_data":
             for each in self.outputs:
@@ -49,15 +63,19 @@ class RecentOutputs:
             self.outputs, self.cut = [], False
         self._clear_next = kind == "clear_output" and output["wait"]
         if kind == "stream":
-            joins = self.outputs and self.outputs[-1].get("name") == output["name"]
-            text = (self.outputs.pop()["text"] if joins else "") + output["text"]
-            text = without_redrawn(text).replace("\n\r", "\n").removeprefix("\r")
-            self.cut |= len(text) > MAX_TEXT
-            self.outputs.append(output | {"text": text[-MAX_TEXT:]})
+            self._add_text(output)
         elif kind != "clear_output":
             self.outputs.append(output)
         self.cut |= len(self.outputs) > MAX_OUTPUTS
         del self.outputs[:-MAX_OUTPUTS]
+
+    def _add_text(self, output: Output) -> None:
+        text = output["text"]
+        if self.outputs and self.outputs[-1].get("name") == output["name"]:
+            text = self.outputs.pop()["text"] + text
+        text = without_redrawn(text).replace("\n\r", "\n").removeprefix("\r")
+        self.cut |= len(text) > MAX_TEXT
+        self.outputs.append({**output, "text": text[-MAX_TEXT:]})
 
 
 def _output_html(output: Output) -> str:
@@ -72,11 +90,11 @@ def _output_html(output: Output) -> str:
     return f'<pre style="{_CODE}">{escape(as_text([output]).rstrip())}</pre>'
 
 
-def is_over(facts: dict[str, Any]) -> bool:
+def is_over(facts: Summary) -> bool:
     return facts["kind"] is None or State(facts["state"]).is_final
 
 
-def next_step(job: StoredJob, facts: dict[str, Any], name: str | None, pulled: bool) -> str:
+def next_step(job: StoredJob, facts: Summary, name: str | None, pulled: bool) -> str:
     """What to type, where there are no buttons. `name` is the variable that holds the job."""
     if facts["kind"] is None:
         return ""
@@ -85,18 +103,16 @@ def next_step(job: StoredJob, facts: dict[str, Any], name: str | None, pulled: b
     if not is_over(facts):
         return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
     if job.is_whole_sweep:
-        return f"Its results: {name or f'jupyter_gpu_lab.get_job({job.id!r})'}.table()"
-    if (
-        facts["state"] == "completed"
-        and facts["kind"] == "cell"
-        and facts["has_data"]
-        and not pulled
-    ):
-        return f"To load its results: {f'{name}.pull()' if name else f'%jobs pull {job.id}'}"
+        handle = name or f"jupyter_gpu_lab.get_job({job.id!r})"
+        return f"Its results: {handle}.table()"
+    has_results = facts["state"] == "completed" and facts["kind"] == "cell" and facts["has_data"]
+    if has_results and not pulled:
+        command = f"{name}.pull()" if name else f"%jobs pull {job.id}"
+        return f"To load its results: {command}"
     return ""
 
 
-def current_card(job: StoredJob, with_output: bool) -> dict[str, Any]:
+def current_card(job: StoredJob, with_output: bool) -> Bundle:
     """For a notebook whose kernel is no longer there to redraw it."""
     facts = summary(job)
     facts["advice"] = closing_advice(job, facts)
@@ -109,11 +125,11 @@ def current_card(job: StoredJob, with_output: bool) -> dict[str, Any]:
 
 
 def card(
-    job: dict[str, Any],
+    job: Summary,
     hint: str = "",
     recent: RecentOutputs | None = None,
     drawn: float | None = None,
-) -> dict[str, Any]:
+) -> Bundle:
     """A display bundle, from a job's summary. Without `recent`, the outputs are the cell's own."""
     # A saved notebook may be read long after, and must not claim that the job still runs.
     dated = drawn and not is_over(job)
@@ -134,5 +150,5 @@ def card(
     text = "\n".join(filter(None, [status_text(job), hint, cut, as_text(outputs).rstrip()]))
     # The classes keep MathJax away from the dollar signs in users' text.
     html = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
-    live = {"version": VERSION, "id": job["id"], "ended": is_over(job), "output": bool(recent)}
-    return {MIME: live, "text/html": html, "text/plain": text}
+    saved = SavedCard(version=VERSION, id=job["id"], ended=is_over(job), output=bool(recent))
+    return {MIME: saved, "text/html": html, "text/plain": text}

@@ -5,12 +5,13 @@ import shutil
 import time
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
+from ..jobs.reports.records import Summary
 from ..resources import format_duration, format_size
 from .wording import explanation, one_line, state_words
 
 _MAX_NOTE = 160
+_SHORT_CELL = 24  # one with fewer characters is never wrapped
 
 
 def table_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -24,17 +25,18 @@ def table_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
     width = max(shutil.get_terminal_size((240, 0)).columns, 100)
-    Console(
-        file=(text := io.StringIO()), width=width, force_jupyter=False, color_system=None
-    ).print(table)
+    text = io.StringIO()
+    Console(file=text, width=width, force_jupyter=False, color_system=None).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def table_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def line(tag: str, cells: Sequence[str]) -> str:
-        styles = [f"text-align:left{';white-space:nowrap' * (len(cell) < 24)}" for cell in cells]
-        pairs = zip(styles, map(escape, cells), strict=True)
-        return "<tr>" + "".join(f'<{tag} style="{s}">{text}</{tag}>' for s, text in pairs) + "</tr>"
+    def cell(tag: str, text: str) -> str:
+        wrapping = ";white-space:nowrap" if len(text) < _SHORT_CELL else ""
+        return f'<{tag} style="text-align:left{wrapping}">{escape(text)}</{tag}>'
+
+    def line(tag: str, texts: Sequence[str]) -> str:
+        return "<tr>" + "".join(cell(tag, text) for text in texts) + "</tr>"
 
     body = "".join(line("td", row) for row in rows)
     return (
@@ -43,7 +45,11 @@ def table_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     )
 
 
-def job_table(jobs: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+def _shortened(note: str) -> str:
+    return note if len(note) <= _MAX_NOTE else f"{note[: _MAX_NOTE - 1]}…"
+
+
+def job_table(jobs: Sequence[Summary]) -> tuple[list[str], list[list[str]]]:
     header = ["Job", "Slurm", "Name", "State", "Resources", "Submitted", "Ran", "Size", "Note"]
     return header, [
         [
@@ -55,7 +61,7 @@ def job_table(jobs: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]
             time.strftime("%b %d %H:%M", time.localtime(job["created"])) if job["created"] else "",
             "" if job["seconds"] is None else format_duration(job["seconds"]),
             "" if job["size"] is None else format_size(job["size"]),
-            note if len(note := explanation(job)) <= _MAX_NOTE else f"{note[: _MAX_NOTE - 1]}…",
+            _shortened(explanation(job)),
         ]
         for job in jobs
     ]

@@ -3,16 +3,24 @@
 from html import escape
 from typing import Any
 
+from ..jobs.reports.records import GpuView
 from ..resources import count_of, format_duration, format_size
 from .tables import table_html, table_text
 from .wording import advice_text, one_line
 
 
 def _shown(value: float | None, unit: str) -> str:
-    return "n/a" if value is None else format_size(value) if unit == "B" else f"{value:.0f}{unit}"
+    if value is None:
+        return "n/a"
+    return format_size(value) if unit == "B" else f"{value:.0f}{unit}"
 
 
-def gpu_notes(view: dict[str, Any]) -> list[str]:
+def with_notes(view: GpuView) -> GpuView:
+    return {**view, "notes": gpu_notes(view)}
+
+
+def gpu_notes(view: GpuView) -> list[str]:
+    """The sentences under a table of GPUs."""
     gpus = [gpu for node in view["nodes"] for gpu in node["gpus"]]
     notes = [f"{node['node']}: its readings are old." for node in view["nodes"] if node["stale"]]
     if not view["nodes"]:
@@ -33,7 +41,7 @@ def gpu_notes(view: dict[str, Any]) -> list[str]:
     return notes + list(filter(None, [advice_text(view["advice"])]))
 
 
-def gpu_bundle(view: dict[str, Any]) -> dict[str, str]:
+def gpu_bundle(view: GpuView) -> dict[str, str]:
     header = ["Node", "GPU", "Model", "Use", "Memory", "Temperature", "Power"]
     rows = [
         [
@@ -72,7 +80,7 @@ def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
 
     rows = [
         [
-            each["name"] + " (default)" * each["default"],
+            each["name"] + (" (default)" if each["default"] else ""),
             ", ".join(f"{free(t)} {kind}".strip() for kind, t in each["gpus"].items()) or "none",
             free(each["cpus"]),
             free(each["memory"], format_size),

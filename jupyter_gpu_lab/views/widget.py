@@ -10,7 +10,7 @@ import anywidget
 import traitlets
 
 from ..errors import GpulabError
-from .usage import cluster_bundle, gpu_bundle, gpu_notes
+from .usage import cluster_bundle, gpu_bundle, with_notes
 
 _STATIC = Path(__file__).with_name("static")
 _LEASE_SECONDS = 12  # a visible view renews it every few seconds
@@ -20,30 +20,36 @@ export default { render: ({ model, el }) => showInWidget(model, el) };
 
 
 class LiveView(anywidget.AnyWidget):
-    """`read` gives a view of GPUs or of the cluster. `is_busy` says if a cell is running."""
+    """`read` gives a view of GPUs or of the cluster. `is_busy` says if a cell is running.
+
+    A kernel is not told when an output is cleared or its tab is closed. So the reading thread holds
+    a lease, which a view that can be seen renews by a message, and it ends when that runs out.
+    """
 
     _esm = "".join((_STATIC / name).read_text() for name in ("views.js", "widget.js")) + _ENTRY
     _css = (_STATIC / "views.css").read_text()
     data = traitlets.Dict().tag(sync=True)
 
     def __init__(
-        self, read: Callable[[], dict[str, Any]], seconds: float, is_busy: Callable[[], bool]
+        self, read: Callable[[], Any], seconds: float, is_busy: Callable[[], bool]
     ) -> None:
         self._read, self._seconds, self._is_busy = read, seconds, is_busy
-        self._lock, self._reader, self._lease = threading.Lock(), False, 0.0
+        self._lock = threading.Lock()
+        self._is_reading = False
+        self._lease = 0.0
         super().__init__(data=self._annotated())
         self.on_msg(lambda *_: self._renew())
         self._renew()
 
-    def _annotated(self) -> dict[str, Any]:
+    def _annotated(self) -> Any:
         view = self._read()
-        return view if "partitions" in view else view | {"notes": gpu_notes(view)}
+        return view if "partitions" in view else with_notes(view)
 
     def _renew(self) -> None:
         with self._lock:
             self._lease = time.monotonic() + _LEASE_SECONDS
-            if not self._reader and not self._is_over():
-                self._reader = True
+            if not self._is_reading and not self._is_over():
+                self._is_reading = True
                 threading.Thread(target=self._follow, name="gpulab-gpus", daemon=True).start()
 
     def _is_over(self) -> bool:
@@ -57,7 +63,7 @@ class LiveView(anywidget.AnyWidget):
                 if self._is_busy():  # the browser's renewals are waiting behind the cell
                     self._lease = time.monotonic() + _LEASE_SECONDS
                 if time.monotonic() > self._lease or self._is_over():
-                    self._reader = False
+                    self._is_reading = False
                     return
             try:
                 self.data = self._annotated()

@@ -1,6 +1,7 @@
 """What a job is using, what it used, and what that suggests."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ...gpus.history import GPU_COLUMNS, IDLE_PERCENT, halved
 from ...resources import count_of, format_duration, format_size
@@ -10,117 +11,168 @@ from ...store.metrics import history_rows, latest_readings
 from ...store.records import Spec, State
 from ..stored import StoredJob
 from ..verdict import Status
+from .records import Advice, Chart, GpuView, NodeView, Series
 
 IDLE_SECONDS = 600
 CHART_POINTS = 240
 _STALE_SECONDS = 30
 _ENOUGH_SAMPLES = 8  # fewer support no remark
+_LOW_PERCENT = 20
 _MAX_TASKS_SHOWN = 32
 
+# The columns of a row of history: the node's own two, and then GPU_COLUMNS for each GPU.
+_CPU, _RAM, _FIRST_GPU = 0, 1, 2
 
-def series_of(rows: list[dict[str, Any]], gpus: int) -> dict[str, Any]:
-    """A history as charts want it: `{time, cpu, ram, gpus: [{utilisation: {mean, max}, ...}]}`."""
+
+def _column(gpu: int, name: str) -> int:
+    return _FIRST_GPU + gpu * len(GPU_COLUMNS) + GPU_COLUMNS.index(name)
+
+
+def _of_each_gpu(values: list[float | None], name: str) -> list[float | None]:
+    return values[_column(0, name) :: len(GPU_COLUMNS)]
+
+
+class _GpuUse(NamedTuple):
+    """One GPU's utilisation over one attempt, in percent."""
+
+    mean: float
+    peak: float | None
+    samples: int
+
+
+def chart_of(rows: list[dict[str, Any]], gpus: int) -> Chart:
+    """A history by column, thinned to what a chart can show."""
     while len(rows) > CHART_POINTS:
         rows = halved(rows)
 
-    def column(number: int) -> dict[str, list]:
-        return {key: [_short(row[key][number]) for row in rows] for key in ("mean", "max")}
+    def series(column: int) -> Series:
+        return {
+            "mean": [_short(row["mean"][column]) for row in rows],
+            "max": [_short(row["max"][column]) for row in rows],
+        }
 
-    width = len(GPU_COLUMNS)
     return {
         "time": [round(row["time"], 1) for row in rows],
-        "cpu": column(0),
-        "ram": column(1),
-        "gpus": [
-            {name: column(2 + gpu * width + n) for n, name in enumerate(GPU_COLUMNS)}
-            for gpu in range(gpus)
-        ],
+        "cpu": series(_CPU),
+        "ram": series(_RAM),
+        "gpus": [{name: series(_column(gpu, name)) for name in GPU_COLUMNS} for gpu in range(gpus)],
     }
 
 
 def _short(value: float | None) -> float | None:
-    return value and round(value, 1)
+    return None if value is None else round(value, 1)
 
 
 def node_view(
     latest: dict[str, Any], rows: list[dict[str, Any]] | None, age: float = 0
-) -> dict[str, Any]:
-    view = {key: latest[key] for key in ("node", "time", "cpu", "ram", "gpus", "problem")}
-    view["stale"] = age > _STALE_SECONDS
+) -> NodeView:
+    """A node's latest readings, which are `age` seconds old, and its history if that is given."""
+    view: NodeView = {
+        "node": latest["node"],
+        "time": latest["time"],
+        "cpu": latest["cpu"],
+        "ram": latest["ram"],
+        "gpus": latest["gpus"],
+        "problem": latest["problem"],
+        "stale": age > _STALE_SECONDS,
+    }
     if rows is not None:
-        unfinished = [row for row in [latest["open"]] if row]
-        view["history"] = series_of(rows + unfinished, len(latest["gpus"]))
+        unfinished = [latest["open"]] if latest["open"] else []
+        view["history"] = chart_of(rows + unfinished, len(latest["gpus"]))
     return view
 
 
-def metrics(job: StoredJob, with_history: bool = True) -> dict[str, Any]:
+def metrics(job: StoredJob, with_history: bool = True) -> GpuView:
     """The nodes of the latest attempt. For a sweep, those of its running tasks."""
-    spec, each = job.spec, job.statuses()
-    running = [task for task, status in each.items() if status.state is State.RUNNING]
+    spec, statuses = job.spec, job.statuses()
+    running = [task for task, status in statuses.items() if status.state is State.RUNNING]
+    shown = (running or list(statuses))[:_MAX_TASKS_SHOWN]
     nodes = []
-    for task in (running or list(each))[:_MAX_TASKS_SHOWN]:
-        if attempt := job.folder.task(task).latest():
-            for number, latest in latest_readings(attempt).items():
-                rows = history_rows(attempt, number) if with_history else None
-                label = {"task": task} if spec.sweep else {}
-                age = nfs.age_of(attempt.path / f"latest-{number}.json") if task in running else 0
-                nodes.append(node_view(latest, rows, age) | label)
+    for task in shown:
+        nodes += _nodes_of(job, task, with_history, is_running=task in running)
     status = job.status()
     return {
         "title": f"{spec.name} ({job.id})",
         "state": status.state.value,
-        "asked": spec.resources.gpus * (len(running) or min(len(each), _MAX_TASKS_SHOWN)),
+        "asked": spec.resources.gpus * len(running or shown),
         "nodes": nodes,
         "advice": advice(job, status),
     }
 
 
-def advice(job: StoredJob, status: Status) -> dict[str, Any]:
-    """A figure that was not measured is None."""
-    spec = job.spec
-    attempts = [each for task in job.tasks for each in job.folder.task(task).attempts()]
-    readings = [list(latest_readings(attempt).values()) for attempt in attempts]
-    nodes = [node for each in readings for node in each]
-    width = len(GPU_COLUMNS)
-    rates = [
-        (mean, peak, node["total"]["samples"])
-        for node in nodes
-        for mean, peak in zip(
-            *(node["total"][key][2::width] for key in ("mean", "max")), strict=True
-        )
+def _nodes_of(job: StoredJob, task: int, with_history: bool, is_running: bool) -> list[NodeView]:
+    attempt = job.folder.task(task).latest()
+    if attempt is None:
+        return []
+    views = []
+    for number, latest in latest_readings(attempt).items():
+        rows = history_rows(attempt, number) if with_history else None
+        age = nfs.age_of(attempt.path / f"latest-{number}.json") if is_running else 0
+        view = node_view(latest, rows, age)
+        if job.spec.sweep:
+            view["task"] = task
+        views.append(view)
+    return views
+
+
+def advice(job: StoredJob, status: Status) -> Advice:
+    """What the job has used, over all its tasks, attempts and nodes."""
+    nodes = []
+    seconds = 0.0
+    for task in job.tasks:
+        for attempt in job.folder.task(task).attempts():
+            readings = list(latest_readings(attempt).values())
+            nodes += readings
+            seconds += _seconds(attempt, readings)
+    totals = [node["total"] for node in nodes]
+    uses = [use for total in totals for use in _gpu_uses(total)]
+    samples = sum(use.samples for use in uses)
+    weighted = sum(use.mean * use.samples for use in uses)
+    memories = [peak for total in totals for peak in _of_each_gpu(total["max"], "memory")]
+    joules = [node["joules"] for node in nodes if node["joules"] is not None]
+    found: Advice = {
+        "gpu_hours": job.spec.resources.gpus * seconds / 3600,
+        "mean_utilisation": weighted / samples if samples else None,
+        "peak_gpu_memory": _most(memories),
+        "peak_ram": _most(total["max"][_RAM] for total in totals),
+        "energy_wh": sum(joules) / 3600 if joules else None,
+        "remarks": [],
+    }
+    if idle := idle_remark(job, status):
+        found["remarks"] = [idle]
+    elif status.state.is_final and any(total["samples"] >= _ENOUGH_SAMPLES for total in totals):
+        found["remarks"] = _remarks(job.spec, status, found, uses)
+    return found
+
+
+def _gpu_uses(total: dict[str, Any]) -> list[_GpuUse]:
+    """Of a node's GPUs, those that report their utilisation."""
+    means = _of_each_gpu(total["mean"], "utilisation")
+    peaks = _of_each_gpu(total["max"], "utilisation")
+    return [
+        _GpuUse(mean, peak, total["samples"])
+        for mean, peak in zip(means, peaks, strict=True)
         if mean is not None
     ]
-    joules = [node["joules"] for node in nodes if node["joules"] is not None]
-    samples = sum(count for _, _, count in rates)
-    seconds = sum(_seconds(*pair, status) for pair in zip(attempts, readings, strict=True))
-    figures: dict[str, Any] = {
-        "gpu_hours": spec.resources.gpus * seconds / 3600,
-        "mean_utilisation": sum(mean * n for mean, _, n in rates) / samples if samples else None,
-        "peak_gpu_memory": _most(v for node in nodes for v in node["total"]["max"][3::width]),
-        "peak_ram": _most(node["total"]["max"][1] for node in nodes),
-        "energy_wh": sum(joules) / 3600 if joules else None,
-    }
-    if not status.state.is_final:
-        return figures | {"remarks": list(filter(None, [idle_remark(job, status)]))}
-    long_enough = nodes and max(node["total"]["samples"] for node in nodes) >= _ENOUGH_SAMPLES
-    return figures | {"remarks": _remarks(spec, status, figures, rates) if long_enough else []}
 
 
-def _most(values: Any) -> Any:
+def _most(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _seconds(attempt: Attempt, nodes: list[dict[str, Any]], status: Status) -> float:
-    if not (start := attempt.read("start")):
+def _seconds(attempt: Attempt, nodes: list[dict[str, Any]]) -> float:
+    """How long it ran: until its end, or else until its last reading."""
+    start = attempt.start()
+    if not start:
         return 0
     end = attempt.end()
     last_seen = _most(node["time"] for node in nodes) or start["time"]
     return max((end.time if end else last_seen) - start["time"], 0)
 
 
-def _remarks(spec: Spec, status: Status, figures: dict[str, Any], rates: list[tuple]) -> list[str]:
+def _remarks(spec: Spec, status: Status, figures: Advice, uses: list[_GpuUse]) -> list[str]:
     remarks = []
-    measured = [peak for _, peak, count in rates if count >= _ENOUGH_SAMPLES]
+    measured = [use.peak for use in uses if use.samples >= _ENOUGH_SAMPLES]
     unused = sum(peak == 0 for peak in measured)
     if unused and len(measured) == 1:
         remarks.append("The GPU was never used. Is the model on it?")
@@ -128,11 +180,12 @@ def _remarks(spec: Spec, status: Status, figures: dict[str, Any], rates: list[tu
         remarks.append(
             f"{unused} of {len(measured)} GPUs {'was' if unused == 1 else 'were'} never used."
         )
-    elif measured and figures["mean_utilisation"] < 20:
+    elif measured and (figures["mean_utilisation"] or 0) < _LOW_PERCENT:
         remarks.append(
             "The GPUs were mostly waiting, perhaps for data: try more CPUs or larger batches."
         )
-    asked, peak = (spec.resources.memory_mb or 0) * 2**20, figures["peak_ram"]
+    asked = (spec.resources.memory_mb or 0) * 2**20
+    peak = figures["peak_ram"]
     # A job that was cut short may not have reached its peak.
     if status.state is State.COMPLETED and peak and asked > max(4 * peak, peak + 2**31):
         remarks.append(f"Asked for {format_size(asked)} of memory, used {format_size(peak)}.")
@@ -140,6 +193,7 @@ def _remarks(spec: Spec, status: Status, figures: dict[str, Any], rates: list[tu
 
 
 def idle_remark(job: StoredJob, status: Status) -> str:
+    """Empty unless the job is running, and all its GPUs have long been unused."""
     if status.state is not State.RUNNING or len(job.tasks) > 1:
         return ""
     attempt = job.folder.task(job.tasks[0]).latest()

@@ -34,12 +34,14 @@ def show_job(job: StoredJob) -> str:
             f"Job {job.id} was run without --tensorboard. If it wrote logs, name their folder."
         )
     name = f"{_label(folder.spec.name)}-{folder.id}".lstrip("-")
-    make_folder(logs := folder.tensorboard_logs())
+    logs = folder.tensorboard_logs()
+    make_folder(logs)
     _link(Home(folder.home).boards / name, logs)
     return name if job.task is None else f"{name}/{folder.tensorboard_logs(job.task).name}"
 
 
 def show_folder(home: Home, text: str) -> str:
+    """Link any folder of logs, and return the start of its runs' names."""
     path = Path(text).expanduser().resolve()
     if not path.is_dir():
         raise OptionError(f"{text!r} is neither a job nor a folder.")
@@ -51,12 +53,19 @@ def show_folder(home: Home, text: str) -> str:
 
 
 def address_of(home: Home, runs: list[str]) -> str:
-    """Relative to the server's base URL."""
+    """Of a TensorBoard that shows these runs, or all, relative to the server's base URL."""
+    _remove_old_links(home, keep=max(MAX_LINKS, len(runs)))
+    if not runs:
+        return "gpulab/tensorboard/"
+    # The browser reads the pattern. Of a label's characters, only these two mean something to it.
+    names = "|".join(run.replace(".", r"\.").replace("+", r"\+") for run in runs)
+    return "gpulab/tensorboard/?runFilter=" + quote(f"({names})(/|$)")
+
+
+def _remove_old_links(home: Home, keep: int) -> None:
     links = [home.boards / name for name in names_in(home.boards)]
     with suppress(OSError):  # another kernel may be tidying too
         links.sort(key=lambda link: (link.exists(), link.lstat().st_mtime), reverse=True)
         for number, link in enumerate(links):
-            if number >= max(MAX_LINKS, len(runs)) or not link.exists():
+            if number >= keep or not link.exists():
                 link.unlink()
-    pattern = "|".join(re.sub(r"[.+]", r"\\\g<0>", run) for run in runs)
-    return "gpulab/tensorboard/" + (f"?runFilter={quote(f'({pattern})(/|$)')}" if runs else "")

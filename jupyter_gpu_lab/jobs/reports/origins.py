@@ -7,16 +7,17 @@ from typing import Any
 from ...debug import suppress
 from ...errors import JobError, OptionError
 from ...store.files import read_cache
+from ...store.records import Origin
 from ..stored import StoredJob
 
 _MAX_PATH = 4096
 
 
-def recorded_origin(job: StoredJob) -> dict[str, Any] | None:
+def recorded_origin(job: StoredJob) -> Origin | None:
     return read_cache(job.folder.path / "origin.json")
 
 
-def record_origin(job: StoredJob, origin: dict[str, Any] | None) -> None:
+def record_origin(job: StoredJob, origin: Origin | None) -> None:
     """The first one stands. A job is no worse for having none."""
     with suppress(OSError):
         if origin and not recorded_origin(job):
@@ -28,22 +29,26 @@ def rename_origin(root: str, job: StoredJob, notebook: object) -> None:
     path = Path(notebook) if isinstance(notebook, str) and len(notebook) < _MAX_PATH else Path()
     if not path.name or path.is_absolute() or ".." in path.parts:
         raise OptionError('Send a path inside the server\'s folder: {"notebook": "a/b.ipynb"}.')
-    if not (origin := recorded_origin(job)):
+    origin = recorded_origin(job)
+    if not origin:
         raise JobError(f"Job {job.id} came from no notebook, so there is none to rename.")
-    job.folder.write("origin", origin | {"notebook": str(root / path)})
+    job.folder.write("origin", {**origin, "notebook": str(root / path)})
 
 
-def running_cell(shell: Any) -> dict[str, Any] | None:
+def running_cell(shell: Any) -> Origin | None:
     """As Jupyter's server and front end name it to the kernel."""
     request = getattr(shell, "parent_header", None) or {}
-    notebook, cell = os.environ.get("JPY_SESSION_NAME"), request.get("metadata", {}).get("cellId")
+    notebook = os.environ.get("JPY_SESSION_NAME")
+    cell = request.get("metadata", {}).get("cellId")
     return {"notebook": notebook, "cell": cell} if notebook and cell else None
 
 
-def origin_under(root: str, job: StoredJob) -> dict[str, str] | None:
+def origin_under(root: str, job: StoredJob) -> Origin | None:
     """With the notebook's path as a server on `root` knows it. None if it is out of its reach."""
-    with suppress(KeyError, TypeError, ValueError):
-        origin = recorded_origin(job) or {}
+    origin = recorded_origin(job)
+    if not origin:
+        return None
+    with suppress(KeyError, TypeError, ValueError):  # damaged, or not under the root
         path = Path(origin["notebook"]).relative_to(root)
         return {"notebook": path.as_posix(), "cell": str(origin["cell"])}
     return None

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ...config import GpuLab
 from ...debug import suppress
@@ -17,65 +16,88 @@ from ...store.records import Queued, State
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, idle_remark
+from .records import Advice, Detail, Page, Summary
 
 RECENT = 20
 _LOG_BYTES = 2**16
 _SIZE_SECONDS = 60
-_DAMAGED = dict.fromkeys(
-    ("kind", "backend", "created", "seconds", "limit", "estimate", "allocation", "size", "cluster")
-) | {
-    "name": "(damaged)",
-    "state": State.UNKNOWN.value,
-    "slurm_id": None,
-    "resources": "",
-    "nodes": "",
-    "never": False,
-    "idle": False,
-    "has_data": False,
-    "tensorboard": False,
-    "tasks": 0,
-    "ranks": 0,
-    "gpus": 0,
-}
+_MAX_FILES = 500
 
 
-def summary(job: StoredJob, status: Status | None = None) -> dict[str, Any]:
+def summary(job: StoredJob, status: Status | None = None) -> Summary:
     """A damaged job is shown as damaged, and does not break the list."""
     job = getattr(job, "_stored", job)  # BRIDGE
     try:
-        spec, status = job.spec, status or job.status()
-        queued = job.folder.queued() or Queued({})
-        slurm_ids = [each for each in queued.ids if each.isdecimal()]
-        until = status.ended or (None if status.state.is_final else time.time())
-        idle = idle_remark(job, status)
-        return {
-            "id": job.id,
-            "slurm_id": slurm_ids[0] if slurm_ids else None,
-            "name": spec.name,
-            "kind": spec.kind,
-            "backend": spec.backend,
-            "cluster": queued.cluster,
-            "allocation": spec.allocation,
-            "state": status.state.value,
-            "message": f"{status.message} {idle}".strip(),
-            "never": status.never,
-            "idle": bool(idle),
-            "estimate": status.estimate,
-            "resources": str(spec.resources),
-            "nodes": status.nodes,
-            "tasks": len(job.tasks),
-            "ranks": spec.resources.ranks,
-            "gpus": spec.resources.gpus,
-            "tensorboard": spec.tensorboard is not None,
-            "created": spec.created,
-            "seconds": max(until - status.started, 0) if until and status.started else None,
-            "limit": spec.resources.seconds or None,
-            "size": _size(job, status),
-            "has_data": not job.folder.dropped.exists(),
-        }
+        return _summary(job, status)
     except (GpulabError, OSError) as error:
-        name = {"name": "(unreadable)"} if isinstance(error, Unreadable | OSError) else {}
-        return {"id": job.id} | _DAMAGED | name | {"message": str(error)}
+        return _damaged(job, error)
+
+
+def _summary(job: StoredJob, status: Status | None) -> Summary:
+    spec = job.spec
+    status = status or job.status()
+    queued = job.folder.queued() or Queued({})
+    idle = idle_remark(job, status)
+    return {
+        "id": job.id,
+        "slurm_id": next(filter(str.isdecimal, queued.ids), None),
+        "name": spec.name,
+        "kind": spec.kind,
+        "backend": spec.backend,
+        "cluster": queued.cluster,
+        "allocation": spec.allocation,
+        "state": status.state.value,
+        "message": f"{status.message} {idle}".strip(),
+        "never": status.never,
+        "idle": bool(idle),
+        "estimate": status.estimate,
+        "resources": str(spec.resources),
+        "nodes": status.nodes,
+        "tasks": len(job.tasks),
+        "ranks": spec.resources.ranks,
+        "gpus": spec.resources.gpus,
+        "tensorboard": spec.tensorboard is not None,
+        "created": spec.created,
+        "seconds": _seconds_run(status),
+        "limit": spec.resources.seconds or None,
+        "size": _size(job, status),
+        "has_data": not job.folder.dropped.exists(),
+    }
+
+
+def _damaged(job: StoredJob, error: Exception) -> Summary:
+    return {
+        "id": job.id,
+        "slurm_id": None,
+        "name": "(unreadable)" if isinstance(error, Unreadable | OSError) else "(damaged)",
+        "kind": None,
+        "backend": None,
+        "cluster": None,
+        "allocation": None,
+        "state": State.UNKNOWN.value,
+        "message": str(error),
+        "never": False,
+        "idle": False,
+        "estimate": None,
+        "resources": "",
+        "nodes": "",
+        "tasks": 0,
+        "ranks": 0,
+        "gpus": 0,
+        "tensorboard": False,
+        "created": None,
+        "seconds": None,
+        "limit": None,
+        "size": None,
+        "has_data": False,
+    }
+
+
+def _seconds_run(status: Status) -> float | None:
+    """None if it has not started, or if it ended without saying when."""
+    if not status.started or (status.state.is_final and not status.ended):
+        return None
+    return max((status.ended or time.time()) - status.started, 0)
 
 
 def _size(job: StoredJob, status: Status) -> int:
@@ -86,66 +108,84 @@ def _size(job: StoredJob, status: Status) -> int:
     return (folder.spec.inputs or {}).get("size", 0)
 
 
-def closing_advice(job: StoredJob, facts: dict[str, Any]) -> dict[str, Any] | None:
+def closing_advice(job: StoredJob, facts: Summary) -> Advice | None:
     ended = facts["kind"] and State(facts["state"]).is_final
     return advice(job, job.status()) if ended else None
 
 
-def detail(job: StoredJob) -> dict[str, Any]:
-    if (facts := summary(job))["kind"] is None:
+def count_states(job: StoredJob) -> dict[str, int]:
+    """How many of its tasks are in each state."""
+    return Counter(status.state.value for status in job.statuses().values())
+
+
+def detail(job: StoredJob) -> Detail | Summary:
+    """Of a damaged job, only its summary."""
+    facts = summary(job)
+    if facts["kind"] is None:
         return facts
     folder = job.folder
-    own = folder.task(job.tasks[0]).path if len(job.tasks) == 1 else None
-    packed = folder.pack.sizes().items()
-    files = {str(p.relative_to(folder.path)): n for p, n in packed if own in p.parents}
-    for path in folder.path.iterdir() if len(job.tasks) > 1 else _files_of(job):
-        with suppress(OSError):
-            if path.is_file() and not path.name.startswith("."):
-                files[str(path.relative_to(folder.path))] = path.stat().st_size
-    script = folder.script.read_text(errors="replace") if folder.script.exists() else ""
-    return facts | {
-        "source": folder.spec.source,
-        "argv": folder.spec.argv,
-        "script": script,
+    found: Detail = {
+        **facts,
+        "source": job.spec.source,
+        "argv": job.spec.argv,
+        "script": folder.script.read_text(errors="replace") if folder.script.exists() else "",
         "log": read_tail(folder.scheduler_log(job.tasks[0]), _LOG_BYTES),
         "folder": str(folder.path),
-        "files": dict(sorted(files.items())[:500]),
-        "counts": Counter(status.state.value for status in job.statuses().values()),
+        "files": dict(sorted(_file_sizes(job).items())[:_MAX_FILES]),
+        "counts": count_states(job),
         "advice": closing_advice(job, facts),
     }
+    return found
 
 
-def _files_of(job: StoredJob) -> list[Any]:
-    return [*job.folder.path.iterdir(), *job.folder.task(job.tasks[0]).path.rglob("*")]
+def _file_sizes(job: StoredJob) -> dict[str, int]:
+    """The files at the top of the folder, and if it is one task that task's, packed or not."""
+    folder = job.folder
+    paths = list(folder.path.iterdir())
+    found = {}
+    if len(job.tasks) == 1:
+        own = folder.task(job.tasks[0]).path
+        paths += own.rglob("*")
+        found = {path: size for path, size in folder.pack.sizes().items() if own in path.parents}
+    for path in paths:
+        with suppress(OSError):
+            if path.is_file() and not path.name.startswith("."):
+                found[path] = path.stat().st_size
+    return {str(path.relative_to(folder.path)): size for path, size in found.items()}
 
 
-def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> dict[str, Any]:
+def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> Page:
     """Newest first. Only a filter makes it look at jobs beyond the page."""
     if state and state not in (*State, "active"):
         raise OptionError(f"state must be active, or one of {', '.join(State)}.")
     home = Home(settings.home_path)
-    found: list[dict[str, Any]] = []
+    found: list[Summary] = []
     ids = home.ids()
-    position, words = offset, search.casefold()
+    position = offset
     while position < len(ids) and len(found) < limit:
         job = StoredJob(home.folder(ids[position]), settings)
         position += 1
         if not job.exists() or (state == "active" and has_ended(job)):
             continue
         facts = summary(job)
-        fits = state in ("", facts["state"]) or (
-            state == "active" and not State(facts["state"]).is_final
-        )
-        if fits and words in f"{facts['id']} {facts['slurm_id']} {facts['name']}".casefold():
+        if _matches(facts, state, search):
             found.append(facts)
     following = position if position < len(ids) else None
-    return {"jobs": found, "total": len(ids), "next": following, "size": _size_of_page(home, found)}
+    return {"jobs": found, "total": len(ids), "next": following, "size": _size_of_all(home, found)}
 
 
-def _size_of_page(home: Home, shown: list[dict[str, Any]]) -> int:
-    """That of all jobs, measured again when those shown have changed, or after a minute."""
-    gist = [(job["id"], job["state"], job["size"]) for job in shown], len(home.ids())
-    return _total_size(home.path, repr(gist), time.monotonic() // _SIZE_SECONDS)
+def _matches(facts: Summary, state: str, search: str) -> bool:
+    if search.casefold() not in f"{facts['id']} {facts['slurm_id']} {facts['name']}".casefold():
+        return False
+    if state == "active":
+        return not State(facts["state"]).is_final
+    return state in ("", facts["state"])
+
+
+def _size_of_all(home: Home, shown: list[Summary]) -> int:
+    """Measured again only when the jobs that are shown have changed, or after a minute."""
+    version = tuple((job["id"], job["state"], job["size"]) for job in shown)
+    return _total_size(home.path, version, len(home.ids()), time.monotonic() // _SIZE_SECONDS)
 
 
 @lru_cache(16)
@@ -154,7 +194,7 @@ def _total_size(home: Path, *_version: object) -> int:
 
 
 def size_line(settings: GpuLab, command: str) -> str:
-    """The end of a listing. `command` is how its door spells `rm`."""
+    """The end of a listing. `command` is `%jobs rm` or `gpulab rm`."""
     size = format_size(sizes.size_of_all(Home(settings.home_path)))
     return (
         f"Your jobs take {size} in {settings.home_path}. "
@@ -162,17 +202,18 @@ def size_line(settings: GpuLab, command: str) -> str:
     )
 
 
-def recent_jobs(jobs: list[StoredJob]) -> list[dict[str, Any]]:
+def recent_jobs(jobs: list[StoredJob]) -> list[Summary]:
     """The newest, and every older one that may still hold resources."""
     return [summary(job) for n, job in enumerate(jobs) if n < RECENT or not has_ended(job)]
 
 
 def has_ended(job: StoredJob) -> bool:
     """Leaves a mark, so that the next look at an old job costs one system call."""
-    if (mark := job.folder.path / "ended").exists():
+    mark = job.folder.path / "ended"
+    if mark.exists():
         return True
-    ended = True  # if it is damaged
-    with suppress(GpulabError, OSError):
-        if ended := job.state.is_final:
-            touch(mark)
-    return ended
+    with suppress(GpulabError, OSError):  # a damaged job counts as ended, but gets no mark
+        if not job.state.is_final:
+            return False
+        touch(mark)
+    return True

@@ -1,10 +1,8 @@
 """What a page that follows jobs needs, gathered so that it asks once for all of them."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...config import GpuLab
 from ...debug import suppress
@@ -19,7 +17,8 @@ from ..verdict import Status
 from .advice import metrics
 from .origins import origin_under
 from .outputs import output_tail
-from .summary import has_ended, summary
+from .records import CardData, GpuView, SweepTable, Watched, WatchedJobs
+from .summary import count_states, has_ended, summary
 
 MAX_ACTIVE, MAX_NEW = 1000, 50
 TABLE_ROWS, TABLE_COLUMNS = 50, 30
@@ -29,17 +28,17 @@ _ended: set[Path] = set()  # spares a system call for each old job, every few se
 
 
 @dataclass
-class _Memory:
+class _Cached:
     """What was last read of a live job on a file server, for as long as nothing new shows there."""
 
     folder: JobFolder
     poll: Poll
-    facts: dict[str, Any] | None = None
-    read_at: float = 0
-    usage: dict[str, Any] | None = None
+    facts: Watched
+    read_at: float
+    usage: GpuView | None = None
 
 
-_memories: dict[tuple[str, Path, str], _Memory] = {}  # by a server's root, the home, and the id
+_cache: dict[tuple[str, Path, str], _Cached] = {}  # by a server's root, the home, and the id
 
 
 @dataclass
@@ -54,7 +53,7 @@ class View:
     row: int = 0  # the first of a sweep's table
 
 
-class _Seen(StoredJob):
+class _JobSnapshot(StoredJob):
     """Reads its tasks' states once, so that one answer agrees with itself and a sweep is cheap."""
 
     _each: dict[int, Status] | None = None
@@ -64,7 +63,7 @@ class _Seen(StoredJob):
         return self._each
 
     def at(self, position: int) -> StoredJob:
-        seen = _Seen(self.folder, self.settings, super().at(position).task)
+        seen = _JobSnapshot(self.folder, self.settings, super().at(position).task)
         if self.task is None:
             (task,) = seen.tasks
             seen._each = {task: self.statuses()[task]}
@@ -79,102 +78,114 @@ class Look:
         self._jobs: dict[str, StoredJob | None] = {}
 
     def _job(self, name: str) -> StoredJob | None:
+        """The same object each time that it is asked for. None if there is no such job."""
         if name not in self._jobs:
             self._jobs[name] = None
             with suppress(GpulabError):
-                memory = _memories.get((self._root, self._home.path, name))
-                if memory and memory.folder.id == name:
-                    folder, task = memory.folder, None
+                cached = _cache.get((self._root, self._home.path, name))
+                if cached and cached.folder.id == name:
+                    folder, task = cached.folder, None
                 else:
                     folder, task = self._home.find(name)
                 if task is None or task in folder.spec.tasks:
-                    self._jobs[name] = _Seen(folder, self._settings, task)
+                    self._jobs[name] = _JobSnapshot(folder, self._settings, task)
         return self._jobs[name]
 
-    def _memory(self, job: StoredJob) -> _Memory | None:
-        return _memories.get((self._root, self._home.path, job.id))
+    def _cached(self, job: StoredJob) -> _Cached | None:
+        return _cache.get((self._root, self._home.path, job.id))
 
-    def facts(self, job: StoredJob) -> dict[str, Any]:
-        key, memory = (self._root, self._home.path, job.id), self._memory(job)
-        if memory and not memory.poll.is_due() and memory.facts:
-            seconds = memory.facts["seconds"]
-            return memory.facts | {"seconds": seconds and seconds + time.time() - memory.read_at}
+    def facts(self, job: StoredJob) -> Watched:
+        """From the cache while nothing new shows in the job's folder, with its clock moved on."""
+        cached = self._cached(job)
+        if cached and not cached.poll.is_due():
+            facts = cached.facts.copy()
+            if facts["seconds"]:
+                facts["seconds"] += time.time() - cached.read_at
+            return facts
         facts = self._read_facts(job)
+        key = (self._root, self._home.path, job.id)
         if facts["kind"] and not State(facts["state"]).is_final and nfs.is_remote(self._home.path):
-            poll = memory.poll if memory else Poll(job.folder, job.tasks)
-            _memories[key] = _Memory(job.folder, poll, facts, time.time())
+            poll = cached.poll if cached else Poll(job.folder, job.tasks)
+            _cache[key] = _Cached(job.folder, poll, facts, time.time())
         else:
-            _memories.pop(key, None)
+            _cache.pop(key, None)
         return facts
 
-    def _usage(self, job: StoredJob) -> dict[str, Any]:
-        if (memory := self._memory(job)) is None:
+    def _usage(self, job: StoredJob) -> GpuView:
+        cached = self._cached(job)
+        if cached is None:
             return metrics(job)
-        memory.usage = memory.usage or metrics(job)
-        return memory.usage
+        cached.usage = cached.usage or metrics(job)
+        return cached.usage
 
-    def _read_facts(self, job: StoredJob) -> dict[str, Any]:
-        facts, has_variables = summary(job), False
+    def _read_facts(self, job: StoredJob) -> Watched:
+        facts = summary(job)
+        has_variables = False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
             attempt = job.folder.task(job.tasks[0]).latest()
-            has_variables = bool(attempt and "result.json" in attempt.names())
-            has_variables = has_variables and facts["has_data"]
-        return facts | {"origin": origin_under(self._root, job), "has_variables": has_variables}
+            has_variables = bool(attempt and "result.json" in attempt.names() and facts["has_data"])
+        return {**facts, "origin": origin_under(self._root, job), "has_variables": has_variables}
 
-    def jobs(self, wanted: list[str], after: str | None) -> dict[str, Any]:
+    def jobs(self, wanted: list[str], after: str | None) -> WatchedJobs:
         """Those wanted, those that have not ended, and those newer than `after`."""
         ids = self._home.ids()
         new = [each for each in ids[:MAX_NEW] if after is not None and each > after]
-        names = dict.fromkeys([*wanted, *new, *self._active(ids)[:MAX_ACTIVE]])
-        found = {name: (job := self._job(name)) and self.facts(job) for name in names}
-        return {
-            "time": time.time(),
-            "jobs": {name: facts for name, facts in found.items() if facts or name in wanted},
-            "newest": next(filter(self._job, ids), ""),
-            "total": len(ids),
-        }
+        found: dict[str, Watched | None] = {}
+        for name in dict.fromkeys([*wanted, *new, *self._active(ids)[:MAX_ACTIVE]]):
+            if job := self._job(name):
+                found[name] = self.facts(job)
+            elif name in wanted:
+                found[name] = None
+        newest = next(filter(self._job, ids), "")
+        return {"time": time.time(), "jobs": found, "newest": newest, "total": len(ids)}
 
     def _active(self, ids: list[str]) -> list[str]:
         active = []
         for name in ids:
-            if (path := self._home.jobs / name) not in _ended and (job := self._job(name)):
-                if self._memory(job) or not has_ended(job):
-                    active.append(name)
-                elif (path / "ended").exists():  # else it could not be read, this time
-                    _ended.add(path)
+            path = self._home.jobs / name
+            job = None if path in _ended else self._job(name)
+            if job is None:
+                continue
+            if self._cached(job) or not has_ended(job):
+                active.append(name)
+            elif (path / "ended").exists():  # else it could not be read, this time
+                _ended.add(path)
         return active
 
-    def view(self, view: View) -> dict[str, Any]:
+    def view(self, view: View) -> CardData:
         """A card's trouble is its own, and does not fail the others."""
-        if not (job := self._job(view.id)):
+        job = self._job(view.id)
+        if job is None:
             return {}
         try:
-            shown = job if view.task is None else job.at(view.task)
-            usage = self._usage(shown)
-            ended = State(usage["state"]).is_final
-            answer = {"nodes": usage["nodes"], "advice": usage["advice"] if ended else None}
-            if view.task is not None:
-                answer["task"] = self.facts(shown)
-            if job.is_whole_sweep:
-                answer["sweep"] = _sweep(job, view.row)
-            if view.rank is not None and not shown.is_whole_sweep:
-                answer["output"] = output_tail(shown, view.rank, view.attempt, view.offset)
-            return answer
+            return self._card_data(job, view)
         except (GpulabError, OSError, IndexError) as error:
             return {"problem": str(error)}
 
+    def _card_data(self, job: StoredJob, view: View) -> CardData:
+        shown = job if view.task is None else job.at(view.task)
+        usage = self._usage(shown)
+        ended = State(usage["state"]).is_final
+        data: CardData = {"nodes": usage["nodes"], "advice": usage["advice"] if ended else None}
+        if view.task is not None:
+            data["task"] = self.facts(shown)
+        if job.is_whole_sweep:
+            data["sweep"] = _sweep_table(job, view.row)
+        if view.rank is not None and not shown.is_whole_sweep:
+            data["output"] = output_tail(shown, view.rank, view.attempt, view.offset)
+        return data
 
-def _sweep(job: StoredJob, first: int) -> dict[str, Any]:
-    tasks = job.tasks[first : first + TABLE_ROWS]
-    rows = [job.at(task).rows()[0] for task in tasks]
-    columns = [name for name in {k: 0 for row in rows for k in row} if name != "state"]
-    del columns[TABLE_COLUMNS:]
+
+def _sweep_table(job: StoredJob, first: int) -> SweepTable:
+    rows = {task: job.at(task).rows()[0] for task in job.tasks[first : first + TABLE_ROWS]}
+    names = dict.fromkeys(name for row in rows.values() for name in row if name != "state")
+    columns = list(names)[:TABLE_COLUMNS]
     return {
-        "counts": Counter(status.state.value for status in job.statuses().values()),
+        "counts": count_states(job),
         "columns": columns,
         "rows": [
             {"task": task, "state": row["state"], "cells": [_cell(row.get(c, "")) for c in columns]}
-            for task, row in zip(tasks, rows, strict=True)
+            for task, row in rows.items()
         ],
     }
 

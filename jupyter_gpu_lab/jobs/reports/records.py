@@ -1,0 +1,158 @@
+"""The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
+
+from typing import Any, NotRequired, TypedDict
+
+from ...store.outputs import Output
+from ...store.records import Kind, Origin
+
+
+class Advice(TypedDict):
+    """What a job used, and what that suggests. A figure that was not measured is None."""
+
+    gpu_hours: float
+    mean_utilisation: float | None  # percent
+    peak_gpu_memory: float | None  # bytes
+    peak_ram: float | None
+    energy_wh: float | None
+    remarks: list[str]
+
+
+class Summary(TypedDict):
+    """A job as a list or a card shows it. One that is damaged has no `kind`."""
+
+    id: str
+    slurm_id: str | None
+    name: str
+    kind: Kind | None
+    backend: str | None
+    cluster: str | None
+    allocation: str | None  # the held allocation that it runs in
+    state: str
+    message: str
+    never: bool  # pending, and waiting will not help
+    idle: bool  # running, and its GPUs have long been unused
+    estimate: float | None  # when it is expected to start
+    resources: str
+    nodes: str
+    tasks: int
+    ranks: int
+    gpus: int
+    tensorboard: bool
+    created: float | None
+    seconds: float | None  # how long it has run
+    limit: int | None
+    size: int | None
+    has_data: bool
+    advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
+
+
+class Detail(Summary):
+    source: str
+    argv: list[str]
+    script: str
+    log: str  # the end of the scheduler's
+    folder: str
+    files: dict[str, int]  # their sizes, by path
+    counts: dict[str, int]  # its tasks, by state
+
+
+class Watched(Summary):
+    """A job as a page that follows it needs it."""
+
+    origin: Origin | None
+    has_variables: bool
+
+
+class Page(TypedDict):
+    jobs: list[Summary]
+    total: int
+    next: int | None  # the offset of the following page
+    size: int  # of all jobs
+
+
+class Timeline(TypedDict):
+    """For each slice of time: its end, and the most jobs at once in each state."""
+
+    time: list[float]
+    running: list[int]
+    pending: list[int]
+
+
+class Series(TypedDict):
+    mean: list[float | None]
+    max: list[float | None]
+
+
+class Chart(TypedDict):
+    """A node's history, by column."""
+
+    time: list[float]
+    cpu: Series
+    ram: Series
+    gpus: list[dict[str, Series]]  # by the names in `gpus.history.GPU_COLUMNS`
+
+
+class NodeView(TypedDict):
+    node: str
+    time: float
+    cpu: float | None
+    ram: float | None
+    gpus: list[Any]
+    problem: str  # why its GPUs cannot be read
+    stale: bool
+    history: NotRequired[Chart]
+    task: NotRequired[int]  # in a sweep
+
+
+class GpuView(TypedDict):
+    """The GPUs of a job, or of a session, which has neither `asked` nor `advice`."""
+
+    title: str
+    state: str
+    asked: int | None
+    nodes: list[NodeView]
+    advice: Advice | None
+    notes: NotRequired[list[str]]
+
+
+class OutputPiece(TypedDict):
+    """Some outputs, and where to go on reading."""
+
+    outputs: list[Output]
+    attempt: int
+    offset: int
+
+
+class OutputTail(OutputPiece):
+    cut: bool  # something was left out
+    more: bool  # a later attempt has output too
+
+
+class SweepRow(TypedDict):
+    task: int
+    state: str
+    cells: list[str]
+
+
+class SweepTable(TypedDict):
+    counts: dict[str, int]  # its tasks, by state
+    columns: list[str]
+    rows: list[SweepRow]
+
+
+class CardData(TypedDict, total=False):
+    """What a card on a page shows beside its job's summary. Empty if the job is gone."""
+
+    nodes: list[NodeView]
+    advice: Advice | None
+    task: Watched  # the one that it shows, of a sweep
+    sweep: SweepTable
+    output: OutputTail
+    problem: str  # in place of all the others
+
+
+class WatchedJobs(TypedDict):
+    time: float
+    jobs: dict[str, Watched | None]  # None for one that was asked for, and does not exist
+    newest: str
+    total: int
