@@ -20,7 +20,6 @@ from ..store.home import Home
 from ..store.outputs import as_text
 from ..store.records import State
 from ..store.sizes import size_of_all
-from ..templates.filling import fill_template
 from ..views.tables import job_table, table_text
 from ..views.wording import status_text
 
@@ -55,7 +54,13 @@ def submit(words: list[str]) -> int:
     options = parse_words(words)
     if options.bind_as:
         raise OptionError("--as names a notebook's variable. To name the job, use -J.")
-    receipt = submit_work(fill_template(options) if options.template else command_work(options))
+    if options.template:
+        from ..templates.filling import fill_template  # which loads pydantic
+
+        work = fill_template(options)
+    else:
+        work = command_work(options)
+    receipt = submit_work(work)
     if isinstance(receipt, Preview):
         print(receipt.text)
         return 0
@@ -67,6 +72,7 @@ def submit(words: list[str]) -> int:
 
 
 def _follow(job: StoredJob, rank: int) -> int:
+    """Print its output and each change of status until it ends, and return an exit status."""
     said = None
     try:
         for status, outputs in follow(job, rank):
@@ -130,7 +136,8 @@ def remove(words: list[str]) -> int:
 
 def _collect(_: Namespace) -> None:
     settings = load_settings()
-    before = size_of_all(home := Home(settings.home_path))
+    home = Home(settings.home_path)
+    before = size_of_all(home)
     cleaning.tidy(settings)
     dropped = max(before - size_of_all(home), 0)
     print(f"Freed {format_size(dropped + home.collect())}.")
