@@ -45,7 +45,8 @@ def requested() -> bool:
     group = sys.modules.get("torch.distributed")
     if group and group.is_available() and group.is_initialized():
         device = "cuda" if group.get_backend() == "nccl" else "cpu"
-        group.all_reduce(warned := sys.modules["torch"].tensor(int(_warned), device=device))
+        warned = sys.modules["torch"].tensor(int(_warned), device=device)
+        group.all_reduce(warned)
         return bool(warned)
     return _warned
 

@@ -31,7 +31,9 @@ class Board:
         self._folder: Path | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._stopping: asyncio.Task | None = None
-        self._crash, self._crashed_at, self._idle_seconds = "", 0.0, 0.0
+        self._crash = ""
+        self._crashed_at = 0.0
+        self._idle_seconds = 0.0
 
     async def socket(self) -> str:
         """The path of a running TensorBoard's socket."""
@@ -48,9 +50,11 @@ class Board:
             return f"{self._folder}/socket"
 
     def _prepare(self) -> tuple[Path, Path]:
+        """The folder of links to show, and a new private one for the socket and the log."""
         settings = load_settings()
         self._idle_seconds = settings.tensorboard_idle_minutes * 60
-        make_folder(links := Home(settings.home_path).boards)
+        links = Home(settings.home_path).boards
+        make_folder(links)
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 60 else "/tmp"  # for a socket
         return links, Path(tempfile.mkdtemp(prefix="gpulab-board-", dir=short))
 
@@ -92,7 +96,8 @@ class Board:
             await self._end()
 
     async def _end(self) -> None:
-        process, folder, self._process, self._folder = self._process, self._folder, None, None
+        process, folder = self._process, self._folder
+        self._process = self._folder = None
         if self._timer:
             self._timer.cancel()
         if process and process.returncode is None:

@@ -21,6 +21,11 @@ _SET_FLAGS, _UP = 0x8914, 0x1
 
 
 def _leave_the_network() -> None:
+    """Move into a new network namespace that has only a loopback interface.
+
+    An ordinary user may make one only inside a new user namespace. There we map our ids to
+    themselves, so that files look as they did. The loopback starts out down, so we bring it up.
+    """
     user, group = os.getuid(), os.getgid()
     if ctypes.CDLL(None).unshare(_NEW_USER | _NEW_NETWORK):
         raise OSError("user namespaces are not allowed")
@@ -28,12 +33,13 @@ def _leave_the_network() -> None:
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+        fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))  # struct ifreq
 
 
 def _can_leave_the_network() -> bool:
     """Tried in a child, since there is no way back from an attempt that half works."""
-    if (child := os.fork()) == 0:
+    child = os.fork()
+    if child == 0:
         try:
             _leave_the_network()
         except OSError:
@@ -43,7 +49,8 @@ def _can_leave_the_network() -> bool:
 
 
 def main(path: str, logdir: str) -> int:
-    if private := _can_leave_the_network():
+    private = _can_leave_the_network()
+    if private:
         _leave_the_network()
     die_with_parent(signal.SIGTERM)
 

@@ -91,7 +91,8 @@ def _parse_age(text: str) -> float:
 def _parse_states(text: str) -> list[str]:
     states = []
     for word in filter(None, re.split(r"[,;\s]+", text.lower().replace("-", "_"))):
-        if (state := _OTHER_SPELLINGS.get(word, word)) not in _FINAL:
+        state = _OTHER_SPELLINGS.get(word, word)
+        if state not in _FINAL:
             raise OptionError(
                 f"--state: {word!r} is not how a job ends.{suggest(word, _FINAL)} "
                 f"Choose from: {', '.join(_FINAL)}."
@@ -112,14 +113,17 @@ def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> li
     """Remove the named jobs, or those that are selected, and say what came of it."""
     if not named and not removal.selects:
         raise OptionError("Name the jobs, or select them with --older-than, --state or --all.")
-    chosen = [job for job in named or all_jobs() if not removal.selects or removal.matches(job)]
-    if removal.data_only and removal.selects:
+    chosen = list(named) or all_jobs()
+    if removal.selects:
+        chosen = list(filter(removal.matches, chosen))
+    if removal.selects and removal.data_only:
         chosen = [job for job in chosen if not job.folder.dropped.exists()]
     what = "the data of " if removal.data_only else ""
     if removal.dry_run:
         listed = f": {' '.join(job.id for job in chosen)}" if chosen else "."
         return [f"Would delete {what}{count_of(len(chosen), 'job')}{listed}"]
-    home, lines, done = Home(settings.home_path), [], []
+    home = Home(settings.home_path)
+    lines, done = [], []
     before = sizes.size_of_all(home)
     with home.releasing() as digests:
         for job in chosen:  # newest first, so that a job goes before the one that it comes after

@@ -15,7 +15,8 @@ def shell() -> Any:
 
 
 def namespace() -> dict[str, Any]:
-    return running.user_ns if (running := shell()) else vars(sys.modules["__main__"])
+    running = shell()
+    return running.user_ns if running else vars(sys.modules["__main__"])
 
 
 def as_python(source: str) -> str:
@@ -27,7 +28,9 @@ def as_python(source: str) -> str:
 
 
 def history() -> list[str]:
-    return list(getattr(getattr(shell(), "history_manager", None), "input_hist_raw", []))
+    """The cells that have run here, as they were typed."""
+    manager = getattr(shell(), "history_manager", None)
+    return list(getattr(manager, "input_hist_raw", []))
 
 
 def python_cells() -> Sequence[str]:

@@ -40,6 +40,7 @@ class Poll:
         return has_news or is_time
 
     def _interval(self) -> float:
+        """The seconds until the status is read again, even if no new file shows."""
         if not self._is_remote:
             return _OWN_DISK_SECONDS
         if self._count > 1:
@@ -49,18 +50,20 @@ class Poll:
         return min(3 + self._waited, _FULL_LOOK_SECONDS)
 
     def _has_new_files(self, may_have_requeued: bool) -> bool:
-        task, before = self._task, (self._watched, self._names)
+        """List the latest attempt, and the task's folder too if a new attempt may have begun."""
+        task = self._task
+        watched_before, names_before = self._watched, self._names
         if self._watched == task.path or may_have_requeued:
             self._names = set(names_in(task.path))
             attempt = task.latest_among(self._names)
             self._watched = attempt.path if attempt else task.path
         if self._watched != task.path:
             self._names = set(names_in(self._watched))
-        if self._watched != before[0]:
+        if self._watched != watched_before:
             self._began = time.monotonic()  # it has started, and may be short
         if self._is_remote and self._waited > _LONG_SECONDS:
             self._next_listing = time.monotonic() + 1.5 * _SLOWEST
-        return (self._watched, self._names) != before
+        return self._watched != watched_before or self._names != names_before
 
     def has_paused(self) -> bool:
         """For a watcher that cannot sleep, having other jobs: whether it is this one's turn."""

@@ -16,11 +16,15 @@ _WIDTH = 30
 
 @contextmanager
 def progress_bar(blobs: Blobs, verb: str, total: int) -> Iterator[None]:
-    name, done, shown, due = os.urandom(8).hex(), 0, False, time.monotonic() + QUIET_SECONDS
+    """Shows the bytes that `blobs` moves inside the block, if that takes over QUIET_SECONDS."""
+    display_id = os.urandom(8).hex()
+    done = 0
+    shown = False
+    due = time.monotonic() + QUIET_SECONDS
 
     def draw(text: str) -> None:
         if notebook.has_display():
-            notebook.say(text, name, update=shown)
+            notebook.say(text, display_id, update=shown)
         elif sys.stderr.isatty():
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 

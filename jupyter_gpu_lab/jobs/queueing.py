@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from ..config import GpuLab
 from ..debug import suppress
@@ -23,9 +24,11 @@ from .verdict import Status, overall
 
 @contextmanager
 def new_folder(home: Home) -> Iterator[JobFolder]:
+    """A job's folder, which is removed again, with its data, if the block raises."""
     folder = None
     try:
-        yield (folder := home.create())
+        folder = home.create()
+        yield folder
     except BaseException as error:
         if folder:
             digests = set(names_in(folder.refs))
@@ -44,7 +47,8 @@ def held_allocations(home: Home, settings: GpuLab) -> list[tuple[JobFolder, Stat
     """Those that are pending or running, newest first."""
     held = []
     for job_id in sorted(names_in(home.allocations), reverse=True):
-        folder, status = home.folder(job_id), Status(State.CANCELLED)
+        folder = home.folder(job_id)
+        status = Status(State.CANCELLED)  # if it has been deleted, or is damaged
         with suppress(GpulabError):
             status = statuses(folder, [0], settings)[0]
         if status.state.is_final:
@@ -70,9 +74,8 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
         return None
     job_id, _, task = spec.after.partition("_")
     parent = folder.sibling(job_id)
-    status = overall(
-        list(statuses(parent, [int(task)] if task else parent.spec.tasks, settings).values())
-    )
+    tasks = [int(task)] if task else parent.spec.tasks
+    status = overall(list(statuses(parent, tasks, settings).values()))
     if status.state.is_final and status.state is not State.COMPLETED:
         raise JobError(
             f"Job {spec.after} ended as {status.state}, so nothing can come after it. "
@@ -83,9 +86,11 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
 
 def _is_elsewhere(job: JobFolder, spec: Spec, settings: GpuLab) -> bool:
     """Whether a job is on another cluster than the one that this spec would go to."""
-    theirs = queued.cluster if (queued := job.queued()) else None
-    ours = theirs and backend_named(spec.backend, settings).cluster_for(spec.resources)
-    return bool(ours) and theirs not in str(ours).split(",")
+    queued = job.queued()
+    if queued is None or not queued.cluster:
+        return False
+    ours = backend_named(spec.backend, settings).cluster_for(spec.resources)
+    return queued.cluster not in ours.split(",") if ours else False
 
 
 def _check_can_follow(spec: Spec, parent: JobFolder, settings: GpuLab) -> None:
@@ -97,6 +102,15 @@ def _check_can_follow(spec: Spec, parent: JobFolder, settings: GpuLab) -> None:
         raise OptionError(
             f"The queue cannot hold all of job {parent.id} at once. Wait for it, then submit."
         )
+
+
+def _seconds_left(allocation: JobFolder, status: Status) -> float | None:
+    """None if it has no time limit."""
+    limit = allocation.spec.resources.seconds
+    if not limit:
+        return None
+    start = allocation.task(0).attempt(0).path / "start.json"
+    return limit - nfs.age_of(start) if status.started else limit
 
 
 def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
@@ -112,10 +126,8 @@ def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
             continue
         if (parent and parent.spec.allocation != held.id) or _is_elsewhere(held, spec, settings):
             continue
-        limit = held.spec.resources.seconds
-        start = held.task(0).attempt(0).path / "start.json"
-        left = limit - (nfs.age_of(start) if status.started else 0) if limit else None
-        if (reason := why_not_fit(spec, held.spec, left)) is None:
+        reason = why_not_fit(spec, held.spec, _seconds_left(held, status))
+        if reason is None:
             return replace(spec, allocation=held.id)
         misfit = f"This job does not fit the allocation {held.id}: {reason}."
     if parent and parent.spec.allocation and spec.backend != "local":
@@ -132,10 +144,11 @@ def script_for(folder: JobFolder, spec: Spec, settings: GpuLab) -> str:
 
 
 def enqueue(folder: JobFolder, spec: Spec, environment: dict[str, str], settings: GpuLab) -> None:
+    """Write the spec and the script, and hand the job to a held allocation or to the scheduler."""
     folder.write("env", environment)
     try:
         _enqueue(folder, place(folder, spec, settings), settings)
-    except AllocationClosed:
+    except AllocationClosed:  # since it was chosen; this time it will be passed over
         _enqueue(folder, place(folder, spec, settings), settings)
 
 
@@ -144,10 +157,14 @@ def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
     if not spec.sweep:
         make_folder(folder.task(0).path)  # so that watching it start takes one listing
     folder.write_spec(replace(spec, created=time.time()))
-    index = Home(folder.home).allocations if spec.kind == "allocation" else None
     if named := folder.parent():
-        index = named[0].children
-    if index:
-        make_folder(index)
-        touch(index / folder.id)
+        parent, _ = named
+        _list_in(parent.children, folder)
+    elif spec.kind == "allocation":
+        _list_in(Home(folder.home).allocations, folder)
     scheduler_for(spec, settings).submit(folder)
+
+
+def _list_in(index: Path, folder: JobFolder) -> None:
+    make_folder(index)
+    touch(index / folder.id)

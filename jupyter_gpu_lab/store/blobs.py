@@ -52,11 +52,16 @@ class Blobs:
             self.progress(size)
             return digest
         make_folder(self.root)
-        if size > _STEP and size > (free := shutil.disk_usage(self.root).free):
-            words = f"{format_size(size)} do not fit in the {format_size(free)} that are free"
-            raise OSError(errno.ENOSPC, words)
+        if size > _STEP:
+            self._check_fits(size)
         write_file(self.root / digest, self._in_steps(chunks), self.sync)
         return digest
+
+    def _check_fits(self, size: int) -> None:
+        free = shutil.disk_usage(self.root).free
+        if size > free:
+            words = f"{format_size(size)} do not fit in the {format_size(free)} that are free"
+            raise OSError(errno.ENOSPC, words)
 
     def _size_of(self, digest: str) -> int | None:
         """Opened, because stat can answer from NFS's cache for a blob that has been collected."""
@@ -69,13 +74,19 @@ class Blobs:
     def _in_steps(self, chunks: Sequence[Bytes]) -> Iterator[memoryview]:
         for chunk in (memoryview(each) for each in chunks):
             for start in range(0, len(chunk), _STEP):
-                yield (step := chunk[start : start + _STEP])
+                step = chunk[start : start + _STEP]
+                yield step
                 self.progress(len(step))
 
     def open(self, digest: str) -> FileIO | BytesIO:
-        """A small one may have been packed with its job."""
+        """Find a blob, wherever it is at this moment.
+
+        A collector may have moved it aside, and may move it back between two of our looks, so its
+        own name is tried again last. A small one may have been packed with its job. And one that
+        another host has just written may take a while to show.
+        """
         path, job = self.root / digest, self.refs.parent
-        for place in (path, path.with_name(digest + _ASIDE), path):  # the collector moves it back
+        for place in (path, path.with_name(digest + _ASIDE), path):
             with suppress(FileNotFoundError):
                 return nfs.afresh(FileIO, place)
             with suppress(FileNotFoundError):
@@ -90,7 +101,8 @@ class Blobs:
             with self.open(digest) as file:
                 return file.read()
 
-        self.verify(digest, data := nfs.afresh(read_whole, self.root / digest))
+        data = nfs.afresh(read_whole, self.root / digest)
+        self.verify(digest, data)
         return data
 
     def read_into(self, digest: str, target: memoryview) -> None:
@@ -102,7 +114,8 @@ class Blobs:
                     self.progress(count)
             return done
 
-        self.verify(digest, target[: nfs.afresh(fill, self.root / digest)])
+        size = nfs.afresh(fill, self.root / digest)
+        self.verify(digest, target[:size])
 
     def verify(self, digest: str, data: Bytes) -> None:
         if digest_of([data]) != digest:
@@ -124,7 +137,8 @@ def collect(root: Path, claimed: Callable[[], set[str]], among: set[str] | None 
     freed = 0
     for name in aside:
         with suppress(FileNotFoundError):
-            if (digest := name.removesuffix(_ASIDE)) in after:
+            digest = name.removesuffix(_ASIDE)
+            if digest in after:
                 os.replace(root / name, root / digest)
             else:
                 freed += _delete(root / name)

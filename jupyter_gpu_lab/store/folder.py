@@ -76,7 +76,8 @@ class Attempt:
             write_record(self.end_path(rank), asdict(end), sync=True)
 
     def end(self, rank: int | None = None) -> End | None:
-        if (fields := self.pack.read_json(self.end_path(rank))) is None:
+        fields = self.pack.read_json(self.end_path(rank))
+        if fields is None:
             return None
         try:
             return End(**fields)
@@ -152,6 +153,8 @@ class Task:
 
 
 class JobFolder:
+    """The paths and records of one job. Its spec is read once, on first use."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
@@ -171,7 +174,8 @@ class JobFolder:
         if fields is None:
             raise JobNotFoundError(f"Job {self.id} does not exist. `%jobs` lists those that do.")
         try:
-            if (version := fields.pop("format")) > FORMAT:
+            version = fields.pop("format")
+            if version > FORMAT:
                 raise StoreError(
                     f"Job {self.id} has format {version}, newer than this release reads "
                     f"({FORMAT}). Upgrade jupyter-gpu-lab."
@@ -235,7 +239,8 @@ class JobFolder:
                 for part, tasks in enumerate(self.scheduler_ids.values())
                 for element, index in enumerate(tasks)
             }
-        return JobFile(self.log_named(*self._places.get(task, (0, task))), self.pack)
+        part, element = self._places.get(task, (0, task))
+        return JobFile(self.log_named(part, element), self.pack)
 
     def log_named(self, part: int, element: int | str) -> Path:
         return self.path / f"scheduler-{part}-{element}.log"
@@ -244,7 +249,8 @@ class JobFolder:
         self.write("queued", asdict(queued) | {"time": time.time()})
 
     def queued(self) -> Queued | None:
-        if (saved := self.read("queued")) is None:
+        saved = self.read("queued")
+        if saved is None:
             return None
         return Queued(saved["ids"], saved.get("cluster"), saved.get("window"))
 
@@ -269,9 +275,9 @@ class JobFolder:
 
     def remove(self) -> None:
         # Renamed first, so that nobody lists a half-deleted job.
-        doomed = self.path.with_name(f".deleted-{self.id}")
+        hidden = self.path.with_name(f".deleted-{self.id}")
         try:
-            os.rename(self.path, doomed)
+            os.rename(self.path, hidden)
         except FileNotFoundError:
             return
-        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(hidden, ignore_errors=True)

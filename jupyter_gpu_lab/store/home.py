@@ -17,14 +17,14 @@ from .leftovers import collect_leftovers
 
 JOB_ID = re.compile(r"j[0-9a-hjkmnp-tv-z]{11}")
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"  # none that reads as another
+_EPOCH_MS = 1_700_000_000_000
 _ABANDONED_AFTER = 86400
 
 
 def new_job_id() -> str:
-    """Ids sort by age, and never look like Slurm's."""
-    number = (time.time_ns() // 10**6 - 1_700_000_000_000) << 15 | int.from_bytes(
-        os.urandom(2)
-    ) >> 1
+    """`j`, then in base 32 the time and 15 random bits: ids sort by age, and are never Slurm's."""
+    milliseconds = time.time_ns() // 10**6 - _EPOCH_MS
+    number = milliseconds << 15 | int.from_bytes(os.urandom(2)) >> 1
     return "j" + "".join(_DIGITS[number >> shift & 31] for shift in range(50, -1, -5))
 
 
@@ -53,18 +53,26 @@ class Home:
     def find(self, text: object) -> tuple[JobFolder, int | None]:
         """The job with our id or Slurm's, and the task if the id ends in `_N`."""
         match = re.fullmatch(r"(j\w{11}|\d+)(?:_(\d{1,9}))?", str(text).strip().lower(), re.ASCII)
-        if match:
-            name, task = match[1], int(match[2]) if match[2] else None
-            if nfs.exists(self.jobs / name / "job.json"):
-                return self.folder(name), task
-            for folder in map(self.folder, self.ids() if name.isdecimal() else []):
-                with suppress(StoreError):
-                    tasks = folder.scheduler_ids.get(name)
-                    if tasks and (task or 0) < len(tasks):
-                        return folder, None if task is None else tasks[task]
-        raise JobNotFoundError(
-            f"There is no job {str(text)!r} in {self.path}. `%jobs` or `gpulab jobs` lists them."
-        )
+        found = match and self._find(match[1], int(match[2]) if match[2] else None)
+        if not found:
+            raise JobNotFoundError(
+                f"There is no job {str(text)!r} in {self.path}. "
+                "`%jobs` or `gpulab jobs` lists them."
+            )
+        return found
+
+    def _find(self, name: str, task: int | None) -> tuple[JobFolder, int | None] | None:
+        if nfs.exists(self.jobs / name / "job.json"):
+            return self.folder(name), task
+        if not name.isdecimal():
+            return None
+        # After the scheduler's id, `task` is a place in its array, which may hold only some tasks.
+        for folder in map(self.folder, self.ids()):
+            with suppress(StoreError):
+                tasks = folder.scheduler_ids.get(name)
+                if tasks and (task or 0) < len(tasks):
+                    return folder, None if task is None else tasks[task]
+        return None
 
     def collect(self) -> int:
         """Delete data that no job needs, and return the bytes freed. Safe beside submits."""

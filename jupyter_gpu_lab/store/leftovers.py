@@ -40,6 +40,8 @@ def _named_in(records: list[Path]) -> set[str]:
 
 
 def _remove_if_old(path: Path, days: int) -> int:
+    """Returns the bytes freed. In place of a lock, it is renamed and its age is read again."""
+
     def is_old(path: Path) -> bool:
         return path.lstat().st_mtime < time.time() - days * _DAY
 
@@ -50,6 +52,9 @@ def _remove_if_old(path: Path, days: int) -> int:
                 aside.rename(path)
                 return 0
             size = sum(each.lstat().st_size for each in [aside, *aside.rglob("*")])
-            shutil.rmtree(aside) if aside.is_dir() else aside.unlink()
+            if aside.is_dir():
+                shutil.rmtree(aside)
+            else:
+                aside.unlink()
             return size
     return 0

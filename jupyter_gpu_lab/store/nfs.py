@@ -84,7 +84,11 @@ def age_of(path: Path) -> float:
 
 
 def _server_time(folder: Path, device: int) -> float:
-    """Touching a folder has the server stamp it with its own time, even when the disk is full."""
+    """The time now by the file server's clock, which may be minutes from this host's.
+
+    Touching a folder has the server stamp it with its own time, even when the disk is full. That
+    reading is then carried forward by this host's uptime, which no clock setting can move.
+    """
     uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
     if device not in _clocks or uptime > _clocks[device][1] + _CLOCK_SECONDS:
         try:
@@ -100,7 +104,8 @@ def _server_time(folder: Path, device: int) -> float:
 @lru_cache(64)
 def is_remote(folder: Path) -> bool:
     """Whether each look into the folder is a call to a server that others share."""
-    path, kinds = Path(os.path.realpath(folder)), {}
+    path = Path(os.path.realpath(folder))
+    kinds = {}  # of file system, by mount point
     with suppress(OSError):
         for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines():
             _, point, kind, *_ = line.split(" ")

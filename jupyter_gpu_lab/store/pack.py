@@ -41,7 +41,12 @@ def _version(status: os.stat_result) -> tuple:
 
 @lru_cache(16)
 def _read_index(path: Path, version: tuple) -> _Index:
-    """The archive is not kept open: NFS could then not delete it."""
+    """Where each member's bytes lie. `version` only keys the cache.
+
+    The archive is not kept open, because NFS could then not delete it. Nor is it opened as a zip
+    file for each read, which would parse a large sweep's whole directory each time. Its members
+    are not compressed and have no extra fields, so an offset and a size are enough to read one.
+    """
     import zipfile
 
     index = _Index()
@@ -65,7 +70,9 @@ class Pack:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.path = folder, folder / "packed.zip"
-        self._found, self._trusted_until, self._has_loose_tasks = _Index(), 0.0, True
+        self._found = _Index()
+        self._trusted_until = 0.0
+        self._has_loose_tasks = True
 
     def _index(self) -> _Index:
         """One that exists is trusted for a moment, so that a large sweep is read in few calls."""
@@ -76,6 +83,7 @@ class Pack:
         return self._found
 
     def _may_be_loose(self, path: Path) -> bool:
+        """False if we have just seen that all of `tasks/` is packed, which spares a call."""
         is_known = time.monotonic() < self._trusted_until and not self._has_loose_tasks
         return not (is_known and self._name(path).startswith("tasks"))
 
@@ -92,7 +100,8 @@ class Pack:
         return loose | self._index().folders.get(self._name(folder), set())
 
     def packed_bytes(self, path: Path) -> bytes:
-        if (name := self._name(path)) in self._index().members:
+        name = self._name(path)
+        if name in self._index().members:
             with open(self.path, "rb") as file:
                 index = _read_index(self.path, _version(os.fstat(file.fileno())))
                 if member := index.members.get(name):  # else it has just been dropped
@@ -127,7 +136,10 @@ class Pack:
                         archive.writestr(self._name(path), data)
                 file.flush()
                 os.fsync(file.fileno())
-            (os.replace if replace else os.link)(draft, self.path)
+            if replace:
+                os.replace(draft, self.path)
+            else:
+                os.link(draft, self.path)  # unlike a rename, it fails if the name is taken
         finally:
             draft.unlink(missing_ok=True)
             self._trusted_until = 0

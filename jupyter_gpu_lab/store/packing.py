@@ -49,12 +49,14 @@ def _small_files(folder: JobFolder) -> Iterator[tuple[Path, bytes]]:
         paths += _records_of(folder.task(index))
     digests: set[bytes] = set()
     for path in filter(_is_small, paths):
-        yield path, (data := path.read_bytes())
+        data = path.read_bytes()
+        yield path, data
         if path.name == "result.json":
             digests.update(_DIGEST.findall(data))
     digests -= set(_DIGEST.findall((folder.path / "job.json").read_bytes()))
     for digest in sorted(set(map(bytes.decode, digests)) & set(names_in(folder.refs))):
-        if nfs.exists(blob := folder.home / "blobs" / digest) and _is_small(blob):
+        blob = folder.home / "blobs" / digest
+        if nfs.exists(blob) and _is_small(blob):
             yield folder.packed_blobs / digest, blob.read_bytes()
 
 
@@ -73,6 +75,7 @@ def _is_small(path: Path) -> bool:
 
 
 def _remove_packed(folder: JobFolder) -> set[str]:
+    """Delete the loose copies of what the pack holds. Returns the digests of its blobs."""
     digests = set()
     for path, size in folder.pack.sizes().items():
         with suppress(FileNotFoundError):
@@ -111,9 +114,10 @@ def copy_tasks(source: JobFolder, target: JobFolder, tasks: set[int]) -> None:
                 shutil.copytree(old.path / name, new.path / name, symlinks=True)
             elif not name.isdecimal():
                 write_file(new.path / name, [source.pack.read_bytes(old.path / name)])
-    blobs = target.blobs()
-    for digest in source.pack.names(source.packed_blobs) if tasks else ():
-        blobs.put([source.pack.packed_bytes(source.packed_blobs / digest)], digest)
+    if tasks:
+        blobs = target.blobs()
+        for digest in source.pack.names(source.packed_blobs):
+            blobs.put([source.pack.packed_bytes(source.packed_blobs / digest)], digest)
 
 
 def drop_data(folder: JobFolder) -> set[str]:

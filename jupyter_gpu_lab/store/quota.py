@@ -28,7 +28,8 @@ def room_in(folder: Path) -> Room:
     """The least that the disk and the user's quota leave. Project quotas show as the disk's."""
     folder = next(each for each in (folder, *folder.parents) if each.exists())
     disk = os.statvfs(folder)
-    size, files = disk.f_bavail * disk.f_frsize, disk.f_favail if disk.f_files else math.inf
+    size = disk.f_bavail * disk.f_frsize
+    files = disk.f_favail if disk.f_files else math.inf
     for argv in _quota_commands(folder):
         if quota := parse_quota(_output_of(argv)):
             return Room(min(size, quota.size), min(files, quota.files), True)
@@ -57,7 +58,8 @@ def _output_of(argv: list[str]) -> str:
 
 def parse_quota(text: str) -> Room | None:
     """From the table of `quota` or `lfs quota`. None if it shows no limit."""
-    if not (row := _ROW.search(text)):
+    row = _ROW.search(text)
+    if not row:
         return None
     numbers = list(map(int, row.groups()))
     kibibytes, files = _left(*numbers[:3]), _left(*numbers[3:])

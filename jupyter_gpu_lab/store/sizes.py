@@ -30,18 +30,25 @@ def size_of_ended(folder: JobFolder) -> int:
 
 
 def size_of_all(home: Home) -> int:
-    """The jobs' files and data, with what they share counted once."""
+    """The jobs' files and data, with what they share counted once.
+
+    A walk of every folder is slow on a file server. So the size of each ended job is saved, with
+    the time of its folder, which changes if the job is packed or loses its data.
+    """
     path = home.path / "cache" / "sizes.json"
-    saved, known = read_cache(path) or {}, {}
+    saved = read_cache(path) or {}
+    known = {}
     size = tree_size(home.path / "blobs")
     for job_id in home.ids():
+        folder = home.jobs / job_id
         with suppress(OSError):
-            version = (folder := home.jobs / job_id).stat().st_mtime
-            if (entry := saved.get(job_id)) is None or entry[0] != version:
-                entry = [version, tree_size(folder)]
-            if entry == saved.get(job_id) or os.path.exists(folder / "ended"):
-                known[job_id] = entry
-            size += entry[1]
+            version = folder.stat().st_mtime
+            saved_version, saved_size = saved.get(job_id) or (None, 0)
+            is_current = saved_version == version
+            own_size = saved_size if is_current else tree_size(folder)
+            if is_current or os.path.exists(folder / "ended"):
+                known[job_id] = [version, own_size]
+            size += own_size
     if known != saved:
         with suppress(OSError):
             make_folder(path.parent)

@@ -5,6 +5,7 @@ import keyword
 import re
 import shlex
 import tomllib
+from types import ModuleType
 from typing import Any
 
 import tomli_w
@@ -27,7 +28,7 @@ def template_from(handle: Job) -> tuple[str, list[str]]:
     remarks: list[str] = []
     point = spec.sweep[job.task or 0] if spec.sweep else {}
     if spec.template:
-        table = _with_defaults(job, spec.template["values"] | point)
+        table = _with_defaults(spec.template["text"], spec.template["values"] | point)
     elif spec.kind == "cell":
         table = _from_cell(job, point, remarks)
     elif spec.argv:
@@ -63,15 +64,17 @@ def options_line(spec: Spec) -> str:
     words = [f"--{name}={value}" for name, value in values.items() if value]
     if spec.launcher != "sbatch":  # or they came from the batch file
         words += [f"--sbatch={option}" for option in resources.sbatch]
-    return shlex.join(words + ["--tensorboard"] * (spec.tensorboard is not None))
+    if spec.tensorboard is not None:
+        words.append("--tensorboard")
+    return shlex.join(words)
 
 
 def _field(value: Any) -> dict[str, Any]:
     return {"type": _TYPE_NAMES[type(value)], "default": value}
 
 
-def _with_defaults(job: StoredJob, values: dict[str, Any]) -> dict[str, Any]:
-    table = tomllib.loads((job.spec.template or {})["text"])
+def _with_defaults(text: str, values: dict[str, Any]) -> dict[str, Any]:
+    table = tomllib.loads(text)
     for name, field in table.get("fields", {}).items():
         if name in values:
             field["default"] = values[name]
@@ -88,8 +91,8 @@ def _from_cell(job: StoredJob, point: dict[str, Any], remarks: list[str]) -> dic
             continue
         if type(value) in _TYPE_NAMES and name.isascii():
             fields[name] = _field(value)
-        elif isinstance(value, type(re)):
-            alias = f" as {name}" * (value.__name__ != name)
+        elif isinstance(value, ModuleType):
+            alias = "" if value.__name__ == name else f" as {name}"
             imports.append(f"import {value.__name__}{alias}\n")
         else:
             others.append(name)
@@ -102,10 +105,12 @@ def _from_cell(job: StoredJob, point: dict[str, Any], remarks: list[str]) -> dic
 
 def _from_command(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
     """Each `--name value` becomes a field."""
-    words, fields = ['exec "$GPULAB_PYTHON"' if spec.kind == "script" else "exec"], {}
+    words = ['exec "$GPULAB_PYTHON"' if spec.kind == "script" else "exec"]
+    fields: dict[str, Any] = {}
     todo = spec.argv + [f"--{name}={value}" for name, value in point.items()]
     while todo:
-        flag, equals, text = (word := todo.pop(0)).partition("=")
+        word = todo.pop(0)
+        flag, equals, text = word.partition("=")
         name = flag[2:].replace("-", "_")
         has_value = equals or (todo and not re.match(r"--?[A-Za-z]", todo[0]))
         if (
@@ -117,6 +122,7 @@ def _from_command(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
             fields[name] = _field(_typed(text if equals else todo.pop(0)))
             words.append(f"{flag}{equals or ' '}{{{{ {name} }}}}")
         else:
+            # Empty quotes between the braces keep them from being read as a placeholder.
             words.append(shlex.quote(word).replace("{{", "{''{"))
     return {"launcher": "ranks", "script": " ".join(words) + "\n", "fields": fields}
 
@@ -124,6 +130,7 @@ def _from_command(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
 def _typed(text: str) -> Any:
     """A number only if it would be written back the same."""
     with suppress(ValueError, SyntaxError):
-        if type(value := ast.literal_eval(text)) in (int, float) and str(value) == text:
+        value = ast.literal_eval(text)
+        if type(value) in (int, float) and str(value) == text:
             return value
     return text

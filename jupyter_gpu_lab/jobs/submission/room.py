@@ -24,7 +24,8 @@ def room_warnings(home: Path, size: int, tasks: int) -> list[str]:
                 f"The inputs come to {format_size(size)}, and {whose} has "
                 f"{format_size(room.size)} left. {risk}. {_REMEDY}"
             ]
-        if (files := FILES_FOR_A_JOB + tasks * FILES_FOR_A_TASK) > room.files:
+        files = FILES_FOR_A_JOB + tasks * FILES_FOR_A_TASK
+        if files > room.files:
             return [
                 f"Until it ends, this job needs about {files:,} files, and {whose} has room for "
                 f"{room.files:,.0f}. {_REMEDY}"
