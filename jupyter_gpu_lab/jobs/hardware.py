@@ -1,6 +1,5 @@
 """Has a job choose anew what this notebook chose by its own hardware."""
 
-import sys
 from collections.abc import Collection
 
 from ..debug import note_swallowed, suppress
@@ -8,6 +7,7 @@ from ..state.capture import Capture
 from ..state.hardware import remarks
 from ..state.hardware.history import History
 from ..state.hardware.plan import Plan
+from ..state.records import inputs_of
 from ..store.folder import JobFolder
 from . import notebook
 
@@ -27,9 +27,8 @@ def plan_for(capture: Capture) -> Plan:
         {*needs.required, *needs.optional} - capture.namespace.keys() - capture.request.provided
     )
     sources = [source for _, source in capture.snapshot.values()]
-    uses_torch = "torch" in sys.modules and any(name.startswith("torch") for name in used)
     try:
-        return _history().plan(capture.values, absent, capture.graph.numbers, sources, uses_torch)
+        return _history().plan(capture.values, absent, capture.graph.numbers, sources, used)
     except Exception as error:  # it looks into objects of any class
         note_swallowed(error)
         notebook.warn(
@@ -47,7 +46,7 @@ def remarks_on(plan: Plan, capture: Capture, asks_for_gpus: bool) -> list[str]:
 
 
 def note_pull(folder: JobFolder, names: Collection[str], is_in_place: bool) -> None:
-    stored = (folder.spec.inputs or {}).get("hardware")
+    stored = inputs_of(folder.spec).get("hardware")
     recipe = stored["recipe"] if stored and not is_in_place else ""
     with suppress(Exception):  # the results are in place, whatever becomes of this
         _history().note_pull(notebook.as_python(folder.spec.source), recipe, names)

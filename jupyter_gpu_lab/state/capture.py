@@ -1,4 +1,4 @@
-"""The notebook's side of a submit: gathers what a cell needs, as one graph."""
+"""Step 1, in the kernel: gathers what a cell needs, as one graph."""
 
 import marshal
 import sys
@@ -12,211 +12,249 @@ from ..store.blobs import Blobs
 from . import warnings
 from .analysis import user_modules, variables
 from .analysis.needs import Needs, names_in_text
-from .analysis.variables import MISSING
-from .context import Context, Namespace
+from .context import MISSING, Context, Namespace, Unpicklable
 from .pickling.graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
 from .pickling.pickler import fixture_numbers, why_unpicklable
-from .settings import hash_seed, transfer
+from .records import CALL, SWEEP, Inputs, is_variable
+from .settings import assignments, hash_seed, transfer
 
 # Code with these words can tell a mapped array, or a view, from one that owns its memory.
 OWNERSHIP_WORDS = frozenset({"base", "flags", "owndata", "resize", "resize_", "resize_as_"})
 _LONGEST_FORMULA = 2000
-_LARGE_PACKAGE = 200  # modules: past this it is a library under work, not the user's settings
 
 
 @dataclass
 class Request:
+    """What is to be captured."""
+
     namespace: Namespace
     needs: Needs
     include: Sequence[str] = ()  # -i
-    extras: dict[str, Any] = field(default_factory=dict)  # under keys like "<call>"
+    extras: dict[str, Any] = field(default_factory=dict)  # under keys like CALL
     provided: frozenset[str] = frozenset()  # names that the job gets some other way
     history: Sequence[str] = ()  # the notebook's earlier cells
-    detached: bool = True
+    detached: bool = True  # the notebook goes on while the job runs
 
 
-class _Unsendable(Exception):
-    def __init__(self, key: str, error: Exception) -> None:
-        self.key, self.error = key, error
-
-
+@dataclass
 class Capture:
-    """Pickled, but not yet stored. Raises TransferError for a needed value that cannot go."""
+    """A cell's inputs, pickled but not yet stored."""
 
-    def __init__(self, request: Request) -> None:
-        self.request, self.namespace, self.needs = request, request.namespace, request.needs
-        self.left_out: dict[str, str] = {}  # optional names that cannot go, and why
-        self.values: dict[str, Any] = {}
-        for name in request.include:
-            if name not in self.namespace:
-                hint = suggest(name, variables.user_names(self.namespace))
-                raise TransferError(f"Cannot send {name!r}: it is not defined.{hint}")
-        with collector_paused():
-            self._write_until_it_works()
-            self.size = self.graph.measure()
-        self.imports = self._submodules()
-        self.snapshot = user_modules.take_snapshot(self.graph.context.modules | self.needs.imports)
-        self.surroundings = transfer.read_all()
-        self.warnings = [
-            f"{path} has changed since it was imported. The job runs the file as it is now; "
-            "reload it here to match."
-            for path in user_modules.edited_since_import(self.snapshot)
-        ]
-        self.warnings += self.graph.context.warnings + hash_seed.warnings_for(
-            self.needs, self.values
-        )
-        used = {name.partition(".")[0] for name in self.graph.context.modules | self.needs.imports}
-        self.warnings += warnings.on_library_settings(
-            self.namespace, request.history, used, self.needs.words
-        )
+    request: Request
+    graph: GraphWriter
+    values: dict[str, Any]  # by key
+    left_out: dict[str, str]  # optional names that cannot go, and why
+    size: int
+    snapshot: user_modules.Snapshot
+    settings: transfer.Encoded
+    warnings: list[str]
 
-    def _write_until_it_works(self) -> None:
-        while True:
-            words = set(self.needs.words)
-            try:
-                self._write()
-            except _Unsendable as failure:
-                if is_too_deep(failure.error):
-                    return with_deep_stack(self._write_until_it_works)
-                self._leave_out(failure.key, failure.error)
-                continue
-            # The notebook's functions may have brought words that change how arrays travel.
-            if not (self.needs.words - words) & (OWNERSHIP_WORDS | {"backward"}):
-                return None
+    def __new__(cls, request: Request, *rest: Any) -> Any:  # BRIDGE
+        return super().__new__(cls) if rest else _Bridge(capture(request))
 
-    def _leave_out(self, key: str, error: Exception) -> None:
-        reason = why_unpicklable(error)
-        if key.startswith("<"):
-            what = {"<call>": "the function or its arguments", "<sweep>": "the sweep's values"}
-            raise TransferError(
-                f"Cannot send {what.get(key, 'the inputs')} ({reason}): "
-                "create it inside the job instead."
-            ) from None
-        if key in self.needs.required or key in self.request.include:
-            kind = type(self.values[key])
-            holds = "" if reason.rpartition(".")[2] == kind.__name__ else "it holds a "
-            holds = "" if " " in reason else holds
-            user = self.needs.required.get(key)
-            raise TransferError(
-                f"Cannot send {key!r} ({holds}{reason}{f', used by {user}' if user else ''}): "
-                "create it inside the cell instead."
-            ) from None
-        self.left_out[key] = reason
+    @property
+    def namespace(self) -> Namespace:
+        return self.request.namespace
 
-    def _write(self) -> None:
-        words = self.needs.words
-        context = Context(
-            self.namespace,
-            known=fixture_numbers(self.namespace),
-            exact=bool(words & OWNERSHIP_WORDS),
-            detached=self.request.detached,
-            gradients=bool(words & {"backward", "grad"}),
-        )
-        self.graph, self.values = GraphWriter(context), {}
-        self._expanded: set[str] = set()
-        self._attributes = variables.assigned_attributes(self.namespace, self.request.history)
-        todo = dict(self.request.extras)
-        while todo := todo or self._wanted():
-            for key, value in todo.items():
-                self.values[key] = value
-                if type(value) is str and len(value) < _LONGEST_FORMULA:
-                    context.names += names_in_text(value)
-                try:
-                    self.graph.add(key, value)
-                except Exception as error:
-                    raise _Unsendable(key, error) from None
-            todo = {}
-            while context.code:
-                self.needs.add_function(context.code.pop())
-
-    def _wanted(self) -> dict[str, Any]:
-        """What is known to be needed and is not in the graph yet."""
-        needs, context = self.needs, self.graph.context
-        keys = {*needs.required, *needs.optional, *self.request.include, *context.names}
-        if needs.everything:
-            keys.update(variables.user_names(self.namespace))
-        keys = {key for key in keys if not variables.is_shell_tool(self.namespace, key)}
-        keys.update(self._module_keys())
-        keys -= self.values.keys() | self.left_out.keys() | self.request.provided
-        found = {key: variables.lookup(self.namespace, key) for key in sorted(keys)}
-        return {key: value for key, value in found.items() if value is not MISSING}
-
-    def _module_keys(self) -> Iterable[str]:
-        used = self.graph.context.modules | self.needs.imports
-        packages = {name.partition(".")[0] for name in used}
-        for name in packages - self._expanded:
-            self._expanded.add(name)
-            for module in _own_modules_in(name):
-                yield from variables.module_keys(module)
-        for key in self._attributes:
-            package = key.partition(":")[0].partition(".")[0]
-            if package in packages or package in sys.stdlib_module_names:
-                yield key
-
-    def _submodules(self) -> list[str]:
-        """What `import a.b` loaded, and `from a import b` may have loaded for its effect."""
-        used = self.graph.context.modules | self.needs.imports
-        packages = {name.partition(".")[0] for name in used}
-        bound = {
-            value.__name__
-            for name, value in list(self.namespace.items())
-            if type(value) is ModuleType and str(name).startswith("enable_")
-        }
-        wanted = {name for name in bound if name.partition(".")[0] in packages}
-        return sorted(wanted | _submodules_named(self.graph.context.modules, self.needs.words))
+    @property
+    def needs(self) -> Needs:
+        return self.request.needs
 
     def packages(self) -> set[str]:
         """The installed packages that loading the inputs will import."""
-        tops = {name.partition(".")[0] for name in self.graph.context.modules}
-        return tops - {name.partition(".")[0] for name in self.snapshot}
+        return _packages_of(self.graph.context.modules) - _packages_of(self.snapshot)
 
-    def store(self, blobs: Blobs) -> dict[str, Any]:
-        names = set(variables.user_names(self.namespace))
-        deleted = self.needs.deleted & names - self.values.keys()
-        loaded = getattr(self.namespace.get("get_ipython"), "__self__", None)
-        return {
-            "graph": self.graph.store(blobs),
-            "size": self.size,
-            "surroundings": blobs.put([marshal.dumps(self.surroundings, 2)]),
-            "snapshot": store_snapshot(self.snapshot, blobs),
-            "imports": self.imports,
-            "modules": sorted(self.snapshot),
-            "import_statements": sorted(self.needs.imports),
-            "extensions": sorted(loaded.extension_manager.loaded) if loaded else [],
-            "exact": self.graph.context.exact,
-            "placeholders": sorted(deleted),  # only deleted, so the values need not travel
-            "certain": sorted(self.needs.certain),
-            "deleted": sorted(self.needs.deleted),
-            "words": sorted(self.needs.words),
-            "not_sent": dict.fromkeys(names - self.values.keys()) | self.left_out,
-            "python": list(sys.version_info[:2]),
-        }
+    def store(self, blobs: Blobs) -> Inputs:
+        """Write the blobs, and return the record that names them."""
+        unsent = set(variables.user_names(self.namespace)) - self.values.keys()
+        shell = variables.shell_of(self.namespace)
+        return Inputs(
+            graph=self.graph.store(blobs),
+            size=self.size,
+            surroundings=blobs.put([marshal.dumps(self.settings, 2)]),
+            snapshot=store_snapshot(self.snapshot, blobs),
+            imports=_submodules(self.request, self.graph.context),
+            modules=sorted(self.snapshot),
+            import_statements=sorted(self.needs.imports),
+            extensions=sorted(shell.extension_manager.loaded) if shell else [],
+            exact=self.graph.context.exact,
+            placeholders=sorted(self.needs.deleted & unsent),
+            certain=sorted(self.needs.certain),
+            deleted=sorted(self.needs.deleted),
+            words=sorted(self.needs.words),
+            not_sent=dict.fromkeys(unsent) | self.left_out,
+            python=list(sys.version_info[:2]),
+        )
+
+
+def capture(request: Request) -> Capture:
+    """Pickle what the code needs. Raises TransferError for a needed value that cannot go."""
+    namespace, needs = request.namespace, request.needs
+    for name in request.include:
+        if name not in namespace:
+            hint = suggest(name, variables.user_names(namespace))
+            raise TransferError(f"Cannot send {name!r}: it is not defined.{hint}")
+    left_out: dict[str, str] = {}
+    with collector_paused():
+        graph, values = _pickle_what_can_go(request, left_out)
+        size = graph.measure()
+    modules = graph.context.modules | needs.imports
+    snapshot = user_modules.take_snapshot(modules)
+    settings, packages = transfer.read_all(), _packages_of(modules)
+    said = [
+        *warnings.on_edited_modules(snapshot),
+        *graph.context.warnings,
+        *hash_seed.warnings_for(needs, values),
+        *warnings.on_library_settings(namespace, request.history, packages, needs.words),
+        *warnings.on_unread_settings(settings, packages),
+    ]
+    return Capture(request, graph, values, left_out, size, snapshot, settings, said)
 
 
 def store_snapshot(snapshot: user_modules.Snapshot, blobs: Blobs) -> str | None:
     return blobs.put([marshal.dumps(snapshot, 2)]) if snapshot else None
 
 
-def _own_modules_in(package: str) -> list[ModuleType]:
-    """The loaded modules of one of the user's own packages."""
-    top = sys.modules.get(package)
-    if top is None or (user_modules.file_of(top) and not user_modules.is_own(top)):
-        return []
-    found = [
-        module
-        for name, module in list(sys.modules.items())
-        if name.partition(".")[0] == package and user_modules.is_own(module)
-    ]
-    return found if len(found) <= _LARGE_PACKAGE else []
+@dataclass
+class _Unsendable(Exception):
+    key: str
+    value: Any
+    error: Exception
 
 
-def _submodules_named(parents: Iterable[str], words: Iterable[str]) -> set[str]:
-    """The loaded submodules that code with these words could reach as attributes."""
+def _pickle_what_can_go(
+    request: Request, left_out: dict[str, str]
+) -> tuple[GraphWriter, dict[str, Any]]:
+    """The graph and its values. Fills `left_out`.
+
+    A pickler that has failed has numbered objects that it never wrote, so each failure starts the
+    graph again, without that value. So does a word, met in one of the notebook's functions, that
+    changes how the arrays before it should have been written.
+    """
+    while True:
+        words_before = set(request.needs.words)
+        try:
+            written = _pickle_all(request, left_out)
+        except _Unsendable as failure:
+            if is_too_deep(failure.error):
+                return with_deep_stack(lambda: _pickle_what_can_go(request, left_out))
+            _refuse_if_needed(request, failure)
+            left_out[failure.key] = why_unpicklable(failure.error)
+            continue
+        new_words = request.needs.words - words_before
+        if new_words.isdisjoint(OWNERSHIP_WORDS | {"backward"}):
+            return written
+
+
+def _refuse_if_needed(request: Request, failure: _Unsendable) -> None:
+    key, error = failure.key, failure.error
+    reason = why_unpicklable(error)
+    remedy = f"{error.remedy}, or " if isinstance(error, Unpicklable) and error.remedy else ""
+    if not is_variable(key):
+        what = {CALL: "the function or its arguments", SWEEP: "the sweep's values"}
+        raise TransferError(
+            f"Cannot send {what.get(key, 'the inputs')} ({reason}): "
+            f"{remedy}create it inside the job instead."
+        ) from None
+    if key in request.needs.required or key in request.include:
+        if isinstance(error, Unpicklable) and error.kind is not type(failure.value):
+            reason = f"it holds a {reason}"
+        if user := request.needs.required.get(key):
+            reason += f", used by {user}"
+        raise TransferError(
+            f"Cannot send {key!r} ({reason}): {remedy}create it inside the cell instead."
+        ) from None
+
+
+def _pickle_all(request: Request, left_out: dict[str, str]) -> tuple[GraphWriter, dict[str, Any]]:
+    """Add values until none is wanted: a function that is pickled may need further names."""
+    namespace, needs = request.namespace, request.needs
+    context = Context(
+        namespace,
+        known=fixture_numbers(namespace),
+        exact=bool(needs.words & OWNERSHIP_WORDS),
+        detached=request.detached,
+        gradients=bool(needs.words & {"backward", "grad"}),
+    )
+    graph, values = GraphWriter(context), dict[str, Any]()
+    assigned = assignments.keys_in(namespace, request.history)
+    searched: set[str] = set()
+
+    def wanted() -> dict[str, Any]:
+        packages = _packages_of(context.modules | needs.imports)
+        keys = _wanted_names(request, context) | _wanted_in_modules(packages, searched, assigned)
+        keys -= values.keys() | left_out.keys() | request.provided
+        found = {key: variables.lookup(namespace, key) for key in sorted(keys)}
+        return {key: value for key, value in found.items() if value is not MISSING}
+
+    batch = dict(request.extras) or wanted()
+    while batch:
+        for key, value in batch.items():
+            values[key] = value
+            if type(value) is str and len(value) < _LONGEST_FORMULA:
+                context.names += names_in_text(value)
+            try:
+                graph.add(key, value)
+            except Exception as error:
+                raise _Unsendable(key, value, error) from None
+        while context.code:
+            needs.add_function(context.code.pop())
+        batch = wanted()
+    return graph, values
+
+
+def _wanted_names(request: Request, context: Context) -> set[str]:
+    needs = request.needs
+    names = {*needs.required, *needs.optional, *request.include, *context.names}
+    if needs.everything:
+        names.update(variables.user_names(request.namespace))
+    return {name for name in names if not variables.is_shell_tool(request.namespace, name)}
+
+
+def _wanted_in_modules(packages: set[str], searched: set[str], assigned: set[str]) -> set[str]:
+    """The variables of the user's own packages, and what cells assigned in the libraries used."""
+    keys: set[str] = set()
+    for package in packages - searched:
+        searched.add(package)
+        for module in user_modules.loaded_in(package):
+            keys.update(variables.module_keys(module))
+    for key in assigned:
+        package = key.partition(":")[0].partition(".")[0]
+        if package in packages or package in sys.stdlib_module_names:
+            keys.add(key)
+    return keys
+
+
+def _packages_of(modules: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in modules}
+
+
+def _submodules(request: Request, context: Context) -> list[str]:
+    """The loaded submodules that the code may use without importing them.
+
+    After `import a.b`, only `a` is a variable, so we look for what the code's words could reach
+    from it. A module named `enable_...` is imported for its effect, and is never mentioned again.
+    """
+    packages = _packages_of(context.modules | request.needs.imports)
     found: set[str] = set()
-    todo = [name for name in parents if hasattr(sys.modules.get(name), "__path__")]
-    while todo:
-        parent = todo.pop()
-        new = {name for word in words if sys.modules.get(name := f"{parent}.{word}")} - found
-        found |= new
-        todo += new
-    return found
+    parents = [name for name in context.modules if hasattr(sys.modules.get(name), "__path__")]
+    while parents:
+        parent = parents.pop()
+        for word in request.needs.words:
+            name = f"{parent}.{word}"
+            if sys.modules.get(name) and name not in found:
+                found.add(name)
+                parents.append(name)
+    for variable, value in list(request.namespace.items()):
+        is_switch = type(value) is ModuleType and str(variable).startswith("enable_")
+        if is_switch and value.__name__.partition(".")[0] in packages:
+            found.add(value.__name__)
+    return sorted(found)
+
+
+class _Bridge:
+    def __init__(self, real: Capture) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)

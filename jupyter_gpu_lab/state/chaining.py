@@ -8,14 +8,18 @@ child's result holds the changes of both.
 from typing import Any
 
 from ..store.blobs import Blobs
-from .analysis import variables as scope
-from .collect import Tracker
-from .context import LOADER, Context, Namespace, Reduced
-from .load import applied, read_marshalled
+from .analysis import variables
+from .apply import apply
+from .context import LOADER, MISSING, Context, Namespace, Reduced
+from .diff.tracker import Tracker
+from .load import read_marshalled
 from .memory import Region
 from .pickling.graph import Originals
+from .records import PARENT as PARENT
+from .records import Result, is_in_module, is_variable
+from .settings import transfer
 
-PARENT = "<parent>"
+ParentEntry = tuple[dict[str, Any], list[Any], list[Any]]  # its variables, objects and regions
 
 
 class _RegionLink:
@@ -35,33 +39,29 @@ def _linked_region(loader: Any, token: Any, size: int) -> Region:
     return region if size == region.size else Region(region.start + offset, size, region.claims)
 
 
-def parent_entry(values: dict[str, Any], originals: Originals) -> tuple:
+def parent_entry(values: dict[str, Any], originals: Originals) -> ParentEntry:
     """What a child's inputs hold under PARENT."""
-    variables = {key: value for key, value in values.items() if not key.startswith("<")}
-    return variables, originals.objects, [_RegionLink(region) for region in originals.regions]
+    named = {key: value for key, value in values.items() if is_variable(key)}
+    return named, originals.objects, [_RegionLink(region) for region in originals.regions]
 
 
 def inherit(
-    entry: tuple,
-    result: dict[str, Any],
-    blobs: Blobs,
-    namespace: Namespace,
-    tracker: Tracker | None,
-) -> Any:
-    """Apply the parent's result in the job, and return its changes to the surroundings."""
-    variables, objects, regions = entry
-    with applied(result, blobs, namespace, Originals(objects, regions)) as delta:
+    entry: ParentEntry, result: Result, blobs: Blobs, namespace: Namespace, tracker: Tracker | None
+) -> transfer.Changes:
+    """Apply the parent's result in the job, and return its changes to the settings."""
+    named, objects, regions = entry
+    with apply(result, blobs, namespace, Originals(objects, regions)) as applied:
         bindings = {
             key: value
-            for key, value in variables.items()
-            if key in result["touched"] or (key not in namespace and ":" not in key)
+            for key, value in named.items()
+            if key in result["touched"] or (key not in namespace and not is_in_module(key))
         }
-        gone = [*result["deleted"], *(key for key in delta.lost if key.isidentifier())]
-        for key, value in (bindings | delta.values | dict.fromkeys(gone, scope.MISSING)).items():
-            if not key.startswith("<"):
-                scope.bind(namespace, key, value)
+        gone = [*result["deleted"], *(key for key in applied.lost if key.isidentifier())]
+        for key, value in (bindings | applied.values | dict.fromkeys(gone, MISSING)).items():
+            if is_variable(key):
+                variables.bind(namespace, key, value)
     # If the child undoes one of these, a notebook that pulled the parent must still be told.
     if tracker:
-        tracker.inherited = set(delta.values)
-        tracker.baseline.assume_changed(delta.targets, [regions[n] for n in result["regions"]])
+        tracker.inherited = set(applied.values)
+        tracker.baseline.assume_changed(applied.targets, [regions[n] for n in result["regions"]])
     return read_marshalled(blobs, result["surroundings"])

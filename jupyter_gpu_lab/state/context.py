@@ -16,10 +16,24 @@ class _Loader:
 
 
 LOADER = _Loader()
+# The value of a variable or an attribute that is not there.
+MISSING: Any = type("Missing", (), {})()
+
+
+class Unpicklable(TypeError):
+    """An object of this class was met, and cannot travel. The message names the class."""
+
+    def __init__(self, kind: type, detail: str = "", remedy: str = "") -> None:
+        is_plain = kind.__module__ in ("builtins", "__main__")
+        name = kind.__name__ if is_plain else f"{kind.__module__}.{kind.__name__}"
+        super().__init__(f"{name} {detail}".strip())
+        self.kind, self.remedy = kind, remedy
 
 
 @dataclass
 class Context:
+    """What a pickle is for, and what the reducers have met while it was written."""
+
     namespace: Namespace
     memory: MemoryWriter = field(default_factory=MemoryWriter)
     known: dict[int, int] = field(default_factory=dict)  # id -> number, of what the reader has
@@ -28,7 +42,7 @@ class Context:
     detached: bool = False  # the notebook goes on while the job runs
     returning: bool = False  # from the job, which will not use the originals again
     gradients: bool = False  # carry what backward() needs
-    keeps_mpi: bool = False  # importing it would start MPI in a kernel that never asked to
+    staying: frozenset[str] = frozenset()  # modules that the reader must not be made to import
 
     # Reducers report what else must travel.
     code: list[CodeType] = field(default_factory=list)
@@ -42,8 +56,10 @@ Reducer = Callable[[Context, Any], Reduced]
 
 
 def refuse(context: Context, value: object) -> Reduced:
-    raise TypeError(f"cannot pickle {type(value).__name__!r} object")
+    """The reducer for what cannot travel."""
+    raise Unpicklable(type(value))
 
 
 def same(value: Any) -> Any:
+    """Lets a wrapper be pickled as what it wraps."""
     return value

@@ -2,6 +2,9 @@
 
 Each array or storage claims the addresses that it uses. Overlapping claims merge into a region
 that is stored once, so views still share memory on the other side, whichever library made them.
+
+The claims can be merged only once all are known, which is after the pickle is written. So the
+pickle holds a token for each, and a table beside it gives each token's region and offset.
 """
 
 import bisect
@@ -12,10 +15,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ..store.blobs import Blobs, digest_of
+from .records import StoredMemory
 
 LARGE = 2**20  # from this size a region is a blob of its own, which later submits can reuse
 MAPPED = 64 * 2**20  # from this size a job maps the blob instead of reading it
 
+# A memoryview over any address, with no copy. ctypes' own way makes a new class for each size.
 _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
@@ -72,7 +77,8 @@ class RegionIndex:
 
     def find(self, device: str, start: int, size: int) -> tuple[int, int] | None:
         """The region's number and the offset in it."""
-        if at := bisect.bisect_right(self._sorted, (device, start + 1)):
+        at = bisect.bisect_right(self._sorted, (device, start + 1))
+        if at:  # the one before it is the last that starts at or below the address
             its_device, its_start, its_end, number = self._sorted[at - 1]
             if its_device == device and start + size <= its_end:
                 return number, start - its_start
@@ -116,12 +122,13 @@ class MemoryWriter:
             self.regions.append(type(first)(first.start, size, claims))
         return places
 
-    def store(self, blobs: Blobs, places: list[tuple[int, int]]) -> dict[str, Any]:
+    def store(self, blobs: Blobs, places: list[tuple[int, int]]) -> StoredMemory:
         stored = store_regions(self.regions, blobs)
-        return stored | {"places": blobs.put([marshal.dumps(places, 2)])}
+        stored["places"] = blobs.put([marshal.dumps(places, 2)])
+        return stored
 
 
-def store_regions(regions: list[Region], blobs: Blobs) -> dict[str, Any]:
+def store_regions(regions: list[Region], blobs: Blobs) -> StoredMemory:
     """Large regions become blobs; the small ones are packed into one."""
     small = []
     for region in regions:
@@ -138,7 +145,7 @@ def store_regions(regions: list[Region], blobs: Blobs) -> dict[str, Any]:
 class StoredRegions:
     """What `store_regions` wrote."""
 
-    def __init__(self, stored: dict[str, Any] | None, blobs: Blobs) -> None:
+    def __init__(self, stored: StoredMemory | None, blobs: Blobs) -> None:
         self.blobs = blobs
         self.table: list[tuple[int, str]] = []
         self._offsets = [0]
@@ -164,7 +171,7 @@ class MemoryReader:
     """Gives each stored region a home when the first of its claims is unpickled."""
 
     def __init__(
-        self, stored: dict[str, Any] | None, blobs: Blobs, known: list[Any], may_map: bool
+        self, stored: StoredMemory | None, blobs: Blobs, known: list[Any], may_map: bool
     ) -> None:
         self._stored = StoredRegions(stored, blobs)
         self._places = marshal.loads(blobs.read(stored["places"])) if stored else []

@@ -7,18 +7,43 @@ from functools import lru_cache
 from types import ModuleType
 
 from ..resources import Resources
-from .analysis.user_modules import is_own
+from . import libraries
+from .analysis.user_modules import Snapshot, edited_since_import, is_own
 from .context import Context, Namespace
-from .libraries.accelerate import DEVICE
-from .settings.stdlib import ASPECTS
+from .settings import transfer
 
 _SETTER = re.compile(
     r"(?:^|;)[ \t]*@?([^\W\d]\w*(?:\.\w+)*\.(?:set|register|enable|disable|config\.update)\w*)\(",
     re.M,
 )
 _HARMLESS = re.compile(r"seed|verbosity|log|progress|thread|memory_growth", re.I)
-_CARRIED = {"seaborn", *(aspect.module for aspect in ASPECTS.values()), *sys.stdlib_module_names}
+_CARRIED = {
+    *(group.module for group in transfer.GROUPS.values()),
+    *(package for library in libraries.ALL for package in library.styled_by),
+    *sys.stdlib_module_names,
+}
 _told: set[str] = set()
+
+
+def on_edited_modules(snapshot: Snapshot) -> list[str]:
+    return [
+        f"{path} has changed since it was imported. The job runs the file as it is now; "
+        "reload it here to match."
+        for path in edited_since_import(snapshot)
+    ]
+
+
+def on_unread_settings(read: transfer.Encoded, packages: Collection[str]) -> list[str]:
+    """For a library that the job uses, in a version whose settings we could not read."""
+    warnings = []
+    for library in libraries.ALL:
+        expected = [name for name, group in library.settings.items() if group.module in sys.modules]
+        if library.name in packages and not all(name in read for name in expected):
+            warnings.append(
+                f"The settings and seeds of {library.name} {library.version} could not be read, "
+                "so the job starts without them. If they matter, set them in this cell."
+            )
+    return warnings
 
 
 def on_library_settings(
@@ -45,10 +70,7 @@ def _setters_in(cell: str) -> list[str]:
 
 
 def on_devices(context: Context, resources: Resources) -> list[str]:
-    device = context.notes.get(DEVICE)
-    if device and (resources.ranks > 1 or (resources.gpus and device == "cpu")):
-        return [
-            f"A Trainer, TrainingArguments or Accelerator was set up here, for one process on "
-            f"{device}. To use the job's GPUs and ranks, create those inside the cell."
-        ]
-    return []
+    """What the libraries have to say of the objects that were pickled, given these resources."""
+    return [
+        warning for library in libraries.ALL for warning in library.warnings(context, resources)
+    ]

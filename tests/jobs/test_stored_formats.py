@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from support.harness import REPO
 from support.lab import Notebook, Server
 
-from jupyter_gpu_lab.state.pickling.moved import present_module
+from jupyter_gpu_lab.state.pickling.moved import present_name
 
 FIXTURES = REPO / "tests/fixtures"
 NOTEBOOK = json.loads((FIXTURES / "card-1.ipynb").read_text())
@@ -44,7 +44,8 @@ def test_the_functions_that_pickles_name():
     rows = (FIXTURES / "loaders-1.txt").read_text().splitlines()[1:]
     assert len(rows) > 40
     for module, name, count in map(str.split, rows):
-        function = getattr(import_module(present_module(f"jupyter_gpu_lab.state.{module}")), name)
+        module, name = present_name(f"jupyter_gpu_lab.state.{module}", name)
+        function = getattr(import_module(module), name)
         signature(function).bind(*range(int(count)))
 
 

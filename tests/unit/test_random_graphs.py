@@ -8,9 +8,10 @@ import pytest
 
 from jupyter_gpu_lab.state import load, pull
 from jupyter_gpu_lab.state.analysis.needs import Needs
-from jupyter_gpu_lab.state.capture import Capture, Request
-from jupyter_gpu_lab.state.collect import Tracker
-from jupyter_gpu_lab.state.diff.baseline import Baseline
+from jupyter_gpu_lab.state.capture import Request, capture
+from jupyter_gpu_lab.state.collect import Ran, collect
+from jupyter_gpu_lab.state.diff.tracker import Tracker
+from jupyter_gpu_lab.state.submitted import Submitted
 from jupyter_gpu_lab.store.home import Home
 
 NAMES = ["a", "b", "c", "d"]
@@ -159,17 +160,17 @@ def test_a_round_trip_equals_a_plain_run(seed, tmp_path):
     run_cell(seed, plain)
 
     blobs = Home(tmp_path).create().blobs()
-    capture = Capture(Request(notebook, Needs(optional=set(NAMES))))
-    inputs, loan = capture.store(blobs), pull.Loan(capture)
-    loan.detach()
+    captured = capture(Request(notebook, Needs(optional=set(NAMES))))
+    inputs, submitted = captured.store(blobs), Submitted.of(captured)
+    submitted.detach()
     loaded, originals = load.load_inputs(inputs, blobs, job)
     job |= {name: value for name, value in loaded.items() if name in NAMES}
-    tracker = Tracker(job, job, Baseline(originals, job), inputs)
+    tracker = Tracker.start(job, inputs, loaded, originals)
     run_cell(seed, job)
-    result = tracker.write(blobs, {}, None, "", {"aspects": {}, "environment": {}})
+    result = collect(tracker, Ran("", {}, None, {"aspects": {}, "environment": {}}, []), blobs)
 
     restarted = {}
     pull.pull_as_new(inputs, result, blobs, restarted, force=False)
     assert shape_of(restarted) == shape_of({name: plain[name] for name in NAMES if name in plain})
-    pull.pull_in_place(loan, result, blobs, force=False)
+    pull.pull_in_place(submitted, result, blobs, force=False)
     assert shape_of(notebook) == shape_of(plain)

@@ -3,12 +3,13 @@
 import ast
 import dis
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
 from ...debug import suppress
+from .code import nested_code
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _IN_SHELL = re.compile(r"\$\{?\w+|\{[^{}]*\}")
@@ -49,13 +50,6 @@ class Needs:
                     self.required.setdefault(name, code.co_qualname)
 
 
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
-
-
 @lru_cache(4096)
 def _scan(code: CodeType) -> tuple[set[str], set[str], set[str], set[str]]:
     """The globals that the code itself reads, stores and deletes, and the modules it imports."""
@@ -84,7 +78,7 @@ def _reaches_namespace(code: CodeType) -> bool:
 
 
 def names_in_text(text: str) -> list[str]:
-    """Those that libraries look up in the caller: in a formula, or as pandas' `@name`."""
+    """Those that libraries look up in the caller: in a formula, or as a query's `@name`."""
     return _WORD.findall(text) if "~" in text else re.findall(r"@(\w+)", text)
 
 

@@ -15,12 +15,12 @@ from typing import Any
 from ...debug import suppress
 from ...errors import TransferError
 from ...resources import format_size
-from ..reducers.functions import fingerprint
-from .needs import nested_code
+from .code import fingerprint, nested_code
 
 Snapshot = dict[str, tuple[str, bytes]]  # module name -> path and source
 
 MAX_BYTES = 256 * 2**20
+_LARGE_PACKAGE = 200  # modules: past this it is a library under work, not the user's settings
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|.*)", re.M)
 _US = __name__.partition(".")[0]
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
@@ -47,6 +47,19 @@ def is_own(module: Any) -> bool:
     return module.__name__.partition(".")[0] not in (_US, "__main__", "__mp_main__")
 
 
+def loaded_in(package: str) -> list[ModuleType]:
+    """The loaded modules of a package, if it is one of the user's own."""
+    top = sys.modules.get(package)
+    if top is None or (file_of(top) and not is_own(top)):
+        return []
+    found = [
+        module
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == package and is_own(module)
+    ]
+    return found if len(found) <= _LARGE_PACKAGE else []
+
+
 def imports_in(source: bytes, package: str = "") -> Iterator[str]:
     """Every module that the source may import. Too many is harmless."""
     for origin, names in _IMPORT.findall(source):
@@ -68,7 +81,8 @@ def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snaps
         parts = todo.pop().split(".")
         search = path
         for depth in range(1, len(parts) + 1):
-            spec = _own_spec(name := ".".join(parts[:depth]), search)
+            name = ".".join(parts[:depth])
+            spec = _own_spec(name, search)
             if spec is None:
                 break
             search = list(spec.submodule_search_locations or [])
@@ -76,14 +90,16 @@ def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snaps
                 continue
             seen.add(name)
             with suppress(OSError), open(str(spec.origin), "rb") as file:
-                snapshot[name] = (os.path.abspath(file.name), source := file.read())
+                source = file.read()
+                snapshot[name] = (os.path.abspath(file.name), source)
+                size += len(source)
                 todo += imports_in(source, spec.parent or "")
                 todo += [f"{name}.{each.removesuffix('.py')}" for each in _members(search)]
-                if (size := size + len(source)) > MAX_BYTES:
-                    raise TransferError(
-                        f"Your own modules come to over {format_size(MAX_BYTES)} of source, at "
-                        f"{file.name}. Install that package normally instead."
-                    )
+            if size > MAX_BYTES:
+                raise TransferError(
+                    f"Your own modules come to over {format_size(MAX_BYTES)} of source, at "
+                    f"{spec.origin}. Install that package normally instead."
+                )
     return dict(sorted(snapshot.items()))
 
 
@@ -98,11 +114,8 @@ def snapshot_of_script(path: str) -> Snapshot:
 def _members(folders: list[str]) -> Iterator[str]:
     for folder in folders:
         for entry in os.scandir(folder):
-            if (
-                entry.name.endswith(".py")
-                and entry.name != "__init__.py"
-                or os.path.isfile(os.path.join(entry.path, "__init__.py"))
-            ):
+            is_module = entry.name.endswith(".py") and entry.name != "__init__.py"
+            if is_module or os.path.isfile(os.path.join(entry.path, "__init__.py")):
                 yield entry.name
 
 

@@ -4,23 +4,19 @@ import enum
 import importlib
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..context import Namespace
-from ..reducers.functions import is_importable
+from ..context import MISSING, Namespace
+from .code import is_importable
 from .user_modules import is_own
 
-MISSING: Any = type("Missing", (), {})()
-_ASSIGNMENT = re.compile(r"(?:^|[;:])[ \t]*([^\W\d]\w*(?:\.\w+)+)[ \t]*[-+*/|]?=(?!=)", re.M)
 _HISTORY = re.compile(r"_i{1,3}|_i?\d+|_[iod]h|In|Out|__\w+__")
-# These have their own way of travelling, or describe one process.
-_NOT_CARRIED = re.compile(r"sys:|os:environ|pandas:options\.|matplotlib.*rcParams")
 
 
 def lookup(namespace: Namespace, key: str) -> Any:
+    """MISSING if it is not there. No module is imported."""
     module, colon, path = key.partition(":")
     if not colon:
         return namespace.get(key, MISSING)
@@ -53,7 +49,11 @@ def bind(namespace: Namespace, key: str, value: Any) -> None:
 
 
 def adopt(key: str, value: Any) -> None:
-    """Put a travelled value in a fresh module, also where import had put the module's own."""
+    """Put a travelled value in a module that the job has just imported.
+
+    In the notebook, `def f(config=CONFIG)` holds the very object that the module's `CONFIG` names.
+    Here, importing has tied that default to a fresh object, so it is replaced as well.
+    """
     module = importlib.import_module(key.partition(":")[0])
     old = lookup({}, key)
     bind({}, key, value)
@@ -96,9 +96,13 @@ def is_shell_tool(namespace: Namespace, name: str) -> bool:
     return hidden and name in ("get_ipython", "exit", "quit", "open", "_dh")
 
 
+def shell_of(namespace: Namespace) -> Any:
+    """The IPython shell that this is the namespace of, or None."""
+    return getattr(namespace.get("get_ipython"), "__self__", None)
+
+
 def _hidden(namespace: Namespace) -> Namespace:
-    shell = getattr(namespace.get("get_ipython"), "__self__", None)
-    return getattr(shell, "user_ns_hidden", {})
+    return getattr(shell_of(namespace), "user_ns_hidden", {})
 
 
 def module_keys(module: ModuleType) -> Iterator[str]:
@@ -113,21 +117,3 @@ def module_keys(module: ModuleType) -> Iterator[str]:
             for attribute, each in vars(value).items():
                 if not attribute.startswith("__") and not hasattr(each, "__get__"):
                     yield f"{module.__name__}:{name}.{attribute}"
-
-
-def assigned_attributes(namespace: Namespace, cells: Iterable[str]) -> set[str]:
-    """Keys for what the cells set on libraries, as in `torch.backends.cudnn.benchmark = True`."""
-    keys = set()
-    for target in {target for cell in cells for target in _targets_in(cell)}:
-        root, _, path = target.partition(".")
-        holder = namespace.get(root)
-        if isinstance(holder, ModuleType) and holder.__name__ != "__main__":
-            keys.add(f"{holder.__name__}:{path}")
-        elif isinstance(holder, type) and is_importable(holder):
-            keys.add(f"{holder.__module__}:{holder.__qualname__}.{path}")
-    return {key for key in keys if not _NOT_CARRIED.match(key)}
-
-
-@lru_cache(8192)
-def _targets_in(cell: str) -> list[str]:
-    return _ASSIGNMENT.findall(cell)

@@ -1,24 +1,37 @@
-"""Finds what a cell changed among its inputs, and how to repeat each change in the notebook."""
+"""Finds what a cell changed among its inputs, and how to repeat each change in the notebook.
+
+The kernel may have names, and holders, for an input that the job never saw. So a changed object
+cannot simply be sent back: the kernel's own must be changed. To know which, we note the shallow
+state of every object in the inputs' graph before the cell, and compare it after:
+
+- for a list, a dict or a plain instance, the objects that it holds, compared by identity;
+- for any other, digests of what it would be pickled as, which stop at the other known objects;
+- for an array's memory, a digest of the bytes.
+
+A change is then patched, where `patches` has a way. Otherwise the object is replaced by a new one,
+and whatever holds it counts as changed in its turn.
+"""
 
 import copyreg
 import datetime
 import decimal
 import pathlib
 import re
-import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from operator import is_
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from ...debug import suppress
 from ...store.blobs import digest_of
+from .. import libraries
 from ..context import Namespace
 from ..memory import Region, RegionIndex
 from ..pickling.graph import Originals, is_too_deep, with_deep_stack
-from ..pickling.pickler import Pickler, fixture_numbers, library_support
+from ..pickling.pickler import Pickler, fixture_numbers
 from ..reducers.instances import attributes_of
 from . import patches
 from .digests import ShallowDigests
@@ -33,15 +46,21 @@ _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 _LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)
 
 
-class _Picture(NamedTuple):
-    """Of an object that is known only through the pickle protocol."""
+class _Reduction(NamedTuple):
+    """The state of an object that is known only through the pickle protocol."""
 
-    head: str  # of what makes it
-    body: str  # of what is then put in it
-    attributes: tuple
-    objects: list[int]
+    head: str  # a digest of what makes it
+    body: str  # and of what is then put in it
+    attributes: tuple  # their names
+    objects: list[int]  # the inputs that it holds
     regions: list[int]
-    outline: Any = None  # an array's
+    outline: object = None  # an array's: see `Reshaping`
+
+    def differs_from(self, other: object) -> bool:
+        return not isinstance(other, _Reduction) or (self.head, self.body) != (
+            other.head,
+            other.body,
+        )
 
 
 @dataclass
@@ -52,24 +71,30 @@ class Changes:
 
 
 class Baseline:
-    """A shallow picture of each input, taken after loading: a round trip alone changes pickles."""
+    """The shallow state of each input. Start with `take`."""
 
     def __init__(self, originals: Originals, namespace: Namespace) -> None:
-        self.objects, self.regions, self._namespace = (
-            originals.objects,
-            originals.regions,
-            namespace,
-        )
-        numbers = range(len(self.objects) - 1, -1, -1)
-        self.known = dict(zip(map(id, reversed(self.objects)), numbers, strict=True))
-        self.known |= fixture_numbers(namespace)
+        self.objects, self.regions = originals.objects, originals.regions
+        self.known: dict[int, int] = {}  # each object's number, by its id
+        self.changes = Changes()
+        self._namespace = namespace
         self._kinds: dict[type, int] = {dict: _DICT, bytearray: _BYTES}
         self._kinds |= dict.fromkeys((list, set, tuple, frozenset), _SEQUENCE)
-        self._leaves = tuple(t for s in library_support() for t in getattr(s, "IMMUTABLE", ()))
+        self._reshaping_for = cache(libraries.reshaping_for)
+        self._before: dict[int, Any] = {}
+        self._after: dict[int, Any] = {}
+
+    @classmethod
+    def take(cls, originals: Originals, namespace: Namespace) -> "Baseline":
+        """Do so in the job, after loading: a round trip alone changes how objects pickle."""
+        self = cls(originals, namespace)
+        # Backwards, so that an object that was loaded twice keeps its first number.
+        numbers = range(len(self.objects) - 1, -1, -1)
+        self.known.update(zip(map(id, reversed(self.objects)), numbers, strict=True))
+        self.known |= fixture_numbers(namespace)
         self._index_regions()
-        self._before = self._picture_all(n for n in self.known.values() if n >= 0)
-        self._after = self._before
-        self.changes = Changes()
+        self._before = self._after = self._states(n for n in self.known.values() if n >= 0)
+        return self
 
     def _index_regions(self) -> None:
         self._intact = {n for n, region in enumerate(self.regions) if region and region.intact()}
@@ -78,34 +103,32 @@ class Baseline:
 
     def _kind(self, kind: type) -> int:
         if kind not in self._kinds:
-            # A subclass written in Python may have attributes that change.
-            leaf = issubclass(kind, _LEAVES + self._leaves) and kind.__module__ != "__main__"
-            leaf = leaf and not hasattr(kind, "_member_map_")
-            self._kinds[kind] = (
-                _LEAF if leaf else _PLAIN if self._digests.is_plain(kind) else _OPAQUE
-            )
+            if _never_changes(kind):
+                self._kinds[kind] = _LEAF
+            else:
+                self._kinds[kind] = _PLAIN if self._digests.is_plain(kind) else _OPAQUE
         return self._kinds[kind]
 
-    def _picture_all(self, numbers: Iterable[int]) -> dict[int, Any]:
-        pictures: dict[int, Any] = {}
+    def _states(self, numbers: Iterable[int]) -> dict[int, Any]:
+        states: dict[int, Any] = {}
         objects, kinds = self.objects, self._kinds
         for number in numbers:
             value = objects[number]
             kind = kinds[type(value)] if type(value) in kinds else self._kind(type(value))
             if kind == _SEQUENCE:
-                pictures[number] = tuple(value)
+                states[number] = tuple(value)
             elif kind == _DICT:
-                pictures[number] = (*value, *value.values())
+                states[number] = (*value, *value.values())
             elif kind == _PLAIN:
                 scope = attributes_of(value)
-                pictures[number] = (type(value), *scope, *scope.values())
+                states[number] = (type(value), *scope, *scope.values())
             elif kind == _BYTES:
-                pictures[number] = _Picture("", digest_of([value]), (), [], [])
-            elif kind == _OPAQUE and (picture := self._picture(value)):
-                pictures[number] = picture
-        return pictures
+                states[number] = _Reduction("", digest_of([value]), (), [], [])
+            elif kind == _OPAQUE and (state := self._reduction(value)):
+                states[number] = state
+        return states
 
-    def _picture(self, value: Any) -> _Picture | None:
+    def _reduction(self, value: Any) -> _Reduction | None:
         digests = self._digests
         if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType | None):
             return None
@@ -116,19 +139,16 @@ class Baseline:
         except Exception as error:
             digests.take_met()
             if is_too_deep(error):
-                return with_deep_stack(lambda: self._picture(value))
-            return _Picture("unpicklable", "", (), [], [])  # which writing the result will report
-        outline = None
-        if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray):
-            from ..libraries.numpy import outline as outline_of
-
-            outline = outline_of(value)
-        return _Picture(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
+                return with_deep_stack(lambda: self._reduction(value))
+            return _Reduction("unpicklable", "", (), [], [])  # which writing the result will report
+        reshaping = self._reshaping_for(type(value))
+        outline = reshaping.outline(value) if reshaping else None
+        return _Reduction(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
 
     def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
-        self.changes.patched |= {
-            self.known.get(id(each), -1) for each in objects
-        } & self._before.keys()
+        """Have these sent back even if they end as they began."""
+        numbers = {self.known.get(id(each), -1) for each in objects}
+        self.changes.patched |= numbers & self._before.keys()
         places = (self.index.find(each.device, each.start, each.size) for each in regions)
         self.changes.regions |= {place[0] for place in places if place}
 
@@ -142,26 +162,27 @@ class Baseline:
             for n in self._intact
             if n in changes.regions or self.regions[n].current_digest() != self.regions[n].digest
         }
-        self._after = self._picture_all(self._before)
+        self._after = self._states(self._before)
         for number, before in self._before.items():
             after = self._after.get(number, ())
             if type(before) is tuple and type(after) is tuple:
                 if len(before) != len(after) or not all(map(is_, before, after)):
                     changes.patched.add(number)
-            elif before[:2] != after[:2]:
-                (changes.patched if self._can_patch(number) else changes.replaced).add(number)
+            elif type(before) is tuple or before.differs_from(after):
+                found = changes.patched if self._can_patch(number) else changes.replaced
+                found.add(number)
         changes.patched -= changes.replaced
         if changes.replaced:
             self._spread_replacements()
 
     def _can_patch(self, number: int) -> bool:
         value, before, after = self.objects[number], self._before[number], self._after.get(number)
-        if type(before) is not _Picture or type(after) is not _Picture:
+        if type(before) is not _Reduction or type(after) is not _Reduction:
             return False
         if before.head == after.head:
             return True
-        if before.outline:
-            return before.outline == after.outline and before.outline[1]
+        if self._reshaping_for(type(value)):
+            return before.outline is not None and before.outline == after.outline
         return patches.is_transparent(type(value)) and not isinstance(value, type)
 
     def _spread_replacements(self) -> None:
@@ -172,11 +193,12 @@ class Baseline:
                 holders.setdefault(child, []).append(number)
         changes, todo = self.changes, list(self.changes.replaced)
         while todo:
-            self.known.pop(id(self.objects[number := todo.pop()]), None)
+            number = todo.pop()
+            self.known.pop(id(self.objects[number]), None)
             for holder in set(holders.get(number, ())) - changes.replaced:
                 value = self.objects[holder]
-                if type(self._after[holder]) is _Picture:
-                    self._after[holder] = self._picture(value)
+                if type(self._after[holder]) is _Reduction:
+                    self._after[holder] = self._reduction(value)
                     possible = self._can_patch(holder)
                 else:
                     possible = type(value) not in (tuple, frozenset)
@@ -189,11 +211,11 @@ class Baseline:
 
     def children(self, number: int) -> Iterator[int]:
         """The inputs that an input holds now, directly or through objects made since."""
-        picture = self._after.get(number, ())
-        if type(picture) is _Picture:
-            yield from picture.objects
+        state = self._after.get(number, ())
+        if type(state) is _Reduction:
+            yield from state.objects
             return
-        for child in picture:
+        for child in state:
             if (found := self.known.get(id(child), -1)) >= 0:
                 yield found
 
@@ -207,17 +229,19 @@ class Baseline:
             return False
         todo, seen = [self.known.get(id(value), -1)], set()
         while todo:
-            if (number := todo.pop()) in self._after and number not in seen and number not in clean:
-                if number in changes.patched or changes.regions.intersection(
-                    self._regions_of(number)
-                ):
-                    return True
-                seen.add(number)
-                todo += self.children(number)
+            number = todo.pop()
+            if number not in self._after or number in seen or number in clean:
+                continue
+            has_new_bytes = not changes.regions.isdisjoint(self._regions_of(number))
+            if has_new_bytes or number in changes.patched:
+                return True
+            seen.add(number)
+            todo += self.children(number)
         clean |= seen
         return False
 
     def holds(self, value: Any, wanted: int) -> bool:
+        """Whether the input with this number can be reached from the value."""
         todo, seen = [self.known.get(id(value), -1)], set()
         while todo and wanted not in seen:
             if (number := todo.pop()) not in seen:
@@ -249,6 +273,7 @@ class Baseline:
         self.changes.regions &= regions
 
     def patch(self, number: int, pickler: Pickler) -> Patch:
+        """The patch for one of `changes.patched`."""
         value, before, after = self.objects[number], self._before[number], self._after[number]
         if type(value) in (list, dict, set, bytearray):
             return patches.refill, value, patches.contents_of(value)
@@ -256,10 +281,9 @@ class Baseline:
             return patches.set_attributes, value, (type(value), dict(attributes_of(value)))
         parts = patches.parts_of(pickler, value)
         assert parts is not None
-        if before.head != after.head and before.outline:
-            from ..libraries.numpy import reshape_in_place
-
-            return reshape_in_place, value, patches.Fresh(parts)
+        reshaping = self._reshaping_for(type(value))
+        if reshaping and before.head != after.head:
+            return reshaping.follow, value, patches.Fresh(parts)
         # A constructor may fill in what __setstate__ only adds to.
         constructed = isinstance(parts[0], type) and hasattr(value, "__setstate__")
         if before.head != after.head or (constructed and patches.is_transparent(type(value))):
@@ -268,3 +292,11 @@ class Baseline:
         if patches.is_transparent(type(value)) and parts[5] is None and parts[0] is _NEW:
             stale = list({*before.attributes, *after.attributes})  # as blank as a new one
         return patches.restate, value, (stale, *parts[2:])
+
+
+def _never_changes(kind: type) -> bool:
+    if kind.__module__ == "__main__" or hasattr(kind, "_member_map_"):
+        return False  # a subclass written in Python, or an enum, may have attributes that do
+    if issubclass(kind, _LEAVES):
+        return True
+    return any(each.is_supported and each.is_immutable(kind) for each in libraries.behind(kind))

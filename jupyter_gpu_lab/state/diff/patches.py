@@ -5,12 +5,12 @@ A patch is `(function, target, payload)`. Stored results name these functions: k
 
 import copyreg
 import pickle
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from .. import libraries
 from ..pickling.pickler import Pickler
 from ..reducers.instances import (
     CONTAINERS,
@@ -26,6 +26,7 @@ Patch = tuple[Callable[[Any, Any], None], Any, Any]
 
 
 def set_attributes(target: Any, payload: tuple[type, dict]) -> None:
+    """For an object that is nothing but its class and its `__dict__`."""
     kind, attributes = payload
     if type(target) is not kind:
         object.__setattr__(target, "__class__", kind)
@@ -57,14 +58,12 @@ def _become(target: Any, copy: tuple) -> None:
 
 
 def transplant(target: Any, fresh: Any) -> None:
-    """For objects whose state is in their constructor's arguments."""
+    """For objects whose state is in their constructor's arguments: take over a new one's."""
     before = dict(attributes_of(target))
     _become(target, _copy_of(fresh))
     _keep_resources(target, before)
-    if "pandas" in sys.modules:
-        from ..libraries.pandas import after_transplant
-
-        after_transplant(target)
+    for library in libraries.behind(type(target)):
+        library.after_transplant(target)
 
 
 def restate(target: Any, payload: tuple) -> None:
@@ -72,10 +71,10 @@ def restate(target: Any, payload: tuple) -> None:
     stale, state, items, pairs, setter = payload
     before = dict(attributes_of(target))
     for name in stale:
-        if isinstance(target, type):
-            type.__delattr__(target, name) if name in before else None
-        else:
+        if not isinstance(target, type):
             attributes_of(target).pop(name, None)
+        elif name in before:
+            type.__delattr__(target, name)
     if items is not None or pairs is not None:
         _set_items(target, items, pairs)
     if state is not None and setter is not None:
@@ -129,6 +128,8 @@ def _is_resource(value: Any) -> bool:
 
 
 class Discard:
+    """A file for a pickler whose output is not wanted."""
+
     def write(self, data: object) -> None: ...
 
 
@@ -165,12 +166,12 @@ def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
         return lambda: _become(target, copy)
     parts, names = parts_of(pickler, target), set(attributes_of(target))
     assert parts is not None
-    layout = getattr(target, "view", None) if hasattr(target, "__array_interface__") else None
-    old = layout() if layout else None
+    reshaping = libraries.reshaping_for(type(target))
+    old_layout = reshaping.view(target) if reshaping else None
 
     def undo() -> None:
-        if old is not None:
-            target.dtype, target.shape = old.dtype, old.shape
+        if reshaping:
+            reshaping.follow(target, old_layout)
         restate(target, (set(attributes_of(target)) - names, *parts[2:]))
 
     return undo

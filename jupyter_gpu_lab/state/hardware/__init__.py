@@ -1,6 +1,6 @@
 """Makes a job choose again what earlier cells chose by looking at the kernel's hardware.
 
-`device = "cuda" if torch.cuda.is_available() else "cpu"` leaves only the word "cpu" behind, and
+`device = "cuda" if gpu_is_available() else "cpu"` leaves only the word "cpu" behind, and
 `model.to(device)` leaves no trace at all. So the notebook's history is read, never run again:
 
 1. `tracing` follows the cells, and keeps a formula for each value that came from the hardware, and

@@ -1,6 +1,5 @@
 """The job's side: chooses anew before the cell runs, and puts the notebook's choices back after."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 from ...debug import note_swallowed
 from ...errors import TransferError
 from ..analysis import variables
-from ..analysis.variables import MISSING
-from ..context import Namespace
+from ..context import MISSING, Namespace
+from ..libraries import devices
 from . import places
 from .formulas import evaluate
 from .plan import SETTINGS, Choice, Move, Place, Plan, description
@@ -34,17 +33,14 @@ class Rechoosing:
             self._choose(choice)
         if self._plan.moves:
             self._move_all()
-        stale = [
-            each
-            for each in self._plan.dependencies
-            if (now := self._answer(each.formula)) is not _UNKNOWN and description(now) != each.here
-        ]
-        for each in stale:
-            self.notes.append(
-                f"{each.label} is as the notebook made it, where {each.formula} was {each.here}. "
-                f"Here that is {description(self._answer(each.formula))}: if it matters, make "
-                "it in this cell."
-            )
+        for each in self._plan.dependencies:
+            now = self._answer(each.formula)
+            if now is not _UNKNOWN and description(now) != each.here:
+                self.notes.append(
+                    f"{each.label} is as the notebook made it, where {each.formula} was "
+                    f"{each.here}. Here that is {description(now)}: if it matters, make it in "
+                    "this cell."
+                )
 
     def put_back(self) -> None:
         """What the cell has itself assigned since stays as it is."""
@@ -62,10 +58,8 @@ class Rechoosing:
             except Exception as error:
                 note_swallowed(error)
                 value = _UNKNOWN
-            if "torch" in sys.modules:
-                from ..libraries.torch.objects import for_this_rank
-
-                value = for_this_rank(value)
+            if devices.in_use():
+                value = devices.for_this_rank(value)
             self._answers[formula] = value
         return self._answers[formula]
 
@@ -78,20 +72,13 @@ class Rechoosing:
         is_unset = new is MISSING and place.root == SETTINGS
         if description(old) != choice.here or description(new) == choice.here or is_unset:
             return  # the first is when the job that it comes after has assigned it
-        if choice.here.startswith("a Generator"):
-            self._continue_stream(old, new)
+        if devices.in_use() and devices.is_generator(old) and devices.is_generator(new):
+            devices.continue_stream(old, new, unless_unused=True)
+            self._undo.append(lambda: devices.continue_stream(new, old))
         try:
             self._replace(place, old, new)
         except (AttributeError, TypeError) as error:
             self.notes.append(f"{place.label} stays {choice.here}: it cannot be set ({error}).")
-
-    def _continue_stream(self, old: Any, new: Any) -> None:
-        import torch
-
-        from ..libraries.torch.moves import continue_stream
-
-        continue_stream(old, new, torch.Generator(old.device).manual_seed(old.initial_seed()))
-        self._undo.append(lambda: continue_stream(new, old))
 
     def _replace(self, place: Place, old: Any, new: Any, is_as_new: Any = None) -> None:
         def undo() -> None:
@@ -105,17 +92,13 @@ class Rechoosing:
 
     def _move_all(self) -> None:
         """All that goes to one device goes together, so that views of one tensor stay views."""
-        import torch
 
-        from ..libraries.torch.moves import Mover
-        from ..libraries.torch.objects import as_device, is_here
-
-        self._mover = Mover()
+        self._mover = devices.Mover()
         targets: dict[tuple[Any, Any], list[Move]] = {}
         for move in self._plan.moves:
-            device, dtype = as_device(self._answer(move.device)), self._answer(move.dtype)
-            if device is not None and is_here(device):
-                target = device, dtype if isinstance(dtype, torch.dtype) else None
+            device, dtype = devices.as_device(self._answer(move.device)), self._answer(move.dtype)
+            if device is not None and devices.is_here(device):
+                target = device, devices.as_dtype(dtype)
                 targets.setdefault(target, []).append(move)
         for (device, dtype), moves in targets.items():
             try:
@@ -127,21 +110,22 @@ class Rechoosing:
 
     def _move(self, moves: list[Move], device: Any, dtype: Any) -> None:
         if device.type != "cpu":
-            for place in (place for move in moves for place in move.kept):
-                self._copy(place, lambda tensor: tensor.detach().to("cpu", copy=True))
+            for move in moves:
+                for place in move.kept:
+                    self._copy(place, devices.host_copy)
         numbers = [number for move in moves for number in move.numbers]
         self._mover.move([self._objects[number] for number in numbers], device, dtype)
-        for place in (place for move in moves for place in move.copies):
-            self._copy(place, lambda t: t.to(device, dtype if t.is_floating_point() else None))
+        for move in moves:
+            for place in move.copies:
+                self._copy(place, lambda tensor: devices.copy_to(tensor, device, dtype))
 
     def _copy(self, place: Place, make: Callable[[Any], Any]) -> None:
         """Here two names are two tensors. If the copy is left unchanged, they become one again."""
-        from ..libraries.torch.moves import digest
 
         old = self._read(place)
         if (new := make(old)) is not old:
-            before = digest(new)
-            self._replace(place, old, new, lambda now: now is new and digest(new) == before)
+            before = devices.digest(new)
+            self._replace(place, old, new, lambda now: now is new and devices.digest(new) == before)
 
     def _root(self, root: str | int) -> Any:
         if isinstance(root, int):

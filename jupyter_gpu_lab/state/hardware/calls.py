@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from ...debug import suppress
+from ..libraries.devices import Reach
+from ..libraries.devices import idioms as tensor_idioms
 from . import idioms
 from .expressions import UNKNOWN_KEY, Expressions, Frame
 from .formulas import CPU, NONE, Formula, with_default
-from .traced import Function, Placement, Reach, Traced, merged, placed_if
+from .traced import Function, Placement, Traced, merged, placed_if
 
 _DEEPEST = 8
 
@@ -57,7 +59,9 @@ class Calls(Expressions):
 
     def _note_device_names(self, called: str, node: ast.Call) -> None:
         given = [each.value for each in node.keywords if each.arg in idioms.DEVICE_ARGUMENTS]
-        for each in given + node.args[:1] * (called == "to"):
+        if called == "to":
+            given += node.args[:1]
+        for each in given:
             match each:
                 case ast.Name(name):
                     self.device_names.add(name)
@@ -206,15 +210,16 @@ class Calls(Expressions):
         self, receiver: Traced, name: str, values: list[Traced], named: Named
     ) -> Placement | None:
         """Where a method puts its object. None if it is not one that moves or casts."""
-        if name not in ("to", *idioms.MOVING_METHODS, *idioms.CASTING_METHODS):
+        if name not in ("to", *tensor_idioms.MOVING_METHODS, *tensor_idioms.CASTING_METHODS):
             return None
         before = receiver.where or Placement(CPU)
         device, dtype = before.device, before.dtype
-        if name in idioms.MOVING_METHODS:
-            device = Formula(repr(idioms.MOVING_METHODS[name]), is_device=True)
-        elif name in idioms.CASTING_METHODS:
-            dtype = Formula(idioms.CASTING_METHODS[name])
-        for key, each in [*enumerate(values), *named.items()] if name == "to" else ():
+        if name in tensor_idioms.MOVING_METHODS:
+            device = Formula(repr(tensor_idioms.MOVING_METHODS[name]), is_device=True)
+        elif name in tensor_idioms.CASTING_METHODS:
+            dtype = Formula(tensor_idioms.CASTING_METHODS[name])
+        arguments = [*enumerate(values), *named.items()] if name == "to" else []
+        for key, each in arguments:
             formula = each.formula
             if each.where:  # `x.to(other)`
                 device = each.where.device
@@ -248,26 +253,29 @@ class Calls(Expressions):
             return result
         if is_probe or idioms.PURE.fullmatch(path):
             return self._pure_call(callee, "", values, named, is_probe)
-        if path in idioms.SETTERS and values:
+        if path in tensor_idioms.SETTERS and values:
             self.store(self.settings, path, values[0])
             return Traced(NONE)
-        if idioms.SEEDERS.fullmatch(path):
+        if path in idioms.SEEDERS:
             self.settings.parts[path] = Traced(depends_on=self.derived(values).depends_on)
             return Traced()
         result = self._unknown_call(values, named)
         was_told = result.placement is not None and result.placement.reach is not Reach.NOWHERE
-        if not was_told and path in idioms.ALWAYS_ON_THE_HOST:
+        if not was_told and path in tensor_idioms.ALWAYS_ON_THE_HOST:
             result.placement = None
-        elif not was_told and idioms.FACTORY.fullmatch(path):
+        elif not was_told and tensor_idioms.FACTORY.fullmatch(path):
             result.placement = self._default()
-        result.is_model = bool(idioms.LAYER.fullmatch(path))
-        result.is_tensor = bool(idioms.TENSOR.fullmatch(path))
+        result.is_model = bool(tensor_idioms.LAYER.fullmatch(path))
+        result.is_tensor = bool(tensor_idioms.TENSOR.fullmatch(path))
         self._keep_arguments(result, path, values, named)
         return result
 
     def _default(self) -> Placement | None:
-        chosen = self.settings.parts.get("torch.set_default_device")
-        return Placement(chosen.formula, in_job=self.in_job) if chosen and chosen.formula else None
+        """Where a new tensor is made. None while the default device is the CPU, or is so again."""
+        chosen = self.settings.parts.get(tensor_idioms.SET_DEFAULT_DEVICE)
+        if not (chosen and chosen.formula) or str(self.known(chosen)) in ("None", "cpu"):
+            return None
+        return Placement(chosen.formula, in_job=self.in_job)
 
     def _builtin(self, path: str, values: list[Traced], named: Named) -> Traced | None:
         first = values[0] if values else Traced(is_literal=True)
@@ -304,7 +312,9 @@ class Calls(Expressions):
             case "next" if values:
                 return self.items_of(first)[0]
             case "zip" | "enumerate":
-                items = [Traced()] * (path == "enumerate") + [self.items_of(v)[-1] for v in values]
+                items = [self.items_of(each)[-1] for each in values]
+                if path == "enumerate":
+                    items.insert(0, Traced())
                 return Traced(each=Traced(parts=dict(enumerate(items)), is_literal=True))
             case "print":
                 return Traced(NONE)
@@ -329,14 +339,14 @@ class Calls(Expressions):
 
     def _unknown_call(self, values: list[Traced], named: Named) -> Traced:
         """What it gives is on the device that it was told, or else where its operands are."""
-        dtypes = [named[name] for name in idioms.DTYPE_ARGUMENTS if name in named]
-        devices = [named[name] for name in idioms.DEVICE_ARGUMENTS if name in named]
-        others = [each for each in (*values, *named.values()) if each not in (*dtypes, *devices)]
-        devices += [each for each in values if each.is_hardware and each.as_operand().is_device]
+        dtypes = [named[name] for name in tensor_idioms.DTYPE_ARGUMENTS if name in named]
+        told = [named[name] for name in idioms.DEVICE_ARGUMENTS if name in named]
+        others = [each for each in (*values, *named.values()) if each not in (*dtypes, *told)]
+        told += [each for each in values if each.is_hardware and each.as_operand().is_device]
         result = self.derived(others)
         dtype = dtypes[0].as_operand() if dtypes and dtypes[0].is_hardware else NONE
-        if devices:
-            result.placement = Placement(devices[0].as_operand(), dtype, Reach.MODELS, self.in_job)
+        if told:
+            result.placement = Placement(told[0].as_operand(), dtype, Reach.MODELS, self.in_job)
         elif dtype is not NONE:
             device = result.placement.device if result.placement else CPU
             result.placement = Placement(device, dtype, Reach.MODELS, self.in_job)
@@ -351,7 +361,7 @@ class Calls(Expressions):
         if wraps_a_dict and any(isinstance(key, str) for key in values[0].parts):
             result.parts = dict(values[0].parts)  # a config, such as OmegaConf's
             return
-        if path == "torch.utils.data.random_split" and values:
+        if path == tensor_idioms.RANDOM_SPLIT and values:
             result.each = Traced(parts={"dataset": values[0]})
         if not isinstance(real, type) and path != "dataclasses.field":
             return
@@ -371,8 +381,7 @@ def _defines(value: Traced, name: str) -> bool:
 
 
 def _is_dtype(formula: Formula) -> bool:
-    words = ("torch.float", "torch.bfloat", "torch.half", "torch.double", "torch.long", "torch.int")
-    return not formula.is_device and any(word in formula.text for word in (*words, "torch.bool"))
+    return not formula.is_device and bool(tensor_idioms.DTYPE.search(formula.text))
 
 
 def _as_plain(value: Traced) -> Traced:

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...debug import suppress
+from ..libraries.devices import idioms as tensor_idioms
 from . import idioms
 from .formulas import ABSENT, Formula, combined, evaluate
 from .traced import Function, Placement, Traced, merged
@@ -164,7 +165,8 @@ class Expressions:
             holder.parts[name] = Traced(Formula(path := f"{holder.path}.{name}"), path=path)
             return holder.parts[name]
         if name == "device" and (where := holder.where):
-            return self.operation("torch.device({})".format, [Traced(where.device)], is_device=True)
+            write = (tensor_idioms.DEVICE + "({})").format
+            return self.operation(write, [Traced(where.device)], is_device=True)
         if holder.formula:
             is_device = holder.formula.is_device and name == "type"
             return self.operation(lambda text: f"{text}.{name}", [holder], is_device)

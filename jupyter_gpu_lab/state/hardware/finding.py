@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...debug import suppress
-from ..analysis.variables import MISSING
+from ..context import MISSING
+from ..libraries import devices
 from . import places
 from .formulas import Formula, completed, evaluate
 from .places import Step
@@ -119,8 +120,7 @@ def worked_out(formula: Formula) -> tuple[str, Any] | None:
 
 def placements_in(placed: list[Found]) -> list[tuple[Found, Placement]]:
     """Oldest first, so that the latest for an object can simply replace the others."""
-    from ..libraries.torch.objects import is_tensor
 
     pairs = [(each, each.traced.placement) for each in placed]
-    pairs += [(each, each.traced.moved) for each in placed if not is_tensor(each.real)]
+    pairs += [(each, each.traced.moved) for each in placed if not devices.is_tensor(each.real)]
     return sorted(((each, how) for each, how in pairs if how), key=lambda pair: pair[1].order)

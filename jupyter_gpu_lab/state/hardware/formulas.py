@@ -10,7 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from ...debug import suppress
-from ..analysis.variables import MISSING
+from ..context import MISSING
+from ..libraries.devices import idioms as tensor_idioms
 
 _LONGEST = 4000
 _ABSENT_NAME = "_absent"
@@ -76,8 +77,8 @@ def source_of(value: Any) -> str:
         return f"{kind.__name__}([{', '.join(map(source_of, value))}])"
     if kind is dict:
         return "{" + ", ".join(f"{source_of(k)}: {source_of(v)}" for k, v in value.items()) + "}"
-    if kind.__module__ == "torch" and kind.__name__ in ("device", "dtype"):
-        return f"torch.device({str(value)!r})" if kind.__name__ == "device" else str(value)
+    if source := tensor_idioms.source_of(value):
+        return source
     raise ValueError(f"a {kind.__name__} cannot be written in a formula")
 
 

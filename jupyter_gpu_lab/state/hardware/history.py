@@ -7,8 +7,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...debug import suppress
-from ..analysis import variables as scope
+from ..analysis import variables
 from ..context import Namespace
+from ..libraries import devices
+from ..libraries.devices import idioms as tensor_idioms
+from ..records import CALL
 from . import idioms, places
 from .finding import Finder, Found, Numbers, placements_in, worked_out
 from .plan import Place, Plan, description
@@ -49,9 +52,13 @@ class History:
         absent: Collection[str],
         numbers: Callable[[], Numbers],
         sources: Collection[bytes],
-        uses_torch: bool,
+        modules: Collection[str],
     ) -> Plan:
-        """`absent` are names that the job reads and the notebook lacks; `sources` its modules'."""
+        """What a job with these inputs is to choose anew.
+
+        `absent` are names that it reads and the notebook lacks. `modules` are those that it uses,
+        and `sources` the text of the user's own among them.
+        """
         self._catch_up()
         texts = (source.decode(errors="replace") for source in sources)
         if not (self._has_hint or any(map(idioms.HINT.search, texts))):
@@ -60,9 +67,9 @@ class History:
             self._read()
             planner = Planner(numbers, {*values, *absent})
             for key, traced in self._variables(values):
-                real = values[key] if key in values else scope.lookup(self.namespace, key)
+                real = values[key] if key in values else variables.lookup(self.namespace, key)
                 planner.add(key, traced, real)
-            if uses_torch:
+            if devices.in_use() and any(name.startswith(tensor_idioms.MODULE) for name in modules):
                 for setter, traced in self._tracer.settings.parts.items():
                     planner.add_setting(setter, traced)
             return planner.finish()
@@ -70,34 +77,39 @@ class History:
     def _variables(self, keys: Collection[str]) -> Iterator[tuple[str, Traced]]:
         """Those that are sent come first, so that an object is known by a name that is."""
         tracer = self._tracer
-        if "<call>" in keys and tracer.submitted:
-            yield "<call>", tracer.submitted
+        if CALL in keys and tracer.submitted:
+            yield CALL, tracer.submitted
         for key in keys:
             module, _, path = key.partition(":")
             traced = tracer.module(module) if path and module in sys.modules else None
-            for name in path.split(".") if traced else ():
+            for name in path.split("."):
                 traced = traced and traced.parts.get(name)
             if traced:
                 yield key, traced
-        variables = sorted(tracer.notebook.parts.items(), key=lambda pair: pair[0] not in keys)
-        yield from ((k, each) for k, each in variables if not each.path and each.namespace is None)
+        for name, each in sorted(
+            tracer.notebook.parts.items(), key=lambda pair: pair[0] not in keys
+        ):
+            if not each.path and each.namespace is None:  # not a module, or one of its names
+                yield name, each
 
     def note_pull(self, python: str, recipe: str, names: Collection[str]) -> None:
         """A job's cell has now happened here. `recipe` is for inputs that were loaded anew."""
         self._catch_up()
         lines = [line for line in recipe.splitlines() if re.split(r"\W", line)[0] in names]
-        imports = [f"import {name}" for name in ("os", "torch", "contextlib")] if lines else []
+        imports = [f"import os, contextlib, {tensor_idioms.MODULE}"] if lines else []
         self._add([(each, True) for each in (*imports, *lines, python)])
-        if self._has_hint and "torch" in sys.modules:
+        if self._has_hint and devices.in_use():
             with warnings.catch_warnings(action="ignore"):
                 self._read()
                 self._settle(names)
 
     def _settle(self, names: Collection[str]) -> None:
         """Make the devices that a job has named, and its tensors, agree with this kernel."""
-        finder, variables = Finder(dict), self._tracer.notebook.parts
-        for name in (each for each in names if each in variables and each in self.namespace):
-            start = Found(variables[name], self.namespace[name], Place(name, [], name))
+        finder, traced = Finder(dict), self._tracer.notebook.parts
+        for name in names:
+            if name not in traced or name not in self.namespace:
+                continue
+            start = Found(traced[name], self.namespace[name], Place(name, [], name))
             found = list(finder.walk(start))
             for each in found:
                 if self._is_used_as_device(each):
@@ -125,14 +137,15 @@ class History:
 
 def _move_here(found: list[Found]) -> None:
     """Tensors from a job with no GPU go to the kernel's, if the code put them on `device`."""
-    from ..libraries.torch import moves, objects
 
     targets: dict[int, tuple[Any, Any]] = {}
     for each, placement in placements_in(found):
         worked = worked_out(placement.device)
-        device = objects.as_device(worked[1]) if worked else None
-        for value in objects.movable_in(each.real, placement.reach) if device else ():
+        device = devices.as_device(worked[1]) if worked else None
+        if device is None:
+            continue
+        for value in devices.movable_in(each.real, placement.reach):
             targets[id(value)] = value, device if placement.may_differ else None
     for value, device in targets.values():
         if device is not None:
-            moves.settle(value, device)
+            devices.settle(value, device)

@@ -1,12 +1,13 @@
 """Reads and writes a value where it is kept: in an attribute, an item, a default or a closure."""
 
 import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from ..analysis.variables import MISSING
+from ..context import MISSING
+from ..libraries import devices
+from ..libraries.devices import idioms as tensor_idioms
 from ..reducers.instances import attributes_of
 
 ATTRIBUTE, ITEM, DEFAULT, CLOSURE = "attribute", "item", "default", "closure"
@@ -43,7 +44,7 @@ def read(holder: Any, step: Step) -> Any:
         is_there = isinstance(holder, list | tuple) and isinstance(key, int)
         return holder[key] if is_there and -len(holder) <= key < len(holder) else MISSING
     if kind in (ARGUMENT, SETTING):
-        return _torch_support().read_special(holder, key) if "torch" in sys.modules else MISSING
+        return devices.read_special(holder, key) if devices.in_use() else MISSING
     if kind in (DEFAULT, CLOSURE):
         return _of_function(holder, kind).get(key, MISSING)
     return _attribute(holder, key)
@@ -58,7 +59,8 @@ def _attribute(holder: Any, name: str) -> Any:
             return own[table][name]
     is_slot = isinstance(inspect.getattr_static(holder, name, None), MemberDescriptorType)
     is_field = isinstance(holder, tuple) and name in getattr(holder, "_fields", ())
-    is_flag = isinstance(holder, ModuleType) or type(holder).__module__.startswith("torch.backends")
+    holds_flags = type(holder).__module__.startswith(tensor_idioms.FLAG_HOLDERS)
+    is_flag = holds_flags or isinstance(holder, ModuleType)
     return getattr(holder, name, MISSING) if is_slot or is_field or is_flag else MISSING
 
 
@@ -91,7 +93,7 @@ def write(holder: Any, step: Step, value: Any) -> Any:
     elif kind == ITEM:
         holder[key] = value
     elif kind in (ARGUMENT, SETTING):
-        _torch_support().write_special(holder, key, value)
+        devices.write_special(holder, key, value)
     elif kind in (DEFAULT, CLOSURE):
         _write_in_function(_function_in(holder), step, value)
     elif value is MISSING:
@@ -128,9 +130,3 @@ def write_at(root: Any, steps: Sequence[Step], value: Any) -> Any:
     old = read(root, steps[0])
     new = write_at(old, steps[1:], value)
     return root if new is old else write(root, steps[0], new)
-
-
-def _torch_support() -> Any:
-    from ..libraries.torch import objects
-
-    return objects

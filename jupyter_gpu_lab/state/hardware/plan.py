@@ -1,11 +1,11 @@
 """What a job is to choose anew. It is stored with the job's inputs, as plain data."""
 
 import re
-import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..analysis.variables import MISSING
+from ..context import MISSING
+from ..libraries import devices
 from .places import Step
 
 SETTINGS = "<settings>"
@@ -85,10 +85,7 @@ def description(value: Any) -> str:
     """Equal for values that are the same choice."""
     if value is MISSING:
         return "not set"
-    if "torch" in sys.modules:
-        from ..libraries.torch.objects import describe
-
-        if words := describe(value):
-            return words
+    if devices.in_use() and (words := devices.describe(value)):
+        return words
     has_own_words = type(value).__repr__ is not object.__repr__
     return repr(value) if has_own_words else type(value).__name__

@@ -1,20 +1,22 @@
 """Lays what was traced over the real objects, and keeps what they bear out."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from ..analysis.variables import MISSING
+from ..context import MISSING
+from ..libraries import devices
+from ..libraries.devices import Reach
+from ..libraries.devices import idioms as tensor_idioms
 from . import places
 from .finding import NOT_SENT, Finder, Found, Numbers, placements_in, worked_out
 from .formulas import Formula
 from .places import Step
 from .plan import SETTINGS, Choice, Dependency, Move, Place, Plan, description
-from .traced import Placement, Reach, Traced
+from .traced import Placement, Traced
 
 
 class Planner:
@@ -42,7 +44,8 @@ class Planner:
                 self._depend(found, found.traced.depends_on)
 
     def add_setting(self, setter: str, traced: Traced) -> None:
-        place = Place(SETTINGS, [step := Step(places.SETTING, setter)], f"{setter}()")
+        step = Step(places.SETTING, setter)
+        place = Place(SETTINGS, [step], f"{setter}()")
         if traced.is_hardware:
             self._choose(Found(traced, places.read(None, step), place))
         elif traced.depends_on:
@@ -53,8 +56,8 @@ class Planner:
         if place.root == NOT_SENT:
             return
         text, here = worked_out(formula) or ("", MISSING)
-        if text and _is_torch_device(found.real) and not _is_torch_device(here):
-            formula = _as_torch_device(formula)  # a library has converted its argument
+        if text and tensor_idioms.is_device(found.real) and not tensor_idioms.is_device(here):
+            formula = _as_device_object(formula)  # a library has converted its argument
             found = replace(found, traced=Traced(formula, in_job=found.traced.in_job))
             text, here = worked_out(formula) or ("", MISSING)
         kind = place.steps[-1].kind if place.steps else None
@@ -74,7 +77,7 @@ class Planner:
         if placement and is_told and "device" not in found.traced.parts:
             noted, old = places.read(found.real, step), found.place
             place = Place(old.root, [*old.steps, step], f"{old.label}{step}")
-            if _is_torch_device(noted) or type(noted) is str:
+            if tensor_idioms.is_device(noted) or type(noted) is str:
                 self._choose(Found(Traced(placement.device), noted, place))
 
     def _depend(self, found: Found, formula: Formula) -> None:
@@ -91,13 +94,12 @@ class Planner:
             self._plan.dependencies.append(Dependency(label, text, description(here)))
 
     def finish(self) -> Plan:
-        if self._placed and "torch" in sys.modules:
+        if self._placed and devices.in_use():
             self._add_moves()
         self._plan.recipe = "\n".join(self._recipe)
         return self._plan
 
     def _add_moves(self) -> None:
-        from ..libraries.torch.objects import is_as_placed
 
         names: dict[int, list[Found]] = {}
         for found in self._placed:
@@ -108,19 +110,18 @@ class Planner:
                 moves[key] = self._move_for(found, placement)
             if planned := moves[key]:
                 (move, device), (number, real) = planned, self._numbers()[address]
-                if is_as_placed(real, device, placement.in_job):
+                if devices.is_as_placed(real, device, placement.in_job):
                     _add_to(move, number, names.get(address, []))
         every = [move for move, _ in filter(None, moves.values())]
         self._plan.moves = [move for move in every if move.numbers or move.copies]
 
     def _latest_placements(self) -> dict[int, tuple[Placement, Found]]:
         """By the id of each tensor and model that is sent."""
-        from ..libraries.torch.objects import movable_in
 
         latest: dict[int, tuple[Placement, Found]] = {}
         for found, placement in placements_in(self._placed):
             if not _stays(found):
-                covered = map(id, movable_in(found.real, placement.reach))
+                covered = map(id, devices.movable_in(found.real, placement.reach))
                 sent = [address for address in covered if address in self._numbers()]
                 latest |= dict.fromkeys(sent, (placement, found))
         return latest
@@ -151,21 +152,16 @@ def _add_to(move: Move, number: int, names: list[Found]) -> None:
 
 def _stays(found: Found) -> bool:
     """Whether it is a tensor that is sent, and that on the node would be apart from its copy."""
-    from ..libraries.torch.objects import is_tensor
 
     placement = found.traced.placement
     is_on_host = placement is None or placement.device.text == "'cpu'"
     is_sent = found.place.root != NOT_SENT
-    return is_sent and is_on_host and is_tensor(found.real)
+    return is_sent and is_on_host and devices.is_tensor(found.real)
 
 
-def _is_torch_device(value: Any) -> bool:
-    return (type(value).__module__, type(value).__name__) == ("torch", "device")
-
-
-def _as_torch_device(formula: Formula) -> Formula:
+def _as_device_object(formula: Formula) -> Formula:
     """Hugging Face writes the CPU as -1."""
-    text = f"torch.device('cpu' if ({formula.text}) == -1 else ({formula.text}))"
+    text = f"{tensor_idioms.DEVICE}('cpu' if ({formula.text}) == -1 else ({formula.text}))"
     return replace(formula, text=text, is_device=True)
 
 

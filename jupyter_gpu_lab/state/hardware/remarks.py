@@ -2,20 +2,20 @@
 
 import dis
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
 from ..analysis.needs import Needs
+from ..libraries import devices
+from ..libraries.devices import idioms as tensor_idioms
 from ..reducers.instances import attributes_of
+from . import idioms
 from .plan import Plan
 
 _MOST_NAMES = 8
 _GPU_TEXT = re.compile(r"(cuda|gpu|xpu|npu|mps)(:.*)?")
-_FINDS_A_GPU = re.compile(r"^[aA]ccelerator$|Trainer|Fabric|^(cupy|cudf|jax|tensorflow|keras)$")
-_IDIOM = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 
 
 def on_choices(plan: Plan) -> list[str]:
@@ -45,13 +45,14 @@ def on_unused_gpus(plan: Plan, values: Mapping[str, Any], needs: Needs) -> list[
     has_device = plan.moves or any("'cpu'" in each.here for each in plan.choices)
     if has_device or _reaches_for_a_gpu(values, needs):
         return []
+    usual = tensor_idioms.USUAL_CHOICE
     if fixed := next(_fixed_to_the_cpu(values), None):
-        return [f"{fixed} is fixed to the CPU, so the job's GPUs would go unused. Write: {_IDIOM}"]
+        return [f"{fixed} is fixed to the CPU, so the job's GPUs would go unused. Write: {usual}"]
     models = [name for name, value in values.items() if _is_model(value)]
     if models and not needs.words & {"to", "fit"}:
         return [
             f"Nothing puts {models[0]} on a GPU, so the job's would go unused. "
-            f"Write: {_IDIOM}; {models[0]}.to(device)"
+            f"Write: {usual}; {models[0]}.to(device)"
         ]
     return []
 
@@ -61,21 +62,19 @@ def _reaches_for_a_gpu(values: Mapping[str, Any], needs: Needs) -> bool:
     texts = [*values.values(), *(each for code in needs.code for each in code.co_consts)]
     if any(type(each) is str and _GPU_TEXT.fullmatch(each) for each in texts):
         return True
-    return any(map(_FINDS_A_GPU.search, needs.words)) or any(map(_calls_cuda, needs.code))
+    return any(map(idioms.FINDS_A_GPU.search, needs.words)) or any(map(_calls_cuda, needs.code))
 
 
 def _calls_cuda(code: CodeType) -> bool:
-    """`model.cuda()`, as against `torch.cuda`."""
+    """`model.cuda()`, as against the library's `cuda` module."""
     names = [step.argval for step in dis.get_instructions(code)] if "cuda" in code.co_names else []
-    return any(name == "cuda" and before != "torch" for before, name in pairwise(names))
+    return any(
+        name == "cuda" and before != tensor_idioms.MODULE for before, name in pairwise(names)
+    )
 
 
 def _is_model(value: Any) -> bool:
-    """One with weights, as against a loss or a transform."""
-    torch = sys.modules.get("torch")
-    if torch is None or not issubclass(type(value), torch.nn.Module):
-        return False
-    return next(value.parameters(), None) is not None
+    return devices.in_use() and devices.has_weights(value)
 
 
 def _fixed_to_the_cpu(values: Mapping[str, Any]) -> Iterator[str]:

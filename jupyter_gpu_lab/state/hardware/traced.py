@@ -3,21 +3,13 @@
 import ast
 import itertools
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any
 
+from ..libraries.devices import Reach
 from .formulas import ABSENT, CPU, NONE, Formula, either, standing_for
 
 _DEEPEST_MERGE = 3
 _order = itertools.count()
-
-
-class Reach(Enum):
-    """How far into an object of an unknown class a placement goes."""
-
-    NOWHERE = "it was only computed from something that is there"
-    MODELS = "it was made with a device as an argument"
-    TENSORS = "it was moved"
 
 
 @dataclass(frozen=True)
@@ -168,6 +160,7 @@ def _merged_objects(test: Formula | None, then: Traced, otherwise: Traced, depth
         result.placement, result.moved = placed_if(test, then.where, otherwise.where), None
     is_only_moved = then.parts is otherwise.parts  # a copy on a device shares them
     result.depends_on = then.depends_on or otherwise.depends_on or (None if is_only_moved else test)
-    for key in then.parts.keys() & otherwise.parts.keys() if depth < _DEEPEST_MERGE else ():
-        result.parts[key] = merged(test, then.parts[key], otherwise.parts[key], depth + 1)
+    if depth < _DEEPEST_MERGE:
+        for key in then.parts.keys() & otherwise.parts.keys():
+            result.parts[key] = merged(test, then.parts[key], otherwise.parts[key], depth + 1)
     return result

@@ -10,6 +10,7 @@ from typing import Any
 from ...debug import suppress
 from ..analysis.user_modules import file_of, is_own
 from ..context import Namespace
+from ..libraries.devices import idioms as tensor_idioms
 from .calls import Calls
 from .expressions import UNKNOWN_KEY, Frame
 from .formulas import Formula
@@ -39,8 +40,9 @@ class Tracer(Calls):
             with suppress(Exception):  # no code, however odd, is to stand in the way of a submit
                 self._statement(statement)
                 is_followed = True
-            for name in () if is_followed else _assigned_in(statement):
-                scope.keep(name, Traced())
+            if not is_followed:
+                for name in _assigned_in(statement):
+                    scope.keep(name, Traced())
         self.frame, self.guards, self.steps_left = outer
 
     def module(self, name: str) -> Traced:
@@ -202,11 +204,11 @@ class Tracer(Calls):
                 self._scope_of(name).keep(name, Traced())
 
     def _with(self, items: list[ast.withitem], body: list[ast.stmt]) -> None:
-        setter, before = "torch.set_default_device", dict(self.settings.parts)
+        setter, before = tensor_idioms.SET_DEFAULT_DEVICE, dict(self.settings.parts)
         has_device = False
         for item in items:
             manager = self.value(item.context_expr)
-            if manager.formula and manager.formula.is_device:  # `with torch.device(...)`
+            if manager.formula and manager.formula.is_device:  # a device is one, for its block
                 self.settings.parts[setter], has_device = manager, True
             if item.optional_vars:
                 self.assign(item.optional_vars, Traced())

@@ -1,10 +1,16 @@
-"""JAX arrays. Imported only once the user has loaded jax."""
+"""JAX: its 64-bit arrays, and the settings that change numbers."""
 
+import re
 from typing import Any
 
-import jax
-
 from ..context import Context, Reduced, Reducer
+from .base import Library, Settings, Values, lazy
+
+jax = lazy("jax")
+
+_NUMERIC = re.compile(
+    "jax_(enable_x64|default_(matmul|prng)|threefry_part|numpy_|debug_|disable_jit)"
+)
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -24,3 +30,25 @@ def _wide(maker: Any, arguments: tuple) -> Any:
         return maker(*arguments)
     finally:
         jax.config.update("jax_enable_x64", before)
+
+
+def _read_settings(jax: Any) -> Values:
+    """Those that change numbers. The others describe devices and caches."""
+    return {name: value for name, value in jax.config.values.items() if _NUMERIC.match(name)}
+
+
+def _write_settings(jax: Any, values: Values) -> None:
+    for name in values.keys() & jax.config.values.keys():
+        jax.config.update(name, values[name])
+
+
+LIBRARY = Library(
+    "jax",
+    oldest="0.4",
+    other_packages=("jaxlib",),
+    reducer_for=reducer_for,
+    former_modules={"jax_arrays": __name__},
+    settings={"jax": Settings("jax", _read_settings, _write_settings)},
+    probes=r"jax\.(default_backend|(local_)?devices)",
+    finds_a_gpu=True,
+)

@@ -1,17 +1,22 @@
-"""NumPy arrays. Imported only once the user has loaded numpy."""
+"""NumPy: arrays and their views, print options, and the global random generator.
+
+Plain pickling copies each array apart, so a view loses its base. Here an array is a layout over a
+run of memory (see `memory`), and arrays that share memory on one side do so on the other.
+"""
 
 import gc
+import math
 import mmap
 import operator
 import os
+import sys
 from typing import Any
-
-import numpy as np
 
 from ..context import LOADER, Context, Reduced, Reducer, refuse
 from ..memory import LARGE, Claim, Extent, Region
+from .base import Constant, Library, Reshaping, Settings, Values, lazy
 
-IMMUTABLE = (np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc)
+np = lazy("numpy")
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -42,6 +47,7 @@ def _reduce_record(context: Context, record: Any) -> Reduced:
 
 
 def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:
+    """One from `frompyfunc` has no attribute for its function, but the collector can see it."""
     if not ufunc.__name__.endswith(" (vectorized)"):
         return NotImplemented
     function = next(filter(callable, gc.get_referents(ufunc)))
@@ -49,13 +55,18 @@ def _reduce_ufunc(context: Context, ufunc: Any) -> Reduced:
 
 
 def _python_ufunc(function: Any, inputs: int, outputs: int, identity: Any) -> Any:
-    return np.frompyfunc(
-        function, inputs, outputs, **{"identity": identity} if identity is not None else {}
-    )
+    options = {} if identity is None else {"identity": identity}
+    return np.frompyfunc(function, inputs, outputs, **options)
+
+
+def _address(array: Any) -> int:
+    """Of its first element, whatever a subclass overrides."""
+    return np.ndarray.__array_interface__.__get__(array)["data"][0]
 
 
 def _extent(array: Any) -> Extent:
-    low = high = np.ndarray.__array_interface__.__get__(array)["data"][0]
+    """The memory that it spans. With a negative stride, that starts before its first element."""
+    low = high = _address(array)
     if array.flags.forc or not array.size:
         return low, array.nbytes
     for length, stride in zip(array.shape, array.strides, strict=True):
@@ -65,11 +76,12 @@ def _extent(array: Any) -> Extent:
 
 
 def _reduce(context: Context, array: Any) -> Reduced:
-    if array is getattr(np.__dict__.get("ma"), "masked", None):
+    """As a view of its base, as a list of objects, as its file, or as a run of memory."""
+    if array is getattr(sys.modules.get("numpy.ma"), "masked", None):
         return NotImplemented
     kind, dtype, shape = type(array), array.dtype, array.shape
     start, size = _extent(array)
-    first = np.ndarray.__array_interface__.__get__(array)["data"][0]
+    first = _address(array)
     layout = (kind, dtype, shape, array.strides)
     attributes = {k: v for k, v in getattr(array, "__dict__", {}).items() if k != "_mmap"}
     items, base = None, array.base
@@ -176,9 +188,17 @@ def reshape_in_place(array: Any, fresh: Any) -> None:
     array.shape = fresh.shape
 
 
-def outline(array: Any) -> tuple:
-    """Equal before and after a change that `reshape_in_place` can follow."""
-    return _extent(array), array.flags.c_contiguous and not array.dtype.hasobject
+def _outline(array: Any) -> Extent | None:
+    can_reshape = array.flags.c_contiguous and not array.dtype.hasobject
+    return _extent(array) if can_reshape else None
+
+
+def _is_immutable(kind: type) -> bool:
+    return issubclass(kind, (np.dtype, np.number, np.bool_, np.character, np.datetime64, np.ufunc))
+
+
+def _as_scalar(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
 
 
 def _reduce_generator(context: Context, generator: Any) -> Reduced:
@@ -189,3 +209,46 @@ def _reduce_generator(context: Context, generator: Any) -> Reduced:
 
 def _global_generator() -> Any:
     return np.random.mtrand._rand
+
+
+def _read_settings(numpy: Any) -> Values:
+    return numpy.get_printoptions() | {"errors": numpy.geterr()}
+
+
+def _write_settings(numpy: Any, values: Values) -> None:
+    values = _read_settings(numpy) | values  # set_printoptions forgets a formatter it is not given
+    numpy.seterr(**values.pop("errors"))
+    numpy.set_printoptions(**values)
+
+
+def _read_generator(random: Any) -> Values:
+    state = random.get_state(legacy=False)
+    if "key" in state["state"]:
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return {"state": state}
+
+
+LIBRARY = Library(
+    "numpy",
+    oldest="1.23",
+    reducer_for=reducer_for,
+    constants=(Constant("numpy", "nan", math.nan),),
+    former_modules={"arrays": __name__},
+    is_immutable=_is_immutable,
+    reshaping=Reshaping(
+        applies_to=lambda kind: issubclass(kind, np.ndarray),
+        outline=_outline,
+        view=lambda array: array.view(),
+        follow=reshape_in_place,
+    ),
+    as_scalar=_as_scalar,
+    settings={
+        "numpy": Settings("numpy", _read_settings, _write_settings),
+        "numpy.random": Settings(
+            "numpy.random",
+            _read_generator,
+            lambda random, values: random.set_state(values["state"]),
+            lambda random, seed: random.seed(seed % 2**32),
+        ),
+    },
+)

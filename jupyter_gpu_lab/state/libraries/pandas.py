@@ -1,26 +1,28 @@
-"""pandas objects. Imported only once the user has loaded pandas.
+"""pandas: frames, series and indexes, and its options.
 
 Under copy-on-write, frames share memory and a counter that tells a writer to copy first. Plain
 pickling drops the counter. Since we keep the shared memory, we must keep the counter too.
 """
 
 import copyreg
-from importlib import import_module
+from functools import cache
 from typing import Any
-
-import pandas as pd
-from pandas._libs.internals import BlockPlacement, BlockValuesRefs
-from pandas.core.internals.blocks import Block
-from pandas.core.internals.managers import SingleBlockManager
 
 from ...debug import suppress
 from ..context import Context, Reduced, Reducer
+from .base import Library, Settings, Values, lazy
+
+pd = lazy("pandas")
+arrow = lazy("pyarrow")
+internals = lazy("pandas._libs.internals")
+blocks = lazy("pandas.core.internals.blocks")
+managers = lazy("pandas.core.internals.managers")
 
 _MOST_REHASHED = 100_000
 
 
 def reducer_for(kind: type) -> Reducer | None:
-    if issubclass(kind, Block):
+    if issubclass(kind, blocks.Block):
         return _reduce_block
     if kind in (pd.DataFrame, pd.Series):
         return _reduce_frame
@@ -28,7 +30,9 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce_index
     if issubclass(kind, pd.arrays.ArrowExtensionArray):
         return _reduce_arrow
-    return {BlockValuesRefs: _reduce_counter, SingleBlockManager: _reduce_column}.get(kind)
+    if kind is internals.BlockValuesRefs:
+        return _reduce_counter
+    return _reduce_column if kind is managers.SingleBlockManager else None
 
 
 def _reduce_frame(context: Context, frame: Any) -> Reduced:
@@ -44,13 +48,16 @@ def _reduce_counter(context: Context, counter: Any) -> Reduced:
     return _counter, (shared,)
 
 
-_ELSEWHERE = pd.Index([0])  # a reference that never goes away
+@cache
+def _elsewhere() -> Any:
+    """Stands for the frames that share the memory on the other side. It never goes away."""
+    return pd.Index([0])
 
 
 def _counter(shared: bool) -> Any:
-    counter = BlockValuesRefs()
+    counter = internals.BlockValuesRefs()
     if shared:
-        counter.add_index_reference(_ELSEWHERE)
+        counter.add_index_reference(_elsewhere())
     return counter
 
 
@@ -59,15 +66,17 @@ def _reduce_block(context: Context, block: Any) -> Reduced:
 
 
 def _block(kind: type, values: Any, place: Any, ndim: int, counter: Any) -> Any:
-    return kind(values, BlockPlacement(place), ndim, counter)
+    return kind(values, internals.BlockPlacement(place), ndim, counter)
 
 
 def _reduce_column(context: Context, manager: Any) -> Reduced:
-    return SingleBlockManager, (manager.blocks[0], manager.axes[0])
+    return managers.SingleBlockManager, (manager.blocks[0], manager.axes[0])
 
 
 def _reduce_arrow(context: Context, array: Any) -> Reduced:
     """Text keeps its buffers as they are. Pickling would repack them, to another size in memory."""
+    if not hasattr(array, "_pa_array"):  # before pandas 2.1
+        return NotImplemented
     text = array._pa_array
     is_slice = text.get_total_buffer_size() > 2 * text.nbytes + 64
     if context.comparing or is_slice or str(text.type) not in ("string", "large_string"):
@@ -78,7 +87,7 @@ def _reduce_arrow(context: Context, array: Any) -> Reduced:
 
 
 def _set_arrow(array: Any, state: dict[str, Any]) -> None:
-    arrow, (kind, parts) = import_module("pyarrow"), state["_pa_array"]
+    kind, parts = state["_pa_array"]
     chunks = [arrow.Array.from_buffers(kind, n, buffers, -1, at) for n, buffers, at in parts]
     vars(array).update(state | {"_pa_array": arrow.chunked_array(chunks, kind)})
 
@@ -103,7 +112,31 @@ def _index(maker: Any, arguments: tuple, counter: Any, is_hashed: bool) -> Any:
     return index
 
 
-def after_transplant(target: Any) -> None:
+def _after_transplant(target: Any) -> None:
     """The counter knew the fresh index, which is about to go, and must know the live one."""
     if isinstance(target, pd.Index) and vars(target).get("_references") is not None:
         target._references.add_index_reference(target)
+
+
+def _read_settings(pandas: Any) -> Values:
+    config = pandas._config.config
+    names = config._registered_options.keys() - config._deprecated_options.keys()
+    return {name: pandas.get_option(name) for name in names}
+
+
+def _write_settings(pandas: Any, values: Values) -> None:
+    for name, value in values.items():
+        with suppress(KeyError):  # an image may have another version
+            pandas.set_option(name, value)
+
+
+LIBRARY = Library(
+    "pandas",
+    oldest="2.0",
+    reducer_for=reducer_for,
+    former_modules={"frames": __name__},
+    after_transplant=_after_transplant,
+    internal_modules=("pandas.core.internals",),
+    settings={"pandas": Settings("pandas", _read_settings, _write_settings)},
+    settings_keys=r"pandas:options\.",
+)

@@ -1,12 +1,14 @@
 """A stored graph: named values, pickled one after another with one memo, and their memory.
 
-The pickler's memo and the unpickler's number the same objects alike. Those numbers are how a
-result refers to the inputs.
+Pickle gives each object a number when it first meets it, in its memo, so that a second reference
+can be written as that number. The unpickler numbers the objects that it makes in the same order.
+So the kernel's memo and the job's are two lists in which an original and its copy have one index,
+at no cost in the stored data. A result refers to an input by that number, as a persistent id, and
+the kernel finds its own object there.
 """
 
 import gc
 import io
-import math
 import pickle
 import sys
 import threading
@@ -21,9 +23,11 @@ from typing import Any, TypeVar
 from ...store.blobs import Blobs
 from ...store.files import Bytes
 from ..context import Context, Namespace
+from ..libraries.base import Constant
 from ..memory import LARGE, MemoryReader
-from .moved import present_module
-from .pickler import NUMPY_NAN, Pickler, fixtures
+from ..records import StoredGraph
+from .moved import present_name
+from .pickler import Pickler, fixtures
 
 T = TypeVar("T")
 _DEEP_STACK = 512 * 2**20
@@ -43,7 +47,11 @@ def collector_paused() -> Iterator[None]:
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
-    """Run `work` with room for a long linked list, which pickle walks by recursion."""
+    """Run `work` with room for a long linked list, which pickle walks by recursion.
+
+    Raising the recursion limit alone would overflow the C stack. Only a new thread can be given a
+    larger one, and its pages cost nothing until they are used.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     limit, size = sys.getrecursionlimit(), threading.stack_size(_DEEP_STACK)
@@ -78,6 +86,8 @@ class _Sink:
 
 
 class GraphWriter:
+    """Pickles values one by one. What two of them share is written once."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.keys: list[str] = []
@@ -95,7 +105,7 @@ class GraphWriter:
         pickled = sum(len(chunk) for part in self._sink.parts for chunk in part)
         return pickled + sum(region.size for region in self.context.memory.regions)
 
-    def store(self, blobs: Blobs) -> dict[str, Any]:
+    def store(self, blobs: Blobs) -> StoredGraph:
         stream = [blobs.put(part) for part in self._sink.parts if part]
         self._sink.parts = []
         memory = self.context.memory.store(blobs, self._places) if self._places else None
@@ -107,6 +117,7 @@ class GraphWriter:
 
     @cached_property
     def objects(self) -> list[Any]:
+        """By number."""
         return [value for _, value in sorted(self.numbers().values(), key=itemgetter(0))]
 
 
@@ -119,11 +130,11 @@ class Originals:
 
 
 class Loader:
-    """What a stored graph's reducers are handed in place of LOADER."""
+    """Loads a stored graph. The functions in its pickles are handed this in place of LOADER."""
 
     def __init__(
         self,
-        stored: dict[str, Any],
+        stored: StoredGraph,
         blobs: Blobs,
         namespace: Namespace,
         originals: Originals | None = None,
@@ -135,15 +146,17 @@ class Loader:
         self.memory = MemoryReader(stored["memory"], blobs, originals.regions, may_map)
         self.live_classes = live_classes or {}
         self.reused: set[int] = set()
+        # Reversed, so that a fixture's negative number is its index too.
         self.by_number = [*originals.objects, *reversed(fixtures(namespace, self))]
         self._stream, self._blobs = stored["stream"], blobs
 
     def find(self, number: int) -> Any:
-        if self.by_number[number] is NUMPY_NAN:
+        """The object that a persistent id stands for."""
+        if type(constant := self.by_number[number]) is Constant:
             try:
-                self.by_number[number] = import_module("numpy").nan
+                self.by_number[number] = getattr(import_module(constant.module), constant.name)
             except ImportError:  # in an image that has none
-                self.by_number[number] = math.nan
+                self.by_number[number] = constant.fallback
         return self.by_number[number]
 
     def open(self) -> io.BytesIO:
@@ -171,4 +184,4 @@ class _Unpickler(pickle.Unpickler):
         return self._find(number)
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(present_module(module), name)
+        return super().find_class(*present_name(module, name))

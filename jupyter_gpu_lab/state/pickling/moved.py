@@ -4,25 +4,28 @@ A pickle stores a function or a class as its module and its name, and users keep
 upgrades. So when such a name moves, its old place is added here, and is never removed.
 """
 
-_STATE = "jupyter_gpu_lab.state."
+from .. import libraries
 
-_MODULES = {
-    "accelerators": "libraries.accelerate",
-    "arrays": "libraries.numpy",
-    "classes": "reducers.classes",
-    "files": "reducers.open_files",
-    "frames": "libraries.pandas",
-    "functions": "reducers.functions",
-    "handles": "reducers.stdlib",
-    "instances": "reducers.instances",
-    "jax_arrays": "libraries.jax",
-    "lineage": "chaining",
-    "patches": "diff.patches",
-    "tensors": "libraries.torch.tensors",
+_US = "jupyter_gpu_lab."
+_STATE = _US + "state."
+
+# Whole modules, by their old names. A library's rows are in its record.
+MODULES = {
+    _STATE + "classes": _STATE + "reducers.classes",
+    _STATE + "files": _STATE + "reducers.open_files",
+    _STATE + "functions": _STATE + "reducers.functions",
+    _STATE + "handles": _STATE + "reducers.stdlib",
+    _STATE + "instances": _STATE + "reducers.instances",
+    _STATE + "lineage": _STATE + "chaining",
+    _STATE + "patches": _STATE + "diff.patches",
+    _US + "runner.comforts": _US + "runner.library_patches",
+    **{_STATE + old: new for each in libraries.ALL for old, new in each.former_modules.items()},
 }
-MOVED = {_STATE + old: _STATE + new for old, new in _MODULES.items()}
+
+# Single names that have left a module, as (module, name).
+NAMES: dict[tuple[str, str], tuple[str, str]] = {}
 
 
-def present_module(module: str) -> str:
-    """The module that now has the names which a pickle says are in `module`."""
-    return MOVED.get(module, module)
+def present_name(module: str, name: str) -> tuple[str, str]:
+    """Where to find what a pickle says is `name` in `module`."""
+    return NAMES.get((module, name)) or (MODULES.get(module, module), name)

@@ -1,4 +1,9 @@
-"""Loads what it can of a graph in which something fails to load, such as a missing package."""
+"""Loads what it can of a graph in which something fails to load, such as a missing package.
+
+All of a graph's values share one memo, so after an error an ordinary unpickler cannot go on to the
+next value. This one puts a marker where the object would have been, and goes on. Afterwards, a
+value is usable if no marker, and no half-made object, can be reached from it.
+"""
 
 import gc
 import pickle
@@ -8,7 +13,7 @@ from typing import Any
 
 from ...errors import StoreError
 from .graph import Loader
-from .moved import present_module
+from .moved import present_name
 
 _Base: Any = pickle._Unpickler  # the one written in Python: its steps can be overridden
 
@@ -25,6 +30,7 @@ class _Broken:
 
 
 def _tolerant(opcode: bytes, operands: int) -> Callable[[Any], None]:
+    """The unpickler's step for an opcode that runs code, made to leave a marker if it fails."""
     step = _Base.dispatch[opcode[0]]
 
     def load(self: Any) -> None:
@@ -39,18 +45,20 @@ def _tolerant(opcode: bytes, operands: int) -> Callable[[Any], None]:
             raise
         except Exception as error:
             reason = str(error) if type(error) is _Spread else f"{type(error).__name__}: {error}"
-            built = opcode == pickle.BUILD
-            self.stack[depth:] = [used[0] if built else _Broken(reason)]
-            # A state setter is called with the object, which is left half made.
-            setter = opcode == pickle.REDUCE and self.next_opcode() == pickle.POP
-            for value in used[:1] if built else arguments[:1] if setter else ():
-                self.spoiled[id(value)] = reason
+            if opcode == pickle.BUILD:  # the object exists, and is left half made
+                self.stack[depth:] = [used[0]]
+                self.spoiled[id(used[0])] = reason
+                return
+            self.stack[depth:] = [_Broken(reason)]
+            # So it is by a state setter, which is called with it, and whose result is dropped.
+            if opcode == pickle.REDUCE and self.next_opcode() == pickle.POP and arguments:
+                self.spoiled[id(arguments[0])] = reason
 
     return load
 
 
 class _Spread(Exception):
-    pass
+    """An object cannot be made, because one of its parts could not."""
 
 
 class _Unpickler(_Base):
@@ -72,14 +80,14 @@ class _Unpickler(_Base):
         self.spoiled: dict[int, str] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(present_module(module), name)
+        return super().find_class(*present_name(module, name))
 
     def next_opcode(self) -> bytes:
         source = self._unframer.current_frame or self.file
         return bytes(source.getbuffer()[source.tell() : source.tell() + 1])
 
 
-def salvage(loader: Loader) -> tuple[dict[str, Any], Callable[[Any], str | None]]:
+def load_partly(loader: Loader) -> tuple[dict[str, Any], Callable[[Any], str | None]]:
     """The values, and a function that says why one of them is unusable, if it is."""
     unpickler = _Unpickler(loader)
     values = {key: unpickler.load() for key in loader.keys}
@@ -88,7 +96,8 @@ def salvage(loader: Loader) -> tuple[dict[str, Any], Callable[[Any], str | None]
     def fault_in(value: Any) -> str | None:
         seen, todo = set(map(id, loader.by_number)), [value]
         while todo:
-            if isinstance(value := todo.pop(), _Broken):
+            value = todo.pop()
+            if isinstance(value, _Broken):
                 return value.reason
             if id(value) in unpickler.spoiled:
                 return unpickler.spoiled[id(value)]

@@ -6,61 +6,77 @@ import enum
 import functools
 import importlib
 import math
-import pickle
 import sys
+import traceback
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NewType
 
 import cloudpickle
 
+from .. import libraries
+from ..analysis.code import is_importable
 from ..analysis.user_modules import is_own
-from ..context import LOADER, Context, Namespace, Reduced, Reducer
+from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable, refuse
+from ..libraries.base import Library
 from ..reducers import classes, functions, instances, open_files, stdlib
 
 PROTOCOL = 5
-MPI = "mpi4py.MPI"
-NUMPY_NAN = object()  # in its place among the fixtures, until numpy is loaded
-_LIBRARIES = {"numpy": "numpy", "pandas": "pandas", "torch": "torch.tensors"}
-_LIBRARIES |= {"accelerate": "accelerate", "jax": "jax"}
 _CACHED_FUNCTION = type(functools.cache(len))
-
-
-def library_support() -> list[Any]:
-    """Our modules for the libraries that the user has loaded. We never load one first."""
-    return [
-        importlib.import_module(f"..libraries.{ours}", __package__)
-        for theirs, ours in _LIBRARIES.items()
-        if sys.modules.get(theirs) is not None
-    ]
+_CONSTANTS = [each for library in libraries.ALL for each in library.constants]
 
 
 def fixtures(namespace: Namespace, loader: object = LOADER) -> list[Any]:
-    """What each side has its own of. They go by negative numbers, so only append to this."""
+    """What each side has its own of, such as the globals and stdout.
+
+    A pickle names them by negative numbers, so only append to this. NaN is among them because
+    pickle keeps no float's identity, which is all that `nan in items` goes by. A library's
+    `Constant` stands in its own place until that library is loaded.
+    """
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     streams = [sys.stdout, sys.stderr, sys.stdin, sys.__stdout__, sys.__stderr__]
     own = [loader, namespace, vars(builtins), sys.path, sys.modules, sys.argv, shell, *streams]
-    # Pickle keeps no float's identity, which is all that `x is np.nan` and `nan in items` go by.
-    return [*own, math.nan, getattr(sys.modules.get("numpy"), "nan", NUMPY_NAN)]
+    constants = [getattr(sys.modules.get(each.module), each.name, each) for each in _CONSTANTS]
+    return [*own, math.nan, *constants]
 
 
 def fixture_numbers(namespace: Namespace) -> dict[int, int]:
-    numbered = reversed(list(enumerate(fixtures(namespace))))
-    return {id(value): -1 - number for number, value in numbered if value is not None}
+    """By id. Where two are one object, as stdout and __stdout__ may be, the first counts."""
+    numbers: dict[int, int] = {}
+    for position, value in enumerate(fixtures(namespace)):
+        if value is not None:
+            numbers.setdefault(id(value), -1 - position)
+    return numbers
 
 
 class Pickler(cloudpickle.Pickler):
+    """Writes what the reader has already as a number, and asks our reducers about the rest."""
+
     def __init__(self, file: Any, context: Context) -> None:
         self.context = context
         self._known = context.known.get
         self._reducers: dict[type, Reducer | None] = {}
+        self._latest: type | None = None  # the class of the object in hand
         super().__init__(file, PROTOCOL)
+
+    def dump(self, value: Any) -> None:
+        """Raises Unpicklable for an object that Python or a library refuses to pickle.
+
+        They refuse with a TypeError, whose words vary. Pickle asks us about each object just
+        before it asks the object, so the one at fault is the last that we were asked about.
+        """
+        try:
+            super().dump(value)
+        except TypeError as error:
+            if isinstance(error, Unpicklable) or not self._latest or _is_users_own(error):
+                raise
+            raise Unpicklable(self._latest) from error
 
     def persistent_id(self, value: object) -> int | None:
         return self._known(id(value))
 
     def reducer_override(self, value: Any) -> Reduced:
-        kind = type(value)
+        kind = self._latest = type(value)
         try:
             reducer = self._reducers[kind]
         except KeyError:
@@ -97,8 +113,9 @@ class Pickler(cloudpickle.Pickler):
         )
 
     def _choose(self, kind: type) -> Reducer | None:
-        if kind.__module__ == MPI and self.context.keeps_mpi:
-            return _refuse_mpi
+        """The reducer for a class's instances. None leaves them to plain pickling."""
+        if kind.__module__ in self.context.staying:
+            return refuse
         if issubclass(kind, type):
             return classes.reduce_class
         if issubclass(kind, enum.Enum):
@@ -109,36 +126,56 @@ class Pickler(cloudpickle.Pickler):
             return reducer
         if "__gpulab_reduce__" in vars(kind):
             return lambda context, value: value.__gpulab_reduce__(context)
-        for support in (open_files, stdlib, *library_support(), instances):
-            if reducer := support.reducer_for(kind):
+        if reducer := open_files.reducer_for(kind) or stdlib.reducer_for(kind):
+            return reducer
+        for library in libraries.behind(kind):
+            if not library.is_supported:
+                return functools.partial(_refuse_old, library)
+            if reducer := library.reducer_for(kind):
                 return reducer
-        module = sys.modules.get(kind.__module__)
-        if kind.__module__ in ("__main__", "builtins") or module is None or is_own(module):
-            return None
-        if singletons := stdlib.singletons_of(kind):
-            return lambda context, value: (
-                (stdlib.module_attribute, singletons[id(value)])
-                if id(value) in singletons
-                else NotImplemented
-            )
+        return instances.reducer_for(kind) or _singleton_reducer(kind)
+
+
+def _singleton_reducer(kind: type) -> Reducer | None:
+    """For a library's class of which its module keeps an instance, such as `os.environ`."""
+    module = sys.modules.get(kind.__module__)
+    if kind.__module__ in ("__main__", "builtins") or module is None or is_own(module):
         return None
+    singletons = stdlib.singletons_of(kind)
+
+    def reduce(context: Context, value: Any) -> Reduced:
+        place = singletons.get(id(value))
+        return (stdlib.module_attribute, place) if place else NotImplemented
+
+    return reduce if singletons else None
+
+
+def _is_users_own(error: BaseException) -> bool:
+    """Whether the user's own code raised it, as a `__getstate__` may. Its words are then kept."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    module = frame.f_globals.get("__name__")
+    return module == "__main__" or is_own(sys.modules.get(module or ""))
 
 
 def _is_unnamed(value: object) -> bool:
     """Such as a function made by exec, or the type of a bound method. cloudpickle knows these."""
-    return isinstance(value, type | FunctionType) and not functions.is_importable(value)
+    return isinstance(value, type | FunctionType) and not is_importable(value)
 
 
-def _refuse_mpi(context: Context, value: Any) -> Reduced:
-    raise TypeError(f"cannot pickle '{MPI}' object")
+def _refuse_old(library: Library, context: Context, value: Any) -> Reduced:
+    raise Unpicklable(
+        type(value),
+        f"of {library.name} {library.version}, which is too old",
+        remedy=f"upgrade to {library.name} {library.oldest} or later",
+    )
 
 
 def _reduce_module(context: Context, module: ModuleType) -> Reduced:
     name = module.__name__
     if sys.modules.get(name) is not module:
         return NotImplemented
-    if name == MPI and context.keeps_mpi:
-        _refuse_mpi(context, module)
+    if name in context.staying:
+        raise Unpicklable(type(module), name)
     context.modules.add(name)
     return importlib.import_module, (name,)
 
@@ -154,10 +191,10 @@ _BY_TYPE: dict[type, Reducer] = {
 
 
 def why_unpicklable(error: BaseException) -> str:
-    """The type that could not be pickled, if the error names it, or else the error itself."""
+    """The class that could not be pickled, if that is known, or else the error itself."""
+    if isinstance(error, Unpicklable):
+        return str(error)
     if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
         return "nested too deeply"
-    text = str(error).strip().partition("\n")[0][:200]
-    if isinstance(error, TypeError | pickle.PicklingError) and text.startswith("cannot pickle '"):
-        return text.split("'")[1]
-    return f"{type(error).__name__}: {text}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"

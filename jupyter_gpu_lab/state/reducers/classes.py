@@ -8,9 +8,10 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from ...store.blobs import digest_of
+from ..analysis.code import fingerprint, is_importable
 from ..analysis.needs import names_in_annotations
 from ..context import LOADER, Context, Reduced
-from .functions import fingerprint, is_importable, note_definition
+from .functions import note_definition
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8

@@ -9,6 +9,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from ...debug import suppress
+from ..analysis.code import fingerprint, is_importable
 from ..analysis.needs import names_in_annotations
 from ..context import Context, Reduced
 
@@ -21,16 +22,6 @@ _ATTRIBUTES = (
     "__kwdefaults__",
     "__annotations__",
 )
-
-
-def is_importable(definition: Any) -> bool:
-    name = getattr(definition, "__module__", None)
-    if name == "__main__" or (found := sys.modules.get(name or "")) is None:
-        return False
-    try:
-        return functools.reduce(getattr, definition.__qualname__.split("."), found) is definition
-    except AttributeError:
-        return False
 
 
 def note_definition(context: Context, definition: Any) -> None:
@@ -88,17 +79,6 @@ def reduce_code(context: Context, code: CodeType) -> Reduced:
     if context.comparing:
         return str, (fingerprint(code),)
     return marshal.loads, (marshal.dumps(code, 2),)  # later versions depend on reference counts
-
-
-def fingerprint(code: CodeType) -> str:
-    """Equal for equal source, wherever it stood."""
-    constants = [
-        fingerprint(value)
-        if isinstance(value, CodeType)
-        else repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
-        for value in code.co_consts
-    ]
-    return repr((code.co_code, code.co_names, code.co_varnames, constants))
 
 
 def reduce_cell(context: Context, cell: CellType) -> Reduced:

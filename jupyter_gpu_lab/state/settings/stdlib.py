@@ -1,35 +1,21 @@
-"""The global settings and generators that change what a cell means, library by library.
-
-Each aspect reads as a flat mapping, and is written with any part of one.
-"""
+"""The global settings of Python, its standard library and IPython that change what a cell means."""
 
 import __future__
 
 import os
-import re
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...debug import suppress
-from ..libraries.torch import settings
+from ..libraries.base import Settings, Values
 
-Values = dict[str, Any]
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 _DECIMAL = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "flags", "traps")
-_JAX = re.compile("jax_(enable_x64|default_(matmul|prng)|threefry_part|numpy_|debug_|disable_jit)")
 _DIALECT = (
     *("delimiter", "doublequote", "escapechar", "lineterminator"),
     *("quotechar", "quoting", "skipinitialspace", "strict"),
 )
-
-
-class Aspect(NamedTuple):
-    module: str  # it exists once this is imported, and the functions are handed it
-    read: Callable[[Any], Values]
-    write: Callable[[Any, Values], None]
-    reseed: Callable[[Any, int], None] | None = None  # for a random generator
 
 
 def _read_process(_: Any) -> Values:
@@ -59,12 +45,11 @@ def _name_of(category: type) -> tuple[str, str]:
 
 def _read_warnings(_: Any) -> Values:
     filters: Any = warnings.filters
-    named = [(*each[:2], _name_of(each[2]), *each[3:]) for each in filters if _is_class(each[2])]
+    named = []
+    for action, message, category, *rest in filters:
+        if isinstance(category, type):  # catch_warnings lets a tuple through
+            named.append((action, message, _name_of(category), *rest))
     return {"filters": named}
-
-
-def _is_class(category: object) -> bool:
-    return isinstance(category, type)  # catch_warnings lets a tuple through
 
 
 def _write_warnings(_: Any, values: Values) -> None:
@@ -170,100 +155,18 @@ def _write_csv(csv: Any, values: Values) -> None:
             csv.register_dialect(key.removeprefix("dialect "), **value)
 
 
-def _read_numpy(numpy: Any) -> Values:
-    return numpy.get_printoptions() | {"errors": numpy.geterr()}
-
-
-def _write_numpy(numpy: Any, values: Values) -> None:
-    values = _read_numpy(numpy) | values  # set_printoptions forgets a formatter it is not given
-    numpy.seterr(**values.pop("errors"))
-    numpy.set_printoptions(**values)
-
-
-def _read_pandas(pandas: Any) -> Values:
-    config = pandas._config.config
-    names = config._registered_options.keys() - config._deprecated_options.keys()
-    return {name: pandas.get_option(name) for name in names}
-
-
-def _write_pandas(pandas: Any, values: Values) -> None:
-    for name, value in values.items():
-        with suppress(KeyError):  # an image may have another version
-            pandas.set_option(name, value)
-
-
-def _read_matplotlib(matplotlib: Any) -> Values:
-    own = ("backend", "backend_fallback", "interactive")
-    values = {name: value for name, value in dict.items(matplotlib.rcParams) if name not in own}
-    # seaborn redefines the one-letter colours, and adds colour maps.
-    colours = matplotlib.colors.get_named_colors_mapping()
-    values |= {f"colour {letter}": colours[letter] for letter in "bgrcmykw"}
-    maps = matplotlib.colormaps
-    return values | {f"map {n}": maps._cmaps[n] for n in set(maps) - set(maps._builtin_cmaps)}
-
-
-def _write_matplotlib(matplotlib: Any, values: Values) -> None:
-    for key, value in values.items():
-        kind, _, name = key.rpartition(" ")
-        if kind == "colour":
-            matplotlib.colors.get_named_colors_mapping()[name] = value
-        elif key.startswith("map "):
-            matplotlib.colormaps._cmaps[key.removeprefix("map ")] = value
-        elif key in matplotlib.rcParams:
-            dict.__setitem__(matplotlib.rcParams, key, value)
-
-
-def _read_jax(jax: Any) -> Values:
-    """Those that change numbers. The others describe devices and caches."""
-    return {name: value for name, value in jax.config.values.items() if _JAX.match(name)}
-
-
-def _write_jax(jax: Any, values: Values) -> None:
-    for name in values.keys() & jax.config.values.keys():
-        jax.config.update(name, values[name])
-
-
-def _read_numpy_random(random: Any) -> Values:
-    state = random.get_state(legacy=False)
-    if "key" in state["state"]:
-        state["state"]["key"] = state["state"]["key"].tolist()
-    return {"state": state}
-
-
-ASPECTS = {
-    "process": Aspect("sys", _read_process, _write_process),
-    "warnings": Aspect("warnings", _read_warnings, _write_warnings),
-    "logging": Aspect("logging", _read_logging, _write_logging),
-    "shell": Aspect("IPython", _read_shell, _write_shell),
-    "decimal": Aspect("decimal", _read_decimal, _write_decimal),
-    "locale": Aspect("locale", lambda it: {"all": it.setlocale(it.LC_ALL)}, _write_locale),
-    "csv": Aspect("csv", _read_csv, _write_csv),
-    "numpy": Aspect("numpy", _read_numpy, _write_numpy),
-    "pandas": Aspect("pandas", _read_pandas, _write_pandas),
-    "matplotlib": Aspect("matplotlib", _read_matplotlib, _write_matplotlib),
-    "sklearn": Aspect(
-        "sklearn",
-        lambda sklearn: sklearn.get_config(),
-        lambda sklearn, values: sklearn.set_config(**values),
-    ),
-    "torch": Aspect("torch", settings.read_settings, settings.write_settings),
-    "jax": Aspect("jax", _read_jax, _write_jax),
-    "random": Aspect(
+GROUPS = {
+    "process": Settings("sys", _read_process, _write_process),
+    "warnings": Settings("warnings", _read_warnings, _write_warnings),
+    "logging": Settings("logging", _read_logging, _write_logging),
+    "shell": Settings("IPython", _read_shell, _write_shell),
+    "decimal": Settings("decimal", _read_decimal, _write_decimal),
+    "locale": Settings("locale", lambda it: {"all": it.setlocale(it.LC_ALL)}, _write_locale),
+    "csv": Settings("csv", _read_csv, _write_csv),
+    "random": Settings(
         "random",
         lambda random: {"state": random.getstate()},
         lambda random, values: random.setstate(values["state"]),
         lambda random, seed: random.seed(seed),
-    ),
-    "numpy.random": Aspect(
-        "numpy.random",
-        _read_numpy_random,
-        lambda random, values: random.set_state(values["state"]),
-        lambda random, seed: random.seed(seed % 2**32),
-    ),
-    "torch.random": Aspect(
-        "torch",
-        settings.read_generators,
-        settings.write_generators,
-        lambda torch, seed: torch.manual_seed(seed),
     ),
 }

@@ -1,24 +1,40 @@
-"""Carries the aspects to a job, and the job's changes to them back."""
+"""Carries settings and random generators to a job, and the job's changes to them back.
+
+They come in groups, each of which exists once its module is imported. A job sets a group at that
+moment, and never imports a library for the sake of its settings.
+"""
 
 import importlib
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 import cloudpickle
 
-from ...debug import suppress
+from ...debug import note_swallowed, suppress
 from ...store.blobs import digest_of
+from .. import libraries
 from ..importing import after_import
-from .stdlib import ASPECTS
+from . import stdlib
 
-# Values stay pickled until their library is imported, since loading one may import it.
+# By group and key. Values stay pickled until their library is imported: loading one may import it.
 Encoded = dict[str, dict[str, bytes]]
-GENERATORS = [name for name, aspect in ASPECTS.items() if aspect.reseed]
+
+_ALL = stdlib.GROUPS | {n: group for each in libraries.ALL for n, group in each.settings.items()}
+GENERATORS = [name for name, group in _ALL.items() if group.reseed]
+# Generators are set last, since setting another group may import code that draws from one.
+GROUPS = {name: _ALL[name] for name in sorted(_ALL, key=GENERATORS.__contains__)}
+
+
+class Changes(TypedDict):
+    """What a job changed. It is stored with the result."""
+
+    aspects: Encoded  # the groups
+    environment: dict[str, str | None]
 
 
 def _encode(value: object) -> bytes | None:
@@ -30,87 +46,110 @@ def _encode(value: object) -> bytes | None:
     return None
 
 
-def _read(name: str) -> dict[str, bytes]:
-    aspect = ASPECTS[name]
-    values = aspect.read(sys.modules[aspect.module])
+def _read(name: str) -> dict[str, bytes] | None:
+    """None if this version of the library keeps them in another way, which stops no submit."""
+    group = GROUPS[name]
+    try:
+        values = group.read(sys.modules[group.module])
+    except (AttributeError, KeyError, TypeError) as error:
+        note_swallowed(error)
+        return None
     return {key: data for key in sorted(values) if (data := _encode(values[key])) is not None}
 
 
-def read_all(names: Any = ASPECTS) -> Encoded:
-    return {name: _read(name) for name in names if sys.modules.get(ASPECTS[name].module)}
+def read_all(names: Iterable[str] = GROUPS) -> Encoded:
+    """Those of these groups that exist in this process."""
+    found = {name: _read(name) for name in names if sys.modules.get(GROUPS[name].module)}
+    return {name: encoded for name, encoded in found.items() if encoded is not None}
 
 
 def _write(name: str, encoded: dict[str, bytes]) -> None:
-    aspect, present = ASPECTS[name], _read(name)
-    if values := {k: pickle.loads(data) for k, data in encoded.items() if present.get(k) != data}:
-        aspect.write(sys.modules[aspect.module], values)
+    """Set only the values that differ: setting some has effects of its own."""
+    group, present = GROUPS[name], _read(name) or {}
+    values = {key: pickle.loads(data) for key, data in encoded.items() if present.get(key) != data}
+    if values:
+        group.write(sys.modules[group.module], values)
 
 
 def _branch(name: str, label: str) -> None:
     """Move a generator to another stream, which depends only on its state and on `label`."""
-    aspect = ASPECTS[name]
-    assert aspect.reseed
-    state = repr(aspect.read(module := sys.modules[aspect.module]))
-    aspect.reseed(module, int(digest_of([state.encode(), label.encode()])[:15], 16))
+    group = GROUPS[name]
+    assert group.reseed
+    module = sys.modules[group.module]
+    state = repr(group.read(module))
+    group.reseed(module, int(digest_of([state.encode(), label.encode()])[:15], 16))
 
 
 def branch_generators() -> Encoded:
-    """The job has taken the notebook's streams; give the notebook others. Returns their states."""
+    """The job has taken the notebook's streams; give the notebook others. Returns their states.
+
+    Otherwise the notebook's next draws, or a second job's, would repeat the job's.
+    """
     for name in read_all(GENERATORS):
         _branch(name, "notebook")
     return read_all(GENERATORS)
 
 
-class JobSurroundings:
-    """Sets each aspect once its library is loaded, and notes how it stood then."""
+class JobSettings:
+    """In a job: sets each group once its library is loaded, and notes how it stood then."""
 
     def __init__(self, sent: Encoded) -> None:
         self._sent = sent
+        self._inherited: Encoded = {}
         self._before: Encoded = {}
         self._environment: dict[str, str] = {}
+        self._notebooks_path: list[str] = []
 
     def prepare(self, choose_path: Callable[[list[str]], list[str]]) -> None:
         """Set what loading the inputs depends on. `choose_path` adapts the notebook's sys.path."""
         process = self._sent["process"]
-        self._path = pickle.loads(process["path"])
-        process["path"] = pickle.dumps(choose_path(self._path))
+        self._notebooks_path = pickle.loads(process["path"])
+        process["path"] = pickle.dumps(choose_path(self._notebooks_path))
         _write("process", process)
 
-    def enter(self, inherited: dict[str, Any] | None = None, stream: str | None = None) -> None:
-        """`inherited` are a parent job's changes. `stream` names a sweep's task."""
+    def enter(self, inherited: Changes | None = None, stream: str | None = None) -> None:
+        """Set the rest. `inherited` are a parent job's changes. `stream` names a sweep's task."""
         self._environment = dict(os.environ)
-        aspects = inherited["aspects"] if inherited else {}
-        for name, aspect in ASPECTS.items():
-            after_import(aspect.module, partial(self._enter, name, aspects.get(name), stream))
-        self._inherited: Encoded = aspects
+        self._inherited = inherited["aspects"] if inherited else {}
+        for name, group in GROUPS.items():
+            after_import(group.module, partial(self._enter_group, name, stream))
         _set_environment(inherited["environment"] if inherited else {})
 
-    def _enter(self, name: str, inherited: dict | None, stream: str | None, _: object) -> None:
+    def _enter_group(self, name: str, stream: str | None, module: object) -> None:
         if name in self._sent:
             _write(name, self._sent[name])
-        self._before[name] = _read(name)
-        if inherited:
-            _write(name, inherited)
+        before = _read(name)
+        if before is None:
+            return
+        self._before[name] = before
+        if self._inherited.get(name):
+            _write(name, self._inherited[name])
         if stream is not None and name in GENERATORS:
             _branch(name, stream)
 
-    def changes(self, travels: Callable[[str], bool]) -> dict[str, Any]:
+    def changes(self, travels: Callable[[str], bool]) -> Changes:
         """`travels` says which environment variables may go back."""
-        aspects = dict(self._inherited)
+        groups = dict(self._inherited)
         for name, before in self._before.items():
-            aspects[name] = {k: data for k, data in _read(name).items() if before.get(k) != data}
-        if "path" in aspects["process"]:  # only the cell's own edits: an image has another path
-            before_path = pickle.loads(self._before["process"]["path"])
-            first = [each for each in sys.path[:1] if each not in before_path]
-            added = [each for each in sys.path[1:] if each not in before_path]
-            kept = [each for each in self._path if each in sys.path or each not in before_path]
-            aspects["process"]["path"] = pickle.dumps(first + kept + added)
+            now = _read(name) or {}
+            groups[name] = {key: data for key, data in now.items() if before.get(key) != data}
+        if "path" in groups["process"]:
+            groups["process"]["path"] = pickle.dumps(self._edited_path())
         environment = {
             name: os.environ.get(name)
             for name in self._environment.keys() | os.environ.keys()
             if self._environment.get(name) != os.environ.get(name) and travels(name)
         }
-        return {"aspects": {n: v for n, v in aspects.items() if v}, "environment": environment}
+        changed = {name: values for name, values in groups.items() if values}
+        return Changes(aspects=changed, environment=environment)
+
+    def _edited_path(self) -> list[str]:
+        """The notebook's sys.path with only the cell's own edits: an image has another path."""
+        before = pickle.loads(self._before["process"]["path"])
+        first = [each for each in sys.path[:1] if each not in before]
+        added = [each for each in sys.path[1:] if each not in before]
+        kept = [each for each in self._notebooks_path if each in sys.path or each not in before]
+        return first + kept + added
 
 
 def _set_environment(changes: dict[str, str | None]) -> None:
@@ -123,7 +162,7 @@ def _set_environment(changes: dict[str, str | None]) -> None:
         time.tzset()
 
 
-def apply_changes(changes: dict[str, Any], lent: Encoded, branched: Encoded) -> list[str]:
+def apply_changes(changes: Changes, sent: Encoded, branched: Encoded) -> list[str]:
     """Apply a job's changes to the notebook, and return notes on those that failed.
 
     A generator that the notebook has not used since it branched goes on from where the job left
@@ -132,12 +171,12 @@ def apply_changes(changes: dict[str, Any], lent: Encoded, branched: Encoded) -> 
     notes = []
     _set_environment(changes["environment"])
     now = read_all(branched)
-    aspects = {name: lent[name] for name in branched} | changes["aspects"]
-    for name, values in aspects.items():
+    groups = {name: sent[name] for name in branched} | changes["aspects"]
+    for name, values in groups.items():
         if name in branched and now.get(name) != branched[name]:
             continue
         try:
-            importlib.import_module(ASPECTS[name].module)
+            importlib.import_module(GROUPS[name].module)
             _write(name, values)
         except ImportError:
             continue  # only the job has this library

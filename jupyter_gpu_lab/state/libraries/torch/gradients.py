@@ -9,10 +9,11 @@ import io
 import time
 from typing import Any
 
-import torch
-
 from ....debug import suppress
 from ...context import Context
+from ..base import lazy
+
+torch = lazy("torch")
 
 MAX_ROWS = 256  # elements of the tensor: each costs a backward pass
 MAX_ENTRIES = 2**20

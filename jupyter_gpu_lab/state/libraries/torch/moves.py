@@ -10,16 +10,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from ....debug import suppress
 from ....store.blobs import digest_of
+from ..base import lazy
 from . import tensors
 from .objects import is_here
 
+torch = lazy("torch")
+
 
 @dataclass
-class _Trip:
+class _Moved:
+    """A tensor that is on the device, and the memory that it was loaded in."""
+
     tensor: Any
     home: Any
     home_digest: str
@@ -29,8 +32,10 @@ class _Trip:
 
 
 class Mover:
+    """Remembers what it has moved, so that `bring_home` can undo it."""
+
     def __init__(self) -> None:
-        self._trips: dict[int, _Trip] = {}
+        self._moved: dict[int, _Moved] = {}
 
     def move(self, values: Iterable[Any], device: Any, dtype: Any = None) -> None:
         """`values` are tensors and models. The dtype is for floating point alone, as in a model."""
@@ -48,14 +53,14 @@ class Mover:
             _tell(model, device)
 
     def _take(self, tensor: Any, copy: Any) -> None:
-        if id(tensor) in self._trips:
+        if id(tensor) in self._moved:
             return
         dtype, device = copy.dtype, copy.device
         home = _replace_data(tensor, copy)
         if home.layout == torch.strided:
             own = digest(home)
             sent = own if home.dtype == dtype else digest(home.to(dtype))
-            self._trips[id(tensor)] = _Trip(tensor, home, own, sent, dtype, device)
+            self._moved[id(tensor)] = _Moved(tensor, home, own, sent, dtype, device)
 
     def move_optimizer_states(self, objects: Iterable[Any]) -> None:
         """Each follows its parameter, but for the count of steps, as when torch loads one."""
@@ -65,23 +70,22 @@ class Mover:
             for group in optimizer.param_groups:
                 with_step = group.get("fused") or group.get("capturable")
                 for each in group["params"]:
-                    state = optimizer.state[each] if each in optimizer.state else {}  # noqa: SIM401
-                    if id(each) in self._trips:
-                        self.move(_tensors_in(state, with_step), each.device)
+                    if id(each) in self._moved and each in optimizer.state:
+                        self.move(_tensors_in(optimizer.state[each], with_step), each.device)
 
     def bring_home(self) -> None:
         """Copy the changes back, and have the pickler store each tensor as it is at home."""
-        trips = [trip for trip in self._trips.values() if _is_as_sent(trip)]
+        returning = [moved for moved in self._moved.values() if _is_as_sent(moved)]
         # All are looked at first, because views of one tensor share their home.
-        is_unchanged = {id(trip): digest(trip.home) == trip.home_digest for trip in trips}
-        for trip in trips:
-            if not trip.tensor.is_meta:
-                back = trip.tensor.detach().cpu()
-                if digest(back) != trip.sent_digest:
-                    if not is_unchanged[id(trip)] or 0 in trip.home.stride():
+        is_unchanged = {id(moved): digest(moved.home) == moved.home_digest for moved in returning}
+        for moved in returning:
+            if not moved.tensor.is_meta:
+                back = moved.tensor.detach().cpu()
+                if digest(back) != moved.sent_digest:
+                    if not is_unchanged[id(moved)] or 0 in moved.home.stride():
                         continue  # the CPU's copy has changes of its own, so the two part ways
-                    trip.home.detach().copy_(back)
-            tensors.note_home(trip.tensor, trip.home)
+                    moved.home.detach().copy_(back)
+            tensors.note_home(moved.tensor, moved.home)
 
 
 def _must_move(value: Any, device: Any, dtype: Any) -> bool:
@@ -150,9 +154,9 @@ def _tensors_in(state: dict[str, Any], with_step: bool) -> list[Any]:
     return [one for each in values for one in (each if isinstance(each, list) else [each])]
 
 
-def _is_as_sent(trip: _Trip) -> bool:
-    now = trip.tensor
-    return (now.device, now.dtype, now.shape) == (trip.device, trip.dtype, trip.home.shape)
+def _is_as_sent(moved: _Moved) -> bool:
+    now = moved.tensor
+    return (now.device, now.dtype, now.shape) == (moved.device, moved.dtype, moved.home.shape)
 
 
 def digest(tensor: Any) -> str:
@@ -169,12 +173,22 @@ def _forget_absent_devices(model: Any, device: Any) -> None:
             vars(model)[name] = device
 
 
-def continue_stream(old: Any, new: Any, fresh: Any = None) -> None:
-    """A generator made anew must not repeat the draws of the job before. `fresh` is one unused."""
-    if isinstance(old, torch.Generator) and isinstance(new, torch.Generator):
-        state = old.get_state()
-        if fresh is None or not torch.equal(state, fresh.get_state()):
-            new.manual_seed(int(digest(state)[:15], 16))
+def continue_stream(old: Any, new: Any, unless_unused: bool = False) -> None:
+    """Seed a new generator from the old one, so that it repeats none of its draws."""
+    state = old.get_state()
+    if unless_unused:
+        unused = torch.Generator(old.device).manual_seed(old.initial_seed())
+        if torch.equal(state, unused.get_state()):
+            return
+    new.manual_seed(int(digest(state)[:15], 16))
+
+
+def host_copy(tensor: Any) -> Any:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def copy_to(tensor: Any, device: Any, dtype: Any) -> Any:
+    return tensor.to(device, _dtype_for(tensor, dtype))
 
 
 def settle(value: Any, device: Any) -> None:

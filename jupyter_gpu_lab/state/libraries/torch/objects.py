@@ -1,16 +1,17 @@
-"""What a plan needs to know of PyTorch's objects. Imported only once the user has loaded it."""
+"""What a plan needs to know of PyTorch's objects."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from typing import Any
 
-import torch
-
 from ....debug import suppress
-from ...analysis.variables import MISSING
-from ...hardware.traced import Reach
+from ...context import MISSING
 from ...reducers.instances import attributes_of
+from ..base import lazy
 from .settings import default_device
+
+torch = lazy("torch")
 
 _DEEPEST = 3  # into objects of unknown classes
 _OF_A_LOADER = ("batch_size", "num_workers", "pin_memory", "persistent_workers", "prefetch_factor")
@@ -19,16 +20,50 @@ _SETTINGS: dict[str, tuple[Any, Any]] = {
         lambda: default_device(torch),
         lambda name: torch.set_default_device(None if str(name) == "cpu" else name),
     ),
-    "torch.set_default_dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "torch.set_default_dtype": (
+        lambda: torch.get_default_dtype(),
+        lambda dtype: torch.set_default_dtype(dtype),
+    ),
     "torch.set_float32_matmul_precision": (
-        torch.get_float32_matmul_precision,
-        torch.set_float32_matmul_precision,
+        lambda: torch.get_float32_matmul_precision(),
+        lambda precision: torch.set_float32_matmul_precision(precision),
     ),
 }
 
 
+class Reach(Enum):
+    """How far into an object of an unknown class a placement goes."""
+
+    NOWHERE = "it was only computed from something that is there"
+    MODELS = "it was made with a device as an argument"
+    TENSORS = "it was moved"
+
+
 def is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
+
+
+def is_generator(value: Any) -> bool:
+    return isinstance(value, torch.Generator)
+
+
+def has_weights(value: Any) -> bool:
+    """Whether it is a model, as against a loss, a transform or anything else."""
+    return issubclass(type(value), torch.nn.Module) and next(value.parameters(), None) is not None
+
+
+def on_several_devices(values: Iterable[Any]) -> bool:
+    """Whether the tensors and models among these are. A scalar goes with any device."""
+    devices = set()
+    for value in values:
+        for each in movable_in(value, Reach.NOWHERE):
+            if is_tensor(each) and each.ndim:
+                devices.add(each.device)
+    return len(devices) > 1
+
+
+def as_dtype(value: Any) -> Any:
+    return value if isinstance(value, torch.dtype) else None
 
 
 def as_device(value: Any) -> Any:
@@ -59,7 +94,8 @@ def for_this_rank(value: Any) -> Any:
 
 def describe(value: Any) -> str | None:
     """For objects that turn themselves off where there is no GPU, or that belong to a device."""
-    if isinstance(value, torch.amp.GradScaler):
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)  # moved in 2.3
+    if isinstance(value, scaler):
         return f"a GradScaler that is {'on' if value.is_enabled() else 'off'}"
     if isinstance(value, torch.autocast):
         return (

@@ -7,8 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ....debug import suppress
-
-Values = dict[str, Any]
+from ..base import Values
 
 # Under torch.backends. The older spellings come first: setting one resets the newer.
 _FLAGS = (
@@ -52,8 +51,9 @@ def read_settings(torch: Any) -> Values:
 
 def default_device(torch: Any) -> str:
     """`get_default_device` would start CUDA, to learn the device's index."""
-    mode = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
-    return str(mode.device) if mode else "cpu"
+    holder = torch._GLOBAL_DEVICE_CONTEXT
+    mode = getattr(holder, "device_context", holder)  # in older versions it is the mode itself
+    return str(getattr(mode, "device", "cpu"))
 
 
 def write_settings(torch: Any, values: Values) -> None:

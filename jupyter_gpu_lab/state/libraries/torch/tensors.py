@@ -1,4 +1,9 @@
-"""PyTorch tensors and what holds them. Imported only once the user has loaded torch."""
+"""PyTorch's tensors, and what holds them.
+
+A storage travels as a run of memory (see `memory`), and a tensor as a layout over its storage. A
+tensor is made blank and then given its state, because the same state-setting function serves as a
+patch: that is how a pull changes the notebook's own parameters, which its optimizer holds too.
+"""
 
 import copyreg
 import ctypes
@@ -7,14 +12,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ....debug import suppress
 from ...context import LOADER, Context, Reduced, Reducer, same
 from ...memory import Claim, Extent, Region
+from ..base import lazy
 from . import gradients
 
-IMMUTABLE = (torch.dtype, torch.device, torch.Size, torch.layout)
+torch = lazy("torch")
 
 # Where a job's moved tensors were loaded: by the tensor's id, and by its memory on the device.
 _homes: dict[int, tuple[Any, Any]] = {}
@@ -36,6 +40,16 @@ def reducer_for(kind: type) -> Reducer | None:
     if boards := sys.modules.get("torch.utils.tensorboard"):
         reducers.append((boards.SummaryWriter, _reduce_summary_writer))
     return next((reducer for base, reducer in reducers if issubclass(kind, base)), None)
+
+
+def is_immutable(kind: type) -> bool:
+    return issubclass(kind, (torch.dtype, torch.device, torch.Size, torch.layout))
+
+
+def as_scalar(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and not value.ndim and not value.is_meta:
+        return value.item()
+    return value
 
 
 def _extent(storage: Any) -> Extent:

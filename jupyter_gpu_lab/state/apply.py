@@ -1,0 +1,142 @@
+"""Step 5, in the kernel: changes the originals as the job changed its copies, all or nothing.
+
+Before each change we note how to undo it. A job that comes `--after` another does the same.
+"""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..errors import GpulabError, TransferError
+from ..store.blobs import Blobs
+from .context import Context, Namespace
+from .diff import patches
+from .load import import_all
+from .memory import LARGE, Region, StoredRegions
+from .pickling.graph import Loader, Originals, collector_paused
+from .pickling.partial_load import load_partly
+from .pickling.pickler import Pickler
+from .records import ERROR, PATCHES, Result
+
+
+class Undo(NamedTuple):
+    what: str  # for the message, should it fail
+    run: Callable[[], None]
+
+
+@dataclass
+class Applied:
+    """A result that has been applied to some originals. No name is bound yet."""
+
+    values: dict[str, Any]  # the new ones, by key
+    lost: dict[str, str]
+    undo: list[Undo] = field(default_factory=list)
+    targets: list[Any] = field(default_factory=list)  # the objects that were patched
+
+
+@contextlib.contextmanager
+def apply(
+    result: Result, blobs: Blobs, namespace: Namespace, originals: Originals
+) -> Iterator[Applied]:
+    """Apply a result for the length of the block, and for good unless the block raises."""
+    applied = Applied({}, dict(result["lost"]))
+    try:
+        with collector_paused():
+            _write_memory(result, blobs, originals, applied)  # new objects may read it as they load
+            todo = _load_result(result, blobs, namespace, originals, applied)
+            _run_patches(todo, namespace, applied)
+        yield applied
+    except BaseException as error:
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        if failures := _roll_back(applied):
+            raise TransferError(
+                f"The results could not be applied ({cause}), and these could not be put back: "
+                f"{'; '.join(failures)}. Run the cells that made {_names_in(result)} again. "
+                "The job keeps its results, and result() may give them as copies."
+            ) from error
+        if isinstance(error, GpulabError) or not isinstance(error, Exception):
+            raise
+        raise TransferError(
+            f"The results could not be applied ({cause}). "
+            "Nothing was changed, and the job keeps them. result() may give them as copies."
+        ) from error
+    finally:
+        applied.undo.clear()
+
+
+def _roll_back(applied: Applied) -> list[str]:
+    """Undo as much as can be undone, newest first, and describe the rest."""
+    failures = []
+    while applied.undo:
+        undo = applied.undo.pop()
+        try:
+            undo.run()
+        except Exception as error:
+            failures.append(f"{undo.what} ({type(error).__name__}: {error})")
+    return list(dict.fromkeys(failures))[:3]
+
+
+def _names_in(result: Result) -> str:
+    return ", ".join(key.replace(":", ".") for key in result["touched"]) or "the inputs"
+
+
+def _write_memory(result: Result, blobs: Blobs, originals: Originals, applied: Applied) -> None:
+    contents = StoredRegions(result["contents"], blobs)
+    for position, number in enumerate(result["regions"]):
+        region = originals.regions[number]
+        if not region.intact():
+            raise TransferError("An array was resized after the submit. Use result().")
+        applied.undo.append(Undo("an array", _undo_for_region(region, blobs)))
+        contents.copy(position, region)
+
+
+def _undo_for_region(region: Region, blobs: Blobs) -> Callable[[], None]:
+    """A large region that is as it was submitted is in the store already, and needs no copy."""
+    if region.size >= LARGE and region.current_digest() == region.digest:
+        return lambda: region.fill(lambda view: blobs.read_into(region.digest, view))
+    copy = bytes(region.read())
+    return lambda: region.fill(lambda view: view.__setitem__(slice(None), copy))
+
+
+def _load_result(
+    result: Result, blobs: Blobs, namespace: Namespace, originals: Originals, applied: Applied
+) -> list[patches.Patch]:
+    """Fill `applied.values`, and return the patches. What fails to load costs none of the rest."""
+    loader = Loader(result["graph"], blobs, namespace, originals)
+    try:
+        # What a module prints when imported, the job has shown already.
+        with contextlib.redirect_stdout(io.StringIO()):
+            import_all(result["imports"])
+            try:
+                applied.values = loader.load()
+                return applied.values.pop(PATCHES)
+            except GpulabError:
+                raise
+            except Exception:
+                values, fault_in = load_partly(loader)
+        todo = []
+        for patch in values.pop(PATCHES):
+            if fault := fault_in(patch):
+                _, target, _ = patch
+                applied.lost[f"the changes to a {type(target).__name__}"] = fault
+            else:
+                todo.append(patch)
+        for key, value in values.items():
+            fault = fault_in(value)
+            if not fault:
+                applied.values[key] = value
+            elif key != ERROR:
+                applied.lost[key] = fault
+        return todo
+    finally:
+        loader.close()
+
+
+def _run_patches(todo: list[patches.Patch], namespace: Namespace, applied: Applied) -> None:
+    pickler = Pickler(patches.Discard(), Context(namespace))
+    for function, target, payload in todo:
+        applied.undo.append(Undo(f"a {type(target).__name__}", patches.undo_for(pickler, target)))
+        function(target, payload)
+        applied.targets.append(target)

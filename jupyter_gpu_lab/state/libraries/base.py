@@ -1,0 +1,110 @@
+"""The record in which a library's file says all that the core needs to know of it."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from ...resources import Resources
+from ..context import Context, Reducer, same
+
+Values = dict[str, Any]
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._lazy_name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        module = sys.modules.get(self._lazy_name) or import_module(self._lazy_name)
+        return getattr(module, attribute)
+
+
+def lazy(name: str) -> Any:
+    """Stands for a module, which is imported when one of its names is first used.
+
+    Every library's file is imported by every submit and every job, so at its top level it must not
+    touch its library. That would cost seconds where the user never imported it, and would break
+    all submits where its version lacks some name.
+    """
+    return _LazyModule(name)
+
+
+class Settings(NamedTuple):
+    """A group of global settings, or a random generator. The functions are handed `module`."""
+
+    module: str  # they exist once this is imported
+    read: Callable[[Any], Values]  # all of them, as a flat mapping
+    write: Callable[[Any, Values], None]  # any part of such a mapping
+    reseed: Callable[[Any, int], None] | None = None  # for a random generator
+
+
+class Constant(NamedTuple):
+    """A value that code knows by its identity, which pickle does not keep."""
+
+    module: str
+    name: str
+    fallback: Any  # where the module is not installed
+
+
+class Reshaping(NamedTuple):
+    """For arrays whose shape or type can be changed in place, over the same memory."""
+
+    applies_to: Callable[[type], bool]
+    outline: Callable[[Any], object]  # equal before and after such a change; None if it has none
+    view: Callable[[Any], Any]  # a second array that keeps the present layout
+    follow: Callable[[Any, Any], None]  # a patch: gives the first array the second's layout
+
+
+@dataclass(frozen=True)
+class Library:
+    """Its functions are called only once the user has imported the library."""
+
+    name: str  # as it is imported
+    oldest: str = ""  # the objects of an older version are refused
+    other_packages: tuple[str, ...] = ()  # that define its classes
+
+    # How its objects are pickled. Asked only of classes that derive from one of its own.
+    reducer_for: Callable[[type], Reducer | None] = lambda kind: None
+    constants: tuple[Constant, ...] = ()
+    modules_with_effects: tuple[str, ...] = ()  # a result never makes the kernel import these
+    former_modules: Mapping[str, str] = field(default_factory=dict)  # see `pickling.moved`
+
+    # How changes to them are found and repeated.
+    is_immutable: Callable[[type], bool] = lambda kind: False
+    reshaping: Reshaping | None = None
+    after_transplant: Callable[[Any], None] = lambda target: None
+    internal_modules: tuple[str, ...] = ()  # users never hold their objects, so need no warning
+    as_scalar: Callable[[Any], Any] = same  # a Python number, if the value holds just one
+
+    # Its global state. The keys of `settings` are stored with jobs, and start with `name`.
+    settings: Mapping[str, Settings] = field(default_factory=dict)
+    settings_keys: str = ""  # a pattern for `module:a.b` keys that `settings` already carries
+    styled_by: tuple[str, ...] = ()  # packages whose own set-up calls only change these settings
+
+    # What a submit says, and how code asks the library about the hardware.
+    warnings: Callable[[Context, Resources], list[str]] = lambda context, resources: []
+    probes: str = ""  # a pattern for the dotted names of such calls
+    finds_a_gpu: bool = False  # by itself, with no device named
+
+    @property
+    def is_loaded(self) -> bool:
+        return sys.modules.get(self.name) is not None
+
+    @property
+    def version(self) -> str:
+        return str(getattr(sys.modules.get(self.name), "__version__", ""))
+
+    @property
+    def is_supported(self) -> bool:
+        """A version that gives no number, such as a developer's, is taken to be new."""
+        found = _numbers(self.version)
+        return not found or found >= _numbers(self.oldest)
+
+
+def _numbers(version: str) -> list[int]:
+    """[2, 1, 0] for `2.1.0+cpu`."""
+    start = re.match(r"\d+(\.\d+)*", version)
+    return [int(part) for part in start[0].split(".")] if start else []

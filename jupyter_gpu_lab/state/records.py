@@ -1,0 +1,82 @@
+"""What this package stores in a job folder. These are JSON: a key keeps its name for good.
+
+A value in a graph has a key: a variable's name, `module:a.b` for a module's attribute, or one of
+the names in angle brackets below. A string that stands for data is a blob's digest.
+"""
+
+from typing import Any, NotRequired, TypedDict, cast
+
+from ..store.records import Spec
+
+CALL = "<call>"  # an input: the function and arguments of submit()
+SWEEP = "<sweep>"  # an input: each task's parameters
+PARENT = "<parent>"  # an input: the objects that the job before it was given
+LAST = "<last>"  # a result: the last expression, or the return value
+ERROR = "<error>"  # a result: what the code raised
+PATCHES = "<patches>"  # a result: the changes to the inputs
+
+
+def is_variable(key: str) -> bool:
+    """Whether the key is the notebook's variable or a module's, and not one of those above."""
+    return not key.startswith("<")
+
+
+def is_in_module(key: str) -> bool:
+    return ":" in key
+
+
+class StoredMemory(TypedDict):
+    table: str  # each region's size and digest. A large region is the blob of that digest
+    pack: str  # the small regions, one after another
+    places: NotRequired[str]  # each array's region and offset
+
+
+class StoredGraph(TypedDict):
+    keys: list[str]
+    stream: list[str]  # the pickles, one for each key
+    memory: StoredMemory | None
+
+
+class Inputs(TypedDict):
+    """What a cell or a function starts from. A script's has `snapshot` alone."""
+
+    graph: StoredGraph
+    size: int
+    python: list[int]  # major and minor
+    surroundings: str  # global settings and random generators
+    snapshot: str | None  # the source of the user's own modules
+    modules: list[str]  # their names
+    imports: list[str]  # submodules to import before the cell runs
+    import_statements: list[str]  # the modules that the code itself imports
+    extensions: list[str]  # IPython's
+    exact: bool  # the code can tell whether an array owns its memory
+    placeholders: list[str]  # names that the cell only deletes, whose values need not travel
+    certain: list[str]  # names that it assigns on every path
+    deleted: list[str]
+    words: list[str]  # every name and attribute in the code
+    not_sent: dict[str, str | None]  # the notebook's other names, with why if one could not go
+    origin: NotRequired[str]  # the job that they were captured for, which a rerun keeps
+    hardware: NotRequired[dict[str, Any]]  # a `hardware.plan.Plan`
+
+
+class Result(TypedDict):
+    """What a job changed. Numbers are those of the inputs' objects and regions."""
+
+    graph: StoredGraph
+    size: int
+    regions: list[int]  # whose bytes changed
+    contents: StoredMemory | None  # their new bytes
+    replaced: str  # the numbers of the objects that changed in a way that no patch can repeat
+    touched: list[str]  # keys whose object holds a change
+    succeeded: list[str]  # keys that still name the same object, which is one of the replaced
+    deleted: list[str]
+    lost: dict[str, str]  # what could not be stored, and why
+    imports: list[str]
+    extensions: list[str]
+    surroundings: str  # a `settings.transfer.Changes`
+    scalars: dict[str, bool | int | float | str]  # for a sweep's table
+
+
+def inputs_of(spec: Spec) -> Inputs:
+    """Empty for a job that has none, such as a command."""
+    return cast(Inputs, spec.inputs or {})
