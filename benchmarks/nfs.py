@@ -84,7 +84,8 @@ def from_a_page(place: Any) -> None:
             view.update(attempt=output["attempt"], offset=output["offset"])
             time.sleep(2)
 
-    (page := threading.Thread(target=ask)).start()
+    page = threading.Thread(target=ask)
+    page.start()
     time.sleep(10)
     call_rate("The same from a page")
     page.join()

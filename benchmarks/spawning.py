@@ -88,7 +88,8 @@ def crowd(kind: str, users: list[str]) -> None:
         queued = time.time() - began
         time.sleep(WINDOW)
         stops = pool.map(lambda user: hub.api("DELETE", f"/users/{user}/server"), users)
-        assert not (failed := [each.text for each in stops if not each.ok]), failed
+        failed = [each.text for each in stops if not each.ok]
+        assert not failed, failed
         eventually(lambda: not any(map(hub.server, users)), 600)
         left, times = len(hub.jobs()), [when for when, _ in hub.queries(began)]
     worst = max(sum(start <= when < start + WINDOW for when in times) for start in times)

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..errors import JobError, StoreError, TransferError
 from ..state import pull
-from ..state.collect import LAST
+from ..state.records import LAST, Result, inputs_of, is_variable
+from ..state.submitted import keys_changed_by
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
@@ -54,7 +55,7 @@ def pull_job(job: StoredJob, status: Status, force: bool = False) -> pull.Pulled
     return pulled
 
 
-def _apply(folder: JobFolder, result: dict[str, Any], blobs: Blobs, force: bool) -> pull.Pulled:
+def _apply(folder: JobFolder, result: Result, blobs: Blobs, force: bool) -> pull.Pulled:
     """Update the objects that were submitted if this kernel has them, and else load new ones.
 
     A job that comes after this one starts from these same changes, so they must not count as a
@@ -62,13 +63,13 @@ def _apply(folder: JobFolder, result: dict[str, Any], blobs: Blobs, force: bool)
     names are untouched before the pull, and afterwards accept the new values of only those.
     """
     objects = submitted.sent_to(folder)
-    changed = pull.keys_changed_by(result)
+    changed = keys_changed_by(result)
     later_jobs = [(later, later.untouched(changed)) for later in submitted.sent_after(folder)]
     with progress_bar(blobs, "Loading results", result["size"]):
         if objects:
             pulled = pull.pull_in_place(objects, result, blobs, force)
         else:
-            inputs = folder.spec.inputs or {}
+            inputs = inputs_of(folder.spec)
             pulled = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force)
     for later, untouched in later_jobs:
         later.accept(untouched)
@@ -110,7 +111,7 @@ def check_not_left_behind(names: Iterable[str]) -> None:
         )
 
 
-def _stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
+def _stored_result(folder: JobFolder, task: int) -> Result | None:
     """The latest attempt's record. A completed one has written it, so it is waited for."""
     attempt = folder.task(task).latest()
     if attempt is None:
@@ -123,7 +124,7 @@ def _stored_result(folder: JobFolder, task: int) -> dict[str, Any] | None:
     return attempt.read("result")
 
 
-def _required_result(folder: JobFolder, task: int) -> tuple[dict[str, Any], Blobs]:
+def _required_result(folder: JobFolder, task: int) -> tuple[Result, Blobs]:
     """The record, and the store to load its data from."""
     folder.check_has_data()
     result = _stored_result(folder, task)
@@ -139,7 +140,7 @@ class Variables(Mapping[str, Any]):
     """What a cell assigned or changed, by name."""
 
     def __init__(self, values: dict[str, Any], lost: dict[str, str]) -> None:
-        self._values = {key: value for key, value in values.items() if not key.startswith("<")}
+        self._values = {key: value for key, value in values.items() if is_variable(key)}
         self._lost = lost
 
     def __getitem__(self, name: str) -> Any:
@@ -167,7 +168,7 @@ def result_of(job: StoredJob) -> Any:
         return None
     result, blobs = _required_result(job.folder, task)
     with progress_bar(blobs, "Loading results", result["size"]):
-        inputs = job.spec.inputs or {}
+        inputs = inputs_of(job.spec)
         values, lost = pull.copy_of_result(inputs, result, blobs, notebook.namespace())
     if job.spec.kind == "function" and LAST in lost:
         raise TransferError(

@@ -10,6 +10,7 @@ from ..config import GpuLab, load_settings
 from ..debug import note_swallowed, suppress
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError
 from ..schedulers.choice import scheduler_for
+from ..state.records import Result
 from ..store import nfs, packing
 from ..store.files import names_in
 from ..store.folder import JobFolder
@@ -152,7 +153,7 @@ class StoredJob:
 
     def _scalars(self, task: int) -> dict[str, Any]:
         attempt = self.folder.task(task).latest()
-        result = attempt.read("result") if attempt else None
+        result: Result | None = attempt.read("result") if attempt else None
         return result.get("scalars", {}) if result else {}
 
     def cancel(self) -> None:

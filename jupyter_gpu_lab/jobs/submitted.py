@@ -3,10 +3,11 @@
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
+from ..state.records import inputs_of
 from ..store.folder import JobFolder
 
-if TYPE_CHECKING:
-    from ..state.pull import Loan as Submitted
+if TYPE_CHECKING:  # the server deletes jobs too, and has no use for the rest of `state`
+    from ..state.submitted import Submitted
 
 # Each keeps its inputs alive. An older job can still be pulled, as new objects.
 MAX_KEPT = 64
@@ -16,7 +17,7 @@ _kept: "OrderedDict[str, Submitted]" = OrderedDict()
 
 def _key(folder: JobFolder) -> str:
     """The id of the job that first sent these inputs: a rerun shares its original's objects."""
-    return (folder.spec.inputs or {}).get("origin", folder.id)
+    return inputs_of(folder.spec).get("origin", folder.id)
 
 
 def keep(folder: JobFolder, objects: "Submitted") -> None:
@@ -46,5 +47,5 @@ def stop_waiting(folder: JobFolder) -> None:
     They are taken now instead.
     """
     objects = sent_to(folder)
-    if objects and objects.digests is None:
+    if objects and not objects.is_detached:
         objects.detach()

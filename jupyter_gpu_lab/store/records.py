@@ -61,7 +61,7 @@ class Spec:
     created: float
     source: str = ""  # a cell's text
     argv: list[str] = field(default_factory=list)  # a script's or a command's words
-    inputs: dict[str, Any] | None = None  # written and read by the state package
+    inputs: dict[str, Any] | None = None  # a `state.records.Inputs`
     outputs: list[str] | None = None  # -o
     env: dict[str, str] = field(default_factory=dict)  # --env
     modules: list[str] = field(default_factory=list)

@@ -15,6 +15,7 @@ from ..errors import OptionError
 from ..jobs.job import Job, unwrap
 from ..jobs.stored import StoredJob
 from ..state.load import load_inputs
+from ..state.records import inputs_of
 from ..store.records import Spec
 from .template import FORMAT
 
@@ -84,7 +85,7 @@ def _with_defaults(text: str, values: dict[str, Any]) -> dict[str, Any]:
 def _from_cell(job: StoredJob, point: dict[str, Any], remarks: list[str]) -> dict[str, Any]:
     """The notebook's numbers and strings become fields, and its imports the first lines."""
     spec = job.spec
-    loaded, _ = load_inputs(spec.inputs or {}, job.folder.blobs(), {}, may_map=True)
+    loaded, _ = load_inputs(inputs_of(spec), job.folder.blobs(), {}, may_map=True)
     fields, imports, others = {}, [], []
     for name, value in (loaded | point).items():
         if not name.isidentifier():

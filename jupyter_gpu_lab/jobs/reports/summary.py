@@ -9,6 +9,7 @@ from ...config import GpuLab
 from ...debug import suppress
 from ...errors import GpulabError, OptionError
 from ...resources import format_size
+from ...state.records import inputs_of
 from ...store import sizes
 from ...store.files import Unreadable, read_tail, touch
 from ...store.home import Home
@@ -105,7 +106,7 @@ def _size(job: StoredJob, status: Status) -> int:
     folder = job.folder
     if status.state.is_final and (job.task is None or (folder.path / "ended").exists()):
         return sizes.size_of_ended(folder)
-    return (folder.spec.inputs or {}).get("size", 0)
+    return inputs_of(job.spec).get("size", 0)
 
 
 def closing_advice(job: StoredJob, facts: Summary) -> Advice | None:

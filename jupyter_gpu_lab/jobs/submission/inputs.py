@@ -10,10 +10,11 @@ from ...schedulers.environment import environment_for_job
 from ...state import chaining, load, warnings
 from ...state.analysis import user_modules
 from ...state.analysis.needs import Needs
-from ...state.capture import Capture, Request, store_snapshot
+from ...state.capture import Capture, Request, capture, store_snapshot
 from ...state.hardware.plan import Plan
-from ...state.pull import Loan as Submitted
+from ...state.records import CALL, PARENT, SWEEP, inputs_of, is_in_module
 from ...state.settings import hash_seed, transfer
+from ...state.submitted import Submitted
 from ...store.folder import JobFolder
 from ...store.records import Spec
 from .. import hardware, notebook, results, submitted
@@ -45,7 +46,7 @@ class Captured:
 class _FromParent:
     """What a job needs in order to apply the results of the one that it comes --after."""
 
-    entry: tuple | None = None  # the parent's inputs, which its results are patches to
+    entry: chaining.ParentEntry | None = None  # its inputs, which its results are patches to
     ancestors: frozenset[str] = frozenset()
     remarks: list[str] = field(default_factory=list)
 
@@ -68,23 +69,23 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
         history=notebook.history(),
         detached=not options.wait,
     )
-    capture = Capture(request)
+    captured = capture(request)
     if not resolved.parent:
         results.check_not_left_behind(needs.required.keys() - provided)
-    plan = hardware.plan_for(capture)
+    plan = hardware.plan_for(captured)
     remarks = [
         *parent.remarks,
-        *hardware.remarks_on(plan, capture, resolved.asks_for_gpus),
-        *capture.warnings,
-        *warnings.on_devices(capture.graph.context, resolved.resources),
+        *hardware.remarks_on(plan, captured, resolved.asks_for_gpus),
+        *captured.warnings,
+        *warnings.on_devices(captured.graph.context, resolved.resources),
     ]
-    if capture.size > MAX_STATE_BYTES:
+    if captured.size > MAX_STATE_BYTES:
         raise OptionError(
-            f"The inputs come to {format_size(capture.size)}, over the limit of "
+            f"The inputs come to {format_size(captured.size)}, over the limit of "
             f"{format_size(MAX_STATE_BYTES)}. Load the data inside the cell instead."
         )
-    check_can_load(software, capture)
-    return Captured(capture, capture.snapshot, plan, parent.ancestors, remarks)
+    check_can_load(software, captured)
+    return Captured(captured, captured.snapshot, plan, parent.ancestors, remarks)
 
 
 def _add_options_to_needs(needs: Needs, work: Work, resolved: Resolved) -> frozenset[str]:
@@ -98,7 +99,7 @@ def _add_options_to_needs(needs: Needs, work: Work, resolved: Resolved) -> froze
 
 def _unnamed_values(work: Work, resolved: Resolved, parent: _FromParent) -> dict[str, Any]:
     """What travels beside the variables, under keys that no variable can have."""
-    values = {"<call>": work.call, "<sweep>": resolved.points, chaining.PARENT: parent.entry}
+    values = {CALL: work.call, SWEEP: resolved.points, PARENT: parent.entry}
     return {key: value for key, value in values.items() if value}
 
 
@@ -113,11 +114,11 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
     folder.check_has_data()
     if parent.spec.kind != "cell" or parent.is_whole_sweep or results.was_pulled(parent):
         return _FromParent()
-    inputs = parent.spec.inputs or {}
+    inputs = inputs_of(parent.spec)
     needs.imports.update(inputs["modules"])
     needs.words.update(inputs["words"])
     if objects := submitted.sent_to(folder):
-        needs.optional.update(key for key in objects.values if ":" not in key)
+        needs.optional.update(key for key in objects.values if not is_in_module(key))
         entry = chaining.parent_entry(objects.values, objects.originals())
         return _FromParent(entry, objects.ancestors | {folder.id})
     namespace = notebook.namespace()
@@ -133,18 +134,19 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
 
 def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     """Writes the data, and returns the spec that names it."""
-    blobs, capture = folder.blobs(), inputs.capture
-    if capture is None:
+    blobs, captured = folder.blobs(), inputs.capture
+    if captured is None:
         if not inputs.snapshot:
             return spec
         return replace(spec, inputs={"snapshot": store_snapshot(inputs.snapshot, blobs)})
-    with progress_bar(blobs, "Sending", capture.size):
-        record = {**capture.store(blobs), "origin": folder.id}
+    with progress_bar(blobs, "Sending", captured.size):
+        record = captured.store(blobs)
+    record["origin"] = folder.id
     if plan := inputs.plan.stored():
         record["hardware"] = plan
     # Code that starts a process group needs torchrun's variables, even with one rank.
-    distributed = spec.distributed or "init_process_group" in capture.needs.words
-    return replace(spec, inputs=record, distributed=distributed)
+    distributed = spec.distributed or "init_process_group" in captured.needs.words
+    return replace(spec, inputs=dict(record), distributed=distributed)
 
 
 def environment_for(inputs: Captured) -> dict[str, str]:
@@ -159,7 +161,7 @@ def keep_for_pull(folder: JobFolder, resolved: Resolved, inputs: Captured) -> No
     if folder.spec.kind != "cell":
         transfer.branch_generators()  # or the next job would draw the same random numbers
         return
-    objects = Submitted(inputs.capture, inputs.ancestors)
+    objects = Submitted.of(inputs.capture, inputs.ancestors)
     submitted.keep(folder, objects)
     if not resolved.options.wait or resolved.points:  # --wait pulls no sweep
         objects.detach(just_stored=True)

@@ -2,6 +2,7 @@
 
 from ...resources import format_size
 from ...state.hardware.remarks import on_dependencies
+from ...state.records import is_variable
 from ...store.records import TEMPLATE_SCRIPT, Spec
 from ..queueing import place, script_for
 from .inputs import Captured
@@ -20,7 +21,7 @@ def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> st
     if inputs.capture:
         lines.append(f"Would send {format_size(inputs.size)}:")
         for key, value in inputs.capture.values.items():
-            if not key.startswith("<"):
+            if is_variable(key):
                 lines.append(f"  {key.replace(':', '.')} ({type(value).__name__})")
     lines += [f"Would snapshot {path}" for path, _ in inputs.snapshot.values()]
     if resolved.points:
