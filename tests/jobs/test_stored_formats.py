@@ -1,10 +1,10 @@
 """What users stored with format 1 still opens. The hub's own formats are tested with the hub."""
 
 import json
+import marshal
+import pickle
 import shutil
 import sys
-from importlib import import_module
-from inspect import signature
 
 import nbformat
 import pytest
@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from support.harness import REPO
 from support.lab import Notebook, Server
 
-from jupyter_gpu_lab.state.pickling.moved import present_name
+from jupyter_gpu_lab.store.folder import JobFolder
 
 FIXTURES = REPO / "tests/fixtures"
 NOTEBOOK = json.loads((FIXTURES / "card-1.ipynb").read_text())
@@ -27,6 +27,12 @@ def stored(local):
     return local
 
 
+def assert_has_the_results(kernel):
+    assert kernel.value("(box.items, box.size(), mode.name, scaled(2))") == ([1, 2], 2, "FAST", 6)
+    assert kernel.value("(weights.tolist(), tail.tolist())") == ([1, 2, 3], [2, 3])
+    assert kernel.value("(layer.weight.tolist(), frame.a.tolist())") == ([[2, 2]], [1, 5])
+
+
 def test_a_job_folder(stored):
     assert [(job["id"], job["state"]) for job in stored.jobs()] == [(JOB, "completed")]
     assert stored.gpulab("logs", JOB).stdout == "trained\n"
@@ -35,18 +41,32 @@ def test_a_job_folder(stored):
         assert "stored by Python 3.11" in kernel.refused(f"%jobs pull {JOB}")
         return
     kernel.ok(f"%jobs pull {JOB}")
-    assert kernel.value("(box.items, box.size(), mode.name, scaled(2))") == ([1, 2], 2, "FAST", 6)
-    assert kernel.value("(weights.tolist(), tail.tolist())") == ([1, 2, 3], [2, 3])
-    assert kernel.value("(layer.weight.tolist(), frame.a.tolist())") == ([[2, 2]], [1, 5])
+    assert_has_the_results(kernel)
 
 
-def test_the_functions_that_pickles_name():
-    rows = (FIXTURES / "loaders-1.txt").read_text().splitlines()[1:]
-    assert len(rows) > 40
-    for module, name, count in map(str.split, rows):
-        module, name = present_name(f"jupyter_gpu_lab.state.{module}", name)
-        function = getattr(import_module(module), name)
-        signature(function).bind(*range(int(count)))
+def move_here(workspace):
+    """Give the stored job this machine's paths, for those of the one that it was made on."""
+    folder = JobFolder(workspace.home / "jobs" / JOB)
+    record, blobs = folder.read("job"), folder.blobs()
+    settings = marshal.loads(blobs.read(record["inputs"]["surroundings"]))
+    settings["process"] |= {"cwd": pickle.dumps(str(workspace.cwd)), "path": pickle.dumps(sys.path)}
+    record["inputs"]["surroundings"] = blobs.put([marshal.dumps(settings, 2)])
+    folder.write("job", record | {"cwd": str(workspace.cwd), "python": sys.executable})
+    folder.write("env", workspace.environment)
+    script = (folder.path / "script.sh").read_text().replace("/usr/bin/python3", sys.executable)
+    return folder, script.replace("/tmp/example/home", str(workspace.home))
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it was stored by Python 3.11")
+def test_a_job_runs_from_its_old_script_and_is_rerun(stored):
+    folder, script = move_here(stored)
+    shutil.rmtree(folder.path / "tasks")  # as it was while it waited in the queue
+    done = stored.command("bash", stored.write("script.sh", script))
+    assert done.returncode == 0 and folder.task(0).is_completed(), done.stderr
+    kernel = stored.kernel()
+    kernel.ok(f"again = gpulab.get_job({JOB!r}).rerun(); again.wait(); again.pull()")
+    assert kernel.value("again.logs()") == "trained\n"
+    assert_has_the_results(kernel)
 
 
 def test_a_template(local):

@@ -17,6 +17,7 @@ import datetime
 import decimal
 import pathlib
 import re
+import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from typing import Any, NamedTuple
 from ...debug import suppress
 from ...store.blobs import digest_of
 from .. import libraries
+from ..analysis.user_modules import is_own
 from ..context import Namespace
 from ..memory import Region, RegionIndex
 from ..pickling.graph import Originals, is_too_deep, with_deep_stack
@@ -295,8 +297,9 @@ class Baseline:
 
 
 def _never_changes(kind: type) -> bool:
-    if kind.__module__ == "__main__" or hasattr(kind, "_member_map_"):
-        return False  # a subclass written in Python, or an enum, may have attributes that do
+    is_users = kind.__module__ == "__main__" or is_own(sys.modules.get(kind.__module__))
+    if is_users or hasattr(kind, "_member_map_"):
+        return False  # the user's subclass of a number or of text, or an enum, may have attributes
     if issubclass(kind, _LEAVES):
         return True
     return any(each.is_supported and each.is_immutable(kind) for each in libraries.behind(kind))
