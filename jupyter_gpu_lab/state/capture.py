@@ -49,9 +49,6 @@ class Capture:
     settings: transfer.Encoded
     warnings: list[str]
 
-    def __new__(cls, request: Request, *rest: Any) -> Any:  # BRIDGE
-        return super().__new__(cls) if rest else _Bridge(capture(request))
-
     @property
     def namespace(self) -> Namespace:
         return self.request.namespace
@@ -250,11 +247,3 @@ def _submodules(request: Request, context: Context) -> list[str]:
         if is_switch and value.__name__.partition(".")[0] in packages:
             found.add(value.__name__)
     return sorted(found)
-
-
-class _Bridge:
-    def __init__(self, real: Capture) -> None:
-        self._real = real
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)

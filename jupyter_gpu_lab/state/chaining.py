@@ -15,7 +15,6 @@ from .diff.tracker import Tracker
 from .load import read_marshalled
 from .memory import Region
 from .pickling.graph import Originals
-from .records import PARENT as PARENT
 from .records import Result, is_in_module, is_variable
 from .settings import transfer
 

@@ -203,6 +203,3 @@ def note_on_old_holders(replaced: list[Any]) -> list[str]:
         "still holds the old one, which does not have the job's changes."
         for kind in sorted({type(value).__name__ for value in replaced})
     ]
-
-
-Loan: Any = Submitted.of

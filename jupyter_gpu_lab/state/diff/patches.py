@@ -166,12 +166,21 @@ def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
         return lambda: _become(target, copy)
     parts, names = parts_of(pickler, target), set(attributes_of(target))
     assert parts is not None
+    state, *contents = parts[2:]
+    state = _detached(state, attributes_of(target))
     reshaping = libraries.reshaping_for(type(target))
     old_layout = reshaping.view(target) if reshaping else None
 
     def undo() -> None:
         if reshaping:
             reshaping.follow(target, old_layout)
-        restate(target, (set(attributes_of(target)) - names, *parts[2:]))
+        restate(target, (set(attributes_of(target)) - names, state, *contents))
 
     return undo
+
+
+def _detached(state: Any, attributes: dict) -> Any:
+    """A state may be, or hold, the object's very `__dict__`, which a patch is about to change."""
+    if type(state) is tuple:
+        return tuple(dict(each) if each is attributes else each for each in state)
+    return dict(state) if state is attributes else state
