@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..debug import suppress
-
-Reading = dict[str, Any]
+from .readings import GpuProcess, GpuReading
 
 
 class Device(NamedTuple):
@@ -15,84 +15,106 @@ class Device(NamedTuple):
     handle: Any  # None if the GPU has been lost
 
 
+@dataclass
 class Gpus:
-    """Empty when there is no driver. A reading that a GPU cannot give is None, never 0."""
+    devices: list[Device] = field(default_factory=list)
+    problem: str = ""  # why there are none
 
-    def __init__(self, wanted: str | None = None) -> None:
-        import pynvml
+    def read(self) -> list[GpuReading]:
+        """A reading that a GPU cannot give is None, never 0."""
+        return [_read(device) for device in self.devices]
 
-        self._nvml, self.devices, self.problem = pynvml, [], ""
-        try:
-            pynvml.nvmlInit()
-        except pynvml.NVMLError as error:
-            self.problem = f"No NVIDIA driver answers here ({error})."
-            return
-        count = self._ask(pynvml.nvmlDeviceGetCount) or 0
-        handles = [self._ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
-        every = [self._device(handle, f"lost-{index}") for index, handle in enumerate(handles)]
-        wanted = os.environ.get("CUDA_VISIBLE_DEVICES") if wanted is None else wanted
-        self.devices = every if wanted is None else self._select(every, wanted)
 
-    def _ask(self, function: Callable, *arguments: Any) -> Any:
-        with suppress(self._nvml.NVMLError):
-            return function(*arguments)
-        return None
+def find_gpus(wanted: str | None = None) -> Gpus:
+    """Those in `wanted`, a value of CUDA_VISIBLE_DEVICES, or else those of this process."""
+    import pynvml
 
-    def _device(self, handle: Any, fallback: str) -> Device:
-        if handle is None or not (uuid := self._ask(self._nvml.nvmlDeviceGetUUID, handle)):
-            return Device(fallback, "GPU", None)
-        return Device(uuid, self._ask(self._nvml.nvmlDeviceGetName, handle) or "GPU", handle)
-
-    def _select(self, every: list[Device], wanted: str) -> list[Device]:
-        chosen = []
-        for word in map(str.strip, wanted.split(",")):
-            found = None
-            if word.isdecimal():
-                found = every[int(word)] if int(word) < len(every) else None
-            elif word.startswith("MIG-"):
-                found = self._device(self._ask(self._nvml.nvmlDeviceGetHandleByUUID, word), word)
-            elif word:
-                found = next((each for each in every if each.uuid.startswith(word)), None)
-            if found is None:
-                break  # as CUDA does
-            chosen.append(found)
-        return chosen
-
-    def read(self) -> list[Reading]:
-        return [self._read(device) for device in self.devices]
-
-    def _read(self, device: Device) -> Reading:
-        nvml, lost = self._nvml, device.handle is None
-
-        def ask(function: Callable, *arguments: Any) -> Any:
-            nonlocal lost
-            try:
-                return None if lost else function(device.handle, *arguments)
-            except nvml.NVMLError as error:
-                lost = error.value == nvml.NVML_ERROR_GPU_IS_LOST
-                return None
-
-        rates = ask(nvml.nvmlDeviceGetUtilizationRates)
-        # The first version, all that older drivers have, counts the driver's reserve as used.
-        memory = ask(nvml.nvmlDeviceGetMemoryInfo, nvml.nvmlMemory_v2)
-        memory = memory or ask(nvml.nvmlDeviceGetMemoryInfo)
-        temperature = ask(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU)
-        milliwatts = ask(nvml.nvmlDeviceGetPowerUsage)
-        processes = ask(nvml.nvmlDeviceGetComputeRunningProcesses)
-        return {
-            "uuid": device.uuid,
-            "name": device.name,
-            "lost": lost,
-            "utilisation": None if rates is None else rates.gpu,
-            "memory": None if memory is None else memory.used,
-            "memory_total": None if memory is None else memory.total,
-            "temperature": temperature,
-            "power": None if milliwatts is None else milliwatts / 1000,
-            "processes": processes
-            and [{"pid": p.pid, "memory": p.usedGpuMemory} for p in processes],
-        }
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return Gpus([], f"No NVIDIA driver answers here ({error}).")
+    every = []
+    for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0):
+        handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+        every.append(_device(handle, f"lost-{index}"))
+    if wanted is None:
+        wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Gpus(every if wanted is None else _select(every, wanted))
 
 
 def visible_devices() -> list[Device]:
     """Those that work, in CUDA_VISIBLE_DEVICES' order if it is set."""
-    return [device for device in Gpus().devices if device.handle is not None]
+    return [device for device in find_gpus().devices if device.handle is not None]
+
+
+def _ask(function: Callable, *arguments: Any) -> Any:
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        return function(*arguments)
+    return None
+
+
+def _device(handle: Any, uuid_if_lost: str) -> Device:
+    import pynvml
+
+    uuid = None if handle is None else _ask(pynvml.nvmlDeviceGetUUID, handle)
+    if not uuid:
+        return Device(uuid_if_lost, "GPU", None)
+    return Device(uuid, _ask(pynvml.nvmlDeviceGetName, handle) or "GPU", handle)
+
+
+def _select(every: list[Device], wanted: str) -> list[Device]:
+    """NVML ignores CUDA_VISIBLE_DEVICES, so this reads it as CUDA does: indices, the beginnings of
+    UUIDs, and MIG instances, up to the first word that names nothing."""
+    import pynvml
+
+    chosen = []
+    for word in map(str.strip, wanted.split(",")):
+        found = None
+        if word.isdecimal():
+            found = every[int(word)] if int(word) < len(every) else None
+        elif word.startswith("MIG-"):
+            found = _device(_ask(pynvml.nvmlDeviceGetHandleByUUID, word), word)
+        elif word:
+            found = next((each for each in every if each.uuid.startswith(word)), None)
+        if found is None:
+            break
+        chosen.append(found)
+    return chosen
+
+
+def _read(device: Device) -> GpuReading:
+    import pynvml
+
+    lost = device.handle is None
+
+    def ask(function: Callable, *arguments: Any) -> Any:
+        nonlocal lost
+        try:
+            return None if lost else function(device.handle, *arguments)
+        except pynvml.NVMLError as error:
+            lost = error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+            return None
+
+    rates = ask(pynvml.nvmlDeviceGetUtilizationRates)
+    # The first version, all that older drivers have, counts the driver's reserve as used.
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+    memory = memory or ask(pynvml.nvmlDeviceGetMemoryInfo)
+    temperature = ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+    milliwatts = ask(pynvml.nvmlDeviceGetPowerUsage)
+    running = ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+    processes = None
+    if running is not None:
+        processes = [GpuProcess(pid=each.pid, memory=each.usedGpuMemory) for each in running]
+    return {
+        "uuid": device.uuid,
+        "name": device.name,
+        "lost": lost,
+        "utilisation": None if rates is None else rates.gpu,
+        "memory": None if memory is None else memory.used,
+        "memory_total": None if memory is None else memory.total,
+        "temperature": temperature,
+        "power": None if milliwatts is None else milliwatts / 1000,
+        "processes": processes,
+    }

@@ -1,60 +1,81 @@
 """Readings over time, in bounded space: neighbouring rows merge, and keep their peaks."""
 
-from typing import Any
+from .readings import GpuUsage, HistoryRow, Sample, columns_of
 
 MAX_ROWS = 2048
-GPU_COLUMNS = ("utilisation", "memory", "temperature", "power")
+GPU_COLUMNS = GpuUsage._fields
 IDLE_PERCENT = 5
 
-Values = list[float | None]
-Row = dict[str, Any]  # its last "time", its number of "samples", and each column's "mean" and "max"
 
-
-def columns_of(sample: dict[str, Any]) -> Values:
-    """The node's cores and memory, then GPU_COLUMNS for each GPU."""
-    return [sample["cpu"], sample["ram"], *(gpu[c] for gpu in sample["gpus"] for c in GPU_COLUMNS)]
-
-
-def merge(older: Row | None, newer: Row) -> Row:
+def merge(older: HistoryRow | None, newer: HistoryRow) -> HistoryRow:
     if older is None:
         return newer
-    share = newer["samples"] / (samples := older["samples"] + newer["samples"])
-    means, peaks = (zip(older[key], newer[key], strict=True) for key in ("mean", "max"))
+    samples = older["samples"] + newer["samples"]
+    share = newer["samples"] / samples
     return {
         "time": newer["time"],
         "samples": samples,
-        "mean": [b if a is None else a if b is None else a + (b - a) * share for a, b in means],
-        "max": [b if a is None or (b is not None and b > a) else a for a, b in peaks],
+        "mean": [_mean(a, b, share) for a, b in zip(older["mean"], newer["mean"], strict=True)],
+        "max": [_peak(a, b) for a, b in zip(older["max"], newer["max"], strict=True)],
     }
 
 
-def halved(rows: list[Row]) -> list[Row]:
+def _mean(older: float | None, newer: float | None, share_of_newer: float) -> float | None:
+    if older is None:
+        return newer
+    if newer is None:
+        return older
+    return older + (newer - older) * share_of_newer
+
+
+def _peak(older: float | None, newer: float | None) -> float | None:
+    if older is None or (newer is not None and newer > older):
+        return newer
+    return older
+
+
+def halved(rows: list[HistoryRow]) -> list[HistoryRow]:
+    """Merge the rows in pairs. An odd last one stays as it is."""
     pairs = [merge(a, b) for a, b in zip(rows[::2], rows[1::2], strict=False)]
     return pairs + rows[2 * len(pairs) :]
 
 
 class History:
+    """A row starts as one sample. Whenever the rows reach the limit they are merged in pairs, and
+    later rows take twice as many samples, so a job of any length keeps evenly spaced rows."""
+
     def __init__(self, limit: int = MAX_ROWS) -> None:
-        self.rows: list[Row] = []
-        self.open: Row | None = None  # the row being filled
-        self.total: Row | None = None
+        self.rows: list[HistoryRow] = []
+        self.open: HistoryRow | None = None  # the row being filled
+        self.total: HistoryRow | None = None
         self.joules: float | None = None
         self.busy_at: float | None = None  # when a GPU last did any work, or the first sample
-        self._limit, self._width = limit, 1
+        self._limit = limit
+        self._samples_per_row = 1
 
-    def add(self, sample: dict[str, Any]) -> None:
-        values, now = columns_of(sample), sample["time"]
-        watts = [gpu["power"] for gpu in sample["gpus"] if gpu["power"] is not None]
-        if watts and self.total:
-            self.joules = (self.joules or 0) + sum(watts) * max(now - self.total["time"], 0)
-        rates = [gpu["utilisation"] for gpu in sample["gpus"]]
-        # A GPU that gives no reading may be working.
-        if self.busy_at is None or any(rate is None or rate >= IDLE_PERCENT for rate in rates):
-            self.busy_at = now
-        row = {"time": now, "samples": 1, "mean": values, "max": values}
-        self.total, self.open = merge(self.total, row), merge(self.open, row)
-        if self.open["samples"] >= self._width:
+    def add(self, sample: Sample) -> None:
+        self._add_energy(sample)
+        if self.busy_at is None or _may_be_working(sample):
+            self.busy_at = sample["time"]
+        columns = columns_of(sample)
+        row = HistoryRow(time=sample["time"], samples=1, mean=columns, max=columns)
+        self.total = merge(self.total, row)
+        self.open = merge(self.open, row)
+        if self.open["samples"] >= self._samples_per_row:
             self.rows.append(self.open)
             self.open = None
         if len(self.rows) >= self._limit:
-            self.rows, self._width = halved(self.rows), self._width * 2
+            self.rows = halved(self.rows)
+            self._samples_per_row *= 2
+
+    def _add_energy(self, sample: Sample) -> None:
+        watts = [gpu["power"] for gpu in sample["gpus"] if gpu["power"] is not None]
+        if watts and self.total:
+            seconds = max(sample["time"] - self.total["time"], 0)
+            self.joules = (self.joules or 0) + sum(watts) * seconds
+
+
+def _may_be_working(sample: Sample) -> bool:
+    """A GPU that gives no reading may be."""
+    rates = [gpu["utilisation"] for gpu in sample["gpus"]]
+    return any(rate is None or rate >= IDLE_PERCENT for rate in rates)

@@ -2,40 +2,59 @@
 
 import os
 import time
+from typing import NamedTuple
 
 import psutil
 
 from ..debug import suppress
 
 _CENSUS_SECONDS = 15  # finding descendants reads all of /proc, so it is done seldom
+_EARLY_READS = 3  # but at each of these, while a job is starting its processes
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_USER_TICKS, _SYSTEM_TICKS, _RESIDENT_PAGES = 11, 12, 21  # in /proc/PID/stat, after the name
+
+
+class TreeReading(NamedTuple):
+    cores: float | None  # in use since the last reading
+    memory: int  # resident bytes
 
 
 class TreeUsage:
     def __init__(self, root: int) -> None:
-        self._root, self._pids = root, [root]
-        self._counted = self._samples = 0.0
+        self._root = root
+        self._pids = [root]
+        self._reads = 0
+        self._counted_at = self._read_at = 0.0
         self._ticks: dict[int, int] = {}
-        self._time = time.monotonic()
-        self._second, self._page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
-    def read(self) -> tuple[float | None, int]:
-        """Cores in use since the last call, and bytes of resident memory."""
+    def read(self) -> TreeReading:
         now = time.monotonic()
-        if self._samples < 3 or now > self._counted + _CENSUS_SECONDS:
-            self._counted = now
-            with suppress(psutil.Error):
-                family = psutil.Process(self._root).children(recursive=True)
-                self._pids = [self._root, *(each.pid for each in family)]
+        if self._reads < _EARLY_READS or now > self._counted_at + _CENSUS_SECONDS:
+            self._counted_at = now
+            self._find_descendants()
         ticks, memory = {}, 0
         for pid in self._pids:
-            with (
-                suppress(OSError, IndexError),
-                open(f"/proc/{pid}/stat", "rb", buffering=0) as file,
-            ):
-                fields = file.read().rpartition(b")")[2].split()
-                ticks[pid] = int(fields[11]) + int(fields[12])
-                memory += int(fields[21]) * self._page
-        spent = sum(count - self._ticks.get(pid, count) for pid, count in ticks.items())
-        cores = spent / self._second / max(now - self._time, 1e-3) if self._samples else None
-        self._ticks, self._time, self._samples = ticks, now, self._samples + 1
-        return cores and round(cores, 2), memory
+            with suppress(OSError, IndexError):  # it has exited
+                fields = _stat_of(pid)
+                ticks[pid] = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+                memory += int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES
+        cores = None
+        if self._reads:
+            # A process that is new to us counts from now.
+            spent = sum(count - self._ticks.get(pid, count) for pid, count in ticks.items())
+            cores = round(spent / _TICKS_PER_SECOND / max(now - self._read_at, 1e-3), 2)
+        self._ticks, self._read_at = ticks, now
+        self._reads += 1
+        return TreeReading(cores, memory)
+
+    def _find_descendants(self) -> None:
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self._root).children(recursive=True)
+            self._pids = [self._root, *(each.pid for each in descendants)]
+
+
+def _stat_of(pid: int) -> list[bytes]:
+    """The fields after the process's name, which can itself hold spaces and brackets."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b")")[2].split()

@@ -2,35 +2,41 @@
 
 import socket
 import time
-from typing import Any
+from functools import cached_property
 
-from .devices import Gpus
+from .devices import Gpus, find_gpus
 from .history import MAX_ROWS, History
 from .host import TreeUsage
+from .readings import NodeReadings, Sample
 
 INTERVAL = 1.5
 
 
 class Sampler:
+    """`root` is the tree's first process. `wanted` is as for `find_gpus`."""
+
     def __init__(self, root: int, wanted: str | None = None, rows: int = MAX_ROWS) -> None:
-        self._gpus = None if wanted == "" else Gpus(wanted)
-        self._tree, self._node = TreeUsage(root), socket.gethostname()
+        self._wanted = wanted
+        self._tree = TreeUsage(root)
         self.history = History(rows)
 
-    def sample(self) -> dict[str, Any]:
+    @cached_property
+    def _gpus(self) -> Gpus:
+        return Gpus([]) if self._wanted == "" else find_gpus(self._wanted)
+
+    def sample(self) -> NodeReadings:
         """The readings now, with the totals so far."""
-        cores, memory = self._tree.read()
-        gpus = self._gpus.read() if self._gpus else []
-        sample = {
-            "node": self._node,
-            "time": time.time(),
-            "cpu": cores,
-            "ram": memory,
-            "gpus": gpus,
-        }
-        (history := self.history).add(sample)
-        return sample | {
-            "problem": self._gpus.problem if self._gpus else "",
+        gpus = self._gpus.read()
+        used = self._tree.read()
+        sample = Sample(
+            node=socket.gethostname(), time=time.time(), cpu=used.cores, ram=used.memory, gpus=gpus
+        )
+        history = self.history
+        history.add(sample)
+        assert history.total is not None and history.busy_at is not None
+        return {
+            **sample,
+            "problem": self._gpus.problem,
             "total": history.total,
             "open": history.open,
             "joules": history.joules,

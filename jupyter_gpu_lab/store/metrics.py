@@ -3,42 +3,50 @@
 import json
 import os
 import re
-from typing import Any
 
 from ..debug import suppress
+from ..gpus.readings import HistoryRow, NodeReadings
 from .files import open_private, read_cache, write_file
 from .folder import Attempt
 
+_LATEST = re.compile(r"latest-(\d+)\.json")
 
-def _line(row: dict[str, Any]) -> bytes:
-    means = [value and round(value, 1) for value in row["mean"]]
-    return json.dumps(row | {"mean": means}, separators=(",", ":")).encode() + b"\n"
+
+def _line(row: HistoryRow) -> bytes:
+    means = [None if value is None else round(value, 1) for value in row["mean"]]
+    return json.dumps({**row, "mean": means}, separators=(",", ":")).encode() + b"\n"
 
 
 class MetricsWriter:
     def __init__(self, attempt: Attempt, node: int) -> None:
-        self._attempt, self._node, self._written = attempt, node, 0
+        self._attempt = attempt
+        self._node = node
         self._history = attempt.path / f"history-{node}.jsonl"
+        self._written = 0
 
-    def write(self, latest: dict[str, Any], rows: list[dict[str, Any]]) -> None:
-        if len(rows) < self._written:  # it has been thinned
+    def write(self, latest: NodeReadings, rows: list[HistoryRow]) -> None:
+        """`rows` is the whole history. Only what is new is added, unless it has been thinned."""
+        if len(rows) < self._written:
             write_file(self._history, map(_line, rows))
-        elif new := rows[self._written :]:
+        elif len(rows) > self._written:
             with open(open_private(self._history, os.O_WRONLY | os.O_APPEND), "ab") as file:
-                file.writelines(map(_line, new))
+                file.writelines(map(_line, rows[self._written :]))
         self._written = len(rows)
-        self._attempt.write(f"latest-{self._node}", latest)
+        self._attempt.write(f"latest-{self._node}", dict(latest))
 
 
-def latest_readings(attempt: Attempt) -> dict[int, dict[str, Any]]:
+def latest_readings(attempt: Attempt) -> dict[int, NodeReadings]:
     """By the node's number in the job. A damaged file is left out."""
-    matches = filter(None, (re.fullmatch(r"latest-(\d+)\.json", n) for n in attempt.names()))
-    read = attempt.pack.read_bytes
-    found = {int(match[1]): read_cache(attempt.path / match[0], read) for match in matches}
-    return {node: found[node] for node in sorted(found) if found[node] and "total" in found[node]}
+    found = {}
+    for name in attempt.names():
+        if match := _LATEST.fullmatch(name):
+            readings = read_cache(attempt.path / name, attempt.pack.read_bytes)
+            if readings and "total" in readings:
+                found[int(match[1])] = readings
+    return dict(sorted(found.items()))
 
 
-def history_rows(attempt: Attempt, node: int) -> list[dict[str, Any]]:
+def history_rows(attempt: Attempt, node: int) -> list[HistoryRow]:
     rows = []
     with suppress(FileNotFoundError), attempt.file(f"history-{node}.jsonl").open() as file:
         for line in file:
