@@ -50,7 +50,10 @@ def status_in_folder(folder: JobFolder, tasks: Sequence[int]) -> Status | None:
         for seen in _gather(folder, tasks).values()
         if not (seen.saved or _is_ending(seen.facts))
     ]
-    return status if each and not (status := overall(each)).state.is_final else None
+    if not each:
+        return None
+    status = overall(each)
+    return None if status.state.is_final else status
 
 
 def _is_ending(facts: Facts) -> bool:
@@ -80,21 +83,28 @@ def _with_scheduler(
     folder: JobFolder, unsettled: dict[int, _Evidence], settings: GpuLab
 ) -> dict[int, Status]:
     urgent = any(_is_ending(seen.facts) for seen in unsettled.values())
-    reports = scheduler_for(folder.spec, settings).reports(folder, list(unsettled), urgent)
-    dead = [task for task in unsettled if task not in reports or reports[task].state.is_final]
-    unsettled = unsettled | _gather(folder, dead)  # they may have only just ended
+    scheduler = scheduler_for(folder.spec, settings)
+    reports = scheduler.reports(folder, list(unsettled), urgent)
+    dead = {task for task in unsettled if task not in reports or reports[task].state.is_final}
+    unsettled = unsettled | _gather(folder, sorted(dead))  # they may have only just ended
     found = {}
     for task, seen in unsettled.items():
-        report = reports.get(task)
-        is_dead = report is None or report.state.is_final
-        facts = _with_last_traces(folder, task, seen, report) if is_dead else seen.facts
+        report, facts = reports.get(task), seen.facts
+        if task in dead:
+            facts = _with_last_traces(folder, task, seen, report)
+            facts = replace(facts, logged=scheduler.state_in_log(facts.log))
         found[task] = status = _explained(folder, decide(facts, report), seen.timing, settings)
         if status.state.is_final and not seen.saved:
-            with suppress(OSError):
-                if folder.refs.exists():  # not deleted meanwhile
-                    make_folder(folder.task(task).path)
-                    write_record(folder.task(task).final, asdict(status))
+            _save(folder, task, status)
     return found
+
+
+def _save(folder: JobFolder, index: int, status: Status) -> None:
+    """The scheduler will forget the task, and its folder cannot say this by itself."""
+    with suppress(OSError):
+        if folder.refs.exists():  # not deleted meanwhile
+            make_folder(folder.task(index).path)
+            write_record(folder.task(index).final, asdict(status))
 
 
 def _gather(folder: JobFolder, tasks: Sequence[int]) -> dict[int, _Evidence]:
@@ -122,19 +132,28 @@ def _read(folder: JobFolder, index: int, cancelled: bool) -> _Evidence:
         )
     if end and folder.spec.resources.ranks > 1 and end.outcome in ("failed", "out_of_memory"):
         end = replace(end, message=f"Rank {end.rank}: {end.message}")
-    saved = None
-    if task.final.name in names and (fields := read_cache(task.final, folder.pack.read_bytes)):
-        saved = Status(**fields | {"state": State(fields["state"])})
-        if (saved.started, saved.ended) != (timing.started, timing.ended):
-            saved = None  # what the job wrote beats what we guessed
+    saved = _saved_verdict(folder, index, timing) if task.final.name in names else None
     facts = Facts(attempt is not None, end, cancelled)
-    return _Evidence(facts, timing, (start or {}).get("log_offset", 0), saved)
+    return _Evidence(facts, timing, start.get("log_offset", 0) if start else 0, saved)
+
+
+def _saved_verdict(folder: JobFolder, index: int, timing: Status) -> Status | None:
+    """None if the job has written anything since: what it wrote beats what we guessed."""
+    fields = read_cache(folder.task(index).final, folder.pack.read_bytes)
+    if not fields:
+        return None
+    saved = Status(**fields | {"state": State(fields["state"])})
+    return saved if (saved.started, saved.ended) == (timing.started, timing.ended) else None
 
 
 def _with_last_traces(
     folder: JobFolder, index: int, seen: _Evidence, report: Report | None
 ) -> Facts:
-    """For a task that the scheduler holds for dead: its log, and how long its end has been due."""
+    """For a task that the scheduler holds for dead: its log, and how long its end has been due.
+
+    A node's file can take a while to show here. The first reader that misses the end record leaves
+    a mark, whose age then tells every reader, on any host, how long it has been missed.
+    """
     log = read_tail(folder.scheduler_log(index), _LOG_TAIL, seen.log_offset)
     task, age = folder.task(index), math.inf
     if seen.facts.end:
@@ -142,7 +161,8 @@ def _with_last_traces(
     elif report and report.state in (State.COMPLETED, State.FAILED) and folder.refs.exists():
         try:
             make_folder(task.path)
-            if nfs.exists(missed := task.path / "missed"):
+            missed = task.path / "missed"
+            if nfs.exists(missed):
                 age = nfs.age_of(missed)
             elif not quota.why_full(folder.home):  # else it could write nothing to wait for
                 touch(missed)
@@ -170,6 +190,7 @@ def _remedy(folder: JobFolder, state: State) -> str:
 def _explained(
     folder: JobFolder, status: Status, timing: Status, settings: GpuLab | None = None
 ) -> Status:
+    """The verdict with its times and its remedy. With `settings`, a parent's failure is named."""
     state, message = status.state, status.message
     if state is State.OUT_OF_MEMORY or not message:
         message = f"{message} {_remedy(folder, state)}"

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from ..schedulers.base import Report
-from ..schedulers.slurm.reasons import state_in_log
 from ..store.files import FILE_DELAY
 from ..store.records import End, State
 
@@ -28,8 +27,13 @@ class Facts:
     started: bool = False
     end: End | None = None
     cancelled: bool = False
-    log: str = ""
+    log: str = ""  # the scheduler's
+    logged: State | None = None  # how the scheduler says there that it ended the job
     end_age: float = 0  # seconds since the end was recorded, or since it was first missed
+
+    @property
+    def is_between_attempts(self) -> bool:
+        return self.end is not None and self.end.outcome == "requeue"
 
 
 def decide(facts: Facts, report: Report | None) -> Status:
@@ -41,47 +45,51 @@ def decide(facts: Facts, report: Report | None) -> Status:
         return Status(State.CANCELLED)
     if end and end.outcome in ("failed", "timeout", "out_of_memory"):
         return Status(State(end.outcome), end.message)
-    between_attempts = end is not None and end.outcome == "requeue"
     if report and report.state is State.UNKNOWN:
         return Status(State.UNKNOWN, report.reason)
     if report and not report.state.is_final:
-        if facts.started and not between_attempts and not (end and report.state is State.PENDING):
-            return Status(State.RUNNING, report.reason if report.state is State.RUNNING else "")
-        if report.state is State.RUNNING:
-            return Status(State.PENDING if between_attempts else State.RUNNING, report.reason)
-        return Status(State.PENDING, report.reason, report.never, report.estimate)
+        return _while_alive(facts, report)
     cancelled = report and report.state is State.CANCELLED
-    if between_attempts and facts.end_age < FILE_DELAY and not cancelled:
+    if facts.is_between_attempts and facts.end_age < FILE_DELAY and not cancelled:
         return Status(State.PENDING, "Going back into the queue.")
     return _after_death(facts, report)
 
 
+def _while_alive(facts: Facts, report: Report) -> Status:
+    if report.state is State.RUNNING:
+        return Status(State.PENDING if facts.is_between_attempts else State.RUNNING, report.reason)
+    if facts.started and facts.end is None:  # the scheduler's answer is older than the start
+        return Status(State.RUNNING)
+    return Status(State.PENDING, report.reason, report.never, report.estimate)
+
+
 def _after_death(facts: Facts, report: Report | None) -> Status:
-    told, logged = report.state if report else None, state_in_log(facts.log)
+    """For a task that the scheduler holds for dead, and that did not itself record why."""
+    told = report.state if report else None
     reason = report.reason if report else ""
-    if logged is State.OUT_OF_MEMORY:  # without cgroups Slurm calls this FAILED or CANCELLED
-        return Status(logged)
+    if facts.logged is State.OUT_OF_MEMORY:  # without cgroups it is told as failed or cancelled
+        return Status(facts.logged)
     if told and told not in (State.COMPLETED, State.FAILED):
         return Status(told, reason)
-    if logged and logged.is_final:
-        return Status(logged)
+    if facts.logged and facts.logged.is_final:
+        return Status(facts.logged)
     if facts.cancelled:
         return Status(State.CANCELLED)
-    said = " ".join(facts.log.strip().splitlines()[-3:])[-600:]
-    is_unexplained = told is State.COMPLETED or (told is State.FAILED and not (said or reason))
-    if is_unexplained and facts.end is None and facts.end_age < FILE_DELAY:
+    last_lines = " ".join(facts.log.strip().splitlines()[-3:])[-600:]
+    is_explained = told is State.FAILED and bool(last_lines or reason)
+    if told and not is_explained and facts.end is None and facts.end_age < FILE_DELAY:
         return Status(State.RUNNING, "It has ended. Waiting for its files to reach this machine.")
     if facts.end:
         words = facts.end.message
     elif facts.started:
         words = f"It ended without leaving a result. {reason}"
-    elif told is None and not said:
+    elif told is None and not last_lines:
         words = "It never started: its submit was cut short, or it was taken out of the queue."
     else:
         words = "It ended before the code could start. `gpulab doctor` checks the nodes."
-    return Status(
-        State.FAILED, " ".join(filter(None, [words.strip(), said and f"Its log ends: {said}"]))
-    )
+    if last_lines:
+        words = f"{words.strip()} Its log ends: {last_lines}"
+    return Status(State.FAILED, words.strip())
 
 
 def overall(each: list[Status]) -> Status:
@@ -96,12 +104,13 @@ def overall(each: list[Status]) -> Status:
     started = min(filter(None, (status.started for status in each)), default=None)
     if state is State.PENDING and started:
         state = State.RUNNING
+    ended = max(filter(None, (status.ended for status in each)), default=None)
     summary = ", ".join(f"{counts[s]:,} {s}" for s in State if counts[s])
     return replace(
         example,
         state=state,
         message=f"{summary}. {example.message}".strip(),
         started=started,
-        ended=max(status.ended or 0 for status in each) or None if state.is_final else None,
+        ended=ended if state.is_final else None,
         nodes="",
     )

@@ -6,14 +6,14 @@ from pathlib import Path
 from .. import debug
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
-from .leader import Leader
-from .supervisor import supervise_rank
+from .leader import lead_task
+from .supervisor import supervise_launched_rank
 
 if __name__ == "__main__":
     folder = JobFolder(Path(sys.argv[1]))
     debug.log_in(folder.home)
     wait_for_file(folder.path / "job.json")
     if len(sys.argv) == 3:
-        sys.exit(Leader(folder, folder.spec.queued_tasks[int(sys.argv[2])]).run())
+        sys.exit(lead_task(folder, folder.spec.queued_tasks[int(sys.argv[2])]))
     task, attempt, address = sys.argv[2:]
-    supervise_rank(folder, int(task), int(attempt), address)
+    supervise_launched_rank(folder, int(task), int(attempt), address)

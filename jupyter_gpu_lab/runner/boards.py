@@ -9,6 +9,8 @@ from ..debug import suppress
 from ..state.importing import after_import
 
 _FLUSH_SECONDS = 2
+_FLUSH_POSITION = 4  # of `flush_secs`, among a writer's arguments
+_FOLDER_KEYWORDS = ("log_dir", "logdir")  # torch's, and tensorboardX's
 _writers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -18,17 +20,20 @@ def install() -> None:
 
 
 def _adapt(module: Any) -> None:
+    """A writer is noted when it opens its file, and not when it is made: one that came from the
+    notebook was unpickled, and never ran `__init__` here."""
     writer = module.SummaryWriter
     make, open_file = writer.__init__, writer._get_file_writer
 
     @functools.wraps(make)
     def __init__(self: Any, *arguments: Any, **options: Any) -> None:
         if folder := os.environ.get("GPULAB_TENSORBOARD"):
-            if not (any(arguments[:1]) or options.get("log_dir") or options.get("logdir")):
-                options = {k: v for k, v in options.items() if k not in ("log_dir", "logdir")}
+            names_a_folder = any(arguments[:1]) or any(map(options.get, _FOLDER_KEYWORDS))
+            if not names_a_folder:
+                options = {name: options[name] for name in options if name not in _FOLDER_KEYWORDS}
                 comment = options.get("comment", "").strip("_-/ ")
                 arguments = (os.path.join(folder, comment) if comment else folder, *arguments[1:])
-            if len(arguments) < 5:
+            if len(arguments) <= _FLUSH_POSITION:
                 options.setdefault("flush_secs", _FLUSH_SECONDS)
         make(self, *arguments, **options)
 

@@ -1,4 +1,8 @@
-"""The worker's line to its supervisor."""
+"""The worker's line to its supervisor.
+
+A message is a line of JSON: `pid` once it is ready, an `output` for each display, and at the end
+`outcome` and `message`. An image may hold an older release's worker, so these keep their form.
+"""
 
 import json
 import os
@@ -12,14 +16,16 @@ from ..debug import suppress
 
 class Channel:
     def __init__(self, control: socket.socket) -> None:
-        self._control, self._lock, self._owner = control, threading.RLock(), os.getpid()
-        control.set_inheritable(False)
+        self._control = control
+        self._lock = threading.RLock()
+        self._owner = os.getpid()
 
     def is_ours(self) -> bool:
         """False in a forked child, which must not talk over the worker."""
         return os.getpid() == self._owner
 
     def send(self, **message: Any) -> None:
+        """Returns once the supervisor has taken it, and all that was printed before it."""
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # the cell may have closed or replaced it
                 stream.flush()

@@ -2,122 +2,156 @@
 
 import os
 import signal
-import socket
 import time
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from contextlib import ExitStack
 
 from ..debug import suppress
 from ..errors import GpulabError, SchedulerError
-from ..schedulers.base import REQUEUE_EXIT
+from ..schedulers.choice import environment_of
 from ..schedulers.launchers import needs_launcher
+from ..schedulers.node import REQUEUE_EXIT
 from ..schedulers.processes import adopt_orphans, kill_descendants
 from ..store.files import make_folder, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
 from ..store.records import End, State
-from .supervisor import Supervisor
+from .context import Context
+from .supervisor import supervise
 from .variables import rendezvous_address
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
-_BACK = State.PENDING  # Slurm is requeuing it already
-_SLURM_SECONDS = 30
+_ALREADY_REQUEUED = State.PENDING  # by the scheduler itself
+
+
+def lead_task(folder: JobFolder, index: int) -> int:
+    """Returns the exit status of the job's script."""
+    task = folder.task(index)
+    if task.is_completed():  # requeued just as it finished
+        return 0
+    attempt = task.begin_attempt(may_repeat=folder.spec.requeue > 0)
+    if attempt is None:
+        return 1
+    return Leader(Context(folder, task, attempt, environment_of(folder))).run()
 
 
 class Leader:
-    def __init__(self, folder: JobFolder, task: int) -> None:
-        self.folder, self.spec, self.task = folder, folder.spec, folder.task(task)
-        self.under_slurm = self.spec.backend == "slurm" and not self.spec.allocation
-        self.stopping = self.requeued = self.preempted = False
+    def __init__(self, context: Context) -> None:
+        self.context, self.spec = context, context.spec
+        self.folder, self.task = context.folder, context.task
+        self.attempt, self.scheduler = context.attempt, context.scheduler
+        self._log_offset = 0  # where this attempt begins in the scheduler's log
+        self._stopping = self._preempted = self._requeued = False
 
     def run(self) -> int:
-        if self.task.is_completed():  # requeued just as it finished
-            return 0
-        if (attempt := self.task.begin_attempt(may_repeat=self.spec.requeue > 0)) is None:
-            return 1
-        self.attempt = attempt
-        (self.folder.path / "ended").unlink(missing_ok=True)  # left on a guess, which was wrong
-        self._log_start = os.fstat(2).st_size
-        signal.signal(signal.SIGTERM, self._on_stop)
-        signal.signal(signal.SIGUSR2, lambda *_: self._warn())
-        adopt_orphans()
-        nodes = os.environ.get("SLURM_JOB_NODELIST") if self.spec.resources.nodes > 1 else None
-        start = {"time": time.time(), "nodes": nodes or socket.gethostname()}
-        self.attempt.write("start", start | {"log_offset": self._log_start})
-        try:
-            with self._grace_listener():
-                status = self._run()
-        finally:
-            kill_descendants()
-        if self.spec.sweep and status != REQUEUE_EXIT:
+        """The attempt's steps. Its end is recorded before the teardown, which can take seconds."""
+        with ExitStack() as teardown:
+            teardown.callback(kill_descendants)
+            self._begin()
+            if self.spec.requeue:
+                teardown.enter_context(self.scheduler.hearing_preemption(self._on_preemption))
+            end = self._run_task(teardown)
+            if self._should_go_on(end):
+                self._requeue(End("requeue", end.time))
+                return REQUEUE_EXIT
+            status = self._record(end)
+        if self.spec.sweep:
             self._serve_the_sweep()
         return status
 
-    def _warn(self) -> None:
-        with suppress(OSError):
-            touch(self.attempt.path / "warned")
+    def _begin(self) -> None:
+        (self.folder.path / "ended").unlink(missing_ok=True)  # left on a guess, which was wrong
+        self._log_offset = os.fstat(2).st_size
+        signal.signal(signal.SIGTERM, self._on_stop)
+        signal.signal(signal.SIGUSR2, self._warn_ranks)
+        adopt_orphans()
+        self.attempt.write(
+            "start",
+            {"time": time.time(), "nodes": self.scheduler.hosts(), "log_offset": self._log_offset},
+        )
 
-    def _grace_listener(self) -> AbstractContextManager:
-        if not (self.under_slurm and self.spec.requeue):
-            return nullcontext()
-        from .grace import listening_for_grace
-
-        def on_warning() -> None:
-            self.preempted = True
-            self._warn()
-
-        return listening_for_grace(on_warning)
-
-    def _serve_the_sweep(self) -> None:
-        """No kernel need be alive for a sweep to go on, or to be packed at its end."""
-        from ..schedulers.slurm.scheduler import Slurm
-        from ..store.packing import pack_if_last
-
-        with suppress(GpulabError, OSError):
-            if self.under_slurm and self._slurm_said() is not State.CANCELLED:
-                Slurm(self.folder.home, _SLURM_SECONDS).send_more(self.folder)
-        with suppress(GpulabError, OSError):
-            pack_if_last(self.folder)
-
-    def _run(self) -> int:
-        if self.folder.cancel_requested(self.task.index):
-            return self._record(End("killed", time.time()))
+    def _run_task(self, teardown: ExitStack) -> End:
+        if self.context.is_cancelled():
+            return End("killed", time.time())
         if self.attempt.number > self.spec.requeue:
-            return self._record(self._out_of_attempts())
+            return self._out_of_attempts()
         if self.spec.kind == "allocation":
             from .allocation import serve
 
-            return self._record(serve(self.folder, lambda: self.stopping))
+            return serve(self.folder, self._is_stopping)
+        self._write_files()
+        if needs_launcher(self.spec):
+            from .ranks import run_ranks
+
+            return teardown.enter_context(run_ranks(self.context, self._is_stopping))
+        address = rendezvous_address(self.context) if self.spec.distributed else ""
+        only_rank = teardown.enter_context(supervise(self.context, 0, address, self._is_stopping))
+        return only_rank.as_attempts_end()
+
+    def _write_files(self) -> None:
+        """A template's script and code."""
         for name, text in self.spec.files.items():
             make_folder(self.task.files)
             write_file(self.task.files / name, [text.encode(errors="surrogateescape")])
             (self.task.files / name).chmod(0o700)
-        if needs_launcher(self.spec):
-            from .ranks import Ranks
 
-            with Ranks(self.folder, self.task, self.attempt) as ranks:
-                return self._record(ranks.wait(lambda: self.stopping))
-        address = rendezvous_address(self.spec) if self.spec.distributed else ""
-        with Supervisor(self.folder, self.task, self.attempt, 0, address) as supervisor:
-            return self._record(supervisor.wait(lambda: self.stopping))
+    def _is_stopping(self) -> bool:
+        return self._stopping
+
+    def _warn_ranks(self, *_: object) -> None:
+        with suppress(OSError):
+            touch(self.attempt.path / "warned")
+
+    def _on_preemption(self) -> None:
+        self._preempted = True
+        self._warn_ranks()
 
     def _on_stop(self, *_: object) -> None:
-        self.stopping = True
-        # Slurm kills us a few seconds from now, whether or not the cell has stopped.
-        if self.under_slurm and self._may_requeue() and self._slurm_said() in _STOPPED_FOR_NOW:
-            self.attempt.write_end(End("requeue", time.time()))
-            self._requeue()
+        """The scheduler kills us a few seconds from now, whether or not the cell has stopped. So if
+        there is to be another attempt, we ask for it here, in the signal's handler."""
+        self._stopping = True
+        if self._may_requeue() and self._stop_reason() in _STOPPED_FOR_NOW:
+            self._requeue(End("requeue", time.time()))
 
-    def _slurm_said(self) -> State | None:
-        from ..schedulers.slurm.reasons import state_in_log
-
-        with suppress(OSError):
-            log = Path("/proc/self/fd/2").read_bytes()[self._log_start :]
-            return state_in_log(log.decode(errors="replace"))
-        return None
+    def _stop_reason(self) -> State | None:
+        return self.scheduler.stop_reason(self._log_offset)
 
     def _may_requeue(self) -> bool:
-        cancelled = self.folder.cancel_requested(self.task.index)
-        return self.attempt.number < self.spec.requeue and not cancelled
+        return self.attempt.number < self.spec.requeue and not self.context.is_cancelled()
+
+    def _should_go_on(self, end: End) -> bool:
+        """Whether the cell stopped at a checkpoint, or was stopped, and not for good."""
+        was_stopped = end.outcome == "killed" and (self._stopping or self._preempted)
+        if not (end.outcome == "requeue" or was_stopped) or not self._may_requeue():
+            return False
+        reason = self._stop_reason()
+        if self._requeued or reason in (None, _ALREADY_REQUEUED, *_STOPPED_FOR_NOW):
+            return True
+        return reason is State.CANCELLED and self.scheduler.is_still_running()
+
+    def _requeue(self, end: End) -> None:
+        """The end is written first, because a scheduler that takes the request kills us."""
+        self.attempt.write_end(end)
+        if self._requeued or self._stop_reason() is _ALREADY_REQUEUED:
+            return
+        self._requeued = True
+        try:
+            self.scheduler.requeue()
+        except SchedulerError as error:
+            if self._stop_reason() is not _ALREADY_REQUEUED:  # else it died with the job
+                self.attempt.write_end(End("killed", time.time(), f"Not requeued: {error}"))
+
+    def _record(self, end: End) -> int:
+        """Write the end of the last attempt, and return the exit status."""
+        if end.outcome == "completed":
+            when_there_is_room(lambda: self.attempt.write_end(end))
+            return 0
+        if end.outcome == "requeue":  # which it cannot have
+            is_last = self.attempt.number >= self.spec.requeue
+            if is_last and self._stop_reason() is not State.CANCELLED:
+                end = self._out_of_attempts()
+            else:
+                end = End("killed", end.time)
+        self.attempt.write_end(end)
+        return 1
 
     def _out_of_attempts(self) -> End:
         return End(
@@ -127,47 +161,11 @@ class Leader:
             f"Its checkpoints are in {self.task.checkpoints}.",
         )
 
-    def _record(self, end: End) -> int:
-        was_stopped = end.outcome == "killed" and (self.stopping or self.preempted)
-        if end.outcome == "requeue" or was_stopped:
-            said = self._slurm_said() if self.under_slurm else None
-            if said is State.CANCELLED and self._may_requeue() and _is_running():
-                said = None  # Slurm logs a mere SIGTERM as it logs a cancel
-            if self._may_requeue() and (self.requeued or said in (None, *_STOPPED_FOR_NOW, _BACK)):
-                self.attempt.write_end(End("requeue", end.time))
-                if self.under_slurm and said is not _BACK:
-                    self._requeue()
-                return REQUEUE_EXIT
-            if end.outcome == "requeue":
-                spent = self.attempt.number >= self.spec.requeue and said is not State.CANCELLED
-                end = self._out_of_attempts() if spent else End("killed", end.time)
-        if end.outcome == "completed":
-            when_there_is_room(lambda: self.attempt.write_end(end))
-        else:
-            self.attempt.write_end(end)
-        return 0 if end.outcome == "completed" else 1
+    def _serve_the_sweep(self) -> None:
+        """No kernel need be alive for a sweep to go on, or to be packed at its end."""
+        from ..store.packing import pack_if_last
 
-    def _requeue(self) -> None:
-        from ..schedulers.slurm import commands
-
-        if not self.requeued:
-            self.requeued = True
-            try:
-                commands.run(["scontrol", "requeue", _slurm_name()], _SLURM_SECONDS)
-            except SchedulerError as error:
-                if self._slurm_said() is not _BACK:  # Slurm stops scontrol along with the job
-                    self.attempt.write_end(End("killed", time.time(), f"Not requeued: {error}"))
-
-
-def _slurm_name() -> str:
-    array, element = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))
-    return f"{array}_{element}" if array else os.environ["SLURM_JOB_ID"]
-
-
-def _is_running() -> bool:
-    from ..schedulers.slurm import commands
-
-    with suppress(SchedulerError):
-        argv = ["squeue", "-h", "-o%T", "-j", _slurm_name()]
-        return commands.run(argv, _SLURM_SECONDS).strip() == "RUNNING"
-    return False
+        with suppress(GpulabError, OSError):
+            self.scheduler.continue_sweep(self._log_offset)
+        with suppress(GpulabError, OSError):
+            pack_if_last(self.folder)

@@ -5,14 +5,13 @@ has failed by then with another error, and one in an allocation is no job of Slu
 """
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..debug import suppress
-from ..store.records import End
+from .ends import RankEnd
 
 _CGROUPS = Path("/sys/fs/cgroup")
-_DIED_OF_A_KILL = re.compile(r"kill|terminated abruptly|exited unexpectedly|(-9|137)\b", re.I)
 
 
 def _counter_file() -> Path | None:
@@ -33,27 +32,31 @@ def _counter_file() -> Path | None:
     return None
 
 
+def _count_in(file: Path | None) -> int:
+    with suppress(OSError):
+        found = re.search(r"^oom_kill (\d+)", file.read_text(), re.M) if file else None
+        return int(found[1]) if found else 0
+    return 0
+
+
+@dataclass
 class MemoryKills:
-    """`is_alone` says that the cgroup holds no other job, whose kills would be counted too."""
-
-    def __init__(self, is_alone: bool) -> None:
-        self.is_alone, self._file = is_alone, _counter_file()
-        self._before = self._count()
-
-    def _count(self) -> int:
-        with suppress(OSError):
-            if self._file and (
-                found := re.search(r"^oom_kill (\d+)", self._file.read_text(), re.M)
-            ):
-                return int(found[1])
-        return 0
+    is_alone: bool  # the cgroup holds no other job, whose kills would be counted too
+    file: Path | None
+    count_before: int
 
     def happened(self) -> bool:
-        return self._count() > self._before
+        return _count_in(self.file) > self.count_before
 
-    def named_in(self, end: End) -> End:
+    def named_in(self, end: RankEnd) -> RankEnd:
         """The end, as `out_of_memory` if that was its cause."""
-        is_ours = self.is_alone or _DIED_OF_A_KILL.search(end.message)
+        is_ours = self.is_alone or end.shows_a_kill
         if end.outcome in ("failed", "killed") and is_ours and self.happened():
             return replace(end, outcome="out_of_memory")
         return end
+
+
+def watch_memory_kills(is_alone: bool) -> MemoryKills:
+    """Count them from now."""
+    file = _counter_file()
+    return MemoryKills(is_alone, file, _count_in(file))

@@ -1,118 +1,132 @@
 """Starts a supervisor for each rank, and ends them all when one fails."""
 
+import math
 import os
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from ..debug import note_command, suppress
-from ..schedulers import launchers
+from ..schedulers.launchers import ranks_that_end
 from ..schedulers.processes import describe_exit, die_with_parent
 from ..schedulers.script import runner_command
 from ..store import nfs
 from ..store.files import names_in, touch
-from ..store.folder import Attempt, JobFolder, Task
 from ..store.records import End
+from .context import Context
+from .ends import RankEnd
 from .variables import rendezvous_address
 
-# What the other ranks raise when one of them goes away.
-_ECHO = re.compile(r"gloo|NCCL|Connection (reset|closed)|Broken pipe|Dist\w+Error|SIGTERM", re.I)
-_SETTLE_SECONDS, _TEARDOWN_SECONDS = 2, 8
+_SETTLE_SECONDS = 2  # after a failure, for its cause's record to show on this node
+_RECORD_SECONDS = 60  # after a clean exit, for the ranks' records to show
+_TEARDOWN_SECONDS = 8
 _TICK, _REMOTE_LOOK_SECONDS = 0.03, 0.5
 _FAILURES = ("failed", "killed", "out_of_memory")
+_END_FILE = re.compile(r"end-(\d+)\.json")
 
 
-def first_failure(ends: list[End]) -> End:
-    """An error that only echoes another's comes last, whatever its time."""
-    return min(ends, key=lambda end: (bool(_ECHO.search(end.message)), end.time))
+@contextmanager
+def run_ranks(context: Context, is_stopping: Callable[[], bool]) -> Iterator[End]:
+    """Yields the attempt's end, to be recorded before any ranks that are left are stopped."""
+    with closing(_Ranks(context, _launch(context))) as ranks:
+        context.attempt.reserve().fill()
+        ranks.wait(is_stopping)
+        yield ranks.end()
 
 
-class Ranks:
-    def __init__(self, folder: JobFolder, task: Task, attempt: Attempt) -> None:
-        spec, self._attempt = folder.spec, attempt
-        self._count = spec.resources.ranks
-        self._awaited = launchers.ranks_that_end(spec)
-        self._ends: dict[int, End] = {}
-        is_alone = self._count == 1 and spec.launcher == "ranks" and not spec.distributed
-        where = [str(task.index), str(attempt.number), "" if is_alone else rendezvous_address(spec)]
-        command = runner_command(spec, folder.path) + where
-        launcher = launchers.launcher_for(spec)
-        note_command(launcher + command)
-        if launcher:
-            self._processes = [subprocess.Popen(launcher + command)]
-        else:
-            self._processes = [
-                subprocess.Popen(
-                    command, env=os.environ | {"RANK": str(n)}, preexec_fn=die_with_parent
-                )
-                for n in range(self._count)
-            ]
-        attempt.reserve().fill()
-        self._look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(folder.home) else _TICK
+def _launch(context: Context) -> list[subprocess.Popen]:
+    spec = context.spec
+    is_alone = spec.resources.ranks == 1 and spec.launcher == "ranks" and not spec.distributed
+    address = "" if is_alone else rendezvous_address(context)
+    command = runner_command(spec, context.folder.path)
+    command += [str(context.task.index), str(context.attempt.number), address]
+    launcher = context.scheduler.launcher()
+    note_command(launcher + command)
+    if launcher:
+        return [subprocess.Popen(launcher + command)]
+    return [
+        subprocess.Popen(command, env=os.environ | {"RANK": str(rank)}, preexec_fn=die_with_parent)
+        for rank in range(spec.resources.ranks)
+    ]
 
-    def __enter__(self) -> "Ranks":
-        return self
 
-    def _are_done(self) -> bool:
-        return all(rank in self._ends for rank in self._awaited)
+class _Ranks:
+    """When one rank fails, the others soon fail too, in their next collective. Those errors are
+    echoes, and one of them can well be recorded first. So an echo ends the wait only if no other
+    failure follows it within moments, and it is reported only if there is no better cause."""
 
-    def _read_ends(self) -> list[End]:
-        """The failures so far."""
-        for name in names_in(self._attempt.path):
-            match = re.fullmatch(r"end-(\d+)\.json", name)
-            if (
-                match
-                and (rank := int(match[1])) not in self._ends
-                and (end := self._attempt.end(rank))
-            ):
-                # By the file server's clock, since the nodes' own differ.
-                self._ends[rank] = replace(end, time=nfs.modified(self._attempt.end_path(rank)))
-        return [end for end in self._ends.values() if end.outcome in _FAILURES]
+    def __init__(self, context: Context, processes: list[subprocess.Popen]) -> None:
+        self._context, self._attempt, self._processes = context, context.attempt, processes
+        self._count = context.spec.resources.ranks
+        self._awaited = ranks_that_end(context.spec)
+        self._ends: dict[int, RankEnd] = {}
+        self._bad_status = 0  # of the launcher, or of a supervisor that we started
 
-    def wait(self, is_stopping: Callable[[], bool]) -> End:
-        give_up = float("inf")
-        while time.monotonic() < give_up:
+    def wait(self, is_stopping: Callable[[], bool]) -> None:
+        pause = _REMOTE_LOOK_SECONDS if nfs.is_remote(self._context.folder.home) else _TICK
+        give_up_at = math.inf
+        while time.monotonic() < give_up_at:
             statuses = [process.poll() for process in self._processes]
-            failures = self._read_ends()
-            if self._are_done():
+            self._bad_status = next(filter(None, statuses), 0)
+            self._read_ends()
+            failure, stopping = self._first_failure(), is_stopping()
+            if not self._missing() or (failure and not failure.is_echo and not stopping):
                 break
-            if is_stopping():
-                with suppress(OSError):
-                    touch(self._attempt.path / "stopping")
-            elif failures and not _ECHO.search(first_failure(failures).message):
-                break
-            if (failures and not is_stopping()) or any(statuses) or None not in statuses:
-                # The cause's record may be unwritten yet, or slow to show on this node.
-                patience = _SETTLE_SECONDS if failures or any(statuses) else 60
-                give_up = min(give_up, time.monotonic() + patience)
-            time.sleep(self._look_seconds)
-        failures = self._read_ends()
-        waiting = [end for end in self._ends.values() if end.outcome == "requeue"]
-        status = next((status for status in statuses if status), 0)
-        is_lost = status and len(self._ends) < self._count  # a supervisor died, and left no record
-        if failures and not (
-            (waiting or is_lost) and _ECHO.search(first_failure(failures).message)
-        ):
-            return replace(first_failure(failures), time=time.time())
-        if waiting:
-            return replace(waiting[0], time=time.time())
-        if self._are_done():
-            return End("completed", time.time())
-        lost = next(rank for rank in self._awaited if rank not in self._ends)
-        words = f"Rank {lost} left no record, and the ranks' launcher {describe_exit(status)}."
-        return End("killed", time.time(), words, lost)
+            if stopping:
+                self._mark("stopping")
+            all_exited = None not in statuses
+            if (failure and not stopping) or self._bad_status or all_exited:
+                patience = _SETTLE_SECONDS if failure or self._bad_status else _RECORD_SECONDS
+                give_up_at = min(give_up_at, time.monotonic() + patience)
+            time.sleep(pause)
+        self._read_ends()
 
-    def __exit__(self, *_: object) -> None:
+    def end(self) -> End:
+        failure, missing = self._first_failure(), self._missing()
+        paused = [end for end in self._ends.values() if end.outcome == "requeue"]
+        supervisor_died = self._bad_status and len(self._ends) < self._count
+        if failure and not (failure.is_echo and (paused or supervisor_died)):
+            return replace(failure.as_attempts_end(), time=time.time())
+        if paused:
+            return replace(paused[0].as_attempts_end(), time=time.time())
+        if not missing:
+            return End("completed", time.time())
+        how = describe_exit(self._bad_status)
+        words = f"Rank {missing[0]} left no record, and the ranks' launcher {how}."
+        return End("killed", time.time(), words, missing[0])
+
+    def close(self) -> None:
         if len(self._ends) < self._count:
-            with suppress(OSError):
-                touch(self._attempt.path / "abandoned")
+            self._mark("abandoned")
         deadline = time.monotonic() + _TEARDOWN_SECONDS
         for process in self._processes:
             try:
                 process.wait(max(deadline - time.monotonic(), 0.1))
             except subprocess.TimeoutExpired:
-                process.terminate()  # srun then kills its tasks
+                process.terminate()  # a launcher then kills its ranks
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(2)
+
+    def _read_ends(self) -> None:
+        for match in filter(None, map(_END_FILE.fullmatch, names_in(self._attempt.path))):
+            rank = int(match[1])
+            fields = None if rank in self._ends else self._attempt.read(f"end-{rank}")
+            if fields:
+                # By the file server's clock, since the nodes' own differ.
+                written = nfs.modified(self._attempt.end_path(rank))
+                self._ends[rank] = replace(RankEnd(**fields), time=written)
+
+    def _missing(self) -> list[int]:
+        return [rank for rank in self._awaited if rank not in self._ends]
+
+    def _first_failure(self) -> RankEnd | None:
+        """An echo comes last, whatever its time."""
+        failures = [end for end in self._ends.values() if end.outcome in _FAILURES]
+        return min(failures, key=lambda end: (end.is_echo, end.time), default=None)
+
+    def _mark(self, name: str) -> None:
+        with suppress(OSError):
+            touch(self._attempt.path / name)

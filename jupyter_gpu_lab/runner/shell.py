@@ -13,6 +13,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets.config import Config
 
 from .. import checkpoint
+from ..debug import suppress
 from .channel import Channel
 
 
@@ -79,13 +80,12 @@ class ZMQInteractiveShell(InteractiveShell):
         self._showtraceback(type(exc), exc, [f"UsageError: {exc}"])
 
     def _find_with_lazy_load(self, type_: str, magic_name: str) -> Any:
-        while (
-            found := super()._find_with_lazy_load(type_, magic_name)
-        ) is None and self.extensions:
-            try:
+        """IPython's search for a magic. Load the notebook's extensions until one has it."""
+        found = super()._find_with_lazy_load(type_, magic_name)
+        while found is None and self.extensions:
+            with suppress(Exception):  # such as one that needs a real kernel
                 self.extension_manager.load_extension(self.extensions.pop())
-            except Exception:  # such as one that needs a real kernel
-                continue
+            found = super()._find_with_lazy_load(type_, magic_name)
         return found
 
 

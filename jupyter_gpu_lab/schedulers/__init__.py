@@ -1,1 +1,1 @@
-"""Backends that start a job's script, behind one interface: `base.Scheduler`."""
+"""The backends. Each has a submitting half, `base.Backend`, and a node's, `node.JobEnvironment`."""

@@ -1,14 +1,13 @@
-"""What every backend offers."""
+"""The submitting half of a scheduler. `node.py` has the half that runs inside the job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from ..resources import Resources
 from ..store.folder import JobFolder
 from ..store.records import Site, Spec, State
-
-REQUEUE_EXIT = 75  # the runner's exit status when it wants another attempt
+from .partitions import OpenPartition, Partition
 
 
 @dataclass
@@ -21,13 +20,6 @@ class Report:
     estimate: float | None = None  # when it is expected to start
 
 
-def blank_partition(name: str) -> dict[str, Any]:
-    """An entry of `Backend.overview`. `gpus` holds a tally like the others for each type."""
-    tallies = {key: {"total": 0, "busy": 0, "free": 0} for key in ("nodes", "cpus", "memory")}
-    queues = {key: {"running": 0, "pending": 0} for key in ("jobs", "my_jobs")}
-    return {"name": name, "default": False, "seconds": None, "gpus": {}} | tallies | queues
-
-
 class Scheduler(Protocol):
     def directives(self, spec: Spec) -> list[str]:
         """The lines that head the script."""
@@ -37,6 +29,9 @@ class Scheduler(Protocol):
 
     def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
         """A task that the scheduler has forgotten is left out. `urgent` asks for fresher news."""
+
+    def state_in_log(self, log: str) -> State | None:
+        """How it ended a job, if it says so in the job's log."""
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:
         """Called after the folder has been marked."""
@@ -51,5 +46,8 @@ class Backend(Scheduler, Protocol):
     def cluster_for(self, resources: Resources) -> str | None:
         """The name of the cluster that a request would go to, if it has one that can be learned."""
 
-    def overview(self, usual: Resources) -> list[dict[str, Any]]:
+    def overview(self, usual: Resources) -> list[Partition]:
         """What each partition has free, and its queue, where the usual request goes."""
+
+    def open_partitions(self, usual: Resources) -> list[OpenPartition]:
+        """The overview of those that the user may use, with their accounts and QOS."""

@@ -1,66 +1,70 @@
-"""Which backend a job goes to."""
+"""Which backend a job goes to, and that backend's two halves.
 
-import os
-import re
-from functools import cache
+The runner imports this as it starts, so a backend is imported only when it is asked for.
+"""
 
-from ..config import GpuLab
-from ..errors import SchedulerError
+from typing import TYPE_CHECKING
+
+from ..store.folder import JobFolder
 from ..store.records import Spec
-from .allocation import InAllocation
-from .base import Backend, Scheduler
-from .local import Local
-from .slurm import commands
-from .slurm.scheduler import Slurm
+from .node import AllocationEnvironment, JobEnvironment
 
-_SLURM_SIGNS = ("SLURM_CONF", "SLURM_CONF_SERVER", "GPULAB_SESSION")
-_SLURM_FILES = (
-    "/etc/slurm/slurm.conf",
-    "/etc/slurm-llnl/slurm.conf",
-    "/usr/local/etc/slurm.conf",
-    "/run/slurm/conf/slurm.conf",
-)
-_UNCONFIGURED = re.compile("DNS SRV lookup failed|Unable to process configuration file|Cannot run")
-_PING_SECONDS = 30
-
-
-@cache
-def _is_configless() -> bool:
-    """Whether the clients find their cluster through DNS, which only they can say."""
-    try:
-        commands.run(["scontrol", "ping"], _PING_SECONDS)
-    except SchedulerError as error:
-        return not _UNCONFIGURED.search(str(error))
-    return True
-
-
-def _is_configured(sbatch: str) -> bool:
-    # Only a distribution's package can be unconfigured; a site's own build knows its file.
-    packaged = sbatch in ("/usr/bin/sbatch", "/bin/sbatch")
-    return not packaged or any(map(os.path.exists, _SLURM_FILES)) or _is_configless()
+if TYPE_CHECKING:  # the settings need Jupyter, which is slow to import and which an image may lack
+    from ..config import GpuLab
+    from .base import Backend, Scheduler
 
 
 def choose_backend(wanted: str) -> str:
     """`auto` is Slurm wherever it is configured, even if it is down."""
-    named = any(os.environ.get(name) for name in _SLURM_SIGNS)
-    sbatch = commands.locate("sbatch")
+    from .slurm import detection
+
     if wanted == "auto":
-        wanted = "slurm" if named or (sbatch and _is_configured(sbatch)) else "local"
-    if wanted == "slurm" and not sbatch:
-        raise SchedulerError(
-            "Slurm's sbatch is not on PATH. Add it, or use --backend local to run on this machine."
-        )
+        wanted = "slurm" if detection.is_configured() else "local"
+    if wanted == "slurm":
+        detection.check_installed()
     return wanted
 
 
-def backend_named(name: str, settings: GpuLab) -> Backend:
-    return (
-        Slurm(settings.home_path, settings.slurm_timeout)
-        if name == "slurm"
-        else Local(settings.home_path)
-    )
+def is_this_machine(backend: str) -> bool:
+    """Whether the backend's jobs run where they are submitted, and not on a cluster's nodes."""
+    return backend == "local"
 
 
-def scheduler_for(spec: Spec, settings: GpuLab) -> Scheduler:
+def backend_named(name: str, settings: "GpuLab") -> "Backend":
+    """The submitting half."""
+    if name == "slurm":
+        from .slurm.scheduler import Slurm
+
+        return Slurm(settings.home_path, settings.slurm_timeout)
+    from .local.scheduler import Local
+
+    return Local(settings.home_path)
+
+
+def scheduler_for(spec: Spec, settings: "GpuLab") -> "Scheduler":
+    """The submitting half for one job, which may be in a held allocation."""
+    from .allocation import InAllocation
+
     backend = backend_named(spec.backend, settings)
     return InAllocation(backend) if spec.allocation else backend
+
+
+def environment_of(folder: JobFolder) -> JobEnvironment:
+    """The node's half, for the job that this process is part of."""
+    environment: JobEnvironment
+    if folder.spec.backend == "slurm":
+        from .slurm.node import SlurmEnvironment
+
+        environment = SlurmEnvironment(folder)
+    else:
+        from .local.node import LocalEnvironment
+
+        environment = LocalEnvironment(folder)
+    return AllocationEnvironment(folder, environment) if folder.spec.allocation else environment
+
+
+def own_seconds_left(settings: "GpuLab") -> float | None:
+    """Where a kernel or a server is itself a cluster's job with a time limit, what is left."""
+    from .slurm.access import allocation_seconds
+
+    return allocation_seconds(settings.home_path, settings.slurm_timeout)

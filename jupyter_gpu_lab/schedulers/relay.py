@@ -60,6 +60,10 @@ class Relay(socketserver.ThreadingUnixStreamServer):
         return struct.unpack("iII", peer)[1] == os.getuid()
 
 
+def start_relay(folder: Path, translate: Callable[[Environment], Environment]) -> Relay:
+    return Relay(folder, translate)
+
+
 class _Call(socketserver.StreamRequestHandler):
     server: Relay
 

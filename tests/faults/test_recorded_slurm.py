@@ -22,11 +22,13 @@ COMMANDS = {
 
 def check(printed):
     rows = [row for job in queue.parse_queue(printed["queue"]).values() for row in job]
-    told = {(reasons.state_of(row[2]).value, row[5]) for row in rows if row[1] in printed["ids"]}
+    told = {
+        (reasons.state_of(row.state).value, row.reason) for row in rows if row.id in printed["ids"]
+    }
     assert {state for state, _ in told} == {"running", "pending", "cancelled"}
     assert ("pending", "JobHeldUser") in told
     running, cancelled, held = printed["ids"]
-    assert sorted(row[0] for row in rows if row[1] == held) == [0, 1, 2]
+    assert sorted(row.place for row in rows if row.id == held) == [0, 1, 2]
     assert reasons.state_in_log(printed["cancelled log"]) == "cancelled"
     first = cluster.parse_nodes(printed["nodes"])[0]
     assert first[:1] + first[4:] == ("node1", 16, 32000, {"a100": 4}, 16)

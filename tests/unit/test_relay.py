@@ -7,13 +7,13 @@ import psutil
 import pytest
 from support.harness import eventually
 
-from jupyter_gpu_lab.schedulers.relay import Relay
+from jupyter_gpu_lab.schedulers.relay import start_relay
 from jupyter_gpu_lab.schedulers.slurm import commands
 
 
 @pytest.fixture
 def relay(local, monkeypatch):
-    with Relay(local.private, lambda inside: inside | {"SIDE": "host"}) as opened:
+    with start_relay(local.private, lambda inside: inside | {"SIDE": "host"}) as opened:
         opened.offer(["sh", "sleep", "not-installed"], local.cwd / "bin")
         monkeypatch.setenv("GPULAB_SESSION", str(local.cwd))
         yield opened

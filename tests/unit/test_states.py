@@ -1,5 +1,7 @@
 """What Slurm prints, in its several versions, and how that and the folder become a state."""
 
+from dataclasses import replace
+
 import pytest
 
 from jupyter_gpu_lab import OptionError, SchedulerError, State
@@ -8,7 +10,7 @@ from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.schedulers.base import Report
 from jupyter_gpu_lab.schedulers.choice import choose_backend
 from jupyter_gpu_lab.schedulers.slurm import cluster, reasons
-from jupyter_gpu_lab.schedulers.slurm.queue import parse_history, parse_queue
+from jupyter_gpu_lab.schedulers.slurm.queue import Row, parse_history, parse_queue
 from jupyter_gpu_lab.store.records import End
 
 KILLED, DONE, REQUEUE = End("killed", 0), End("completed", 0), End("requeue", 0)
@@ -50,13 +52,14 @@ LOG = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00{} ***
     ],
 )
 def test_decide(facts, told, state):
+    facts = replace(facts, logged=reasons.state_in_log(facts.log))
     assert decide(facts, told and Report(State(told))).state == state
 
 
 def test_queue_and_history():
     queue = "gpulab:ja:100|12|3|PENDING|N/A|normal|ReqNodeNotAvail, a|b\nsomeone's\ncomment|1|N/A|RUNNING"
     assert parse_queue(queue) == {
-        "ja": [[103, "12", "PENDING", "N/A", "normal", "ReqNodeNotAvail, a|b"]]
+        "ja": [Row(103, "12", "PENDING", "N/A", "normal", "ReqNodeNotAvail, a|b")]
     }
     history = parse_history("12_4|FAILED\n12_[5-6,9%2]|CANCELLED by 1000")
     assert {name: reasons.state_of(word) for name, word in history.items()} == {

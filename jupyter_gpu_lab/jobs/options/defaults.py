@@ -1,18 +1,13 @@
 """Fills in the options that a submit leaves out."""
 
-import os
 import time
 
 from ...config import GpuLab, hub_session
 from ...errors import OptionError, suggest
-from ...schedulers.slurm import options as sbatch
+from ...schedulers.slurm.variables import defaults_in_environment
 from .request import Options
 from .table import parse_words
 from .tokenizer import split_line
-
-_READ_AS_OURS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--time", "--job-name")
-
-_remarked_on: set[str] = set()
 
 
 def with_settings(options: Options, settings: GpuLab, template: Options | None = None) -> Options:
@@ -30,42 +25,19 @@ def with_settings(options: Options, settings: GpuLab, template: Options | None =
     return chosen.over(_of_session(chosen).over(base))
 
 
-def _variables() -> dict[str, str]:
-    """Those of sbatch's variables that are set, each with its option. SBATCH_'s come last."""
-    named = {name: sbatch.option_of_variable(name) for name in sorted(os.environ, reverse=True)}
-    return {name: option for name, option in named.items() if option and os.environ[name].strip()}
-
-
-def _is_followed(option: str) -> bool:
-    return option in _READ_AS_OURS or not (option == "--signal" or sbatch.remedy_if_ours(option))
-
-
 def _of_variables() -> Options:
     options = Options()
-    for name, option in _variables().items():
-        value = os.environ[name].strip()
-        is_switch = option not in sbatch.WITH_VALUE
-        if not _is_followed(option) or (is_switch and value.lower() in ("0", "no", "false")):
-            continue
-        is_bare = is_switch and value.lower() in ("1", "yes", "true", "exclusive")
+    for name, word in defaults_in_environment().items():
         try:
-            options = parse_words([option if is_bare else f"{option}={value}"]).over(options)
+            options = parse_words([word]).over(options)
         except OptionError as error:
             raise OptionError(f"In the variable {name}: {error}") from None
     return options
 
 
 def ignored_variables() -> list[str]:
-    """A remark on those of sbatch's variables that a job does not follow, once for each."""
-    names = {
-        name
-        for name, option in _variables().items()
-        if not _is_followed(option)
-        and not {option, f"{option}={os.environ[name]}"} & set(sbatch.NO_CHANGE)
-    }
-    new = sorted(names - _remarked_on)
-    _remarked_on.update(new)
-    return [f"Jobs do not follow {', '.join(new)}: jupyter-gpu-lab manages that."] if new else []
+    """The backend's `check` makes this remark."""
+    return []
 
 
 def _of_session(chosen: Options) -> Options:

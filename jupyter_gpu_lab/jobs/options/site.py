@@ -3,12 +3,13 @@
 from ...config import GpuLab
 from ...errors import OptionError
 from ...resources import Resources
+from ...schedulers.choice import is_this_machine
 from ...store.records import Site
 from .tokenizer import split_line
 
 
 def site_for(resources: Resources, settings: GpuLab, backend: str) -> Site:
-    if backend != "slurm":
+    if is_this_machine(backend):
         return Site()
     try:
         srun = split_line(settings.srun_options)

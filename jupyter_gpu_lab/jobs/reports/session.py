@@ -7,7 +7,7 @@ from typing import Any
 
 from ...config import GpuLab
 from ...gpus.sampler import INTERVAL, Sampler
-from ...schedulers.slurm.access import allocation_seconds
+from ...schedulers.choice import own_seconds_left
 from .advice import CHART_POINTS, node_view
 
 _FORGET_SECONDS = 300
@@ -42,7 +42,7 @@ class SessionGpus:
         (node,) = self.read(with_history=False)["nodes"]
         return {
             "utilisation": [gpu["utilisation"] for gpu in node["gpus"]],
-            "seconds_left": allocation_seconds(settings.home_path, settings.slurm_timeout),
+            "seconds_left": own_seconds_left(settings),
             "defaults": settings.defaults,
             "profiles": settings.profiles,
         }

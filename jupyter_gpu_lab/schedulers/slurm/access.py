@@ -4,8 +4,8 @@ import getpass
 import os
 import time
 from pathlib import Path
-from typing import Any
 
+from ..partitions import Account
 from . import rights
 from .client import SHAPE_SECONDS, Client
 from .cluster import parse_limit
@@ -26,35 +26,35 @@ def own_access(client: Client) -> rights.Access:
     return access
 
 
-def accounts_for(access: rights.Access, partition: str) -> list[dict[str, Any]] | None:
+def accounts_for(access: rights.Access, partition: str) -> list[Account] | None:
     """Those with which the user may use it, each with its QOS. None if it is closed to them."""
     rule = access.partitions.get(partition, {})
-    allowed, denied = (rule.get(key, "").split(",") for key in ("AllowQos", "DenyQos"))
-    accounts = {
-        each.account: {
-            "name": each.account,
-            "default": each.is_default,
-            "qos": [
-                name
-                for name in each.qos
-                if name not in denied and (allowed in ([""], ["ALL"]) or name in allowed)
-            ],
-        }
-        for each in sorted(access.associations, key=lambda each: each.partition)
-        if each.partition in ("", partition) and access.may_use(partition, each.account)
-    }
-    is_open = rule.get("State", "UP") == "UP" and (accounts or not access.associations)
-    return list(accounts.values()) if is_open else None
+    accounts: dict[str, Account] = {}
+    # An association with this partition comes after the account's general one, and replaces it.
+    for each in sorted(access.associations, key=lambda each: each.partition):
+        if each.partition in ("", partition) and access.may_use(partition, each.account):
+            qos = [name for name in each.qos if _allows_qos(rule, name)]
+            accounts[each.account] = Account(name=each.account, default=each.is_default, qos=qos)
+    if rule.get("State", "UP") != "UP" or (access.associations and not accounts):
+        return None
+    return list(accounts.values())
+
+
+def _allows_qos(rule: dict[str, str], name: str) -> bool:
+    allowed, denied = rule.get("AllowQos", ""), rule.get("DenyQos", "")
+    return name not in denied.split(",") and (allowed in ("", "ALL") or name in allowed.split(","))
 
 
 def allocation_seconds(home: Path, timeout: float) -> float | None:
     """The time left, or None outside a job and in one with no limit."""
-    if not (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+    job = os.environ.get("SLURM_JOB_ID", "")
+    if not job.isdecimal():
         return None
     ask = ("squeue", "--noheader", f"--jobs={job}", "--format=%L")
     answer = Client(home, timeout).ask(f"left-{job}", SHAPE_SECONDS, *ask)
     if words := (answer.value or "").split():
-        _ends[job] = answer.asked + parse_limit(words[0]) if words[0][0].isdecimal() else None
+        left = words[0]
+        _ends[job] = answer.asked + parse_limit(left) if left[0].isdecimal() else None
     planned = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02, and never extended
     end = _ends.get(job, int(planned) if planned.isdecimal() else None)
     return None if end is None else max(end - time.time(), 0)

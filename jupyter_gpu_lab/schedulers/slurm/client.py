@@ -3,9 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from ...resources import Resources
+from ...store.records import Queued
 from . import commands, rights
 from .cache import Answer, Cache
 from .queue import SQUEUE, Queue, parse_queue
+from .sbatch import clusters_in
 
 SHAPE_SECONDS = 600  # what the cluster has, and its settings, seldom change
 
@@ -38,4 +41,15 @@ class Client:
         return rights.parse_records(text, "PartitionName")
 
     def queue(self, max_age: float) -> Queue:
-        return Queue(self.cache.get("queue", max_age, lambda: parse_queue(self.run(*SQUEUE))))
+        answer = self.cache.get("queue", max_age, lambda: parse_queue(self.run(*SQUEUE)))
+        return Queue(answer.value or {}, answer.stamp, answer.error)
+
+
+def client_for(
+    home: Path, timeout: float, resources: Resources, queued: Queued | None = None
+) -> Client:
+    """For the cluster that a request names. Of several, sbatch chooses one, which is recorded."""
+    cluster = clusters_in(resources)
+    if cluster and queued and queued.cluster:
+        cluster = queued.cluster
+    return Client(home, timeout, cluster)

@@ -9,14 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...debug import note_command
-from ...errors import SchedulerError
+from .errors import CannotRun, NoAnswer, classify
 
 _CHANGES_OUTPUT = re.compile(r"(SQUEUE|SACCT|SINFO|SCANCEL|SCONTROL|SBATCH)_|SLURM_CLUSTERS")
-_LOST_ANSWER = re.compile(r"timed out|Zero Bytes|receive failure|Connection reset", re.I)
-
-
-class NoAnswer(SchedulerError):
-    """Slurm may or may not have done what was asked."""
 
 
 def locate(name: str) -> str | None:
@@ -38,7 +33,7 @@ def run(
     prefix: Sequence[str] = (),
     **options: Any,
 ) -> str:
-    """The command's output. A failure raises with Slurm's own words.
+    """The command's output. A failure raises one of `errors`' classes, with Slurm's own words.
 
     `prefix` is a command such as sudo to run it under. `options` go to `subprocess.run`.
     """
@@ -46,7 +41,8 @@ def run(
         environment = {k: v for k, v in os.environ.items() if not _CHANGES_OUTPUT.match(k)}
         environment["SLURM_TIME_FORMAT"] = "%s"
     options.setdefault("input", "")
-    command, began = [*prefix, locate(argv[0]) or argv[0], *argv[1:]], time.monotonic()
+    command = [*prefix, locate(argv[0]) or argv[0], *argv[1:]]
+    began = time.monotonic()
     try:
         done = subprocess.run(
             command,
@@ -61,22 +57,24 @@ def run(
         note_command(command, f"no answer in {timeout:g} s")
         # When the queue is full, sbatch says so and goes on trying.
         words = _in_one_line((late.stderr or b"").decode(errors="replace"))
+        aside = f" ({words})" if words else ""
         raise NoAnswer(
-            f"Slurm's {argv[0]} did not answer in {timeout:g} s{words and f' ({words})'}. "
+            f"Slurm's {argv[0]} did not answer in {timeout:g} s{aside}. "
             "Try again, or tell your admins."
         ) from None
     except OSError as error:
         note_command(command, str(error))
-        raise SchedulerError(f"Cannot run Slurm's {argv[0]}: {error.strerror}.") from None
+        raise CannotRun(f"Cannot run Slurm's {argv[0]}: {error.strerror}.") from None
     outcome = f"status {done.returncode} after {time.monotonic() - began:.2f} s"
     note_command(command, f"{outcome} {_in_one_line(done.stderr)}".strip())
     if done.returncode:
         said = done.stderr.strip() or done.stdout.strip()[-300:]  # sacctmgr complains on stdout
         words = _in_one_line(said) or f"exit status {done.returncode}"
-        raise (NoAnswer if _LOST_ANSWER.search(words) else SchedulerError)(f"{argv[0]}: {words}")
+        raise classify(argv[0], words)(f"{argv[0]}: {words}")
     return done.stdout
 
 
 def _in_one_line(said: str) -> str:
+    """Without the lines' `sbatch: error: ` beginnings, and without repeats."""
     lines = [re.sub(r"^\w+: (error: |fatal: )?", "", line).strip() for line in said.splitlines()]
     return "; ".join(dict.fromkeys(lines))

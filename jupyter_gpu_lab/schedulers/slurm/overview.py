@@ -1,59 +1,79 @@
 """Free and busy resources by partition, from sinfo and squeue."""
 
 import re
-from typing import Any
+from typing import NamedTuple
 
-from ..base import blank_partition
-from .cluster import parse_gres, parse_limit
+from ..partitions import JobCounts, Partition, Tally, blank_partition, tally
+from .cluster import number_in, parse_gres, parse_limit
 
-_FIELDS = (
-    "NodeList",
-    "Partition",
-    "StateCompact",
-    "CPUsState",
-    "Memory",
-    "AllocMem",
-    "Gres",
-    "GresUsed",
-    "Time",
-)
-SINFO = ["sinfo", "--Node", "--noheader", "--Format=" + ",".join(f"{name}:|" for name in _FIELDS)]
+
+class _NodeRow(NamedTuple):
+    """A line of SINFO: one node in one partition."""
+
+    node: str
+    partition: str  # the default one ends in a star
+    state: str
+    cpus: str  # allocated/idle/other/total
+    memory_mb: str
+    used_mb: str
+    gres: str
+    gres_used: str
+    time_limit: str
+
+
+SINFO = [
+    *("sinfo", "--Node", "--noheader"),
+    "--Format=NodeList:|,Partition:|,StateCompact:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,"
+    "GresUsed:|,Time:|",
+]
 SQUEUE = ["squeue", "--noheader", "--array", "--states=PD,R", "--format=%P|%T|%u"]
+_TAKES_JOBS = re.compile(r"(idle|mix|alloc|comp|plnd)[-+~#%]*")
 
 
-def parse_overview(nodes: str, queue: str, user: str) -> list[dict[str, Any]]:
-    """What a node that is down or draining has is neither free nor busy."""
-    partitions: dict[str, dict[str, Any]] = {}
+def parse_overview(nodes: str, queue: str, user: str) -> list[Partition]:
+    """From the outputs of SINFO and SQUEUE. The default partition comes first."""
+    partitions: dict[str, Partition] = {}
+    width = len(_NodeRow._fields)
     for line in nodes.splitlines():
-        if len(fields := [field.strip() for field in line.split("|")]) < len(_FIELDS):
-            continue
-        _, name, state, cpus, memory, memory_used, gres, gres_used, limit = fields[: len(_FIELDS)]
-        entry = partitions.setdefault(name.rstrip("*"), blank_partition(name.rstrip("*")))
-        entry |= {"default": name.endswith("*"), "seconds": parse_limit(limit) or None}
-        usable = bool(re.fullmatch(r"(idle|mix|alloc|comp|plnd)[-+~#%]*", state))
-        counts = [int(number) for number in re.findall(r"\d+", cpus)] or [0]
-        amounts = [
-            (entry["nodes"], 1, int(counts[0] > 0)),
-            (entry["cpus"], counts[-1], counts[0]),
-            (entry["memory"], _bytes(memory), _bytes(memory_used)),
-        ]
-        used = parse_gres(gres_used)[0]
-        for kind, count in parse_gres(gres)[0].items():
-            tally = entry["gpus"].setdefault(kind, {"total": 0, "busy": 0, "free": 0})
-            amounts.append((tally, count, used.get(kind, used.get("(null)", 0))))
-        for tally, total, busy in amounts:
-            tally["total"] += total
-            tally["busy"] += busy
-            tally["free"] += max(total - busy, 0) * usable
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) >= width:
+            row = _NodeRow(*fields[:width])
+            name = row.partition.rstrip("*")
+            _add_node(partitions.setdefault(name, blank_partition(name)), row)
     for line in queue.splitlines():
         names, state, owner = (line.split("|") + ["", ""])[:3]
-        for entry in filter(None, map(partitions.get, names.split(","))):
-            key = "running" if state == "RUNNING" else "pending"
-            entry["jobs"][key] += 1
-            entry["my_jobs"][key] += owner == user
+        for partition in filter(None, map(partitions.get, names.split(","))):
+            _add_job(partition["jobs"], state)
+            if owner == user:
+                _add_job(partition["my_jobs"], state)
     # sinfo's own order changes with the nodes' states.
     return sorted(partitions.values(), key=lambda each: (not each["default"], each["name"]))
 
 
-def _bytes(megabytes: str) -> int:
-    return int(re.sub(r"\D", "", megabytes) or 0) * 2**20
+def _add_node(partition: Partition, row: _NodeRow) -> None:
+    """What a node that is down or draining has is not free."""
+
+    def add(to: Tally, total: int, busy: int) -> None:
+        to["total"] += total
+        to["busy"] += busy
+        if _TAKES_JOBS.fullmatch(row.state):
+            to["free"] += max(total - busy, 0)
+
+    partition["default"] = row.partition.endswith("*")
+    partition["seconds"] = parse_limit(row.time_limit) or None
+    cpus = [int(number) for number in re.findall(r"\d+", row.cpus)] or [0]
+    busy_cpus, all_cpus = cpus[0], cpus[-1]
+    add(partition["nodes"], 1, min(busy_cpus, 1))
+    add(partition["cpus"], all_cpus, busy_cpus)
+    add(partition["memory"], number_in(row.memory_mb) * 2**20, number_in(row.used_mb) * 2**20)
+    used = parse_gres(row.gres_used).gpus
+    for kind, count in parse_gres(row.gres).gpus.items():
+        busy = used.get(kind, used.get("(null)", 0))  # GresUsed's word for no type
+        add(partition["gpus"].setdefault(kind, tally()), count, busy)
+
+
+def _add_job(counts: JobCounts, state: str) -> None:
+    if state == "RUNNING":
+        counts["running"] += 1
+    else:
+        counts["pending"] += 1

@@ -1,10 +1,11 @@
 """What squeue and sacct say of a user's jobs."""
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from ...errors import SchedulerError
 from ...store.folder import JobFolder
-from .cache import Answer
 from .reasons import state_of
 
 SQUEUE = [
@@ -13,9 +14,12 @@ SQUEUE = [
 ]
 _ROW = re.compile(r"(.*)\|(\d+)\|(\d+|N/A)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|(.*)")
 _TAG = re.compile(r"gpulab:(\w+):(\d+)")
+_WAITING_ELEMENTS = re.compile(r"(\d+)_\[([\d,-]+)(%\d+)?\]")
 
 
 class Row(NamedTuple):
+    """One task in the queue."""
+
     place: int  # among the job's queued tasks
     id: str
     state: str
@@ -23,21 +27,25 @@ class Row(NamedTuple):
     qos: str
     reason: str
 
+    @property
+    def has_ended(self) -> bool:
+        return state_of(self.state).is_final
+
 
 def tag_for(folder: JobFolder, offset: int) -> str:
     """The comment of a job, or of the part of a sweep that begins at this place."""
     return f"gpulab:{folder.id}:{offset}"
 
 
-def parse_queue(text: str) -> dict[str, list[list[Any]]]:
+def parse_queue(text: str) -> dict[str, list[Row]]:
     """Rows by our id where the comment still has our tag, and otherwise by Slurm's."""
-    jobs: dict[str, list[list[Any]]] = {}
+    jobs: dict[str, list[Row]] = {}
     for match in filter(None, map(_ROW.fullmatch, text.splitlines())):
-        comment, slurm_id, element, *rest = match.groups()
-        tag = _TAG.search(comment)
-        key, offset = (tag[1], int(tag[2])) if tag else (slurm_id, 0)
-        place = offset + (int(element) if element.isdecimal() else 0)
-        jobs.setdefault(key, []).append([place, slurm_id, *rest])
+        comment, slurm_id, element, state, start, qos, reason = match.groups()
+        key, place = slurm_id, int(element) if element.isdecimal() else 0
+        if tag := _TAG.search(comment):
+            key, place = tag[1], place + int(tag[2])
+        jobs.setdefault(key, []).append(Row(place, slurm_id, state, start, qos, reason))
     return jobs
 
 
@@ -46,33 +54,41 @@ def parse_history(text: str) -> dict[str, str]:
     states: dict[str, str] = {}
     for line in text.splitlines():
         name, _, state = line.partition("|")
-        if match := re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", name):
+        if match := _WAITING_ELEMENTS.fullmatch(name):
             for low, high in re.findall(r"(\d+)(?:-(\d+))?", match[2]):
-                states |= {f"{match[1]}_{n}": state for n in range(int(low), int(high or low) + 1)}
+                for element in range(int(low), int(high or low) + 1):
+                    states[f"{match[1]}_{element}"] = state
         else:
             states[name] = state
     return states
 
 
+@dataclass(frozen=True)
 class Queue:
-    def __init__(self, answer: Answer) -> None:
-        self.stamp, self.error, self._jobs = answer.stamp, answer.error, answer.value or {}
+    """One answer of squeue. `stamp` and `error` are those of `cache.Answer`."""
+
+    jobs: dict[str, list[Row]]  # from the cache's JSON, each row is a plain list
+    stamp: float
+    error: SchedulerError | None
 
     def rows(self, folder: JobFolder) -> list[Row]:
         """Found by the tag or by the recorded ids, since a site may rewrite the comment.
 
         The living come last, so that they speak for a job that sbatch queued twice.
         """
-        rows, offset = [Row(*row) for row in self._jobs.get(folder.id, [])], 0
+        rows = self._rows_under(folder.id)
+        offset = 0
         for slurm_id, tasks in folder.scheduler_ids.items():
-            rows += [
-                Row(offset + element, *rest) for element, *rest in self._jobs.get(slurm_id, [])
-            ]
+            rows += [row._replace(place=offset + row.place) for row in self._rows_under(slurm_id)]
             offset += len(tasks)
-        return sorted(rows, key=lambda row: not state_of(row.state).is_final)
+        return sorted(rows, key=lambda row: not row.has_ended)
+
+    def _rows_under(self, key: str) -> list[Row]:
+        return [Row(*fields) for fields in self.jobs.get(key, [])]
 
 
 def names_by_task(folder: JobFolder) -> dict[int, str]:
+    """Slurm's name for each task that has been sent."""
     return {
         task: f"{slurm_id}_{element}" if folder.spec.sweep else slurm_id
         for slurm_id, tasks in folder.scheduler_ids.items()

@@ -74,6 +74,11 @@ def explain(reason: str) -> tuple[str, bool]:
     return f"Waiting ({reason}).", False
 
 
+def is_a_limit(reason: str) -> bool:
+    """Whether a job is pending on a limit of its account or QOS."""
+    return reason.startswith(("QOS", "Assoc", "Max"))
+
+
 def over_limit(resources: Resources, limits: str) -> str | None:
     """The limit, out of a list like `cpu=8,gres/gpu=1`, that this job alone exceeds."""
     wanted = {

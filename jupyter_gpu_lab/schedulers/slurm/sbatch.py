@@ -1,4 +1,4 @@
-"""A request as sbatch's and srun's options."""
+"""A request as sbatch's options, and sbatch's answer."""
 
 import math
 import re
@@ -80,26 +80,6 @@ def directive(option: str) -> str:
     if not re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"#SBATCH {name}{equals}{value}"
-
-
-def srun_for(spec: Spec) -> list[str]:
-    """Starts one process for each rank, from inside the job."""
-    resources = spec.resources
-    return [
-        "srun",
-        f"--nodes={resources.nodes}",
-        f"--ntasks={resources.ranks}",
-        f"--ntasks-per-node={resources.ranks_per_node}",
-        *([f"--cpus-per-task={resources.cpus_per_task}"] if resources.cpus_per_task else []),
-        "--distribution=block",
-        "--kill-on-bad-exit=1",
-        "--wait=0",
-        "--export=ALL",
-        "--input=none",
-        # In a held allocation we share out the GPUs ourselves.
-        *(["--overlap", "--overcommit"] if spec.allocation else []),
-        *spec.site.srun,
-    ]
 
 
 def _answer_in(output: str) -> tuple[str, str]:

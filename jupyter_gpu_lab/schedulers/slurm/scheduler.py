@@ -1,11 +1,9 @@
 """The Slurm backend."""
 
 import getpass
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ...debug import note_swallowed, suppress
 from ...errors import OptionError, SchedulerError
@@ -15,13 +13,16 @@ from ...store.folder import JobFolder
 from ...store.records import Queued, Site, Spec, State
 from ..base import Report
 from ..environment import environment_for_job
-from . import cluster, commands, overview, reasons, sbatch
-from .client import SHAPE_SECONDS, Client
+from ..partitions import OpenPartition, Partition
+from . import access, cluster, commands, overview, reasons, sbatch, variables
+from .client import SHAPE_SECONDS, Client, client_for
+from .errors import CannotRun, NoAccounting, NoAnswer
 from .hopeless import why_pending
 from .queue import Queue, Row, names_by_task, parse_history
 from .submitting import Submitter
 
-_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS = 10.5, 1.0, 30
+# How old a cached answer may be.
+_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS, _FRESH_SHAPE_SECONDS = 10.5, 1.0, 30, 5
 _YOUNG_SECONDS = 2  # most jobs start before we would ask
 _LEAVING_SECONDS = 30  # for tasks that have ended to leave the queue
 _SILENT_SECONDS = 30  # a running job writes its readings more often than this
@@ -32,32 +33,47 @@ class Slurm:
         self._home, self._timeout = home, timeout
 
     def _client(self, resources: Resources, queued: Queued | None = None) -> Client:
-        named = sbatch.clusters_in(resources)
-        return Client(self._home, self._timeout, named and ((queued and queued.cluster) or named))
+        return client_for(self._home, self._timeout, resources, queued)
 
-    def overview(self, usual: Resources) -> list[dict[str, Any]]:
+    def overview(self, usual: Resources) -> list[Partition]:
         client = self._client(usual)
 
-        def ask() -> list[dict[str, Any]]:
+        def ask() -> list[Partition]:
             nodes, queue = client.run(*overview.SINFO), client.run(*overview.SQUEUE)
             return overview.parse_overview(nodes, queue, getpass.getuser())
 
-        if (answer := client.cache.get("overview", _OVERVIEW_SECONDS, ask)).error:
+        answer = client.cache.get("overview", _OVERVIEW_SECONDS, ask)
+        if answer.error:
             raise SchedulerError(f"Slurm did not answer. {answer.error}")
         return answer.value
 
+    def open_partitions(self, usual: Resources) -> list[OpenPartition]:
+        partitions = self.overview(usual)
+        rights = access.own_access(self._client(usual))
+        found: list[OpenPartition] = []
+        for partition in partitions:
+            accounts = access.accounts_for(rights, partition["name"])
+            if accounts is not None:
+                found.append({**partition, "accounts": accounts})
+        return found
+
     def check(self, resources: Resources, site: Site) -> list[str]:
+        self._check_fit(resources, site)
+        return variables.remarks_on_ignored()
+
+    def _check_fit(self, resources: Resources, site: Site) -> None:
         """Our check gives a refusal better words than sbatch has. It never overrules sbatch."""
         asked = sbatch.as_requested(resources, site)
         if asked == Resources():
-            return []
+            return
         client = self._client(resources)
-        fault = _misfit(client, asked, SHAPE_SECONDS) and _misfit(client, asked, max_age=5)
-        if fault and (isinstance(fault, cluster.OverTime) or self._is_refused(asked)):
-            raise fault
+        misfit = _misfit(client, asked, SHAPE_SECONDS)
+        if misfit:  # perhaps only by an old answer
+            misfit = _misfit(client, asked, _FRESH_SHAPE_SECONDS)
+        if misfit and (isinstance(misfit, cluster.OverTime) or self._is_refused(asked)):
+            raise OptionError(str(misfit))
         resources.partition = asked.partition  # as the cluster spells them
         resources.gpu_type = asked.gpu_type or resources.gpu_type
-        return []
 
     def _is_refused(self, resources: Resources) -> bool:
         """sinfo can hide nodes that are powered down, so sbatch has the last word."""
@@ -67,7 +83,7 @@ class Slurm:
             commands.run(argv, self._timeout, environment_for_job(), input="#!/bin/sh\ntrue\n")
         except SchedulerError as error:
             note_swallowed(error)
-            return not isinstance(error, commands.NoAnswer)
+            return not isinstance(error, NoAnswer)
         return False
 
     def directives(self, spec: Spec) -> list[str]:
@@ -87,6 +103,7 @@ class Slurm:
         return None if self.cluster_for(resources) in (None, queued.cluster) else queued.cluster
 
     def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
+        """From squeue, and for the tasks that have left the queue, from sacct."""
         record = folder.path / "queued.json"
         if not urgent and nfs.age_of(record) < _YOUNG_SECONDS:
             return dict.fromkeys(tasks, Report(State.PENDING))
@@ -110,7 +127,12 @@ class Slurm:
         if queued and (unsent := missing.intersection(order[queued.count :])):
             reports |= self._reports_of_unsent(folder, queued, queue, unsent)
             missing -= unsent
-        return reports | (_forgotten(client, folder, missing) if missing and queued else {})
+        if queued and missing:
+            reports |= _forgotten(client, folder, missing)
+        return reports
+
+    def state_in_log(self, log: str) -> State | None:
+        return reasons.state_in_log(log)
 
     def _would_show(self, folder: JobFolder, queue: Queue, urgent: bool) -> bool:
         """Whether the answer is newer than the job, or than any sbatch that may yet queue it."""
@@ -139,11 +161,12 @@ class Slurm:
         if not (queued and queued.window and queued.count < len(folder.spec.queued_tasks)):
             return
         client = self._client(folder.spec.resources, queued)
-        is_task, queue = queue is None, queue or client.queue(max_age=0)
+        is_task = queue is None
+        queue = queue or client.queue(max_age=0)
         if queue.error or nfs.exists(folder.path / "cancel"):
             return
         rows, order = queue.rows(folder), folder.spec.queued_tasks
-        listed = [order[row.place] for row in rows if not reasons.state_of(row.state).is_final]
+        listed = [order[row.place] for row in rows if not row.has_ended]
         # Tasks that end together all see each other listed. The last to write its end sees none.
         alive = sum(not folder.task(task).has_ended() for task in listed)
         is_last = is_task and not alive and queued.window > 1
@@ -160,7 +183,8 @@ class Slurm:
                 f"Job {folder.id} is on the cluster {other}, which this host does not see. "
                 "It is marked, and will stop itself."
             )
-        client = self._client(folder.spec.resources, queued := folder.queued())
+        queued = folder.queued()
+        client = self._client(folder.spec.resources, queued)
         try:
             if queued is None:  # the submit was cut short
                 names = Submitter(folder, self._home, self._timeout).ids_in_queue()
@@ -179,25 +203,27 @@ class Slurm:
             client.cache.forget("queue")
 
 
-def _misfit(client: Client, resources: Resources, max_age: float) -> OptionError | None:
+def _misfit(client: Client, resources: Resources, max_age: float) -> cluster.Misfit | None:
     """None also where sinfo shows nothing, as under `PrivateData`."""
     if nodes := cluster.parse_nodes(client.text("nodes", max_age, *cluster.SINFO)):
         try:
             cluster.check_fit(resources, nodes)
-        except OptionError as fault:
-            return fault
+        except cluster.Misfit as misfit:
+            return misfit
     return None
 
 
-def _unanswered(tasks: Sequence[int] | set[int], error: str) -> dict[int, Report]:
+def _unanswered(tasks: Sequence[int] | set[int], error: SchedulerError) -> dict[int, Report]:
     return dict.fromkeys(tasks, Report(State.UNKNOWN, f"Slurm did not answer. {error}"))
 
 
 def _report(client: Client, spec: Spec, row: Row) -> Report:
-    if (state := reasons.state_of(row.state)) is not State.PENDING:
+    state = reasons.state_of(row.state)
+    if state is not State.PENDING:
         return Report(state, "Suspended by the cluster." if row.state == "SUSPENDED" else "")
     words, never = why_pending(client, sbatch.as_requested(spec.resources, spec.site), row)
-    return Report(state, words, never, float(row.start) if row.start.isdecimal() else None)
+    estimate = float(row.start) if row.start.isdecimal() else None
+    return Report(state, words, never, estimate)
 
 
 def _forgotten(client: Client, folder: JobFolder, tasks: set[int]) -> dict[int, Report]:
@@ -206,7 +232,7 @@ def _forgotten(client: Client, folder: JobFolder, tasks: set[int]) -> dict[int, 
     since = time.strftime("%Y-%m-%d", time.localtime(folder.spec.created - 86400))
     ask = ("sacct", "-nPX", "--format=JobID,State", f"--starttime={since}", "-j", ",".join(ids))
     answer = client.ask(f"history-{folder.id}-{len(ids)}", _QUEUE_SECONDS, *ask)
-    if answer.error and not re.search("disabled|Cannot run|denied", answer.error):
+    if answer.error and not isinstance(answer.error, NoAccounting | CannotRun):
         return _unanswered(tasks, answer.error)
     states, names = parse_history(answer.value or ""), names_by_task(folder)
     reports = {}
@@ -238,4 +264,6 @@ def _was_cancelled_in_slurm(
         return False
     states = [reasons.state_of(row.state) for row in rows if row.place == queued.count - 1]
     states = states or [report.state for report in _forgotten(client, folder, {last}).values()]
-    return states[-1] is State.CANCELLED if states else not folder.task(last).attempts()
+    if not states:  # Slurm has forgotten it: if it never began, it was taken out of the queue
+        return not folder.task(last).attempts()
+    return states[-1] is State.CANCELLED

@@ -6,6 +6,7 @@ the next part as they end, and so does whoever looks at it, for sites with no sb
 
 import re
 import time
+from functools import cached_property
 from pathlib import Path
 
 from ...debug import note_swallowed, suppress
@@ -14,26 +15,27 @@ from ...store import nfs
 from ...store.folder import JobFolder
 from ...store.records import Queued
 from . import commands, sbatch
-from .client import Client
+from .client import Client, client_for
+from .errors import NoAnswer, TooManyJobs, classify
 from .queue import names_by_task, tag_for
 
 _DEFAULT_ARRAY_SIZE = 1001
-_TOO_MANY = re.compile(
-    r"Max\w*Submit|Grp\w*Submit|job submit limit|too many .*jobs|Invalid job array spec", re.I
-)
 
 
 class Submitter:
     def __init__(self, folder: JobFolder, home: Path, timeout: float) -> None:
-        self._folder, self._spec, self._home, self._timeout = folder, folder.spec, home, timeout
-        self._queued = folder.queued() or Queued({})
+        self._folder, self._home, self._timeout = folder, home, timeout
+        self._spec = folder.spec
         self._tasks = list(self._spec.queued_tasks)
+
+    @cached_property
+    def _queued(self) -> Queued:
+        """What has been sent. It grows as we send."""
+        return self._folder.queued() or Queued({})
 
     @property
     def _client(self) -> Client:
-        """Of several clusters that `--clusters` names, sbatch chooses one."""
-        named = sbatch.clusters_in(self._spec.resources)
-        return Client(self._home, self._timeout, named and (self._queued.cluster or named))
+        return client_for(self._home, self._timeout, self._spec.resources, self._queued)
 
     def submit(self) -> None:
         if "\\" in str(self._folder.path):
@@ -45,38 +47,47 @@ class Submitter:
             self._queued.cluster = self._queued.cluster or self._client.config().get("ClusterName")
             self._folder.mark_queued(self._queued)
         except BaseException as error:
-            with suppress(SchedulerError):
-                # An interrupt may have come between Slurm's taking the job and its answer.
-                unsure = [] if isinstance(error, Exception) else self.ids_in_queue()
-                if names := {*self._queued.ids, *unsure}:
-                    self._client.run("scancel", *names)
+            self._take_back(was_interrupted=not isinstance(error, Exception))
             raise
+
+    def _take_back(self, was_interrupted: bool) -> None:
+        with suppress(SchedulerError):
+            names = set(self._queued.ids)
+            if was_interrupted:  # perhaps between Slurm's taking the job and its answer
+                names.update(self.ids_in_queue())
+            if names:
+                self._client.run("scancel", *names)
 
     def _send_within_limit(self, size: int) -> None:
         """The limit may be a plugin's, which nothing reports. So it is found by being refused."""
         wanted = min(size, len(self._tasks) - self._queued.count)
         try:
             sent = self._send_at_most(wanted)
-        except SchedulerError as error:
-            if not (self._queued.ids and _is_over_limit(error)):
-                raise
+        except TooManyJobs as error:
+            if not self._queued.ids:  # not even one fits
+                raise SchedulerError(str(error)) from None
             sent = 0
         if sent < wanted:
             self._queued.window = self._queued.count
 
     def _send_at_most(self, count: int) -> int:
+        """Halve the part until the queue takes it, and return its size."""
         while True:
             try:
                 self._send(count)
                 return count
-            except SchedulerError as error:
-                if count == 1 or not _is_over_limit(error):
+            except TooManyJobs as error:
+                if count == 1:
                     raise
                 note_swallowed(error)
             count = (count + 1) // 2
 
     def send_more(self, room: int, patience: float) -> None:
-        """Send the next part, unless another process is sending it."""
+        """Send the next part, unless another process is sending it.
+
+        Making a folder is the lock, since it is atomic on NFS and on file systems with no locks.
+        It is named for the part, and the record is read again under it, so no part goes twice.
+        """
         claim = self._folder.path / f"sending-{self._queued.count}"
         try:
             claim.mkdir(mode=0o700)
@@ -100,8 +111,8 @@ class Submitter:
             try:
                 self._send_at_most(count)
                 return
-            except SchedulerError as error:
-                if time.monotonic() > deadline or not _is_over_limit(error):
+            except TooManyJobs:
+                if time.monotonic() > deadline:
                     raise
             time.sleep(2)
 
@@ -123,23 +134,25 @@ class Submitter:
         offset, output = self._queued.count, ""
         try:
             output = commands.run(self._argv(count), self._timeout, self._folder.read("env"))
-        except commands.NoAnswer:
+        except NoAnswer:
             # It may have been accepted. If it turns up later it finds no folder, and ends.
-            if not (slurm_id := self._new_id()):
+            slurm_id = self._new_id()
+            if not slurm_id:
                 raise
         except SchedulerError as error:
-            raise SchedulerError(f"Slurm did not take the job. {error}") from None
+            kind = TooManyJobs if isinstance(error, TooManyJobs) else SchedulerError
+            raise kind(f"Slurm did not take the job. {error}") from None
         else:
-            if not (slurm_id := sbatch.job_id_in(output) or self._new_id()):
-                raise SchedulerError(f"sbatch gave no job id. It said: {output.strip()!r}")
+            slurm_id = sbatch.job_id_in(output) or self._new_id()
+            if not slurm_id:  # a site's wrapper can refuse a job, and exit with status 0
+                words = f"sbatch gave no job id. It said: {output.strip()!r}"
+                raise classify("sbatch", output)(words)
         self._queued.ids[slurm_id] = self._tasks[offset : offset + count]
         self._queued.cluster = self._queued.cluster or sbatch.cluster_in(output)
 
     def _argv(self, count: int) -> list[str]:
         folder, spec, offset = self._folder, self._spec, self._queued.count
-        log = str(folder.log_named(len(self._queued.ids), "\0" if spec.sweep else 0))
-        argv = ["sbatch", "--parsable", f"--chdir={folder.path}"]
-        argv.append("--output=" + log.replace("%", "%%").replace("\0", "%a"))
+        argv = ["sbatch", "--parsable", f"--chdir={folder.path}", f"--output={self._log_pattern()}"]
         if sbatch.value_of(spec.resources, "--comment") is None:
             argv.append(f"--comment={tag_for(folder, offset)}")
         if cluster := self._client.cluster:
@@ -148,6 +161,11 @@ class Submitter:
             limit = f"%{spec.max_parallel}" if spec.max_parallel else ""
             argv.append(f"--array=0-{count - 1}{limit}")
         return [*argv, *self._dependencies(), str(folder.script), str(offset)]
+
+    def _log_pattern(self) -> str:
+        """Slurm puts an array's index for `%a`, so any `%` in the folder's path is doubled."""
+        log = self._folder.log_named(len(self._queued.ids), "%a" if self._spec.sweep else 0)
+        return f"{str(log.parent).replace('%', '%%')}/{log.name}"
 
     def _dependencies(self) -> list[str]:
         after = [f"afterok:{each}" for each in _unfinished_parents(self._folder)]
@@ -162,31 +180,27 @@ class Submitter:
     def ids_in_queue(self) -> list[str]:
         """Slurm's ids for this job, known by its working directory, which sites leave alone."""
         listing = self._client.run("squeue", "--me", "--all", "--states=all", "-h", "-o%F|%k|%Z")
-        found = re.findall(rf"^(\d+)\|(?:(?!^\d+\|).)*?{self._folder.id}", listing, re.M | re.S)
-        return sorted(set(found), key=int)
+        # A comment can hold line breaks, so a job's text runs on to the next line with an id.
+        pattern = rf"^(\d+)\|(?:(?!^\d+\|).)*?{self._folder.id}"
+        return sorted(set(re.findall(pattern, listing, re.M | re.S)), key=int)
 
     def _new_id(self) -> str | None:
         with suppress(SchedulerError):
-            return next(
-                (each for each in self.ids_in_queue() if each not in self._queued.ids), None
-            )
+            for slurm_id in self.ids_in_queue():
+                if slurm_id not in self._queued.ids:
+                    return slurm_id
         return None
-
-
-def _is_over_limit(error: SchedulerError) -> bool:
-    """Slurm ends every refusal by accounting with one sentence, so its named reason comes first."""
-    named = re.search(r"\b(?:QOS|Assoc|Max)\w+", str(error))
-    return bool(_TOO_MANY.search(named[0] if named else str(error)))
 
 
 def _unfinished_parents(folder: JobFolder) -> list[str]:
     """Slurm's names for what --after must wait for. It refuses those that it has forgotten."""
-    if not (named := folder.parent()):
+    named = folder.parent()
+    if not named:
         return []
     parent, wanted = named
-    names = {
-        name if wanted is not None else name.partition("_")[0]
-        for task, name in names_by_task(parent).items()
-        if wanted in (None, task) and not parent.task(task).is_completed()
-    }
+    names = set()
+    for task, name in names_by_task(parent).items():
+        if wanted in (None, task) and not parent.task(task).is_completed():
+            array = name.partition("_")[0]
+            names.add(array if wanted is None else name)
     return sorted(names)

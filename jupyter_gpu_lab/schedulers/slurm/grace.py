@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..debug import note_command, suppress
+from ...debug import note_command, suppress
 
 _LISTEN = "trap 'echo warned; exit 0' TERM; read -r _"
 _ARGV = [

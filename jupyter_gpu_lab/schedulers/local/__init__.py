@@ -1,0 +1,1 @@
+"""The backend for one machine: each job gets a detached host process."""
