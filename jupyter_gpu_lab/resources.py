@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from .errors import OptionError
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_TIME_PART = _NUMBER + r"(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
+TIME_UNIT = r"(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
+_TIME_PART = _NUMBER + TIME_UNIT
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 _LARGEST = 10**8  # beyond any cluster, and below where Slurm's 32-bit fields wrap
@@ -59,6 +60,7 @@ class Resources:
 
 
 def _tidy(text: object) -> str:
+    """In lower case, with no spaces, and with full-width digits as plain ones."""
     return "".join(unicodedata.normalize("NFKC", str(text)).lower().split())
 
 
@@ -69,7 +71,8 @@ def _bounded(value: float, text: object) -> int:
 
 
 def parse_count(text: object, least: int = 1) -> int:
-    if not re.fullmatch(r"[0-9]{1,30}", tidy := _tidy(text)) or int(tidy) < least:
+    tidy = _tidy(text)
+    if not re.fullmatch(r"[0-9]{1,30}", tidy) or int(tidy) < least:
         raise OptionError(f"{text!r} is not a whole number of {least} or more.")
     return _bounded(int(tidy), text)
 
@@ -83,10 +86,11 @@ def parse_duration(text: object) -> int:
         parts = re.findall(_TIME_PART, tidy)
         return _bounded(sum(float(number) * _SECONDS[unit[0]] for number, unit in parts), text)
     if match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", tidy):
-        fields = [float(number) for number in match[2].split(":")]
-        units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
+        days, fields = match[1], [float(number) for number in match[2].split(":")]
+        starts_with_hours = days or len(fields) == 3
+        units = (3600, 60, 1) if starts_with_hours else (60, 1)
         clock = sum(number * unit for number, unit in zip(fields, units, strict=False))
-        return _bounded(float(match[1] or 0) * 86400 + clock, text)
+        return _bounded(float(days or 0) * 86400 + clock, text)
     raise OptionError(f"{text!r} is not a time: write 90m, 2h, 1d12h, 2:00:00, or 120 (minutes).")
 
 

@@ -14,7 +14,7 @@ from support.lab import Server
 
 import jupyter_gpu_lab as gpulab
 from jupyter_gpu_lab.config import GpuLab
-from jupyter_gpu_lab.jobs.options.table import options_help
+from jupyter_gpu_lab.jobs.options.parser import options_help
 
 PAGES = [*REPO.glob("*.md"), *REPO.glob("docs/*.md")]
 EXAMPLE_ID = "j2vdrkmq6avy"

@@ -8,8 +8,8 @@ from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.containers.requirements import requirement_lines
 from jupyter_gpu_lab.jobs.options.defaults import with_settings
+from jupyter_gpu_lab.jobs.options.parser import from_keywords, parse_words
 from jupyter_gpu_lab.jobs.options.sweeps import sweep_points
-from jupyter_gpu_lab.jobs.options.table import from_keywords, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.schedulers.slurm.sbatch import directive
 

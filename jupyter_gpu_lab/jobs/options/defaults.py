@@ -4,9 +4,9 @@ import time
 
 from ...config import GpuLab, hub_session
 from ...errors import OptionError, suggest
-from ...schedulers.slurm.variables import defaults_in_environment
+from ...schedulers.extra_options import defaults_in_environment
+from .parser import parse_words
 from .request import Options
-from .table import parse_words
 from .tokenizer import split_line
 
 
@@ -14,15 +14,19 @@ def with_settings(options: Options, settings: GpuLab, template: Options | None =
     """Lay options over their profile, template, hub session, defaults and sbatch's variables."""
     base = _stored(settings.defaults, "c.GpuLab.defaults").over(_of_variables())
     chosen = template or Options()
-    if wanted := options.profile or chosen.profile or base.profile:
-        profiles = {name.lower(): line for name, line in settings.profiles.items()}
-        if wanted.lower() not in profiles:
-            known = ", ".join(settings.profiles) or "none yet: set c.GpuLab.profiles"
-            hint = suggest(wanted, settings.profiles)
-            raise OptionError(f"There is no profile {wanted!r}.{hint} The profiles are: {known}.")
-        chosen = _stored(profiles[wanted.lower()], f"the profile {wanted!r}").over(chosen)
+    if profile := options.profile or chosen.profile or base.profile:
+        chosen = _of_profile(profile, settings).over(chosen)
     chosen = options.over(chosen)
     return chosen.over(_of_session(chosen).over(base))
+
+
+def _of_profile(wanted: str, settings: GpuLab) -> Options:
+    profiles = {name.lower(): line for name, line in settings.profiles.items()}
+    if wanted.lower() not in profiles:
+        known = ", ".join(settings.profiles) or "none yet: set c.GpuLab.profiles"
+        hint = suggest(wanted, settings.profiles)
+        raise OptionError(f"There is no profile {wanted!r}.{hint} The profiles are: {known}.")
+    return _stored(profiles[wanted.lower()], f"the profile {wanted!r}")
 
 
 def _of_variables() -> Options:

@@ -1,62 +1,17 @@
 """What a submit was asked for, and the resources that this comes to."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 from ...errors import OptionError
 from ...resources import Resources
-from ...schedulers.slurm.options import name_of
-
-# Ways to say one thing. Options that use any of them take the place of a default's or a profile's.
-_ALTERNATIVES = [
-    ("gpus", "gpus_per_node", "gpus_per_task", "shards"),
-    ("nproc_per_node", "ntasks", "ntasks_per_gpu"),
-    ("mem", "--mem-per-cpu", "--mem-per-gpu"),
-    ("cpus_per_task", "--cpus-per-gpu"),
-    ("--exclusive", "--oversubscribe"),
-]
+from ...schedulers.extra_options import identity_of
+from .table import ALTERNATIVES, Gpus, OptionValues
 
 
 @dataclass
-class Options:
-    """None, False and empty all mean that the option was not given."""
+class Options(OptionValues):
+    """The table's options, and the words that came after them."""
 
-    gpus: tuple[str | None, int] | None = None
-    gpus_per_node: tuple[str | None, int] | None = None
-    gpus_per_task: tuple[str | None, int] | None = None
-    shards: int | None = None
-    nodes: int | None = None
-    nproc_per_node: int | str | None = None
-    ntasks: int | None = None
-    ntasks_per_gpu: int | None = None
-    cpus_per_task: int | None = None
-    mem: int | None = None
-    time: int | None = None
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    job_name: str | None = None
-    reservation: str | None = None
-    mail_user: str | None = None
-    sbatch: list[str] = field(default_factory=list)
-    wait: bool = False
-    bind_as: str | None = None
-    dry_run: bool = False
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    sweep: list[Any] = field(default_factory=list)
-    max_parallel: int | None = None
-    after: Any = None
-    requeue: int | None = None
-    image: str | None = None
-    pip: list[str] = field(default_factory=list)
-    module: list[str] = field(default_factory=list)
-    env: list[tuple[str, str]] = field(default_factory=list)
-    tensorboard: str | None = None
-    profile: str | None = None
-    template: str | None = None
-    set: list[tuple[str, str]] = field(default_factory=list)
-    backend: str | None = None
     command: list[str] = field(default_factory=list)
 
     @property
@@ -65,19 +20,21 @@ class Options:
 
     def over(self, base: "Options") -> "Options":
         """These options, with `base` filling in what they leave out."""
-        given = {each.name for each in fields(self) if getattr(self, each.name) is not None}
-        given.update(map(_identity, self.sbatch))
-        displaced = {name for ways in _ALTERNATIVES if given.intersection(ways) for name in ways}
+        names = [each.name for each in fields(self)]
+        given = {name for name in names if getattr(self, name) is not None}
+        given.update(map(identity_of, self.sbatch))
+        displaced = {name for ways in ALTERNATIVES if given.intersection(ways) for name in ways}
         merged = {}
-        for name in (each.name for each in fields(self)):
+        for name in names:
             ours, theirs = getattr(self, name), getattr(base, name)
             if name == "sbatch":
-                theirs = [each for each in theirs if _identity(each) not in given | displaced]
+                theirs = [each for each in theirs if identity_of(each) not in given | displaced]
             if isinstance(ours, list):
                 merged[name] = theirs + ours
+            elif (ours is None or ours is False) and name not in displaced:
+                merged[name] = theirs
             else:
-                is_unset = (ours is None or ours is False) and name not in displaced
-                merged[name] = theirs if is_unset else ours
+                merged[name] = ours
         return Options(**merged)
 
     def _nodes(self) -> int:
@@ -90,7 +47,7 @@ class Options:
             return max(self.ntasks // self.nproc_per_node, 1)
         return 1
 
-    def _gpus_on_a_node(self, nodes: int) -> tuple[str | None, int]:
+    def _gpus_on_a_node(self, nodes: int) -> Gpus:
         kind, per_node = self.gpus_per_node or (None, 0)
         if self.gpus is None:
             return kind, per_node
@@ -155,8 +112,3 @@ class Options:
             mail_user=self.mail_user,
             sbatch=list(dict.fromkeys(self.sbatch)),
         )
-
-
-def _identity(option: str) -> str:
-    """An sbatch option's name. Each generic resource counts as an option of its own."""
-    return option.partition(":")[0] if option.startswith("--gres=") else name_of(option)

@@ -17,11 +17,13 @@ def site_for(resources: Resources, settings: GpuLab, backend: str) -> Site:
         raise OptionError(f"In c.GpuLab.srun_options: {error}") from None
     if srun and not srun[0].startswith("-"):
         raise OptionError(f"In c.GpuLab.srun_options: {srun[0]!r} is not an option.")
-    if (host := settings.rendezvous_host) and "{host}" not in host:
+    host = settings.rendezvous_host
+    if host and "{host}" not in host:
         raise OptionError(
             "c.GpuLab.rendezvous_host must hold {host}, for the node's name, as in '{host}-ib'."
         )
-    return Site(_gpus_of_whole_node(resources, settings) is not None, srun, host)
+    whole_nodes = _gpus_of_whole_node(resources, settings) is not None
+    return Site(whole_nodes=whole_nodes, srun=srun, rendezvous_host=host)
 
 
 def _gpus_of_whole_node(resources: Resources, settings: GpuLab) -> int | None:

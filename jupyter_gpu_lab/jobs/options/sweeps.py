@@ -12,6 +12,7 @@ from ...debug import suppress
 from ...errors import OptionError
 
 MAX_TASKS = 10_000
+_MARKED_EXPRESSION = re.compile(r"\{([^,]*|.*[(\[].*)\}|\$(.+)")  # `{rates}`, `{f(1, 2)}`, `$rates`
 
 
 def sweep_points(axes: Iterable[Any], namespace: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -37,20 +38,31 @@ def _parse(text: str, namespace: Mapping[str, Any]) -> tuple[str, Any]:
     name, equals, values = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier() or keyword.iskeyword(name):
         raise OptionError(f"--sweep takes NAME=VALUES, as in lr=0.1,0.01, not {text!r}.")
-    if braced := re.fullmatch(r"\{([^,]*|.*[(\[].*)\}|\$(.+)", values):
-        values = braced[1] or braced[2] or "()"
-    elif values.startswith("{") and ":" not in values:
-        values = values.strip("{}")  # a set has no order; the commas do
-    collection = namespace.get(values)
-    is_named = isinstance(collection, Iterable) and not isinstance(collection, str | type)
-    if not (braced or is_named or re.search(r"[(\[]", values)):
-        return name, [_literal(item.strip()) for item in re.split("[,，]", values) if item.strip()]
+    expression = _expression_in(values, namespace)
+    if expression is None:
+        items = re.split("[,，]", _without_braces(values))
+        return name, [_literal(item.strip()) for item in items if item.strip()]
     try:
-        return name, eval(values, dict(namespace))  # the user's own code, in their kernel
+        return name, eval(expression, dict(namespace))  # the user's own code, in their kernel
     except Exception as error:
         raise OptionError(
             f"Cannot evaluate --sweep {text} ({type(error).__name__}: {error})."
         ) from None
+
+
+def _expression_in(values: str, namespace: Mapping[str, Any]) -> str | None:
+    """The Python that gives the values, or None if they are a plain list such as `adam,sgd`."""
+    if marked := _MARKED_EXPRESSION.fullmatch(values):
+        return marked[1] or marked[2] or "()"
+    values = _without_braces(values)
+    named = namespace.get(values)
+    is_collection = isinstance(named, Iterable) and not isinstance(named, str | type)
+    return values if is_collection or re.search(r"[(\[]", values) else None
+
+
+def _without_braces(values: str) -> str:
+    """`{3,1,2}` is read as a list: a set would lose the order."""
+    return values.strip("{}") if values.startswith("{") and ":" not in values else values
 
 
 def _literal(word: str) -> Any:

@@ -9,6 +9,7 @@ from ...errors import OptionError
 
 _QUOTES = {"'": "'", '"': '"', "“": "”", "‘": "’"}
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_ESCAPES = tuple("\\" + char for char in "\\\"'${ ")
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*(?:\.[^\W\d]\w*)*)|\{(\w+)\})")
 
 
@@ -32,36 +33,59 @@ def split_line(line: str, namespace: Mapping[str, Any] | None = None) -> list[st
 
 
 def _word(line: str, at: int, namespace: Mapping | None, is_sweep: bool) -> tuple[str, int]:
-    word, closing = "", None
+    """The word that begins at `at`, and where it ends."""
+    word, closing = "", None  # the quote that we are waiting for
     while at < len(line) and (closing or not line[at].isspace()):
-        char, end = line[at], at + 1
-        expands = namespace is not None and closing not in ("'", "’")
-        if char == closing or (closing is None and char in _QUOTES):
-            closing, char = (None if closing else _QUOTES[char]), ""
-        elif char == "\\" and closing != "'" and line[end : end + 1] in tuple("\\\"'${ "):
-            char, end = line[end], end + 1
+        char = line[at]
+        if char == closing:
+            closing, text, at = None, "", at + 1
+        elif closing is None and char in _QUOTES:
+            closing, text, at = _QUOTES[char], "", at + 1
+        elif closing != "'" and line.startswith(_ESCAPES, at):
+            text, at = line[at + 1], at + 2
         elif is_sweep:
-            # Its values are an expression, which the sweep evaluates to objects, not text.
-            if char in _BRACKETS and closing is None:
-                char = line[at : (end := _matching(line, at))]
-            elif char == "," and line[end : end + 1] == " " and line[end + 1 : end + 2] != "-":
-                end += 1
-        elif expands and line[at : at + 2] in ("$$", "{{", "}}"):
-            end += 1
-        elif expands and (match := _VARIABLE.match(line, at)):
-            char, end = _variable(match, namespace or {})
-        elif expands and char == "{":
-            char = _evaluate(line[at : (end := _matching(line, at))], namespace or {})
-        word, at = word + char, end
+            text, at = _part_of_sweep(line, at, is_quoted=closing is not None)
+        elif namespace is not None and closing not in ("'", "’"):
+            text, at = _expanded(line, at, namespace)
+        else:
+            text, at = char, at + 1
+        word += text
     if closing:
         raise OptionError(f"A quote is not closed in: {line.strip()}")
     return word, at
 
 
+def _part_of_sweep(line: str, at: int, is_quoted: bool) -> tuple[str, int]:
+    """A sweep's values are not expanded: it evaluates them itself, to objects and not to text.
+    They run on over the spaces in brackets, and over one after a comma unless an option follows."""
+    if line[at] in _BRACKETS and not is_quoted:
+        end = _matching(line, at)
+        return line[at:end], end
+    if line.startswith(", ", at) and not line.startswith(", -", at):
+        return ",", at + 2
+    return line[at], at + 1
+
+
+def _expanded(line: str, at: int, namespace: Mapping) -> tuple[str, int]:
+    """The text that what begins at `at` stands for, and where that ends."""
+    if line.startswith(("$$", "{{", "}}"), at):
+        return line[at], at + 2
+    if match := _VARIABLE.match(line, at):
+        return _variable(match, namespace)
+    if line[at] == "{":
+        end = _matching(line, at)
+        return _evaluate(line[at:end], namespace), end
+    return line[at], at + 1
+
+
 def _matching(line: str, start: int) -> int:
+    """Just past the bracket that closes the one at `start`. Those in strings do not count."""
     depth = 0
     for match in re.finditer(r"""'[^']*'|"[^"]*"|[][(){}]""", line[start:]):
-        depth += (match[0] in _BRACKETS) - (match[0] in _BRACKETS.values())
+        if match[0] in _BRACKETS:
+            depth += 1
+        elif match[0] in _BRACKETS.values():
+            depth -= 1
         if depth == 0:
             return start + match.end()
     raise OptionError(f"A {line[start]} is not closed in: {line.strip()}")

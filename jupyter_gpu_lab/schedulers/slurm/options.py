@@ -1,8 +1,10 @@
 """sbatch's options and variables, as of Slurm 26.05, for a line from a site's manual."""
 
 import re
+from typing import NamedTuple
 
 from ...errors import OptionError
+from ...resources import parse_memory
 
 _WITH_VALUE = """
     account acctg-freq array batch bb bbf begin chdir cluster cluster-constraint clusters comment
@@ -67,6 +69,84 @@ _ODD_VARIABLES = {
     "SLURM_CLUSTERS": "--clusters",
     "SLURM_HINT": "--hint",
 }
+_SIZES = ("--mem", "--mem-per-cpu", "--mem-per-gpu", "--tmp")
+# The one-word options that no function is likely to have as a keyword too, as it may `batch`.
+_KEYWORDS = ("gres", "constraint", "nodelist", "exclusive", "clusters", "comment", "wckey")
+_GPU_RESOURCE = re.compile(r"(?:gres[/:])?gpu(?::(?!\d+$)([^:=]+))?(?:[:=](\d+))?", re.I)
+
+
+class Translation(NamedTuple):
+    """What one of sbatch's options comes to."""
+
+    ours: list[tuple[str, str]]  # options of a submit, each with its value
+    extra: list[str]  # words that go to sbatch
+
+
+def long_name(flag: str) -> str | None:
+    """`--constraint` for `-C`. None if sbatch has no such option."""
+    flag = LONG_NAMES.get(flag, flag)
+    return flag if flag in EVERY or flag == "--wait" else None
+
+
+def takes_value(name: str) -> bool:
+    return name in WITH_VALUE
+
+
+def is_size(name: str) -> bool:
+    return name in _SIZES
+
+
+def is_keyword(keyword: str) -> bool:
+    """Whether `submit()` may take this keyword for one of sbatch's options."""
+    return "_" in keyword or keyword in _KEYWORDS
+
+
+def usable_names() -> list[str]:
+    return [name for name in EVERY if not remedy_if_ours(name)]
+
+
+def translate(name: str, value: str | None) -> Translation:
+    """Options that mean GPUs or ranks become ours, and the rest go as they were typed."""
+    if name in WITH_VALUE and not (value or "").strip():
+        raise OptionError(f"{name} needs a value.")
+    if value is None:
+        return _as_typed(name)
+    if name == "--ntasks-per-node":
+        return Translation([("--nproc-per-node", value)], [])
+    if name in ("--gres", "--tres-per-task"):
+        return _translate_resources(name, value)
+    if name in _SIZES:  # sbatch itself refuses 1.5G and 4GB
+        try:
+            return Translation([], [f"{name}={parse_memory(value)}M"])
+        except OptionError as error:
+            raise OptionError(f"{name}: {error}") from None
+    return _as_typed(f"{name}={value}")
+
+
+def _as_typed(word: str) -> Translation:
+    return Translation([], [] if word in NO_CHANGE else [check_extra(word)])
+
+
+def _translate_resources(name: str, text: str) -> Translation:
+    """A list such as `gpu:a100:2,nvme:100`."""
+    ours, gpus, others = [], [], []
+    for entry in filter(None, map(str.strip, text.split(","))):
+        if match := _GPU_RESOURCE.fullmatch(entry):
+            kind, count = match[1], match[2] or "1"
+            gpus.append(f"{kind}:{count}" if kind else count)
+        elif match := re.fullmatch(r"shard:(\d+)", entry, re.I):
+            ours.append(("--shards", match[1]))
+        elif match := re.fullmatch(r"cpu[:=](\d+)", entry, re.I):
+            ours.append(("--cpus-per-task", match[1]))
+        else:
+            others.append(entry)
+    if len(gpus) > 1:
+        raise OptionError(f"{name} names several kinds of GPU. A job can have one kind.")
+    if gpus:
+        ours.append(("--gpus-per-node" if name == "--gres" else "--gpus-per-task", gpus[0]))
+    if name == "--gres":
+        return Translation(ours, [f"--gres={entry}" for entry in others])
+    return Translation(ours, [f"{name}={','.join(others)}"] if others else [])
 
 
 def long_form(option: str) -> str:
@@ -88,7 +168,13 @@ def name_of(option: str) -> str:
     return long_form(option).partition("=")[0]
 
 
+def identity_of(option: str) -> str:
+    """What a later option must share to override it. Each generic resource counts by itself."""
+    return option.partition(":")[0] if option.startswith("--gres=") else name_of(option)
+
+
 def remedy_if_ours(name: str) -> str | None:
+    """What to do instead, if we set this option ourselves."""
     for names, ours in _OURS.items():
         if name in names.split():
             return f"Use {ours} instead." if ours else "Leave it out."
@@ -97,7 +183,8 @@ def remedy_if_ours(name: str) -> str | None:
 
 def check_extra(option: str) -> str:
     """One option that goes to sbatch as it is, in its long form."""
-    if remedy := remedy_if_ours(name := name_of(option)):
+    name = name_of(option)
+    if remedy := remedy_if_ours(name):
         raise OptionError(f"A job cannot set {name}, which jupyter-gpu-lab manages. {remedy}")
     return long_form(option)
 
