@@ -6,7 +6,7 @@ from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import job_named
-from jupyter_gpu_lab.jobs.options.table import parse_words
+from jupyter_gpu_lab.jobs.options.parser import parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.queueing import held_allocations
 from jupyter_gpu_lab.jobs.stored import StoredJob

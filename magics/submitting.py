@@ -6,8 +6,8 @@ from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.options.help import asks_for_help
+from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.request import Options
-from jupyter_gpu_lab.jobs.options.table import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission import Preview, submit_work

@@ -14,7 +14,8 @@ from jupyter_gpu_lab.jobs.job import Job, job_named
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.reports import boards
 from jupyter_gpu_lab.jobs.reports.advice import metrics
-from jupyter_gpu_lab.jobs.reports.cluster import overview
+from jupyter_gpu_lab.jobs.reports.cluster import Overview, overview
+from jupyter_gpu_lab.jobs.reports.records import GpuView
 from jupyter_gpu_lab.jobs.reports.session import SessionGpus
 from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
@@ -50,7 +51,7 @@ def gpus(shell: Any, line: str) -> Any:
     return LiveView(read, seconds, lambda: _activity.busy)
 
 
-def _source_of(words: list[str]) -> tuple[Callable[[], Any], float]:
+def _source_of(words: list[str]) -> tuple[Callable[[], GpuView | Overview], float]:
     """What the widget reads, and the seconds between its readings."""
     match words:
         case []:

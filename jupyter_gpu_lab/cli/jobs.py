@@ -9,7 +9,7 @@ from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
 from ..jobs.options.help import asks_for_help, is_help
-from ..jobs.options.table import options_help, parse_words
+from ..jobs.options.parser import options_help, parse_words
 from ..jobs.reports.outputs import follow
 from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.stored import StoredJob, all_jobs, find_job

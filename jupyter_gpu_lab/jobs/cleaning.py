@@ -155,7 +155,7 @@ def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
 
 
 def _ended_before(job: StoredJob, seconds: float) -> bool:
-    """Its file's age is looked at first, which spares asking Slurm about younger jobs."""
+    """Its file's age is looked at first, which spares asking the scheduler about newer jobs."""
     is_old = nfs.age_of(job.folder.path / "job.json") > seconds
     return is_old and job.state.is_final and _age(job) > seconds
 

@@ -10,7 +10,7 @@ from ..config import GpuLab
 from ..debug import suppress
 from ..errors import GpulabError, JobError, OptionError, StoreError
 from ..schedulers.allocation import AllocationClosed, why_not_fit
-from ..schedulers.choice import backend_named, scheduler_for
+from ..schedulers.choice import backend_named, is_this_machine, scheduler_for
 from ..schedulers.script import render_script
 from ..store import nfs
 from ..store.files import make_folder, names_in, touch, write_file
@@ -130,7 +130,7 @@ def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
         if reason is None:
             return replace(spec, allocation=held.id)
         misfit = f"This job does not fit the allocation {held.id}: {reason}."
-    if parent and parent.spec.allocation and spec.backend != "local":
+    if parent and parent.spec.allocation and not is_this_machine(spec.backend):
         raise OptionError(
             f"{misfit or ''} Job {parent.id} runs there: wait for it, then submit.".strip()
         )

@@ -75,8 +75,8 @@ class Attempt:
         except OSError:  # none was set aside, or an earlier record has used it
             write_record(self.end_path(rank), asdict(end), sync=True)
 
-    def end(self, rank: int | None = None) -> End | None:
-        fields = self.pack.read_json(self.end_path(rank))
+    def end(self) -> End | None:
+        fields = self.pack.read_json(self.end_path())
         if fields is None:
             return None
         try:

@@ -48,7 +48,7 @@ class TemplateRecord(TypedDict):
     values: dict[str, Any]  # by field
 
 
-@dataclass
+@dataclass(frozen=True)
 class Spec:
     """What to run. Written once, before the job is queued."""
 

@@ -23,6 +23,7 @@ from tornado import httpserver, netutil, web
 from ..errors import JobError, OptionError, suggest
 from ..jobs.job import get_job
 from ..jobs.stored import StoredJob, find_job
+from ..schedulers.choice import is_this_machine
 from ..store.records import Endpoint, State
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -155,8 +156,9 @@ def serve(job: str, name: str, idle_minutes: float) -> int:
     service = _Service(_predictor(_chosen(get_job(job).result(), name)))
     own = find_job(os.environ["GPULAB_JOB"]).folder
     attempt = own.task(int(os.environ["GPULAB_TASK"])).attempt(int(os.environ["GPULAB_ATTEMPT"]))
-    host = "127.0.0.1" if own.spec.backend == "local" else socket.gethostname()
-    sockets = netutil.bind_sockets(0, host if own.spec.backend == "local" else None, socket.AF_INET)
+    is_local = is_this_machine(own.spec.backend)
+    host = "127.0.0.1" if is_local else socket.gethostname()
+    sockets = netutil.bind_sockets(0, host if is_local else None, socket.AF_INET)
     url = f"http://{host}:{sockets[0].getsockname()[1]}/"
     attempt.write("endpoint", Endpoint(url=url, token=service.token))
     print(f"Serving job {job}. POST to gpulab/api/predict/{own.id} on your Jupyter server.")

@@ -1,10 +1,13 @@
 """GPUs and the cluster as tables: for terminals, and for notebooks that are no longer live."""
 
+from collections.abc import Callable
 from html import escape
-from typing import Any
 
+from ..jobs.reports.cluster import Overview
 from ..jobs.reports.records import GpuView
 from ..resources import count_of, format_duration, format_size
+from ..schedulers.choice import is_this_machine
+from ..schedulers.partitions import Tally
 from .tables import table_html, table_text
 from .wording import advice_text, one_line
 
@@ -59,7 +62,7 @@ def gpu_bundle(view: GpuView) -> dict[str, str]:
     return _bundle(view["title"], header, rows, gpu_notes(view))
 
 
-def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
+def cluster_bundle(view: Overview) -> dict[str, str]:
     header = [
         "Partition",
         "GPUs free",
@@ -71,12 +74,11 @@ def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
         "Time limit",
     ]
 
-    def free(tally: dict[str, int], words: Any = str) -> str:
+    def free(tally: Tally, words: Callable[[int], str] = str) -> str:
         return f"{words(tally['free'])} of {words(tally['total'])}"
 
-    def jobs(partition: dict[str, Any], state: str) -> str:
-        mine = partition["my_jobs"][state]
-        return str(partition["jobs"][state]) + (f" ({mine} yours)" if mine else "")
+    def jobs(count: int, mine: int) -> str:
+        return f"{count} ({mine} yours)" if mine else str(count)
 
     rows = [
         [
@@ -85,13 +87,14 @@ def cluster_bundle(view: dict[str, Any]) -> dict[str, str]:
             free(each["cpus"]),
             free(each["memory"], format_size),
             free(each["nodes"]),
-            jobs(each, "running"),
-            jobs(each, "pending"),
+            jobs(each["jobs"]["running"], each["my_jobs"]["running"]),
+            jobs(each["jobs"]["pending"], each["my_jobs"]["pending"]),
             format_duration(each["seconds"]) if each["seconds"] else "none",
         ]
         for each in view["partitions"]
     ]
-    return _bundle("Cluster" if view["backend"] == "slurm" else "This machine", header, rows, [])
+    title = "This machine" if is_this_machine(view["backend"]) else "Cluster"
+    return _bundle(title, header, rows, [])
 
 
 def _bundle(

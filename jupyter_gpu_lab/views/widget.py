@@ -10,6 +10,8 @@ import anywidget
 import traitlets
 
 from ..errors import GpulabError
+from ..jobs.reports.cluster import Overview
+from ..jobs.reports.records import GpuView
 from .usage import cluster_bundle, gpu_bundle, with_notes
 
 _STATIC = Path(__file__).with_name("static")
@@ -31,7 +33,7 @@ class LiveView(anywidget.AnyWidget):
     data = traitlets.Dict().tag(sync=True)
 
     def __init__(
-        self, read: Callable[[], Any], seconds: float, is_busy: Callable[[], bool]
+        self, read: Callable[[], GpuView | Overview], seconds: float, is_busy: Callable[[], bool]
     ) -> None:
         self._read, self._seconds, self._is_busy = read, seconds, is_busy
         self._lock = threading.Lock()
@@ -41,8 +43,8 @@ class LiveView(anywidget.AnyWidget):
         self.on_msg(lambda *_: self._renew())
         self._renew()
 
-    def _annotated(self) -> Any:
-        view = self._read()
+    def _annotated(self) -> GpuView | Overview:
+        view: Any = self._read()
         return view if "partitions" in view else with_notes(view)
 
     def _renew(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import OptionError
-from .table import parse_words
+from .parser import parse_words
 
 
 def is_help(word: str) -> bool:

@@ -1,9 +1,10 @@
 """What a job is using, what it used, and what that suggests."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from ...gpus.history import GPU_COLUMNS, IDLE_PERCENT, halved
+from ...gpus.history import IDLE_PERCENT, halved
+from ...gpus.readings import GpuUsage, HistoryRow, NodeReadings, Usage, usage_in
 from ...resources import count_of, format_duration, format_size
 from ...store import nfs
 from ...store.folder import Attempt
@@ -20,19 +21,8 @@ _ENOUGH_SAMPLES = 8  # fewer support no remark
 _LOW_PERCENT = 20
 _MAX_TASKS_SHOWN = 32
 
-# The columns of a row of history: the node's own two, and then GPU_COLUMNS for each GPU.
-_CPU, _RAM, _FIRST_GPU = 0, 1, 2
 
-
-def _column(gpu: int, name: str) -> int:
-    return _FIRST_GPU + gpu * len(GPU_COLUMNS) + GPU_COLUMNS.index(name)
-
-
-def _of_each_gpu(values: list[float | None], name: str) -> list[float | None]:
-    return values[_column(0, name) :: len(GPU_COLUMNS)]
-
-
-class _GpuUse(NamedTuple):
+class _Utilisation(NamedTuple):
     """One GPU's utilisation over one attempt, in percent."""
 
     mean: float
@@ -40,22 +30,32 @@ class _GpuUse(NamedTuple):
     samples: int
 
 
-def chart_of(rows: list[dict[str, Any]], gpus: int) -> Chart:
+def chart_of(rows: list[HistoryRow], gpus: int) -> Chart:
     """A history by column, thinned to what a chart can show."""
     while len(rows) > CHART_POINTS:
         rows = halved(rows)
+    means = [usage_in(row["mean"]) for row in rows]
+    peaks = [usage_in(row["max"]) for row in rows]
 
-    def series(column: int) -> Series:
-        return {
-            "mean": [_short(row["mean"][column]) for row in rows],
-            "max": [_short(row["max"][column]) for row in rows],
-        }
+    def of_gpu(gpu: int) -> dict[str, Series]:
+        its_means = [usage.gpus[gpu] for usage in means]
+        its_peaks = [usage.gpus[gpu] for usage in peaks]
+        return {name: _series(its_means, its_peaks, name) for name in GpuUsage._fields}
 
     return {
         "time": [round(row["time"], 1) for row in rows],
-        "cpu": series(_CPU),
-        "ram": series(_RAM),
-        "gpus": [{name: series(_column(gpu, name)) for name in GPU_COLUMNS} for gpu in range(gpus)],
+        "cpu": _series(means, peaks, "cpu"),
+        "ram": _series(means, peaks, "ram"),
+        "gpus": [of_gpu(gpu) for gpu in range(gpus)],
+    }
+
+
+def _series(
+    means: Sequence[Usage | GpuUsage], peaks: Sequence[Usage | GpuUsage], name: str
+) -> Series:
+    return {
+        "mean": [_short(getattr(usage, name)) for usage in means],
+        "max": [_short(getattr(usage, name)) for usage in peaks],
     }
 
 
@@ -63,9 +63,7 @@ def _short(value: float | None) -> float | None:
     return None if value is None else round(value, 1)
 
 
-def node_view(
-    latest: dict[str, Any], rows: list[dict[str, Any]] | None, age: float = 0
-) -> NodeView:
+def node_view(latest: NodeReadings, rows: list[HistoryRow] | None, age: float = 0) -> NodeView:
     """A node's latest readings, which are `age` seconds old, and its history if that is given."""
     view: NodeView = {
         "node": latest["node"],
@@ -125,16 +123,16 @@ def advice(job: StoredJob, status: Status) -> Advice:
             nodes += readings
             seconds += _seconds(attempt, readings)
     totals = [node["total"] for node in nodes]
-    uses = [use for total in totals for use in _gpu_uses(total)]
+    uses = [use for total in totals for use in _utilisations(total)]
     samples = sum(use.samples for use in uses)
     weighted = sum(use.mean * use.samples for use in uses)
-    memories = [peak for total in totals for peak in _of_each_gpu(total["max"], "memory")]
+    peaks = [usage_in(total["max"]) for total in totals]
     joules = [node["joules"] for node in nodes if node["joules"] is not None]
     found: Advice = {
         "gpu_hours": job.spec.resources.gpus * seconds / 3600,
         "mean_utilisation": weighted / samples if samples else None,
-        "peak_gpu_memory": _most(memories),
-        "peak_ram": _most(total["max"][_RAM] for total in totals),
+        "peak_gpu_memory": _most(gpu.memory for peak in peaks for gpu in peak.gpus),
+        "peak_ram": _most(peak.ram for peak in peaks),
         "energy_wh": sum(joules) / 3600 if joules else None,
         "remarks": [],
     }
@@ -145,14 +143,14 @@ def advice(job: StoredJob, status: Status) -> Advice:
     return found
 
 
-def _gpu_uses(total: dict[str, Any]) -> list[_GpuUse]:
+def _utilisations(total: HistoryRow) -> list[_Utilisation]:
     """Of a node's GPUs, those that report their utilisation."""
-    means = _of_each_gpu(total["mean"], "utilisation")
-    peaks = _of_each_gpu(total["max"], "utilisation")
+    means = usage_in(total["mean"]).gpus
+    peaks = usage_in(total["max"]).gpus
     return [
-        _GpuUse(mean, peak, total["samples"])
+        _Utilisation(mean.utilisation, peak.utilisation, total["samples"])
         for mean, peak in zip(means, peaks, strict=True)
-        if mean is not None
+        if mean.utilisation is not None
     ]
 
 
@@ -160,7 +158,7 @@ def _most(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _seconds(attempt: Attempt, nodes: list[dict[str, Any]]) -> float:
+def _seconds(attempt: Attempt, nodes: list[NodeReadings]) -> float:
     """How long it ran: until its end, or else until its last reading."""
     start = attempt.start()
     if not start:
@@ -170,7 +168,7 @@ def _seconds(attempt: Attempt, nodes: list[dict[str, Any]]) -> float:
     return max((end.time if end else last_seen) - start["time"], 0)
 
 
-def _remarks(spec: Spec, status: Status, figures: Advice, uses: list[_GpuUse]) -> list[str]:
+def _remarks(spec: Spec, status: Status, figures: Advice, uses: list[_Utilisation]) -> list[str]:
     remarks = []
     measured = [use.peak for use in uses if use.samples >= _ENOUGH_SAMPLES]
     unused = sum(peak == 0 for peak in measured)

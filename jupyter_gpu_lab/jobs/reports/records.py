@@ -1,7 +1,8 @@
 """The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
+from ...gpus.readings import GpuReading
 from ...store.outputs import Output
 from ...store.records import Kind, Origin
 
@@ -89,15 +90,15 @@ class Chart(TypedDict):
     time: list[float]
     cpu: Series
     ram: Series
-    gpus: list[dict[str, Series]]  # by the names in `gpus.history.GPU_COLUMNS`
+    gpus: list[dict[str, Series]]  # by the fields of `gpus.readings.GpuUsage`
 
 
 class NodeView(TypedDict):
     node: str
     time: float
     cpu: float | None
-    ram: float | None
-    gpus: list[Any]
+    ram: int
+    gpus: list[GpuReading]
     problem: str  # why its GPUs cannot be read
     stale: bool
     history: NotRequired[Chart]

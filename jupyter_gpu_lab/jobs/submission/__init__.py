@@ -8,8 +8,8 @@ from ...errors import OptionError
 from .. import notebook
 from ..cleaning import tidy_now_and_then
 from ..job import Job
+from ..options.parser import from_keywords, keyword_hint
 from ..options.request import Options
-from ..options.table import from_keywords, keyword_hint
 from ..queueing import enqueue, new_folder, same_allocation
 from ..stored import StoredJob
 from .inputs import Captured, capture_inputs, environment_for, keep_for_pull, store_inputs

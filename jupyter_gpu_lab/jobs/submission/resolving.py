@@ -11,7 +11,7 @@ from ...store.home import Home
 from ...store.records import Site
 from .. import notebook
 from ..job import job_named
-from ..options.defaults import ignored_variables, with_settings
+from ..options.defaults import with_settings
 from ..options.request import Options
 from ..options.site import add_gpus_of_node, site_for
 from ..options.sweeps import sweep_points
@@ -54,7 +54,6 @@ def resolve_options(work: Work) -> Resolved:
     if work.kind == "allocation" and not options.names_ranks:
         resources.ranks_per_node = max(resources.gpus_per_node, 1)  # a CPU for each GPU
     remarks = backend_named(backend, settings).check(resources, site)
-    remarks += ignored_variables() if backend == "slurm" else []
     points = sweep_points(options.sweep, notebook.namespace()) if options.sweep else None
     if options.max_parallel and not points:
         raise OptionError("--max-parallel limits a sweep: add --sweep, or leave it out.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...config import GpuLab, HubSession, hub_session
 from ...errors import OptionError
+from ...schedulers.choice import is_this_machine
 from ...schedulers.environment import environment_for_job
 from ...state.capture import Capture
 from ...store.files import names_in
@@ -75,7 +76,7 @@ def _from_container(
     """
     from ...containers.launch import launch_folder
 
-    if spec.backend == "local":
+    if is_this_machine(spec.backend):
         if software.other_image or wants_host:
             raise OptionError(
                 "A local job runs in your server's container. Leave out --image, "
