@@ -85,7 +85,7 @@ class GpuLabMagics(Magics):
             %alloc
 
         Alone, it shows what is held. An allocation that is left idle releases itself.
-        `%submit --help` lists the options.
+        `%alloc --help` lists the options.
         """
         from jupyter_gpu_lab.magics.allocating import alloc
 

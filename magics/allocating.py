@@ -6,22 +6,24 @@ from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import job_named
-from jupyter_gpu_lab.jobs.options.parser import parse_words
+from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.queueing import held_allocations
 from jupyter_gpu_lab.jobs.stored import StoredJob
-from jupyter_gpu_lab.jobs.submission.work import allocation_work
+from jupyter_gpu_lab.jobs.submission.work import ONLY_FOR_JOBS, allocation_work
 from jupyter_gpu_lab.magics.cards import show_live_card
 from jupyter_gpu_lab.magics.submitting import launch
 from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.records import State
 
+_NOT_LISTED = (*ONLY_FOR_JOBS, "max_parallel", "tensorboard", "template", "set")
+
 
 def alloc(shell: Any, line: str) -> None:
     words = split_line(line, shell.user_ns)
     if has_help(words):
-        show_usage(shell, "alloc")
+        show_usage(shell, "alloc", options_help(leave_out=_NOT_LISTED))
     elif not words:
         for job in _held([]):
             show_live_card(shell, job)

@@ -5,8 +5,7 @@ from typing import Any
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
-from jupyter_gpu_lab.jobs.options.help import asks_for_help
-from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
+from jupyter_gpu_lab.jobs.options.parser import asks_for_help, options_help, parse_words
 from jupyter_gpu_lab.jobs.options.request import Options
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.stored import StoredJob

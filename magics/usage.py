@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jupyter_gpu_lab.jobs import notebook
-from jupyter_gpu_lab.jobs.options.help import is_help
 
 
 def has_help(words: Sequence[str]) -> bool:
-    return any(map(is_help, words))
+    """For the magics that take no command, whose own --help it could be."""
+    return any(word == "-h" or word.lower() == "--help" for word in words)
 
 
 def show_usage(shell: Any, magic: str, more: str = "") -> None:

@@ -8,8 +8,7 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
-from ..jobs.options.help import asks_for_help, is_help
-from ..jobs.options.parser import options_help, parse_words
+from ..jobs.options.parser import asks_for_help, options_help, parse_words
 from ..jobs.reports.outputs import follow
 from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.stored import StoredJob, all_jobs, find_job
@@ -126,7 +125,7 @@ def _rerun(arguments: Namespace) -> None:
 
 def remove(words: list[str]) -> int:
     parser = cleaning.removal_parser("gpulab rm")
-    if any(map(is_help, words)):
+    if {"-h", "--help"} & set(words):
         parser.print_help()
         return 0
     removal = cleaning.parse_removal(parser, words)

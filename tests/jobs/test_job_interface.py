@@ -8,8 +8,7 @@ from support.harness import REPO
 
 import jupyter_gpu_lab as gpulab
 from jupyter_gpu_lab.jobs.job import unwrap
-from jupyter_gpu_lab.jobs.options.help import asks_for_help
-from jupyter_gpu_lab.jobs.options.parser import parse_words
+from jupyter_gpu_lab.jobs.options.parser import asks_for_help, parse_words
 from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.records import Spec

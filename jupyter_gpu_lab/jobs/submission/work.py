@@ -16,7 +16,7 @@ from ..options.request import Options
 
 MAX_CELL_BYTES = 10 * 2**20
 _LONGEST_NAME = 40
-_ONLY_FOR_JOBS = ("sweep", "after", "requeue", "image", "pip", "module", "env", "inputs", "outputs")
+ONLY_FOR_JOBS = ("sweep", "after", "requeue", "image", "pip", "module", "env", "inputs", "outputs")
 
 
 @dataclass
@@ -113,7 +113,7 @@ def template_work(
 
 
 def allocation_work(options: Options) -> Work:
-    for name in _ONLY_FOR_JOBS:
+    for name in ONLY_FOR_JOBS:
         if getattr(options, name):
             raise OptionError(f"--{name} belongs on the jobs, not on their allocation.")
     return Work("allocation", "allocation", options)
