@@ -1,4 +1,4 @@
-"""`gpulab doctor`: checks what jobs depend on, and says how to mend what is wrong."""
+"""`gpulab doctor`: checks what jobs depend on, and says how to fix what is wrong."""
 
 import fcntl
 import json
@@ -16,9 +16,9 @@ from ..gpus.vendors import amd_gpus
 from ..jobs.options.defaults import with_settings
 from ..jobs.options.request import Options
 from ..resources import count_of, format_size
-from ..schedulers.choice import choose_backend
-from ..schedulers.slurm import cluster, sbatch
-from ..schedulers.slurm.client import Client
+from ..schedulers.choice import choose_backend, is_this_machine
+from ..schedulers.slurm import cluster
+from ..schedulers.slurm.client import client_for
 from ..schedulers.slurm.queue import SQUEUE
 from ..store import quota, sizes
 from ..store.files import make_folder
@@ -47,13 +47,13 @@ def add_commands(commands: Any) -> None:
 
 
 def _run(arguments: Namespace) -> int:
+    examine = _examine_hub if arguments.hub else _examine
     findings = []
-    for finding in (_examine_hub if arguments.hub else _examine)(arguments):
+    for finding in examine(arguments):
         findings.append(finding)
         if not arguments.json:
-            print(
-                f"{'ok  ' if finding.ok else 'FAIL'} {finding.check}: {finding.message}", flush=True
-            )
+            verdict = "ok  " if finding.ok else "FAIL"
+            print(f"{verdict} {finding.check}: {finding.message}", flush=True)
     if arguments.json:
         print(json.dumps([finding._asdict() for finding in findings], indent=1))
     return int(not all(finding.ok for finding in findings))
@@ -69,6 +69,7 @@ def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
 
 
 def _examine(arguments: Namespace) -> Iterator[Finding]:
+    """Each check needs those before it, so an error ends them, as a finding of its own."""
     check = "settings"
     try:
         settings = load_settings()
@@ -84,7 +85,7 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
             yield Finding(check, True, f"{settings.home_path} can be written")
             yield _locks(file.fileno())
         check = "scheduler"
-        if choose_backend(options.backend or settings.backend) == "local":
+        if is_this_machine(choose_backend(options.backend or settings.backend)):
             gpus = count_of(len(visible_devices() or amd_gpus()), "GPU")
             yield Finding(check, True, f"the local backend: jobs run on this machine, with {gpus}")
             return
@@ -122,8 +123,7 @@ def _locks(descriptor: int) -> Finding:
 
 
 def _scheduler(settings: GpuLab, options: Options) -> Finding:
-    named = sbatch.clusters_in(options.resources())
-    client = Client(settings.home_path, settings.slurm_timeout, named)
+    client = client_for(settings.home_path, settings.slurm_timeout, options.resources())
     client.run(*SQUEUE)
     version = client.run("squeue", "--version").strip()
     try:

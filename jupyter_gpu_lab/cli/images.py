@@ -17,21 +17,15 @@ def add_commands(commands: Any) -> None:
     actions = parser.add_subparsers(metavar="ACTION")
     listing = actions.add_parser("list", help="list the images")
     listing.add_argument("--json", action="store_true", default=SUPPRESS)
-    for name, source, text in (
-        (
-            "add",
-            "a .sif file, or an address such as docker://python:3.11",
-            "copy or fetch an image",
-        ),
-        ("build", "an Apptainer definition file", "build an image"),
-        ("rm", None, "remove an image"),
-    ):
-        action = actions.add_parser(name, help=text)
-        action.set_defaults(run=_add if source else _remove)
+    add = actions.add_parser("add", help="copy or fetch an image")
+    build = actions.add_parser("build", help="build an image")
+    remove = actions.add_parser("rm", help="remove an image")
+    for action, run in ((add, _add), (build, _add), (remove, _remove)):
+        action.set_defaults(run=run)
         action.add_argument("name")
-        if source:
-            action.add_argument("source", help=source)
         action.add_argument("--site", action="store_true", help="the site's, not your own")
+    add.add_argument("source", help="a .sif file, or an address such as docker://python:3.11")
+    build.add_argument("source", help="an Apptainer definition file")
 
 
 def _list(arguments: Namespace) -> None:

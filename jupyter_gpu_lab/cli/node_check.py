@@ -68,7 +68,9 @@ def examine_node(settings: GpuLab, options: Options, timeout: int) -> Iterator[F
 def _srun(settings: GpuLab, options: Options, timeout: int) -> list[str]:
     resources = replace(options.resources(), nodes=1, ranks_per_node=1, seconds=120)
     site = site_for(resources, settings, "slurm")
-    spec = Spec("command", "gpulab-doctor", "slurm", resources, "/", "", 0, site=site)
+    spec = Spec(
+        "command", "gpulab-doctor", "slurm", resources, cwd="/", python="", created=0, site=site
+    )
     asked = [each for each in sbatch.options_for(spec) if not each.startswith(_ONLY_FOR_A_BATCH)]
     return ["srun", *asked, *site.srun, f"--immediate={max(timeout, 1)}", "--chdir=/"]
 
@@ -76,20 +78,21 @@ def _srun(settings: GpuLab, options: Options, timeout: int) -> list[str]:
 def _sights(seen: dict[str, str], home: Path, python: str) -> Iterator[Finding]:
     node, version = seen.get("node", "the node"), sys.version.split()[0]
     same_python = seen.get("python", "").rpartition(".")[0] == version.rpartition(".")[0]
-    checks = [
-        ("home" in seen, "job folder on nodes", home, f"Point GPULAB_HOME at {_SHARED}."),
-        ("cwd" in seen, "working directory on nodes", os.getcwd(), f"Keep notebooks on {_SHARED}."),
-        (
-            same_python or (python != sys.executable and "python" in seen),
-            "Python on nodes",
-            f"Python {version} at {python}",
-            f"Make the kernel's environment on {_SHARED}.",
-        ),
-        ("package" in seen, "package on nodes", "jupyter-gpu-lab", f"Install it on {_SHARED}."),
-    ]
-    for ok, check, what, remedy in checks:
+    is_hosts_python = python != sys.executable  # which need not be the version of the kernel's
+
+    def finding(check: str, ok: bool, what: object, remedy: str) -> Finding:
         words = f"{node} sees {what}" if ok else f"{node} does not see {what}. {remedy}"
-        yield Finding(check, ok, words)
+        return Finding(f"{check} on nodes", ok, words)
+
+    yield finding("job folder", "home" in seen, home, f"Point GPULAB_HOME at {_SHARED}.")
+    yield finding("working directory", "cwd" in seen, os.getcwd(), f"Keep notebooks on {_SHARED}.")
+    yield finding(
+        "Python",
+        same_python or (is_hosts_python and "python" in seen),
+        f"Python {version} at {python}",
+        f"Make the kernel's environment on {_SHARED}.",
+    )
+    yield finding("package", "package" in seen, "jupyter-gpu-lab", f"Install it on {_SHARED}.")
 
 
 def _writing(seen: dict[str, str], home: Path) -> Finding:
@@ -106,8 +109,10 @@ def _writing(seen: dict[str, str], home: Path) -> Finding:
 
 def _lag(path: Path) -> Finding:
     began = time.monotonic()
-    while not (shown := nfs.exists(path)) and time.monotonic() < began + FILE_DELAY:
+    shown = nfs.exists(path)
+    while not shown and time.monotonic() < began + FILE_DELAY:
         time.sleep(0.1)
+        shown = nfs.exists(path)
     lag = time.monotonic() - began
     if shown and lag < _SLOW_SECONDS:
         return Finding("lag", True, f"what a node wrote showed here {lag:.1f} s after its job")

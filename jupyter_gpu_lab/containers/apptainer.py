@@ -30,12 +30,13 @@ def program() -> str:
 def exec_in(
     image: str, binds: Iterable[str | Path], gpus: bool = False, cwd: str = "/"
 ) -> list[str]:
+    """The words that run a command in the image. A folder that does not exist is not bound."""
     argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", cwd]
     for path in dict.fromkeys(map(str, binds)):
         if path != "/" and os.path.exists(path):
             # --bind cannot hold a comma or a colon; --mount is read as CSV.
-            fields = ('"{}={}"'.format(key, path.replace('"', '""')) for key in ("src", "dst"))
-            argv += ["--mount", ",".join(["type=bind", *fields])]
+            escaped = path.replace('"', '""')
+            argv += ["--mount", f'type=bind,"src={escaped}","dst={escaped}"']
     if gpus:
         argv.append("--rocm" if is_amd() else "--nv")
     return [*argv, image]

@@ -34,9 +34,10 @@ class Images:
 
     def list(self) -> list[Image]:
         """Personal ones first: they hide the site's of the same name."""
+        folders = [(self._personal, "personal"), *((folder, "site") for folder in self._site)]
         return [
-            Image(name.removesuffix(".sif"), folder / name, "personal" if n == 0 else "site")
-            for n, folder in enumerate([self._personal, *self._site])
+            Image(name.removesuffix(".sif"), folder / name, owner)
+            for folder, owner in folders
             for name in sorted(names_in(folder))
             if name.endswith(".sif")
         ]
@@ -72,7 +73,10 @@ class Images:
                 raise OptionError(f"There is no file {source}.")
         draft = target.with_name(f".{name}.{os.urandom(4).hex()}.draft")
         try:
-            target.parent.mkdir(parents=True, exist_ok=True) if site else make_folder(target.parent)
+            if site:  # others must be able to read it
+                target.parent.mkdir(parents=True, exist_ok=True)
+            else:
+                make_folder(target.parent)
             if source.endswith(".sif") and os.path.isfile(source):
                 run_tool([program(), "sif", "list", source], f"{source} is not an image", 60)
                 shutil.copyfile(source, draft)
@@ -86,7 +90,8 @@ class Images:
         return target
 
     def remove(self, name: str, site: bool = False) -> None:
-        if not (path := self._path(name, site)).exists():
+        path = self._path(name, site)
+        if not path.exists():
             owner = "site" if site else "personal"
             raise OptionError(f"There is no {owner} image {name!r}. `gpulab images` lists them.")
         path.unlink()

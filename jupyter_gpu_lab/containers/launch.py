@@ -41,14 +41,15 @@ class Launch:
 
 def read_launch(folder: str) -> Launch:
     """A spec's `runtime` is such a folder, or else a plain copy of our code."""
-    return Launch(**read_json(Path(folder, "launch.json")) or {"runtime": folder})
+    saved = read_json(Path(folder, "launch.json"))
+    return Launch(**saved) if saved else Launch(runtime=folder)
 
 
 def launch_folder(
     session: "HubSession", runtime: Path | None, environment: dict[str, str], home: Path
 ) -> Path:
     """Holds `launch.json`, and `python`, which starts the host's."""
-    inside = split_environment(environment)[1]
+    _, inside = split_environment(environment)
     launch = Launch(runtime=str(runtime) if runtime else None, binds=session.binds)
     if runtime is None:
         ours = (INSIDE, "APPTAINER_", "SINGULARITY_")

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ..errors import OptionError
 from ..store.blobs import digest_of
@@ -26,18 +26,28 @@ print(json.dumps({'modules': modules, 'versions': versions}))
 _BY_MAJOR_VERSION = ("numpy", "pandas", "torch")
 
 
+class ImageContents(TypedDict):
+    """What an image's Python has."""
+
+    modules: list[str]
+    versions: dict[str, str]  # by the distribution's name, in lower case
+
+
 def identity_of(image: Path) -> str:
     status = image.stat()
     return digest_of([repr((str(image), status.st_size, status.st_mtime_ns)).encode()])[:16]
 
 
-def probe(image: Path, runtime: Path, home: Path) -> dict[str, Any]:
+def probe(image: Path, runtime: Path, home: Path) -> ImageContents:
+    """Cached for an image file, but not for a sandbox folder, which can change unseen."""
     cached = home / "cache" / f"image-{identity_of(image)}-{runtime.name}.json"
     if image.is_file() and (found := read_cache(cached)):
         return found
     failure = f"Cannot run python3 in the image {image}"
-    theirs = run_tool([*exec_in(str(image), []), "python3", "-c", _VERSION], failure, _SECONDS)
-    if (theirs := theirs.split()[-1]) != (ours := "{}.{}".format(*sys.version_info)):
+    printed = run_tool([*exec_in(str(image), []), "python3", "-c", _VERSION], failure, _SECONDS)
+    theirs = printed.split()[-1]  # the image's start-up scripts may print too
+    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if theirs != ours:
         raise OptionError(
             f"The image {image.name} has Python {theirs}, which cannot load the objects of this "
             f"Python {ours}. Use an image with Python {ours}, or a kernel with Python {theirs}."
@@ -50,7 +60,7 @@ def probe(image: Path, runtime: Path, home: Path) -> dict[str, Any]:
 
 
 def check_packages(
-    image: Path, found: dict[str, Any], needed: Iterable[str], extra: Iterable[str]
+    image: Path, found: ImageContents, needed: Iterable[str], extra: Iterable[str]
 ) -> None:
     """`needed` are the top-level packages that the inputs come from; `extra` those from --pip."""
     extra = set(extra)

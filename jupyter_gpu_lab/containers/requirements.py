@@ -8,8 +8,10 @@ from urllib.parse import unquote, urlsplit
 from ..errors import OptionError
 from ..text import read_text
 
+# A name with its extras, then its conditions: the comma in `b>=1,<2` does not end it.
 _REQUIREMENT = re.compile(r"(?:\[[^\]]*\]|[^,\s])+(?:\s*,?\s*[<>=!~;@][^,\s]*(?:\s+\d[^,\s]*)?)*")
 _OTHER_FILE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(.+)")
+# The path or address in a line, after any option or `name @`, and before any extras or marker.
 _SOURCE = re.compile(r"(?:(?:-[ecf]|--editable|--find-links)[\s=]*|[^@/]+@\s*(?=file:))?([^\[;]*)")
 _LOOKS_LOCAL = re.compile(r"^\.|/|\.(whl|zip|tar\.gz)$")
 # Building a package writes some of these into its folder, and saving a notebook the rest.
@@ -29,19 +31,25 @@ def requirement_lines(texts: list[str]) -> list[str]:
             raise OptionError(
                 f"--pip takes requirements, not {text!r}. Put pip's options in a file."
             )
+        elif ";" in text or "@" in text:  # a marker or an address may hold commas and spaces
+            lines.append(text)
         else:
-            lines += [text] if re.search("[;@]", text) else _REQUIREMENT.findall(text)
+            lines += _REQUIREMENT.findall(text)
     return lines
 
 
 def _read_requirements(path: Path, including: tuple[str, ...] = ()) -> list[str]:
-    if (real := os.path.realpath(path)) in including:
+    real = os.path.realpath(path)
+    if real in including:
         raise OptionError(f"{path} includes itself. Remove that -r line.")
     lines = []
     for line in read_text(path, lenient=True).replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if not (other := _OTHER_FILE.match(line)) or "://" in line:
-            lines += [line] if line else []
+        if not line:
+            continue
+        other = _OTHER_FILE.match(line)
+        if not other or "://" in line:
+            lines.append(line)
         elif other[1] in ("-r", "--requirement"):
             lines += _read_requirements(path.parent / other[2], (*including, real))
         else:  # pip would look beside our copy of the lines
@@ -55,8 +63,11 @@ def fingerprint(lines: list[str]) -> str:
 
 
 def _local_state(line: str) -> str:
-    source = (_SOURCE.match(line) or [line, line])[1].strip().strip("'\"")
-    source = unquote(urlsplit(source).path) if source.startswith("file:") else source
+    """The sizes and times of the files that a line installs from, if they are on this machine."""
+    match = _SOURCE.match(line)
+    source = (match[1] if match else line).strip().strip("'\"")
+    if source.startswith("file:"):
+        source = unquote(urlsplit(source).path)
     if not (_LOOKS_LOCAL.search(source) and os.path.exists(source)):
         return ""
     root = os.path.abspath(source)

@@ -35,7 +35,7 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
         os.utime(folder)  # the collector spares what has been used of late
         if is_whole(folder):
             return folder
-    draft, old = (folder.with_name(f".{folder.name}.{os.urandom(4).hex()}") for _ in range(2))
+    draft, old = _hidden_name_for(folder), _hidden_name_for(folder)
     make_folder(draft)
     try:
         build(draft)
@@ -50,7 +50,12 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
+def _hidden_name_for(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.{os.urandom(4).hex()}")
+
+
 def _libraries() -> list[metadata.Distribution]:
+    """Those that a worker needs, and all that they need."""
     found: dict[str, metadata.Distribution] = {}
     todo = list(_NEEDED)
     while todo:
@@ -81,6 +86,7 @@ def shims_folder(home: Path) -> Path:
 
 
 def runtime_folder(home: Path) -> Path:
+    """It is named for what it holds, so a job keeps its copy when the package is upgraded."""
     libraries = _libraries()
     ours = sorted((str(path), path.stat().st_mtime_ns) for path in _PACKAGE.rglob("*.py"))
     shims = _mounters()

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs, through NVML."""
+"""A machine's GPUs, and readings of what is used. NVIDIA's are read through NVML."""

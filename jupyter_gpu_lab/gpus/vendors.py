@@ -46,5 +46,6 @@ def amd_gpus() -> list[str]:
     count = 0
     for path in _AMD_TOPOLOGY.glob("*/properties"):  # CPUs are among its nodes too
         with suppress(OSError):
-            count += bool(re.search(r"^simd_count [1-9]", path.read_text(), re.M))
+            if re.search(r"^simd_count [1-9]", path.read_text(), re.M):
+                count += 1
     return list(map(str, range(count)))

@@ -123,7 +123,7 @@ def _read(folder: JobFolder, index: int, cancelled: bool) -> _Evidence:
     names = task.names()
     attempt = task.latest_among(names)
     written = attempt.names() if attempt else set()
-    start = attempt.read("start") if attempt and "start.json" in written else None
+    start = attempt.start() if attempt and "start.json" in written else None
     end = attempt.end() if attempt and "end.json" in written else None
     timing = Status(State.UNKNOWN, ended=end.time if end else None)
     if attempt and start:

@@ -13,7 +13,7 @@ from ..schedulers.node import REQUEUE_EXIT
 from ..schedulers.processes import adopt_orphans, kill_descendants
 from ..store.files import make_folder, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
-from ..store.records import End, State
+from ..store.records import End, Start, State
 from .context import Context
 from .supervisor import supervise
 from .variables import rendezvous_address
@@ -63,10 +63,8 @@ class Leader:
         signal.signal(signal.SIGTERM, self._on_stop)
         signal.signal(signal.SIGUSR2, self._warn_ranks)
         adopt_orphans()
-        self.attempt.write(
-            "start",
-            {"time": time.time(), "nodes": self.scheduler.hosts(), "log_offset": self._log_offset},
-        )
+        start = Start(time=time.time(), nodes=self.scheduler.hosts(), log_offset=self._log_offset)
+        self.attempt.write_start(start)
 
     def _run_task(self, teardown: ExitStack) -> End:
         if self.context.is_cancelled():

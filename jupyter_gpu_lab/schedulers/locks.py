@@ -23,7 +23,8 @@ def take(path: Path, shared: bool = False) -> int | None:
 
 
 def is_taken(path: Path) -> bool:
-    if (lock := take(path)) is not None:
+    lock = take(path)
+    if lock is not None:
         os.close(lock)
     return lock is None
 

@@ -25,9 +25,14 @@ def die_with_parent(how: int = signal.SIGKILL) -> None:
 
 
 def guard_group(leader: int) -> subprocess.Popen | None:
-    """Kills a child's process group once we are gone, even by SIGKILL. Without cgroups, Slurm
-    loses sight of orphans, and they keep their GPUs."""
-    with suppress(OSError):
+    """Have a child's process group killed once we are gone, even by SIGKILL.
+
+    Without cgroups, Slurm loses sight of orphans, and they keep their GPUs. Linux's own death
+    signal reaches only the child, and not what the child has started. So a shell joins the group
+    and reads a pipe that only we hold. However we end, the pipe closes, and it kills the group.
+    The caller must keep the result, since dropping it closes the pipe too.
+    """
+    with suppress(OSError):  # the child does this too, but may not have got to it
         os.setpgid(leader, leader)
     with suppress(OSError):
         argv = ["/bin/sh", "-c", "trap '' TERM INT USR2; read -r _; kill -s KILL 0"]

@@ -99,6 +99,7 @@ class _Call(socketserver.StreamRequestHandler):
         )
 
     def _end_with_caller(self, process: subprocess.Popen) -> None:
+        """The caller sends nothing more, so this read returns only once it has gone."""
         with suppress(OSError):
             self.connection.recv(1)
         for how in (signal.SIGTERM, signal.SIGKILL):

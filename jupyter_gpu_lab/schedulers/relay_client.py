@@ -29,10 +29,8 @@ def main() -> int:
             status, complaint = json.loads(relay.makefile().readline())
     except (OSError, ValueError):
         # These are Slurm's words for a request that may have been carried out.
-        status, complaint = (
-            1,
-            "receive failure: the relay to the host is gone. Restart your server.",
-        )
+        complaint = "receive failure: the relay to the host is gone. Restart your server."
+        status = 1
     if complaint:
         print(f"{sys.argv[1]}: error: {complaint}", file=sys.stderr)
     return status

@@ -32,7 +32,7 @@ class MetricsWriter:
             with open(open_private(self._history, os.O_WRONLY | os.O_APPEND), "ab") as file:
                 file.writelines(map(_line, rows[self._written :]))
         self._written = len(rows)
-        self._attempt.write(f"latest-{self._node}", dict(latest))
+        self._attempt.write(f"latest-{self._node}", latest)
 
 
 def latest_readings(attempt: Attempt) -> dict[int, NodeReadings]:

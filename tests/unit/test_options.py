@@ -8,7 +8,12 @@ from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.containers.requirements import requirement_lines
 from jupyter_gpu_lab.jobs.options.defaults import with_settings
-from jupyter_gpu_lab.jobs.options.parser import from_keywords, parse_words
+from jupyter_gpu_lab.jobs.options.parser import (
+    asks_for_help,
+    from_keywords,
+    options_help,
+    parse_words,
+)
 from jupyter_gpu_lab.jobs.options.sweeps import sweep_points
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.schedulers.slurm.sbatch import directive
@@ -223,3 +228,9 @@ def test_a_functions_own_keyword_is_not_taken_for_sbatchs():
     options, others = from_keywords(given)
     assert options == parse("--gres gpu:2 --mem-per-cpu 1G --exclusive")
     assert others == {"batch": 64, "verbose": True}
+
+
+def test_help_is_seen_among_the_options_but_not_after_a_command():
+    lines = ["-h", "--gpus 1 --help", "train.py --help", "-- ls -h", "--sbatch --help", "--tiem"]
+    assert [line for line in lines if asks_for_help(line.split())] == lines[:2]
+    assert "--sweep" in options_help() and "--sweep" not in options_help(leave_out=["sweep"])

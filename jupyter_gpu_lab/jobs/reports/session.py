@@ -3,14 +3,23 @@
 import os
 import threading
 import time
-from typing import Any
+from typing import TypedDict
 
 from ...config import GpuLab
+from ...gpus.readings import NodeReadings
 from ...gpus.sampler import INTERVAL, Sampler
 from ...schedulers.choice import own_seconds_left
 from .advice import CHART_POINTS, node_view
+from .records import GpuView
 
 _FORGET_SECONDS = 300
+
+
+class SessionSummary(TypedDict):
+    utilisation: list[int | None]  # by GPU
+    seconds_left: float | None
+    defaults: str
+    profiles: dict[str, str]
 
 
 class SessionGpus:
@@ -18,26 +27,27 @@ class SessionGpus:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._latest: dict[str, Any] = {"time": 0}
+        self._sampler = Sampler(os.getpid(), rows=CHART_POINTS)
+        self._latest: NodeReadings | None = None
 
-    def read(self, with_history: bool = True) -> dict[str, Any]:
+    def read(self, with_history: bool = True) -> GpuView:
         with self._lock:
-            age = time.time() - self._latest["time"]
-            if age > _FORGET_SECONDS:
-                self._sampler = Sampler(os.getpid(), rows=CHART_POINTS)
-            if age > INTERVAL / 2:
-                self._latest = self._sampler.sample()
+            latest = self._recent_sample()
             rows = list(self._sampler.history.rows) if with_history else None
-            node = node_view(self._latest, rows)
-        return {
-            "title": "This session",
-            "state": "running",
-            "asked": None,
-            "nodes": [node],
-            "advice": None,
-        }
+            node = node_view(latest, rows)
+        return GpuView(title="This session", state="running", asked=None, nodes=[node], advice=None)
 
-    def summary(self, settings: GpuLab) -> dict[str, Any]:
+    def _recent_sample(self) -> NodeReadings:
+        if self._latest:
+            age = time.time() - self._latest["time"]
+            if age <= INTERVAL / 2:
+                return self._latest
+            if age > _FORGET_SECONDS:  # a chart would draw a line across the gap
+                self._sampler = Sampler(os.getpid(), rows=CHART_POINTS)
+        self._latest = self._sampler.sample()
+        return self._latest
+
+    def summary(self, settings: GpuLab) -> SessionSummary:
         """For a status bar, and for a submit that names no resources."""
         (node,) = self.read(with_history=False)["nodes"]
         return {

@@ -15,19 +15,29 @@ def why_pending(client: Client, resources: Resources, row: Row) -> tuple[str, bo
     words, never = reasons.explain(row.reason)
     if row.reason == "DependencyNeverSatisfied":
         return words, never
-    if _SHARED_LIMIT.match(row.reason):
-        # The same reason is given to a job that only has to wait for its owner's others.
-        table = client.text("qos", 60, *rights.QOS)
-        limit = reasons.over_limit(resources, rights.shared_limits(table, row.qos))
-        if limit and (rule := _only_partition(client, row)) is not None:
-            first = rights.shared_limits(table, rule.get("QoS", ""))  # it comes before the job's
-            if limit.partition("=")[0] + "=" not in first or reasons.over_limit(resources, first):
-                return f"It asks for more than the QOS {row.qos} allows ({limit}).", True
+    if _SHARED_LIMIT.match(row.reason) and (limit := _exceeded_alone(client, resources, row)):
+        return f"It asks for more than the QOS {row.qos} allows ({limit}).", True
     if row.reason in ("PartitionNodeLimit", "PartitionConfig"):
-        rule = _only_partition(client, row) or {}
-        if (most := rule.get("MaxNodes", "")).isdecimal() and resources.nodes > int(most):
+        most = (_only_partition(client, row) or {}).get("MaxNodes", "")
+        if most.isdecimal() and resources.nodes > int(most):
             return f"It asks for more nodes than the partition allows one job ({most}).", True
     return words, never and _only_partition(client, row) is not None
+
+
+def _exceeded_alone(client: Client, resources: Resources, row: Row) -> str | None:
+    """The shared limit of its QOS that the job would exceed even if no other job ran.
+
+    Slurm gives the same reason to a job that only has to wait for its owner's others.
+    """
+    table = client.text("qos", 60, *rights.QOS)
+    limit = reasons.over_limit(resources, rights.shared_limits(table, row.qos))
+    rule = _only_partition(client, row) if limit else None
+    if limit is None or rule is None:
+        return None
+    # The partition's QOS comes before the job's, and may allow more of the same resource.
+    of_partition = rights.shared_limits(table, rule.get("QoS", ""))
+    is_overridden = limit.partition("=")[0] + "=" in of_partition
+    return None if is_overridden and not reasons.over_limit(resources, of_partition) else limit
 
 
 def _only_partition(client: Client, row: Row) -> dict[str, str] | None:

@@ -70,7 +70,8 @@ def explain(reason: str) -> tuple[str, bool]:
     """Why a job is pending, and whether it will be for ever if it has only the one partition."""
     for pattern, words, never in _REASONS:
         if re.fullmatch(pattern, reason):
-            return f"{words[:-1]} ({reason})." if words else "", never
+            sentence = f"{words.removesuffix('.')} ({reason})." if words else ""
+            return sentence, never
     return f"Waiting ({reason}).", False
 
 
@@ -90,7 +91,7 @@ def over_limit(resources: Resources, limits: str) -> str | None:
         "gres/shard": resources.shards * resources.nodes,
     }
     for name, most in re.findall(r"([\w/:.-]+)=([\d.]+[KMGT]?)", limits):
-        if wanted.get(name, 0) > parse_memory(most):
+        if wanted.get(name, 0) > parse_memory(most):  # which reads a bare count as it is
             return f"{name}={most}"
     return None
 

@@ -18,13 +18,33 @@ USERS = [
     "format=User,Cluster,DefaultAccount,Account,Partition,QOS,DefaultQOS,MaxWall,MaxTRES,GrpTRES",
 ]
 PARENTS = ["sacctmgr", "-nP", "show", "assoc", "format=Cluster,Account,ParentName"]
-QOS = [
-    *("sacctmgr", "-nP", "show", "qos"),
-    "format=Name,Flags,MaxWall,MaxTRES,MaxTRESPU,MaxTRESPA,MaxTRESPerNode,GrpTRES",
-]
+_QOS_COLUMNS = ("MaxTRES", "MaxTRESPU", "MaxTRESPA", "MaxTRESPerNode", "GrpTRES")
+QOS = ["sacctmgr", "-nP", "show", "qos", f"format=Name,Flags,MaxWall,{','.join(_QOS_COLUMNS)}"]
 _FIELD_OF = {"cpu": "cpus", "mem": "memory", "gres/shard": "shards"}
+_SHARED_COLUMNS = ("MaxTRESPU", "MaxTRESPA", "GrpTRES")
 
-Limits = dict[tuple[int, str], str]  # by Slurm's column, and what it counts
+
+class LimitKey(NamedTuple):
+    column: str  # Slurm's, such as MaxTRES
+    resource: str  # such as `cpu` or `gres/gpu`, or `time`
+
+
+Limits = dict[LimitKey, str]
+
+
+class Qos(NamedTuple):
+    overrides_partitions: bool  # its limits come before those of a partition's own QOS
+    limits: Limits
+
+
+class _LimitInForce(NamedTuple):
+    most: str
+    owner: str  # in words
+
+
+class Refusal(NamedTuple):
+    field: str  # of the hub's form
+    words: str
 
 
 class Association(NamedTuple):
@@ -47,13 +67,16 @@ def parse_records(text: str, key: str) -> dict[str, dict[str, str]]:
 
 
 def _rows(text: str, width: int) -> list[list[str]]:
-    return [row for line in text.splitlines() if len(row := line.split("|")) == width]
+    rows = [line.split("|") for line in text.splitlines()]
+    return [row for row in rows if len(row) == width]
 
 
-def _limits(wall: str, columns: dict[int, str]) -> Limits:
-    limits = {(0, "time"): wall} if wall else {}
+def _limits(wall: str, columns: dict[str, str]) -> Limits:
+    """Each column is a list such as `cpu=8,gres/gpu=1`."""
+    limits = {LimitKey("MaxWall", "time"): wall} if wall else {}
     for column, text in columns.items():
-        limits |= {(column, name): most for name, most in re.findall(r"([^,=]+)=([^,]+)", text)}
+        for resource, most in re.findall(r"([^,=]+)=([^,]+)", text):
+            limits[LimitKey(column, resource)] = most
     return limits
 
 
@@ -61,11 +84,15 @@ def parse_users(text: str, cluster: str | None) -> dict[str, list[Association]]:
     users: dict[str, list[Association]] = {}
     for user, where, default, account, partition, qos, usual, wall, job, group in _rows(text, 10):
         if account and cluster in (None, where):
-            names = list(filter(None, qos.split(",")))
-            limits = _limits(wall, {1: job, 5: group})
-            users.setdefault(user, []).append(
-                Association(account, account == default, partition, names, usual, limits)
+            association = Association(
+                account=account,
+                is_default=account == default,
+                partition=partition,
+                qos=list(filter(None, qos.split(","))),
+                default_qos=usual,
+                limits=_limits(wall, {"MaxTRES": job, "GrpTRES": group}),
             )
+            users.setdefault(user, []).append(association)
     return users
 
 
@@ -82,12 +109,12 @@ def parse_parents(text: str, cluster: str | None) -> dict[str, str]:
     }
 
 
-def parse_qos(text: str) -> dict[str, tuple[bool, Limits]]:
-    """For each QOS, whether it overrides a partition's, and its limits."""
-    return {
-        name: ("OverPartQOS" in flags, _limits(wall, dict(enumerate(columns, 1))))
-        for name, flags, wall, *columns in _rows(text, 8)
-    }
+def parse_qos(text: str) -> dict[str, Qos]:
+    found = {}
+    for name, flags, wall, *columns in _rows(text, 3 + len(_QOS_COLUMNS)):
+        limits = _limits(wall, dict(zip(_QOS_COLUMNS, columns, strict=True)))
+        found[name] = Qos("OverPartQOS" in flags, limits)
+    return found
 
 
 def limits_accounts(partitions: dict[str, dict[str, str]]) -> bool:
@@ -99,8 +126,10 @@ def limits_accounts(partitions: dict[str, dict[str, str]]) -> bool:
 
 def shared_limits(text: str, qos: str) -> str:
     """Those of a QOS that several jobs count against: a user's, an account's, or all."""
-    _, limits = parse_qos(text).get(qos, (False, {}))
-    return ",".join(f"{name}={most}" for (n, name), most in limits.items() if n in (2, 3, 5))
+    found = parse_qos(text).get(qos)
+    limits = found.limits if found else {}
+    shared = [key for key in limits if key.column in _SHARED_COLUMNS]
+    return ",".join(f"{key.resource}={limits[key]}" for key in shared)
 
 
 @dataclass
@@ -110,7 +139,7 @@ class Access:
     groups: Collection[str] = ()
     associations: list[Association] = field(default_factory=list)
     partitions: dict[str, dict[str, str]] = field(default_factory=dict)
-    qos: dict[str, tuple[bool, Limits]] = field(default_factory=dict)
+    qos: dict[str, Qos] = field(default_factory=dict)
     enforces_limits: bool = False
     parents: dict[str, str] | None = None  # of accounts; None where Slurm does not look at them
 
@@ -125,6 +154,7 @@ class Access:
         )
 
     def _association(self, account: str | None, partition: str | None) -> Association | None:
+        """One for this partition comes before the account's general one."""
         fitting = [
             each
             for each in self.associations
@@ -134,10 +164,8 @@ class Access:
         return max(fitting, key=lambda each: bool(each.partition), default=None)
 
     def may_use(self, partition: str, account: str | None) -> bool:
-        rule, association = (
-            self.partitions.get(partition, {}),
-            self._association(account, partition),
-        )
+        rule = self.partitions.get(partition, {})
+        association = self._association(account, partition)
         if account and self.associations and not association:
             return False
 
@@ -154,42 +182,55 @@ class Access:
         """Empty if they count, and the site does not show them all."""
         line = [account]
         while self.parents is not None and line[-1] != "root":
-            if (parent := self.parents.get(line[-1])) is None or parent in line:
+            parent = self.parents.get(line[-1])
+            if parent is None or parent in line:
                 return []
             line.append(parent)
         return line
 
-    def refusal(self, resources: Resources) -> tuple[str, str] | None:
-        """The field that Slurm would refuse, or leave pending for ever, and why."""
+    def refusal(self, resources: Resources) -> Refusal | None:
+        """What Slurm would refuse, or leave pending for ever."""
         account, partition = resources.account, resources.partition
         if account and self.associations and account not in self.accounts:
-            return "account", (
+            return Refusal(
+                "account",
                 f"You are not in the Slurm account {account!r}.{suggest(account, self.accounts)} "
-                f"Yours are: {', '.join(self.accounts)}."
+                f"Yours are: {', '.join(self.accounts)}.",
             )
         if partition and not self.may_use(partition, account):
-            return "partition", f"Your groups and account may not use the partition {partition}."
-        for (_, name), (most, owner) in self._in_force(resources).items():
-            if name == "time" and (resources.seconds or 0) > (seconds := parse_limit(most)) > 0:
-                return "time", f"It is more than {owner} allows ({format_duration(seconds)})."
-            if name != "time" and over_limit(resources, f"{name}={most}"):
-                return _FIELD_OF.get(name, "gpus"), (
-                    f"It asks for more than {owner} allows ({name}={most}), so it would never "
-                    "start. Ask for less."
+            words = f"Your groups and account may not use the partition {partition}."
+            return Refusal("partition", words)
+        for key, (most, owner) in self._in_force(resources).items():
+            if key.resource == "time":
+                seconds = parse_limit(most)
+                if 0 < seconds < (resources.seconds or 0):
+                    words = f"It is more than {owner} allows ({format_duration(seconds)})."
+                    return Refusal("time", words)
+            elif over_limit(resources, f"{key.resource}={most}"):
+                return Refusal(
+                    _FIELD_OF.get(key.resource, "gpus"),
+                    f"It asks for more than {owner} allows ({key.resource}={most}), so it would "
+                    "never start. Ask for less.",
                 )
         return None
 
-    def _in_force(self, resources: Resources) -> dict[tuple[int, str], tuple[str, str]]:
-        """Each limit and whose it is. Slurm takes the first that is set, not the least."""
+    def _in_force(self, resources: Resources) -> dict[LimitKey, _LimitInForce]:
+        """Of each limit Slurm takes the first that is set, not the least. The order is the
+        partition's QOS, the job's QOS, and the association, unless the job's QOS overrides."""
         partition = resources.partition or self.default_partition
         association = self._association(resources.account, partition)
         if not (self.enforces_limits and association):
             return {}
-        only = association.qos[0] if len(association.qos) == 1 else "normal"
-        names = [self.partitions.get(partition or "", {}).get("QoS", "")]
-        names.append(resources.qos or association.default_qos or only)
-        if self.qos.get(names[1], (False,))[0]:
+        partitions_qos = self.partitions.get(partition or "", {}).get("QoS", "")
+        fallback = association.qos[0] if len(association.qos) == 1 else "normal"
+        jobs_qos = resources.qos or association.default_qos or fallback
+        names = [partitions_qos, jobs_qos]
+        if jobs_qos in self.qos and self.qos[jobs_qos].overrides_partitions:
             names.reverse()
-        layers = [(f"the QOS {name}", self.qos[name][1]) for name in names if name in self.qos]
+        layers = [(f"the QOS {name}", self.qos[name].limits) for name in names if name in self.qos]
         layers.append((f"the account {association.account}", association.limits))
-        return {k: (most, owner) for owner, limits in layers[::-1] for k, most in limits.items()}
+        in_force = {}
+        for owner, limits in reversed(layers):
+            for key, most in limits.items():
+                in_force[key] = _LimitInForce(most, owner)
+        return in_force

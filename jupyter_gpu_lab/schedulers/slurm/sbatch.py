@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...errors import OptionError
 from ...resources import Resources
@@ -31,21 +32,27 @@ def as_requested(resources: Resources, site: Site) -> Resources:
 
 
 def _gres(resources: Resources) -> list[str]:
-    # By node: --gpus-per-task would hide a rank's peers from NCCL.
-    gpus = ":".join(filter(None, ["gpu", resources.gpu_type, str(resources.gpus_per_node)]))
-    wanted = [gpus] * bool(resources.gpus) + [f"shard:{resources.shards}"] * bool(resources.shards)
-    return wanted + [each[7:] for each in resources.sbatch if each.startswith("--gres=")]
+    """By node: --gpus-per-task would hide a rank's peers from NCCL."""
+    wanted = []
+    if resources.gpus:
+        kind = f"{resources.gpu_type}:" if resources.gpu_type else ""
+        wanted.append(f"gpu:{kind}{resources.gpus_per_node}")
+    if resources.shards:
+        wanted.append(f"shard:{resources.shards}")
+    others = [each for each in resources.sbatch if each.startswith("--gres=")]
+    return wanted + [each.removeprefix("--gres=") for each in others]
 
 
 def options_for(spec: Spec) -> list[str]:
     resources = as_requested(spec.resources, spec.site)
     minutes = None if resources.seconds is None else math.ceil(resources.seconds / 60)
-    open_ended = spec.launcher == "sbatch"  # a batch file may leave its shape to --ntasks
+    # A batch file may leave its shape to --ntasks, so for one we leave out a count of 1.
+    implied = 1 if spec.launcher == "sbatch" else None
     values = {
         "job-name": re.sub(r"[\x00-\x1f\x7f]", " ", spec.name),
-        "nodes": None if open_ended and resources.nodes == 1 else resources.nodes,
+        "nodes": None if resources.nodes == implied else resources.nodes,
         "ntasks-per-node": None
-        if open_ended and resources.ranks_per_node == 1
+        if resources.ranks_per_node == implied
         else resources.ranks_per_node,
         "cpus-per-task": resources.cpus_per_task,
         "gres": ",".join(_gres(resources)) or None,
@@ -72,9 +79,10 @@ def directive(option: str) -> str:
     """sbatch reads these lines itself, with its own quoting. No shell sees them."""
     if re.search(r"[\x00-\x1f\x7f]", option):
         raise OptionError(f"{option!r} holds a line break or a control character. Remove it.")
-    name, equals, value = (
-        option.partition("=") if option[1] == "-" else (option[:2], "", option[2:])
-    )
+    if option[1] == "-":
+        name, equals, value = option.partition("=")
+    else:
+        name, equals, value = option[:2], "", option[2:]
     if not re.fullmatch(r"--?[\w-]+", name):
         raise OptionError(f"{option!r} is not an sbatch option.")
     if not re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
@@ -82,18 +90,23 @@ def directive(option: str) -> str:
     return f"#SBATCH {name}{equals}{value}"
 
 
-def _answer_in(output: str) -> tuple[str, str]:
+class _Answer(NamedTuple):
+    job_id: str = ""
+    cluster: str = ""
+
+
+def _answer_in(output: str) -> _Answer:
     """A site's wrapper may drop `--parsable`, and print a banner."""
     plain = re.findall(r"Submitted batch job (\d+)(?: on cluster (\S+))?", output)
-    parsable = re.findall(r"^(\d+)(?:;(\S+))?\s*$", output, re.M)
-    return (plain or parsable or [("", "")])[-1]
+    found = plain or re.findall(r"^(\d+)(?:;(\S+))?\s*$", output, re.M)
+    return _Answer(*found[-1]) if found else _Answer()
 
 
 def job_id_in(output: str) -> str:
     """From what sbatch printed. Empty if it gave none."""
-    return _answer_in(output)[0]
+    return _answer_in(output).job_id
 
 
 def cluster_in(output: str) -> str | None:
     """sbatch names it only if it was given `--clusters`."""
-    return _answer_in(output)[1] or None
+    return _answer_in(output).cluster or None
