@@ -17,10 +17,16 @@ from jupyter_gpu_lab.spawner.wording import refusal, waiting
 _YOUNG_SECONDS, _YOUNG_PACE, _OLD_PACE = 60, 4, 10  # a job that starts tells us so itself
 _SILENT_SECONDS = 15  # a running job that has not reported by now cannot reach the hub
 _LATE_SECONDS = 10  # how long after a lost answer Slurm may still take a job
-_PAUSED = ("SUSPENDED", "STOPPED")
 
 
 class Watch:
+    """What the hub knows of one server's job.
+
+    The job reports its port, that it listens, and its end, which is quicker than asking Slurm.
+    But it runs as the user, so its node is taken only from Slurm: otherwise a user could point
+    the hub's proxy at any machine.
+    """
+
     def __init__(self, job: ServerJob, site: Site, save: Callable[[], None]) -> None:
         self.job, self._slurm, self._queue, self._save = job, site.slurm, site.queue, save
         self.since = time.monotonic()  # an answer from before this may not know of the job
@@ -33,16 +39,18 @@ class Watch:
         self._doubted: set[str] = set()
 
     def hear(self, port: int | None, listening: bool, ended: str | None) -> None:
+        """Takes in a report from the job."""
         if port:
             self.job.port, self._reported = port, time.monotonic()
         self.job.listening |= listening and bool(self.job.port)
-        self.last_words = self.last_words if ended is None else ended
+        if ended is not None:
+            self.last_words = ended
         self._save()
         self._news.set()
 
     @property
     def is_paused(self) -> bool:
-        return self.row is not None and self.row.state in _PAUSED
+        return self.row is not None and self.row.is_paused
 
     @property
     def is_up(self) -> bool:
@@ -50,30 +58,40 @@ class Watch:
 
     def _is_gone(self, answer: Answer) -> bool:
         """Takes in the answer. Only one that Slurm really gave can say that a job is gone."""
-        job, comment = self.job, self._queue.comment(self.job.tag)
         if answer.error or answer.asked < self.since:
             return False
-        mine = (row for row in answer.rows.values() if row.comment == comment)
-        row = answer.rows.get(job.id) if job.id else next(mine, None)
-        self.row = row = row if row and row.user == job.owner else None
+        job, row = self.job, self._own_row(answer)
+        self.row = row
         if row is None:
             return bool(job.id) or answer.asked > self.since + _LATE_SECONDS
-        if row.has_ended or (job.host and row.state == "PENDING"):  # or requeued
+        was_requeued = bool(job.host) and row.is_pending
+        if row.has_ended or was_requeued:
             return True
-        if not job.id or (row.state == "RUNNING" and not job.host):
-            job.id, job.host = row.id, row.host if row.state == "RUNNING" else ""
+        if not job.id or (row.is_running and not job.host):
+            job.id = row.id
+            job.host = row.host if row.is_running else ""
             self._save()
         return False
 
+    def _own_row(self, answer: Answer) -> Row | None:
+        """By the job's id, or by its tag if sbatch's answer was lost."""
+        if self.job.id:
+            row = answer.rows.get(self.job.id)
+        else:
+            comment = self._queue.comment(self.job.tag)
+            row = next((each for each in answer.rows.values() if each.comment == comment), None)
+        return row if row and row.user == self.job.owner else None
+
     async def is_alive(self, max_age: float, patience: float) -> bool:
+        """True unless the job, or an answer that comes within `patience`, says otherwise."""
         if self.last_words is not None:
             return False
-        if self.since <= time.monotonic():  # else sbatch has not answered
-            with suppress(TimeoutError):
-                since = max(self.since, time.monotonic() - max_age)
-                return not self._is_gone(
-                    await asyncio.wait_for(self._queue.answer(since), patience)
-                )
+        if self.since > time.monotonic():  # sbatch has not answered
+            return True
+        since = max(self.since, time.monotonic() - max_age)
+        with suppress(TimeoutError):
+            answer = await asyncio.wait_for(self._queue.answer(since), patience)
+            return not self._is_gone(answer)
         return True
 
     async def cancel(self) -> None:
@@ -83,7 +101,10 @@ class Watch:
     async def until_up(
         self, queue_seconds: float, start_seconds: float, recheck: Callable[[], Awaitable[None]]
     ) -> None:
-        """`recheck` raises if a job that waits behind a limit is over that limit by itself."""
+        """Waits until the server listens, or raises with the reason why it will not.
+
+        `recheck` raises if a job that waits behind a limit is over that limit by itself.
+        """
         job, running_since = self.job, None
         while True:
             self._news.clear()
@@ -94,9 +115,12 @@ class Watch:
                 return
             row, now = self.row, time.time()
             runs = not self.is_paused and bool(job.port or job.host)
-            running_since = (running_since or now) if runs and not answer.error else None
+            if not runs or answer.error:
+                running_since = None
+            elif running_since is None:
+                running_since = now
             self.status = self._describe(answer)
-            if row and row.state == "PENDING" and not answer.error and not job.port:
+            if row and row.is_pending and not answer.error and not job.port:
                 if explain(row.reason)[1] and await self._is_hopeless(row):
                     raise refusal(400, f"The job would never start. {explain(row.reason)[0]}")
                 if re.match("QOS|Assoc|Max", row.reason):
@@ -126,12 +150,14 @@ class Watch:
         return f"Job {self.job.id}: {waiting(self.row)}" if self.row else "The job is queued."
 
     async def _wait_for_news(self, last: Answer) -> None:
-        is_young = time.time() < self.job.submitted + _YOUNG_SECONDS
-        since = max(last.asked + (_YOUNG_PACE if is_young else _OLD_PACE), self.since + 1)
-        if self.job.port and not self.job.host:  # its node comes from Slurm, never from the job
-            since = max(
-                self._reported if last.asked < self._reported else last.asked + 1, self.since
-            )
+        """Until the job reports, or the next answer from Slurm comes."""
+        if self.job.port and not self.job.host:  # it runs, and only Slurm can say where
+            due = self._reported if last.asked < self._reported else last.asked + 1
+            since = max(due, self.since)
+        else:
+            is_young = time.time() < self.job.submitted + _YOUNG_SECONDS
+            pace = _YOUNG_PACE if is_young else _OLD_PACE
+            since = max(last.asked + pace, self.since + 1)
         waits = [asyncio.create_task(w) for w in (self._queue.answer(since), self._news.wait())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

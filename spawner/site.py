@@ -3,6 +3,7 @@
 import asyncio
 import grp
 import hashlib
+import logging
 import os
 import pwd
 from pathlib import Path
@@ -12,6 +13,7 @@ from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.course import Course
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError
+from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.options.offer import Offer
 from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.settings import ignored_settings
@@ -22,24 +24,21 @@ SITE = "gpulab_site"  # its key in the settings that the hub's users share
 
 
 class Site:
-    def __init__(self, spawner: Any) -> None:
-        self._log = log = spawner.log
-        self.slurm = Slurm(spawner.slurm_timeout, spawner.exec_prefix, log)
-        # Two hubs can share a cluster, but not the address at which its nodes reach them.
-        hub = hashlib.sha256((spawner.hub_connect_url or spawner.hub.api_url).encode())
-        self.queue = Queue(self.slurm, hub.hexdigest()[:12], log)
-        folder = spawner.course_folder
-        self._catalogue = Catalogue(Path(folder).expanduser().absolute()) if folder else None
-        self._logged: object = None
-        for name in ignored_settings(spawner.config):
-            log.warning("GpuLabSpawner ignores batchspawner's %s. Use profiles instead.", name)
+    """The hub's one link to Slurm, its one view of the queue, and its courses."""
+
+    def __init__(
+        self, slurm: Slurm, queue: Queue, catalogue: Catalogue | None, log: logging.Logger
+    ) -> None:
+        self.slurm, self.queue, self._catalogue, self._log = slurm, queue, catalogue, log
+        self._logged: object = None  # the courses whose faults are in the log
 
     async def courses(self) -> dict[str, Course | OptionError]:
         courses = await asyncio.to_thread(self._catalogue.read) if self._catalogue else {}
         if courses is not self._logged:
             self._logged = courses
-            for fault in (each for each in courses.values() if isinstance(each, OptionError)):
-                self._log.error("A course is left out: %s", fault)
+            for course in courses.values():
+                if isinstance(course, OptionError):
+                    self._log.error("A course is left out: %s", course)
         return courses
 
     async def offer(self, spawner: Any) -> Offer:
@@ -53,8 +52,23 @@ class Site:
 
 
 def site_of(spawner: Any) -> Site:
-    settings = spawner.user.settings
-    return settings.get(SITE) or settings.setdefault(SITE, Site(spawner))
+    """Made from the first spawner that asks, since all of a hub's have the same settings."""
+    settings = compat.shared_settings(spawner)
+    if SITE not in settings:
+        settings[SITE] = _new_site(spawner)
+    return settings[SITE]
+
+
+def _new_site(spawner: Any) -> Site:
+    log, folder = spawner.log, spawner.course_folder
+    for name in ignored_settings(spawner.config):
+        log.warning("GpuLabSpawner ignores batchspawner's %s. Use profiles instead.", name)
+    slurm = Slurm(spawner.slurm_timeout, spawner.exec_prefix, log)
+    # Two hubs can share a cluster, but not the address at which its nodes reach them.
+    address = spawner.hub_connect_url or spawner.hub.api_url
+    queue = Queue(slurm, hashlib.sha256(address.encode()).hexdigest()[:12], log)
+    catalogue = Catalogue(Path(folder).expanduser().absolute()) if folder else None
+    return Site(slurm, queue, catalogue, log)
 
 
 def _identify(name: str) -> tuple[pwd.struct_passwd, set[str]]:

@@ -8,17 +8,15 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from jupyterhub import orm
-from jupyterhub.objects import Server
 from traitlets import default
 
 from jupyter_gpu_lab.courses.course import Course, Session
-from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
+from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.monitor import Watch
 from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError
@@ -35,16 +33,22 @@ _POLL_SECONDS, _FIRST_POLL_SECONDS = 2, 8  # for Slurm's answer: the hub's pages
 _FRESH_SECONDS = 4
 
 
+class _Reserved(NamedTuple):
+    """A class whose reservation is on, and the time at which that ends."""
+
+    session: Session
+    ends: float
+
+
 class GpuLabSpawner(Settings):
     """Runs a server on a GPU node, in an Apptainer image or without one."""
 
     watch: Watch | None = None
     unix_user: pwd.struct_passwd
     _attempt: dict[str, Any] | None = None  # a refused form, to fill in again
-    _fault = ""
+    _fault = ""  # the field that it was refused for
     server: Any
-    _spawn_future: Any
-    _foreign_job = ""
+    _foreign_job = ""  # batchspawner's, from before a switch to this spawner
 
     # Options
 
@@ -89,42 +93,53 @@ class GpuLabSpawner(Settings):
         """Options are checked here because a REST request passes through nothing earlier."""
         began, self._attempt = time.time(), None
         request = self._decide(await self.offer(), self.user_options)
-        environment, tag, course = self.get_env(), tag_of(self.api_token), request.course
+        choice, course = request.choice, request.course
+        environment, tag = self.get_env(), tag_of(self.api_token)
         log = self.log_path(environment, tag[:8])
-        plan = self.plan_for(choice := request.choice, log, environment)
+        plan = self.plan_for(choice, log, environment)
+        reserved = None
         if course:
             environment["JUPYTERHUB_DEFAULT_URL"] = f"/{course.landing}"
             # Not for a profile, whose queue may be meant for servers alone.
             where = {"qos": choice.qos, "partition": choice.partition}
             plan.defaults |= {name: value for name, value in where.items() if value}
-        reserved = await self._reservation(course) if course else None
-        summary, name = str(choice.resources()), course.name if course else ""
-        watch = self._follow(ServerJob(tag, self.req_username, log, began, summary, name))
+            reserved = await self._reservation(course)
+        job = ServerJob(
+            tag=tag,
+            owner=self.req_username,
+            log=log,
+            submitted=began,
+            summary=str(choice.resources()),
+            course=course.name if course else "",
+        )
+        watch = self._follow(job)
         self._save()
         if reserved:
-            session, ends = reserved
-            partition = session.partition or choice.partition
-            held = replace(choice, reservation=session.reservation, partition=partition)
-            own = replace(plan, reservation=session.reservation, reservation_ends=ends)
-            own.defaults = plan.defaults | ({"partition": partition} if partition else {})
-            if not (refused := await self._submit(watch, held, script.wrapped(environment, own))):
-                return await self._address(watch, held)
-            self.log.warning("Queueing outside the reservation %s. %s", held.reservation, refused)
-        if refused := await self._submit(watch, choice, script.wrapped(environment, plan)):
-            is_ours = re.search("contact|sudo|password|Cannot run", refused)
-            raise refusal(503 if is_ours else 400, f"Slurm did not take the job. {refused}")
+            inside, inside_plan = _in_reservation(choice, plan, reserved)
+            try:
+                await self._submit(watch, inside, script.wrapped(environment, inside_plan))
+            except SchedulerError as error:
+                name = inside.reservation
+                self.log.warning("Queueing outside the reservation %s. %s", name, error)
+            else:
+                return await self._address(watch, inside)
+        try:
+            await self._submit(watch, choice, script.wrapped(environment, plan))
+        except SchedulerError as error:
+            status = 503 if re.search("contact|sudo|password|Cannot run", str(error)) else 400
+            raise refusal(status, f"Slurm did not take the job. {error}") from None
         return await self._address(watch, choice)
 
-    async def _reservation(self, course: Course) -> tuple[Session, float] | None:
-        """The session whose reservation is on, and when that ends."""
+    async def _reservation(self, course: Course) -> _Reserved | None:
         now = datetime.now(UTC)
         meeting, soon = course.next_meeting(now), now.timestamp() + _EARLY_SECONDS
-        if meeting and (name := meeting.session.reservation) and meeting.start.timestamp() < soon:
-            held = (await site_of(self).slurm.reservations()).get(name, {})
-            with suppress(KeyError, ValueError):
-                if int(held["StartTime"]) < soon and int(held["EndTime"]) > now.timestamp():
-                    return meeting.session, int(held["EndTime"])
-            self.log.warning("The reservation %s is not on, so its class queues as usual", name)
+        if not meeting or not meeting.session.reservation or meeting.start.timestamp() >= soon:
+            return None
+        name = meeting.session.reservation
+        held = (await site_of(self).slurm.reservations()).get(name)
+        if held and held.start < soon and held.end > now.timestamp():
+            return _Reserved(meeting.session, held.end)
+        self.log.warning("The reservation %s is not on, so its class queues as usual", name)
         return None
 
     def plan_for(self, choice: Choice, log: str, environment: dict[str, Any]) -> Plan:
@@ -149,25 +164,24 @@ class GpuLabSpawner(Settings):
         usual = {"HOME": entry.pw_dir, "SHELL": entry.pw_shell or "/bin/sh", "LANG": "C.UTF-8"}
         return usual | env | {"USER": entry.pw_name}
 
-    async def _submit(self, watch: Watch, choice: Choice, variables: dict[str, str]) -> str | None:
-        """Returns Slurm's words if it refuses the job."""
+    async def _submit(self, watch: Watch, choice: Choice, variables: dict[str, str]) -> None:
+        """Raises `SchedulerError` only if Slurm has surely not taken the job."""
         site, job = site_of(self), watch.job
         argv = script.sbatch_for(choice.resources(), site.queue.comment(job.tag), job.log)
         text = script.render_script(self.python, self.req_prologue, self.req_epilogue)
-        self.log.info("Submitting for %s: %s", self._log_name, " ".join(argv))
-        watch.since = float("inf")
+        self.log.info("Submitting for %s: %s", compat.log_name(self), " ".join(argv))
+        watch.since = float("inf")  # no squeue is sure to show the job until sbatch has answered
         try:
             output = await site.slurm.run_as(job.owner, argv, variables=variables, script=text)
             job.id, watch.lost_answer = job_id_in(output), "sbatch gave no job id."
         except NoAnswer as error:  # if Slurm took it, its tag will show in the queue
             watch.lost_answer = str(error)
-        except SchedulerError as error:
-            return str(error)
         watch.since = time.monotonic()
         self._save()
-        return None
 
     async def _address(self, watch: Watch, choice: Choice | None = None) -> tuple[str, int]:
+        """Waits until the server listens, and gives its host and port."""
+
         async def recheck() -> None:
             if choice:
                 try:
@@ -178,18 +192,15 @@ class GpuLabSpawner(Settings):
         # A little short of the hub's own timeout, which would give no reason.
         await watch.until_up(max(self.start_timeout - 15, 1), self.http_timeout, recheck)
         self.note_activity()  # the wait in the queue was not idleness
-        self.job_status = f"RUNNING {watch.job.host}"
-        return self.state_gethost(), watch.job.port
+        return compat.address_of_node(self, watch.job.host), watch.job.port
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         said = ""
         while True:
-            if (watch := self.watch) and watch.status != said:
+            watch = self.watch
+            if watch and watch.status != said:
                 said = watch.status
-                yield {
-                    "progress": 70 if watch.job.port else 30 if watch.job.id else 10,
-                    "message": said,
-                }
+                yield {"progress": _percent_done(watch.job), "message": said}
             await asyncio.sleep(0.25)
 
     # Running and stopping
@@ -198,9 +209,9 @@ class GpuLabSpawner(Settings):
     def pending(self) -> str | None:
         """JupyterHub gives a cancelled spawn one second to unwind, and then refuses to stop it.
         When a whole class is stopped at once, that is not enough, and its job would stay."""
-        starting = self._spawn_future
+        starting = compat.spawn_task(self)
         if isinstance(starting, asyncio.Task) and starting.cancelling():
-            return "stop" if self._stop_pending else None
+            return "stop" if compat.is_stopping(self) else None
         return super().pending
 
     @property
@@ -209,20 +220,23 @@ class GpuLabSpawner(Settings):
         return super().ready and (self.watch is None or self.watch.job.listening)
 
     async def poll(self) -> int | None:
-        if (watch := self.watch) is None:
-            if self._foreign_job:  # batchspawner's, from before a switch
+        """None while the server lives. In doubt it lives: the hub would cancel its job."""
+        watch = self.watch
+        if watch is None:
+            if self._foreign_job:
                 await site_of(self).queue.cancel(self._foreign_job, self.req_username)
-            return None if self._start_pending else 0
-        patience = _FIRST_POLL_SECONDS if self._check_pending else _POLL_SECONDS
-        if not await watch.is_alive(max(self.poll_interval * 2 / 3, _FRESH_SECONDS), patience):
+            return None if compat.is_starting(self) else 0
+        max_age = max(self.poll_interval * 2 / 3, _FRESH_SECONDS)
+        patience = _FIRST_POLL_SECONDS if compat.is_being_checked(self) else _POLL_SECONDS
+        if not await watch.is_alive(max_age, patience):
             if watch.row is None and watch.last_words is None:
                 await watch.cancel()  # in case it is only hidden from us
             return 1
-        if self._check_pending and not watch.is_up:
+        if compat.is_being_checked(self) and not watch.is_up:
             self._resume(watch)
             return 0
         # It could not report its work, and is not to be culled for that.
-        if watch.is_paused or self._check_pending:
+        if watch.is_paused or compat.is_being_checked(self):
             self.note_activity()
         return None
 
@@ -237,40 +251,30 @@ class GpuLabSpawner(Settings):
     def _resume(self, watch: Watch) -> None:
         """After a restart, JupyterHub stops every server that does not answer. So it is shown no
         server, and one that is queued or suspended becomes a pending spawn again."""
-        base_url, user, name = self.server.base_url, self.user, self.name
-        self.server, self._spawn_pending = None, True
+        base_url = self.server.base_url
+        self.server = None
+        compat.adopt_spawn(self, asyncio.create_task(self._finish_spawn(watch, base_url)))
+
+    async def _finish_spawn(self, watch: Watch, base_url: str) -> None:
+        """What JupyterHub does around `start`, for a job that is queued already."""
+        try:
+            compat.add_server_record(self, base_url)
+            self.server.ip, self.server.port = await self._address(watch)
+            self.server.proto = "https" if self.internal_ssl else "http"
+            self.user.db.commit()
+            await compat.route_when_up(self)
+        except Exception as error:
+            self.log.error("The server of %s did not start: %s", compat.log_name(self), error)
+            if self.watch:
+                await self.user.stop(self.name)
+            raise
 
         async def stopped() -> None:
-            await user.settings["proxy"].delete_user(user, name)
-            await user.stop(name)
+            await compat.remove_route(self)
+            await self.user.stop(self.name)
 
-        async def finish() -> None:
-            try:
-                user.db.add(record := orm.Server(base_url=base_url))
-                user.db.flush()
-                self.server = Server(orm_server=record)
-                user.db.commit()
-                self.server.ip, self.server.port = await self._address(watch)
-                self.server.proto = "https" if self.internal_ssl else "http"
-                user.db.commit()
-                await user._wait_up(self)
-                await asyncio.shield(user.settings["app"]._start_future)
-                await user.settings["proxy"].add_user(user, name)
-            except Exception as error:
-                self.log.error("The server of %s did not start: %s", self._log_name, error)
-                if self.watch:
-                    await user.stop(name)
-                raise
-            self.add_poll_callback(stopped)
-            self.start_polling()
-
-        def settle(task: asyncio.Task) -> None:
-            self._spawn_pending = False
-            if task.cancelled() or task.exception() is None:
-                self._spawn_future = None
-
-        self._spawn_future = asyncio.create_task(finish())
-        self._spawn_future.add_done_callback(settle)
+        self.add_poll_callback(stopped)
+        self.start_polling()
 
     # Saved state
 
@@ -289,9 +293,12 @@ class GpuLabSpawner(Settings):
         return self.watch.job.saved() | {"job_id": self.job_id} if self.watch else {}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        if (job := read_state(state)) and self.orm_spawner.server:
+        job = read_state(state)
+        if not self.orm_spawner.server:
+            return
+        if job:
             self._follow(job).since = 0  # so that all of them share the first answer
-        elif not job and self.orm_spawner.server and str(state.get("job_id")).isdecimal():
+        elif str(state.get("job_id")).isdecimal():
             self._foreign_job = state["job_id"]
 
     def clear_state(self) -> None:
@@ -299,3 +306,20 @@ class GpuLabSpawner(Settings):
         if watch := self.watch:
             site_of(self).queue.release(watch.job.tag, unsure=not watch.job.id)
         self.watch, self._foreign_job = None, ""
+
+
+def _in_reservation(choice: Choice, plan: Plan, reserved: _Reserved) -> tuple[Choice, Plan]:
+    """The same server in the class's reservation, which its own jobs then use too."""
+    name = reserved.session.reservation
+    partition = reserved.session.partition or choice.partition
+    defaults = plan.defaults | ({"partition": partition} if partition else {})
+    return (
+        replace(choice, reservation=name, partition=partition),
+        replace(plan, reservation=name, reservation_ends=reserved.ends, defaults=defaults),
+    )
+
+
+def _percent_done(job: ServerJob) -> int:
+    if job.port:
+        return 70
+    return 30 if job.id else 10

@@ -29,14 +29,16 @@ def refusal(status: int, message: str, log: str = "") -> web.HTTPError:
 
 def waiting(row: Row) -> str:
     """Why a job is not running, and when Slurm expects it to."""
-    if row.state in ("SUSPENDED", "STOPPED"):
+    if row.is_paused:
         return "Suspended by the cluster. It goes on when the cluster resumes it."
-    if row.state != "PENDING":
-        return f"Starting on {row.host}." if row.state == "RUNNING" else "Its node is starting."
+    if row.is_running:
+        return f"Starting on {row.host}."
+    if not row.is_pending:
+        return "Its node is starting."
     words = explain(row.reason)[0] or "Waiting in the queue."
-    if not row.start.isdecimal():
+    if row.start is None:
         return f"{words} Slurm has no estimate yet."
     # In minutes: a message that changed every second would flood the page's log.
-    minutes = round((int(row.start) - time.time()) / 60)
+    minutes = round((row.start - time.time()) / 60)
     soon = f"in about {format_duration(minutes * 60)}" if minutes > 0 else "within a minute"
     return f"{words} Slurm expects it to start {soon}."

@@ -12,8 +12,8 @@ from tornado import web
 
 from ..debug import suppress
 from ..errors import GpulabError, JobError, JobNotFoundError, OptionError, SchedulerError
-from ..jobs.job import Job, get_job
 from ..jobs.reports.session import SessionGpus
+from ..jobs.stored import StoredJob, find_job
 from ..resources import format_size
 from ..validation import Model, validate
 
@@ -28,8 +28,8 @@ def checked_id(text: str) -> str:
     return text
 
 
-def job_at(text: str) -> Job:
-    return get_job(checked_id(text))
+def job_at(text: str) -> StoredJob:
+    return find_job(checked_id(text))
 
 
 def _encoded(value: Any) -> str:

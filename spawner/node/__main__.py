@@ -28,11 +28,15 @@ _TAIL_BYTES = 2000
 
 
 def _insist(**news: Any) -> None:
+    """Tells the hub, and tries again while the hub is down."""
     deadline, said = time.monotonic() + _HUB_SECONDS, False
-    while (answer := tell_hub(**news))[0] != 200:
-        status, words = answer[0], answer[1][:200].decode(errors="replace")
+    while True:
+        status, body = tell_hub(**news)
+        if status == 200:
+            return
         if status == FORGOTTEN:
             raise GpulabError("The hub no longer wants this server.")
+        words = body[:200].decode(errors="replace")
         complaint = f"The node cannot reach the hub at {os.environ['JUPYTERHUB_API_URL']}: {words}"
         if time.monotonic() > deadline or 400 <= status < 500:
             raise GpulabError(complaint)
@@ -69,11 +73,12 @@ def _stop(server: subprocess.Popen) -> None:
 
 
 def _watch(plan: Plan, server: subprocess.Popen, url: str, folder: str) -> None:
+    """Reports whether the server has been at work, until it ends."""
     gpus, busy, reported = GpuWatch(plan), False, time.monotonic()
     while _lives_through(server, min(_SAMPLE_SECONDS, plan.report_seconds)):
         busy = gpus.is_working() or busy
         if time.monotonic() >= reported + plan.report_seconds:
-            if tell_hub(busy=busy or has_busy_kernel(url))[0] == FORGOTTEN:
+            if tell_hub(busy=busy or has_busy_kernel(url)).status == FORGOTTEN:
                 raise GpulabError("The hub no longer wants this server.")
             busy, reported = False, time.monotonic()
             with suppress(OSError):
@@ -89,7 +94,7 @@ def _serve(plan: Plan) -> int:
         server = subprocess.Popen(place.argv, env=place.environment, stdin=subprocess.DEVNULL)
         last.callback(_stop, server)
         while _lives_through(server, 0.05):
-            if request(f"{url}api")[0]:
+            if request(f"{url}api").status:
                 _insist(listening=True)
                 _watch(plan, server, url, place.folder)
     print(f"The server {describe_exit(server.returncode)}.", file=sys.stderr)
@@ -98,7 +103,8 @@ def _serve(plan: Plan) -> int:
 
 def _check(plan: Plan) -> int:
     """For `gpulab doctor`: all but the server itself."""
-    status, words = request(url := os.environ["JUPYTERHUB_API_URL"])
+    url = os.environ["JUPYTERHUB_API_URL"]
+    status, words = request(url)
     if not status:
         raise GpulabError(f"It cannot reach the hub at {url}: {words.decode(errors='replace')}")
     with ExitStack() as files:
@@ -129,7 +135,7 @@ def main() -> int:
             os.environ["HOME"] = os.path.dirname(plan.log)
         os.chdir(os.environ["HOME"])
         os.environ["PWD"] = os.environ["HOME"]
-        status = (_check if plan.check_only else _serve)(plan)
+        status = _check(plan) if plan.check_only else _serve(plan)
     except (GpulabError, OSError) as error:
         print(error, file=sys.stderr, flush=True)
     if not plan.check_only:

@@ -37,7 +37,10 @@ class GpuWatch:
 def is_working(sample: dict[str, Any], shared: bool) -> bool:
     """MIG gives no utilisation, and a shard's includes other people's: there, ask our CPUs too."""
     driving = (sample["cpu"] or 0) > _BUSY_CORES
-    return any(
-        driving if rate is None else rate > IDLE_PERCENT and (driving or not shared)
-        for rate in (gpu["utilisation"] for gpu in sample["gpus"])
-    )
+    for gpu in sample["gpus"]:
+        rate = gpu["utilisation"]
+        if rate is None and driving:
+            return True
+        if rate is not None and rate > IDLE_PERCENT and (driving or not shared):
+            return True
+    return False

@@ -4,14 +4,21 @@ import http.client
 import json
 import os
 import ssl
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 _SECONDS = 20
 
 
-def request(url: str, body: dict[str, Any] | None = None) -> tuple[int, bytes]:
-    """The status, which is 0 if there was no answer, and the body. A site's proxy is not used."""
+class Reply(NamedTuple):
+    """With no answer, the status is 0 and the body says why."""
+
+    status: int
+    body: bytes
+
+
+def request(url: str, body: dict[str, Any] | None = None) -> Reply:
+    """A GET, or with a body a POST. A site's proxy is not used."""
     parts = urlsplit(url)
     if parts.scheme == "https":
         context = ssl.create_default_context(cafile=os.environ.get("JUPYTERHUB_SSL_CLIENT_CA"))
@@ -27,12 +34,12 @@ def request(url: str, body: dict[str, Any] | None = None) -> tuple[int, bytes]:
             "POST" if data else "GET", f"{parts.path}?{parts.query}".rstrip("?"), data, headers
         )
         response = link.getresponse()
-        return response.status, response.read()
+        return Reply(response.status, response.read())
     except (OSError, http.client.HTTPException) as error:
-        return 0, str(error).encode()
+        return Reply(0, str(error).encode())
     finally:
         link.close()
 
 
-def tell_hub(**news: Any) -> tuple[int, bytes]:
+def tell_hub(**news: Any) -> Reply:
     return request(f"{os.environ['JUPYTERHUB_API_URL'].rstrip('/')}/gpulab/server", news)

@@ -1,9 +1,9 @@
 """The spawn form: a card for each course and profile, and the fields that a user may change."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader
 
@@ -20,56 +20,96 @@ from jupyter_gpu_lab.spawner.options.offer import COURSE_CARD, Offer, plain_opti
 PAGES = Path(__file__).parent.with_name("pages")
 _pages = Environment(loader=FileSystemLoader(PAGES), autoescape=True)
 
+Partition = Mapping[str, Any]  # as `overview.parse_overview` gives it
+
+
+class _Gpus(NamedTuple):
+    free: int
+    total: int
+
+
+@dataclass
+class _Card:
+    """A course or a profile. One with a `refusal` is shown, but cannot be picked."""
+
+    value: str  # what the form sends as `profile`
+    title: str
+    text: str = ""
+    is_course: bool = False
+    page: str = ""  # the instructor's
+    refusal: str = ""
+    resources: str = ""
+    image: str = ""
+    wanted: int = 0  # GPUs
+    gpus: _Gpus | None = None
+    usual: dict[str, str] = field(default_factory=dict)  # the placeholders of the fields
+
 
 def render_form(
-    offer: Offer, free: list[dict[str, Any]], filled: Mapping[str, Any], fault: str, hub_url: str
+    offer: Offer, free: list[Partition], filled: Mapping[str, Any], fault: str, hub_url: str
 ) -> str:
+    """`filled` is the user's last options, and `fault` the field that they were refused for."""
     values: dict[str, Any] = {}
     with suppress(FieldError):
         values = plain_options(filled)
-    cards: list[dict[str, Any]] = [
-        _card(offer, free, {"course": each.name}, COURSE_CARD + each.name, each.title, "")
-        | {"page": offer.user.lower() in each.instructors and f"{hub_url}course/{each.name}/class"}
-        for each in offer.courses
-    ]
-    cards += [
-        _card(offer, free, {"profile": each.name}, each.name, each.title, each.description)
-        for each in offer.profiles
-    ]
-    last = f"{COURSE_CARD}{values['course']}" if "course" in values else values.get("profile")
-    if values and not last and offer.profiles:  # they were changes to the default profile
-        last = offer.profiles[0].name
-    usable = [card["value"] for card in cards if not card.get("refusal")]
+    cards = []
+    for course in offer.courses:
+        card = _Card(COURSE_CARD + course.name, course.title, is_course=True)
+        if offer.user.lower() in course.instructors:
+            card.page = f"{hub_url}course/{course.name}/class"
+        cards.append(card)
+    cards += [_Card(each.name, each.title, each.description) for each in offer.profiles]
+    for card in cards:
+        _add_resources(card, offer, free)
+    partitions = _partitions(offer)
+    most = {name: _most(offer, partitions, name) for name in AMOUNTS}
+    images = [name for limit in offer.limits for name in limit.images]
+    gpu_types = [kind for node in offer.nodes for kind in node.gpus if kind]
     return _pages.get_template("form.html").render(
         cards=cards,
-        checked=next((v for v in usable if v.lower() == str(last).lower()), (usable or [""])[0]),
+        checked=_checked(cards, offer, values),
         values={name: values[name] for name in USER_FIELDS if name in values},
         fault=fault,
-        **_bounds(offer),
+        most=most,
+        most_words={name: amount_words(name, amount) for name, amount in most.items()},
+        partitions=partitions,
+        accounts=offer.access.accounts if len(offer.access.accounts) > 1 else [],
+        gpu_types=_allowed([limit.gpu_types for limit in offer.limits], gpu_types),
+        images=[name for name in dict.fromkeys(images) if name != "*"],
+        any_image="*" in images,
     )
 
 
-def _card(
-    offer: Offer, free: list[dict[str, Any]], options: dict, value: str, title: str, text: str
-) -> dict[str, Any]:
-    card = {"value": value, "title": title, "text": text, "is_course": "course" in options}
+def _checked(cards: list[_Card], offer: Offer, values: Mapping[str, Any]) -> str:
+    """The card that was last used, or else the first that can be."""
+    last = f"{COURSE_CARD}{values['course']}" if "course" in values else values.get("profile")
+    if values and not last and offer.profiles:  # they were changes to the default profile
+        last = offer.profiles[0].name
+    usable = [card.value for card in cards if not card.refusal]
+    for value in usable:
+        if value.lower() == str(last).lower():
+            return value
+    return usable[0] if usable else ""
+
+
+def _add_resources(card: _Card, offer: Offer, free: list[Partition]) -> None:
     try:
-        choice = offer.decide(options).choice
+        choice = offer.decide({"profile": card.value}).choice
     except FieldError as error:
-        return card | {"refusal": error.message, "usual": {}}
-    usual = {k: amount_words(k, n) for k in ("memory", "time") if (n := getattr(choice, k))}
-    usual |= {k: str(getattr(choice, k) or "") for k in ("gpus", "shards", "cpus", "image")}
-    return card | {
-        "resources": str(choice.resources()) or "The cluster's defaults",
-        "image": Path(choice.image).stem if "/" in choice.image else choice.image,
-        "free": _free_gpus(choice, free),
-        "wanted": choice.gpus,
-        "usual": usual,
-    }
+        card.refusal = error.message
+        return
+    card.resources = str(choice.resources()) or "The cluster's defaults"
+    card.image = Path(choice.image).stem if "/" in choice.image else choice.image
+    card.wanted, card.gpus = choice.gpus, _free_gpus(choice, free)
+    for name in ("gpus", "shards", "cpus", "image"):
+        card.usual[name] = str(getattr(choice, name) or "")
+    for name in ("memory", "time"):
+        if amount := getattr(choice, name):
+            card.usual[name] = amount_words(name, amount)
 
 
-def _free_gpus(choice: Choice, partitions: list[dict[str, Any]]) -> tuple[int, int] | None:
-    """Free, and in all, of the type and in the partition that it would get."""
+def _free_gpus(choice: Choice, partitions: list[Partition]) -> _Gpus | None:
+    """Of the type and in the partition that it would get."""
     tallies = [
         tally
         for each in partitions
@@ -79,52 +119,59 @@ def _free_gpus(choice: Choice, partitions: list[dict[str, Any]]) -> tuple[int, i
     ]
     if not (tallies and (choice.gpus or choice.shards)):
         return None
-    return sum(each["free"] for each in tallies), sum(each["total"] for each in tallies)
+    return _Gpus(sum(each["free"] for each in tallies), sum(each["total"] for each in tallies))
 
 
-def _bounds(offer: Offer) -> dict[str, Any]:
-    """The choices and the maxima that this user's groups and accounts leave open."""
-    access, limits = offer.access, offer.limits
-    accounts: list[str | None] = [*access.accounts] or [None]
+def _allowed(lists: list[tuple[str, ...]], existing: list[str]) -> list[str]:
+    """The names in the limits' lists, where "*" is all that exist."""
+    names = [name for each in lists for name in each]
+    return list(dict.fromkeys(existing if "*" in names else names))
 
-    def among(kind: str, existing: list[str]) -> list[str]:
-        names = [name for limit in limits for name in getattr(limit, kind)]
-        return list(dict.fromkeys(existing if "*" in names else names))
 
-    partitions = [
+def _accounts(offer: Offer) -> list[str | None]:
+    """None stands for the account at a site that has no accounting."""
+    return [*offer.access.accounts] or [None]
+
+
+def _partitions(offer: Offer) -> list[str]:
+    """Those that a limit names, and that one of the user's accounts may use."""
+    existing = [node.partition for node in offer.nodes]
+    return [
         name
-        for name in among("partitions", [node.partition for node in offer.nodes])
-        if any(access.may_use(name, account) for account in accounts)
+        for name in _allowed([limit.partitions for limit in offer.limits], existing)
+        if any(offer.access.may_use(name, account) for account in _accounts(offer))
     ]
+
+
+def _most(offer: Offer, partitions: list[str], name: str) -> int:
+    """The most of one of the `AMOUNTS` that the user could get, under any account or partition.
+
+    Slurm's rules for nodes, accounts and QOS only say yes or no to a request. So this bisects
+    between nothing and what the hub's own profiles and limits allow.
+    """
     places = [
         Choice(account=account, partition=partition)
-        for account in accounts
+        for account in _accounts(offer)
         for partition in {*partitions, *(each.choice.partition for each in offer.profiles)}
     ]
 
-    def is_possible(field: str, amount: int) -> bool:
+    def is_possible(amount: int) -> bool:
+        change: dict[str, Any] = {name: amount}
         for place in places:
             with suppress(FieldError):
-                return bool(offer.check_cluster(replace(place, **{field: amount})))  # type: ignore[arg-type]
+                offer.check_cluster(replace(place, **change))
+                return True
         return False
 
-    most = {}
-    for field in AMOUNTS:
-        allowed = [limit.amounts.get(field, 0) for limit in limits]
-        allowed += [getattr(each.choice, field) or 0 for each in offer.profiles]
-        low, high = 0, max(allowed, default=0)
-        while high and not is_possible(field, high) and low < high:  # the largest that is possible
-            middle = (low + high) // 2
-            low, high = (middle, high) if is_possible(field, middle) else (low, middle)
-            high = low if high - low == 1 else high
-        most[field] = high
-    images = [name for limit in limits for name in limit.images]
-    return {
-        "most": most,
-        "most_words": {field: amount_words(field, amount) for field, amount in most.items()},
-        "partitions": partitions,
-        "accounts": access.accounts if len(access.accounts) > 1 else [],
-        "gpu_types": among("gpu_types", [k for node in offer.nodes for k in node.gpus if k]),
-        "images": [name for name in dict.fromkeys(images) if name != "*"],
-        "any_image": "*" in images,
-    }
+    allowed = [limit.amounts.get(name, 0) for limit in offer.limits]
+    allowed += [getattr(each.choice, name) or 0 for each in offer.profiles]
+    possible, too_much = 0, max(allowed, default=0)
+    if not too_much or is_possible(too_much):
+        return too_much
+    while too_much - possible > 1:
+        middle = (possible + too_much) // 2
+        if is_possible(middle):
+            possible = middle
+        else:
+            too_much = middle
+    return possible

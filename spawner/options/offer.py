@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from jupyter_gpu_lab.courses.course import Course
 from jupyter_gpu_lab.errors import OptionError, suggest
@@ -38,8 +38,17 @@ _FITTED = {
 
 @dataclass(frozen=True)
 class Request:
+    """Options that were found to be allowed."""
+
     choice: Choice
     course: Course | None = None
+
+
+class _Excess(NamedTuple):
+    """Where a choice goes beyond a limit, and how much that limit does allow."""
+
+    allowed: int
+    error: FieldError
 
 
 def plain_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,20 +59,24 @@ def plain_options(given: Mapping[str, Any]) -> dict[str, Any]:
     for key, values in given.items():
         name = str(key).strip().lower().replace("-", "_").removeprefix("opt_")
         name = _OTHER_NAMES.get(name, name)
+        if name == "_xsrf":
+            continue
         for value in values if isinstance(values, list) else [values]:
-            if (
-                name != "_xsrf"
-                and value not in (None, "")
-                and options.setdefault(name, value) != value
-            ):
+            if value in (None, ""):
+                continue
+            if name in options and options[name] != value:
                 raise FieldError(name[:50], "It is given twice. Give one value.")
-    if isinstance(card := options.get("profile"), str) and card.startswith(COURSE_CARD):
+            options[name] = value
+    card = options.get("profile")
+    if isinstance(card, str) and card.startswith(COURSE_CARD):
         options["course"] = options.pop("profile").removeprefix(COURSE_CARD)
     return options
 
 
 @dataclass
 class Offer:
+    """The profiles, limits and courses that apply to one user, and what Slurm lets them do."""
+
     user: str
     groups: Collection[str]
     all_profiles: list[Profile]
@@ -86,6 +99,7 @@ class Offer:
         return [each for each in sound if each.admits(self.user) and not self._closed(each)]
 
     def decide(self, options: Mapping[str, Any]) -> Request:
+        """What the options come to. Raises `FieldError` if this user may not have that."""
         values = parse_options(plain_options(options))
         if name := values.pop("course", None):
             if values:
@@ -126,17 +140,19 @@ class Offer:
     def choice_of(self, course: Course) -> Choice:
         """Its profile, cut down to its limits: Slurm would never start more."""
         try:
-            choice = profile_named(
-                self.all_profiles if course.profile else self.profiles, course.profile
-            )
+            profiles = self.all_profiles if course.profile else self.profiles
+            usual = profile_named(profiles, course.profile).choice
             image = parse_options({"image": course.image})
         except FieldError as error:
             raise FieldError("course", f"{course.lines[error.field]}: {error.message}") from None
-        caps = {name: getattr(course.limits, name) for name in AMOUNTS}
-        amounts = {name: getattr(choice.choice, name) for name in AMOUNTS}
-        cut = {k: min(v, caps[k]) for k, v in amounts.items() if v and caps[k] is not None}
-        cut["time"] = cut.get("time") or amounts["time"] or caps["time"]
-        return replace(choice.choice, account=course.account, qos=course.qos, **cut | image)
+        cut: dict[str, Any] = {}
+        for name in AMOUNTS:
+            amount, most = getattr(usual, name), getattr(course.limits, name)
+            if amount and most is not None:
+                cut[name] = min(amount, most)
+        if not usual.time:
+            cut["time"] = course.limits.time
+        return replace(usual, account=course.account, qos=course.qos, **cut, **image)
 
     def _spelled(self, choice: Choice) -> Choice:
         """With the letter case that the cluster uses."""
@@ -160,13 +176,19 @@ class Offer:
             raise FieldError("image", _not_among(choice.image or "none", images))
         if base.account and choice.account != base.account:
             raise FieldError("account", f"This profile runs under {base.account}. Pick another.")
-        faults = [self._faults(choice, base, limit) for limit in [*self.limits, Limit({})]]
-        if all(faults):
-            raise min(faults[:-1] or faults, key=lambda each: (len(each), -each[0][0]))[0][1]
+        beyond_profile = self._excesses(choice, base, Limit({}))
+        beyond_limits = [self._excesses(choice, base, limit) for limit in self.limits]
+        if beyond_profile and all(beyond_limits):
+            # Quote the limit that comes nearest: the fewest faults, and then the most generous.
+            nearest = min(
+                beyond_limits,
+                key=lambda excesses: (len(excesses), -excesses[0].allowed),
+                default=beyond_profile,
+            )
+            raise nearest[0].error
 
-    def _faults(self, choice: Choice, base: Choice, limit: Limit) -> list[tuple[int, FieldError]]:
-        """Each with how much the limit does allow, so that the most generous can be quoted."""
-        faults = []
+    def _excesses(self, choice: Choice, base: Choice, limit: Limit) -> list[_Excess]:
+        excesses = []
         default = self.access.default_partition
         for field, allowed, wanted, usual in (
             ("partition", limit.partitions, choice.partition or default, base.partition or default),
@@ -175,15 +197,16 @@ class Offer:
             fits = ("*" in allowed or wanted in allowed) if allowed else wanted == usual
             if not fits and (field == "partition" or choice.gpus):
                 words = _not_among(wanted or "any", allowed or [usual or "the default"])
-                faults.append((len(allowed), FieldError(field, words)))
+                excesses.append(_Excess(len(allowed), FieldError(field, words)))
         for field in AMOUNTS:
             amount, most = getattr(choice, field), limit.amounts.get(field, getattr(base, field))
             if amount and most is None:
-                faults.append((0, FieldError(field, "You cannot set this. Leave it out.")))
+                excesses.append(_Excess(0, FieldError(field, "You cannot set this. Leave it out.")))
             elif amount and amount > most:
-                words = f"{amount_words(field, amount)} is over your limit of "
-                faults.append((most, FieldError(field, f"{words}{amount_words(field, most)}.")))
-        return faults
+                asked, allows = amount_words(field, amount), amount_words(field, most)
+                words = f"{asked} is over your limit of {allows}."
+                excesses.append(_Excess(most, FieldError(field, words)))
+        return excesses
 
     def check_cluster(self, choice: Choice) -> Choice:
         """Refuse what Slurm would refuse, or would leave pending for ever."""

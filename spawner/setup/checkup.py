@@ -10,14 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
 
 from jupyterhub.app import JupyterHub
 from jupyterhub.objects import Server
+from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
 
 from jupyter_gpu_lab.courses.catalogue import Catalogue
@@ -28,7 +30,7 @@ from jupyter_gpu_lab.resources import count_of
 from jupyter_gpu_lab.schedulers.slurm import commands, rights
 from jupyter_gpu_lab.schedulers.slurm.reasons import state_of
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
-from jupyter_gpu_lab.spawner.options.choices import Choice
+from jupyter_gpu_lab.spawner.options.choices import Choice, Profile
 from jupyter_gpu_lab.spawner.options.offer import Offer
 from jupyter_gpu_lab.spawner.options.schema import parse_limits, parse_profiles
 from jupyter_gpu_lab.spawner.settings import ignored_settings
@@ -37,34 +39,49 @@ from jupyter_gpu_lab.spawner.slurm import script
 from jupyter_gpu_lab.spawner.slurm.client import Slurm, find_user, run_as
 from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
 
-Result = tuple[str, bool, str]
+
+class Result(NamedTuple):
+    name: str
+    passed: bool
+    words: str
 
 
 def examine(path: Path, user: str | None, timeout: int) -> Iterator[Result]:
     try:
-        checkup = _Checkup(path)
+        checkup = _Checkup.of_file(path)
     except Exception as error:  # a config is a program, and can raise anything
-        yield "hub config", False, f"Cannot use {path}: {error}"
+        yield Result("hub config", False, f"Cannot use {path}: {error}")
         return
     for name, check in checkup.checks(user, timeout):
         try:
-            yield name, True, check()
+            yield Result(name, True, check())
         except (GpulabError, OSError) as error:
-            yield name, False, str(error)
+            yield Result(name, False, str(error))
 
 
+@dataclass
 class _Checkup:
-    def __init__(self, path: Path) -> None:
-        self.config = PyFileConfigLoader(path.name, str(path.parent)).load_config()
-        self.hub = JupyterHub(config=self.config)
-        if not issubclass(self.hub.spawner_class, GpuLabSpawner):
+    """Each check returns what it found, or raises with the fault and its remedy."""
+
+    config: Config
+    hub: JupyterHub
+    spawner: GpuLabSpawner
+    profiles: list[Profile]
+    choices: list[Choice]  # the profiles', and those of the courses that have passed
+    offer: Offer | None = None  # once Slurm has answered
+
+    @classmethod
+    def of_file(cls, path: Path) -> "_Checkup":
+        config = PyFileConfigLoader(path.name, str(path.parent)).load_config()
+        hub = JupyterHub(config=config)
+        if not issubclass(hub.spawner_class, GpuLabSpawner):
             raise OptionError('Set c.JupyterHub.spawner_class = "gpulab".')
-        self.spawner = spawner = self.hub.spawner_class(config=self.config)
-        self.profiles = parse_profiles(spawner.profiles)
-        self.choices = [each.choice for each in self.profiles]
-        self.offer: Offer | None = None
+        spawner = hub.spawner_class(config=config)
+        profiles = parse_profiles(spawner.profiles)
+        return cls(config, hub, spawner, profiles, [each.choice for each in profiles])
 
     def checks(self, user: str | None, timeout: int) -> Iterator[tuple[str, Callable[[], str]]]:
+        """Each must be run before the next is asked for, since later ones depend on it."""
         yield from {
             "hub config": self.settings,
             "restarts": self.restarts,
@@ -77,7 +94,8 @@ class _Checkup:
         for profile in self.profiles:
             yield f"profile {profile.name}", partial(self.fits, profile.choice)
         if folder := self.spawner.course_folder:
-            if not (courses := Path(folder).expanduser()).is_dir():
+            courses = Path(folder).expanduser()
+            if not courses.is_dir():
                 yield "courses", partial(_fail, f"There is no folder {folder}. Create it.")
             for name, course in Catalogue(courses).read().items():
                 yield f"course {name}", partial(self.course, course)
@@ -85,14 +103,16 @@ class _Checkup:
             yield "compute node", partial(_fail, "Add --user NAME, to try sudo and a job as them.")
             return
         yield "acting as a user", partial(self.sudo, user)
-        for image, choice in {each.image: each for each in reversed(self.choices)}.items():
+        first_with_image = {each.image: each for each in reversed(self.choices)}
+        for image, choice in first_with_image.items():
             where = f" in {image}" if image else ""
             yield f"compute node{where}", partial(self.on_node, user, choice, timeout)
 
     def settings(self) -> str:
         known = self.spawner.trait_names(config=True)
-        for name in self.config.GpuLabSpawner.keys() - known:
-            _fail(f"c.GpuLabSpawner has no setting {name!r}.{suggest(name, known)}")
+        for name in self.config.GpuLabSpawner:
+            if name not in known:
+                _fail(f"c.GpuLabSpawner has no setting {name!r}.{suggest(name, known)}")
         if ignored := ignored_settings(self.config):
             _fail(f"batchspawner's {', '.join(ignored)} would be ignored. Use profiles instead.")
         return f"read, with {count_of(len(self.profiles), 'profile')}"
@@ -142,9 +162,9 @@ class _Checkup:
         self.choices.append(self.offer.check_cluster(self.offer.choice_of(course)))
         return count_of(len(course.students), "student")
 
-    def _run_as(self, user: str, argv: list[str], **given: object) -> str:
+    def _run_as(self, user: str, argv: list[str], **given: Any) -> str:
         spawner = self.spawner
-        return run_as(user, argv, spawner.slurm_timeout, spawner.exec_prefix, **given)  # type: ignore[arg-type]
+        return run_as(user, argv, spawner.slurm_timeout, spawner.exec_prefix, **given)
 
     def sudo(self, user: str) -> str:
         try:
@@ -214,5 +234,5 @@ class _Checkup:
                 stand_in.shutdown()
 
 
-def _fail(message: str) -> str:
+def _fail(message: str) -> NoReturn:
     raise OptionError(message) from None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
@@ -20,6 +20,15 @@ from jupyter_gpu_lab.schedulers.slurm.hopeless import partitions_query
 _PATIENCE_SECONDS = 3  # a page waits no longer for Slurm
 _RETRY_SECONDS = 60
 _REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "TZ")
+
+_T = TypeVar("_T")
+
+
+class Reservation(NamedTuple):
+    """Its times, in seconds since 1970."""
+
+    start: int
+    end: int
 
 
 def find_user(name: str) -> pwd.struct_passwd:
@@ -60,6 +69,14 @@ def _shapes(sinfo: str) -> list[cluster.Node]:
     return list({repr(node): node for node in nodes}.values())
 
 
+def _parse_reservations(text: str) -> dict[str, Reservation]:
+    reservations = {}
+    for name, record in rights.parse_records(text, key="ReservationName").items():
+        with suppress(KeyError, ValueError):
+            reservations[name] = Reservation(int(record["StartTime"]), int(record["EndTime"]))
+    return reservations
+
+
 class Slurm:
     def __init__(self, timeout: float, exec_prefix: str, log: logging.Logger) -> None:
         self.timeout, self._exec_prefix, self._log = timeout, exec_prefix, log
@@ -69,7 +86,7 @@ class Slurm:
         self._facts: dict[str, Any] = {}
         self._asking: dict[str, tuple[float, asyncio.Task]] = {}
 
-    async def query(self, argv: list[str], parse: Callable[[str], Any]) -> Any:
+    async def query(self, argv: list[str], parse: Callable[[str], _T]) -> _T:
         cluster = os.environ.get("SLURM_CLUSTERS")
         return await asyncio.get_running_loop().run_in_executor(
             self._queries, lambda: parse(commands.run(commands.on(cluster, argv), self.timeout))
@@ -86,8 +103,13 @@ class Slurm:
         work = partial(run_as, user, argv, self.timeout, self._exec_prefix, **given)
         return await asyncio.get_running_loop().run_in_executor(self._actions, work)
 
-    async def _fact(self, argv: list[str], max_age: float, parse: Callable[[str], Any]) -> Any:
-        """A recent answer, or else an old one, or else what an empty answer parses to."""
+    async def _fact(self, argv: list[str], max_age: float, parse: Callable[[str], _T]) -> _T:
+        """A recent answer, or else an old one, or else what an empty answer parses to.
+
+        All callers share one query. They wait for it only in its first few seconds, so a Slurm
+        that hangs slows the first pages and no later ones. The query goes on, and its answer
+        serves whoever comes next.
+        """
         key = shlex.join(argv)
 
         async def ask() -> None:
@@ -99,7 +121,8 @@ class Slurm:
         asked, task = self._asking.get(key, (0, None))
         age = max_age if key in self._facts else min(max_age, _RETRY_SECONDS)
         if task is None or (task.done() and time.monotonic() > asked + age):
-            asked, task = self._asking[key] = time.monotonic(), asyncio.create_task(ask())
+            asked, task = time.monotonic(), asyncio.create_task(ask())
+            self._asking[key] = asked, task
         await asyncio.wait([task], timeout=max(asked + _PATIENCE_SECONDS - time.monotonic(), 0))
         return self._facts[key] if key in self._facts else parse("")
 
@@ -109,9 +132,8 @@ class Slurm:
     async def free(self) -> list[dict[str, Any]]:
         return await self._fact(overview.SINFO, 30, lambda t: overview.parse_overview(t, "", ""))
 
-    async def reservations(self) -> dict[str, dict[str, str]]:
-        parse = partial(rights.parse_records, key="ReservationName")
-        return await self._fact(rights.RESERVATIONS, 60, parse)
+    async def reservations(self) -> dict[str, Reservation]:
+        return await self._fact(rights.RESERVATIONS, 60, _parse_reservations)
 
     async def access(self, user: str, groups: Collection[str]) -> rights.Access:
         config, partitions = await asyncio.gather(

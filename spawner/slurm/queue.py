@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,13 +21,27 @@ _SWEEP_SECONDS = 10
 
 
 class Row(NamedTuple):
+    """A server's job as squeue lists it. `state` and `reason` are Slurm's own words."""
+
     id: str
     user: str
     state: str
     host: str
-    start: str
+    start: int | None  # when it started, or when Slurm expects it to
     reason: str
     comment: str
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state == "PENDING"
+
+    @property
+    def is_running(self) -> bool:
+        return self.state == "RUNNING"
+
+    @property
+    def is_paused(self) -> bool:
+        return self.state in ("SUSPENDED", "STOPPED")
 
     @property
     def has_ended(self) -> bool:
@@ -35,6 +50,8 @@ class Row(NamedTuple):
 
 @dataclass
 class Answer:
+    """One squeue's rows by job id, or its error. `asked` is by `time.monotonic`."""
+
     asked: float = float("-inf")
     rows: dict[str, Row] = field(default_factory=dict)
     error: str | None = None
@@ -43,16 +60,32 @@ class Answer:
 def parse_rows(text: str) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for line in text.split("\n"):
-        if len(fields := line.split("|", 6)) == 7 and fields[0].isdecimal():
-            row = Row(*fields)
+        fields = line.split("|", 6)
+        if len(fields) != 7 or not fields[0].isdecimal():
+            continue
+        job_id, user, state, host, start, reason, comment = fields
+        if job_id in rows:
             # A comment can hold a line break and a forged row. Believe neither of two.
-            doubt = row._replace(state="UNKNOWN", host="", comment="")
-            rows[row.id] = doubt if row.id in rows else row
+            state, host, comment = "UNKNOWN", "", ""
+        rows[job_id] = Row(
+            id=job_id,
+            user=user,
+            state=state,
+            host=host,
+            start=int(start) if re.fullmatch("[0-9]{1,12}", start) else None,
+            reason=reason,
+            comment=comment,
+        )
     return rows
 
 
 class Queue:
-    """`claims` holds each server that the hub wants, by the tag in its job's comment."""
+    """The hub's view of its servers' jobs.
+
+    `claims` holds the spawner of each server that the hub wants, by the tag in its job's comment.
+    A live job with this hub's comment and no claim is left from a crash, or from an sbatch that
+    answered too late. It holds GPUs for nobody, so it is cancelled.
+    """
 
     def __init__(self, slurm: Slurm, hub: str, log: logging.Logger) -> None:
         self._slurm, self._prefix, self._log = slurm, f"gpulab-hub:{hub}:", log
@@ -76,11 +109,15 @@ class Queue:
             await asyncio.shield(self._asking)
         return self.latest
 
-    async def _ask(self) -> None:
+    async def _take_turn(self) -> None:
+        """A token bucket: a few queries go at once, and the next wait for it to refill."""
         now = time.monotonic()
-        self._credit = min(self._credit + (now - self._counted) / _REFILL_SECONDS, _BURST) - 1
-        self._counted = now
+        refilled = self._credit + (now - self._counted) / _REFILL_SECONDS
+        self._credit, self._counted = min(refilled, _BURST) - 1, now
         await asyncio.sleep(max(-self._credit * _REFILL_SECONDS, 0))
+
+    async def _ask(self) -> None:
+        await self._take_turn()
         asked = time.monotonic()
         try:
             self.latest = Answer(asked, await self._slurm.query(_SQUEUE, parse_rows))
@@ -123,12 +160,14 @@ class Queue:
             self._sweeper = asyncio.create_task(self._sweep())
 
     async def _sweep(self) -> None:
+        """Cancels unwanted jobs until Slurm lists none, and no lost one can still turn up."""
         while True:
             answer = await self.answer(time.monotonic() + _SWEEP_SECONDS)
             if answer.error:
                 continue
             alive = {row.id for row in answer.rows.values() if not row.has_ended}
-            left = {k: v for k, v in self._unwanted.items() if k in alive} | self._orphans()
+            left = {job: owner for job, owner in self._unwanted.items() if job in alive}
+            left |= self._orphans()
             self._unwanted = {}
             if not left and answer.asked > self._sweep_until:
                 return

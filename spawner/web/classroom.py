@@ -12,6 +12,7 @@ from tornado.httputil import url_concat
 
 from jupyter_gpu_lab.courses.course import Course
 from jupyter_gpu_lab.resources import format_duration
+from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.options.choices import FieldError
 from jupyter_gpu_lab.spawner.options.form import PAGES
 from jupyter_gpu_lab.spawner.site import site_of
@@ -24,6 +25,8 @@ _OURS = {path.name: path.read_text("utf-8") for path in PAGES.glob("*.html")}
 
 
 class Seat(NamedTuple):
+    """A row of the instructor's table."""
+
     user: str
     state: str
     resources: str = ""
@@ -38,22 +41,23 @@ def _template(environment: Any, name: str) -> Any:
 class Page(BaseHandler):
     async def prepare(self) -> None:
         await super().prepare()
-        if not issubclass(self.settings["spawner_class"], GpuLabSpawner):  # merely installed
+        if not issubclass(compat.spawner_class(self), GpuLabSpawner):  # merely installed
             raise web.HTTPError(404)
 
     def get_template(self, name: str, sync: bool = False) -> Any:
         if name in _OURS:
-            return _template(self.settings["jinja2_env"], name)
+            return _template(compat.page_templates(self), name)
         return super().get_template(name, sync)
 
     async def stop(self, spawner: Any) -> Any:
         """Even one that is queued. Returns the stop, which may still be under way."""
-        if spawner.pending == "spawn" and (starting := spawner._spawn_future):
+        starting = compat.spawn_task(spawner)
+        if starting and spawner.pending == "spawn":
             starting.cancel()
             await asyncio.wait([starting])
         if spawner.server is not None and not spawner.pending:
             return await self.stop_single_user(spawner.user, spawner.name)
-        return getattr(spawner, "_stop_future", None)
+        return compat.stop_task(spawner)
 
 
 class CourseLink(Page):
@@ -63,7 +67,12 @@ class CourseLink(Page):
             return offer.course(name)
         except FieldError as error:
             found = offer.all_courses.get(name.lower())
-            status = 404 if found is None else 403 if isinstance(found, Course) else 503
+            if found is None:
+                status = 404
+            elif isinstance(found, Course):
+                status = 403
+            else:  # its file is broken
+                status = 503
             raise refusal(status, error.message) from None
 
     @web.authenticated
@@ -113,10 +122,6 @@ class ClassPage(Page):
         seats.sort(key=lambda seat: (_STATES.index(seat.state), seat.user))
         students = [seat for seat in seats if seat.user not in course.instructors]
         counts = Counter(seat.state for seat in students)
-        public = self.settings.get("public_url")
-        origin = (
-            (public.scheme, public.netloc) if public else (self.request.protocol, self.request.host)
-        )
         page = await self.render_template(
             "class.html",
             course=course,
@@ -124,20 +129,25 @@ class ClassPage(Page):
             counts=", ".join(f"{count:,} {state}" for state, count in counts.items()),
             any_active=len(students) > len(absent),
             meeting=course.next_meeting(datetime.now(UTC)),
-            link="{}://{}".format(*origin) + f"{self.hub.base_url}course/{course.name}",
+            link=f"{self._origin()}{self.hub.base_url}course/{course.name}",
         )
         self.finish(page)
+
+    def _origin(self) -> str:
+        public = self.settings.get("public_url")
+        if public:
+            return f"{public.scheme}://{public.netloc}"
+        return f"{self.request.protocol}://{self.request.host}"
 
     @web.authenticated
     async def post(self, name: str) -> None:
         course, spawners = await self._class(name)
         whom = self.get_body_argument("stop")
-        chosen = [
-            each
-            for each in spawners
-            for owner in [each.watch.job.owner.lower()]
-            if owner == whom or (whom == "*" and owner not in course.instructors)
-        ]
+        chosen = []
+        for spawner in spawners:
+            owner = spawner.watch.job.owner.lower()
+            if owner == whom or (whom == "*" and owner not in course.instructors):
+                chosen.append(spawner)
         self.log.info("%s stops %d servers of %s", self.current_user.name, len(chosen), course.name)
         await asyncio.gather(*map(self.stop, chosen))
         self.redirect(f"{self.hub.base_url}course/{course.name}/class")

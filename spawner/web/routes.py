@@ -3,10 +3,10 @@
 import asyncio
 from typing import TypeVar
 
-from batchspawner.api import BatchSpawnerAPIHandler
-from jupyterhub import apihandlers, handlers
+from jupyterhub import apihandlers
 from tornado import web
 
+from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.node.plan import FORGOTTEN
 from jupyter_gpu_lab.spawner.options.choices import FieldError
 from jupyter_gpu_lab.spawner.options.offer import profile_named
@@ -107,8 +107,11 @@ def _checked_port(port: int) -> int:
     return port
 
 
-_API = [(r"/api/gpulab/server", ServerReport), (r"/api/batchspawner", StockPort)]
-_PAGES = [
+_API: list[compat.Route] = [
+    (r"/api/gpulab/server", ServerReport),
+    (r"/api/batchspawner", StockPort),
+]
+_PAGES: list[compat.Route] = [
     (r"/profile/([^/]+)/?", ProfileLink),
     (r"/course/([^/]+)/?", CourseLink),
     (r"/course/([^/]+)/class/?", ClassPage),
@@ -116,8 +119,4 @@ _PAGES = [
 
 
 def install() -> None:
-    kept = [
-        route for route in apihandlers.default_handlers if route[1] is not BatchSpawnerAPIHandler
-    ]
-    apihandlers.default_handlers[:] = kept + [route for route in _API if route not in kept]
-    handlers.default_handlers += [page for page in _PAGES if page not in handlers.default_handlers]
+    compat.install_routes(_API, _PAGES)

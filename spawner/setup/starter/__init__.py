@@ -37,13 +37,17 @@ def write_starter(
     for flag, name in (("--user", user), ("--group", group)):
         if not re.fullmatch(r"[A-Za-z_][\w.-]{0,63}", name, re.ASCII) or name == "ALL":
             raise OptionError(f"{flag}: {name!r} is not a Unix name.")
-    if re.search(r"[\x00-\x1f?]", str(folder := folder.expanduser().absolute())):
+    folder = folder.expanduser().absolute()
+    if re.search(r"[\x00-\x1f?]", str(folder)):
         raise OptionError(f"{str(folder)!r} holds a ? or a line break. Choose another folder.")
-    if not force and (there := [name for name in FILES if os.path.lexists(folder / name)]):
+    there = [name for name in FILES if os.path.lexists(folder / name)]
+    if there and not force:
         raise OptionError(f"{folder} already has {', '.join(there)}. --force replaces them.")
-    apptainer = []
+    node_path = []
     with suppress(OptionError):
-        apptainer = [each for each in [os.path.dirname(program())] if each != "/usr/bin"]
+        apptainer = os.path.dirname(program())
+        if apptainer != "/usr/bin":
+            node_path.append(apptainer)
     paths = [shutil.which(name) or f"/usr/bin/{name}" for name in AS_USERS]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -61,7 +65,7 @@ def write_starter(
         "python": sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
         "hub_version": hub_version(),
-        "node_path": apptainer,
+        "node_path": node_path,
         "programs": [re.sub(r"([\s,:=\\])", r"\\\1", path) for path in paths],
     }
     texts = {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}
@@ -79,21 +83,32 @@ def _profiles() -> list[dict[str, Any]]:
         nodes = cluster.parse_nodes(commands.run(cluster.SINFO, 15))
     nodes.sort(key=lambda node: not node.is_default)
 
-    def on(node: cluster.Node | None, cpus: int, gigabytes: int) -> dict[str, Any]:
-        if node:
-            cpus, gigabytes = min(cpus, node.cpus), min(gigabytes, node.memory_mb // 1024)
-        seconds = min(node.seconds or _USUAL_SECONDS, _USUAL_SECONDS) if node else _USUAL_SECONDS
-        sizes = {"cpus": cpus, "memory": f"{gigabytes}G", "time": format_duration(seconds)}
-        where = {"partition": node.partition} if node else {}
-        return where | {key: size for key, size in sizes.items() if size != "0G"}
-
-    first: dict[str, cluster.Node | None] = {} if nodes else {"": None}
-    for node in nodes:
-        first |= {kind: node for kind in node.gpus if kind not in first}
     plain = {"name": "cpu", "title": "No GPU", "description": "Edit here, and %%submit the rest."}
-    return [plain | on(nodes[0] if nodes else None, 2, 4)] + [
-        {"name": kind or "gpu", "title": f"One {kind.upper()} GPU".replace("  ", " ")}
-        | {"gpus": f"{kind}:1" if kind else 1}
-        | on(node, 4, 16)
-        for kind, node in first.items()
-    ]
+    profiles = [plain | _sizes(nodes[0] if nodes else None, cpus=2, gigabytes=4)]
+    first_with: dict[str, cluster.Node | None] = {} if nodes else {"": None}
+    for each in nodes:
+        for kind in each.gpus:
+            first_with.setdefault(kind, each)
+    for kind, node in first_with.items():
+        if kind:
+            named = {"name": kind, "title": f"One {kind.upper()} GPU", "gpus": f"{kind}:1"}
+            profiles.append(named | _sizes(node, cpus=4, gigabytes=16))
+        else:
+            unnamed = {"name": "gpu", "title": "One GPU", "gpus": 1}
+            profiles.append(unnamed | _sizes(node, cpus=4, gigabytes=16))
+    return profiles
+
+
+def _sizes(node: cluster.Node | None, cpus: int, gigabytes: int) -> dict[str, Any]:
+    """The usual sizes, cut down to what the node and its partition have."""
+    sizes: dict[str, Any] = {}
+    seconds = _USUAL_SECONDS
+    if node:
+        sizes["partition"] = node.partition
+        cpus, gigabytes = min(cpus, node.cpus), min(gigabytes, node.memory_mb // 1024)
+        seconds = min(node.seconds or seconds, seconds)
+    sizes["cpus"] = cpus
+    if gigabytes:
+        sizes["memory"] = f"{gigabytes}G"
+    sizes["time"] = format_duration(seconds)
+    return sizes
