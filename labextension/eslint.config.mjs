@@ -14,6 +14,7 @@ export default defineConfig(
     },
     rules: { '@typescript-eslint/no-floating-promises': 'error' }
   },
+  { files: ['labextension/test/*.ts'], extends: [js.configs.recommended, ts.configs.recommended] },
   {
     rules: {
       curly: 'error',

@@ -13,11 +13,12 @@ import {
   stopIcon
 } from '@jupyterlab/ui-components';
 
-import { fetchCard, IJob, isActive, isOver, request } from './api';
+import { fetchCard, IJob, isActive, request } from './api';
 import { CommandIDs } from './commands';
 import { boardIcon } from './icons';
 import { KernelError, pull, pythonKernel } from './kernel';
 import { cardsIn, IPlacedCard } from './saved';
+import { isOver } from './states';
 import { JobStore } from './store';
 import { trans } from './translation';
 import { shortName } from './wording';

@@ -4,6 +4,7 @@ import { URLExt } from '@jupyterlab/coreutils';
 import { IMimeBundle, IOutput } from '@jupyterlab/nbformat';
 import { ServerConnection } from '@jupyterlab/services';
 
+import { isOver } from './states';
 import { trans } from './translation';
 import { Series } from './views';
 
@@ -97,11 +98,6 @@ export interface IPartition {
   gpus: Record<string, { total: number; free: number }>;
   cpus: { total: number; free: number };
   accounts: { name: string; default: boolean; qos: string[] }[];
-}
-
-/** False for one that is damaged, which may be a passing fault of the file system. */
-export function isOver(job: IJob): boolean {
-  return !['pending', 'running', 'unknown'].includes(job.state);
 }
 
 export function isActive(job: IJob): boolean {

@@ -5,9 +5,11 @@ import React, { useEffect, useReducer, useRef, useState } from 'react';
 
 import { IAction } from './actions';
 import { IJob } from './api';
+import { stateName, toneOf } from './states';
 import { JobStore } from './store';
+import { trans } from './translation';
 import { chart, Series } from './views';
-import { reporting, stateName, toneOf } from './wording';
+import { reporting } from './wording';
 
 /** Redraws the component at each answer from the server, while it is `visible`. */
 export function useStore(store: JobStore, visible = true): void {
@@ -26,7 +28,7 @@ export function useStore(store: JobStore, visible = true): void {
 export function State({ job }: { job: Pick<IJob, 'state'> & { never?: boolean } }): JSX.Element {
   return (
     <span className="gpulab-state" data-tone={toneOf(job)}>
-      {stateName(job)}
+      {stateName(job, trans)}
     </span>
   );
 }

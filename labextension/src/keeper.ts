@@ -5,8 +5,9 @@ import { KernelMessage } from '@jupyterlab/services';
 import { Debouncer } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
-import { fetchCard, IJob, isOver, request } from './api';
+import { fetchCard, IJob, request } from './api';
 import { cardsIn, IPlacedCard, savedCard } from './saved';
+import { isOver } from './states';
 import { JobStore } from './store';
 
 export class CardKeeper {

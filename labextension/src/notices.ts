@@ -2,11 +2,13 @@
 
 import { Notification } from '@jupyterlab/apputils';
 
-import { IJob, isOver } from './api';
+import { IJob } from './api';
 import { CommandIDs } from './commands';
 import { IServices } from './services';
+import { isOver, stateName, toneOf } from './states';
 import { trans } from './translation';
-import { duration, reporting, shortName, stateName, toneOf } from './wording';
+import { formatDuration } from './views';
+import { reporting, shortName } from './wording';
 
 const SHOWN_MS = 8000;
 const MAX_AT_ONCE = 3;
@@ -41,7 +43,7 @@ export function notifyOfEnds(services: IServices): void {
         failed: 'error'
       };
       Notification.emit(
-        trans.__('%1: job "%2"', stateName(job), shortName(job)),
+        trans.__('%1: job "%2"', stateName(job, trans), shortName(job)),
         types[toneOf(job)] ?? 'info',
         {
           autoClose: SHOWN_MS,
@@ -102,7 +104,7 @@ export function warnBeforeTheEnd(services: IServices): void {
         trans.__(
           'This JupyterLab stops at %1, in %2. Save your work. Jobs in the Slurm queue go on.',
           time,
-          duration(Math.max(left, 0))
+          formatDuration(Math.max(left, 0))
         ),
         { autoClose: false }
       );

@@ -11,7 +11,7 @@ import { gpuIcon } from './icons';
 import { warningSeconds } from './notices';
 import { IServices } from './services';
 import { trans } from './translation';
-import { duration } from './wording';
+import { formatDuration } from './views';
 
 function Item({ services }: { services: IServices }): JSX.Element | null {
   const { app, store } = services;
@@ -30,7 +30,7 @@ function Item({ services }: { services: IServices }): JSX.Element | null {
       trans._n('%1 job running', '%1 jobs running', count('running')),
     count('pending') > 0 && trans.__('%1 waiting', count('pending')),
     count('unknown') > 0 && trans.__('%1 unknown', count('unknown')),
-    left !== null && trans.__('%1 left', duration(left < 60 ? left : left - (left % 60)))
+    left !== null && trans.__('%1 left', formatDuration(left < 60 ? left : left - (left % 60)))
   ];
   const text = store.problem ? trans.__('No news of jobs') : parts.filter(Boolean).join(' · ');
   const isEnding = left !== null && left <= warningSeconds(services);

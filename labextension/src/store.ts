@@ -3,7 +3,8 @@
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
-import { IJob, isOver, IStatus, IView, IViewRequest, request } from './api';
+import { IJob, IStatus, IView, IViewRequest, request } from './api';
+import { isOver } from './states';
 import { messageOf } from './wording';
 
 // The server's limits. What does not fit goes in the next request.

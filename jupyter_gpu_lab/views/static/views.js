@@ -14,10 +14,32 @@ function element(tag, className, ...children) {
   return made;
 }
 
+// Python rounds a tie to the even digit, and toFixed rounds it up.
+const ONE_DECIMAL = new Intl.NumberFormat('en-US', {
+  maximumFractionDigits: 1,
+  roundingMode: 'halfEven',
+  useGrouping: false
+});
+
+/** As `format_size` in resources.py. tests/shared_rules.json holds the two to the same words. */
 export function formatSize(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   const unit = ['B', 'KiB', 'MiB', 'GiB', 'TiB'][power];
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${unit}`;
+  return `${ONE_DECIMAL.format(bytes / 1024 ** power)} ${unit}`;
+}
+
+/** The two largest units, as in `1h 5m`. As `format_duration` in resources.py. */
+export function formatDuration(seconds) {
+  let left = Math.floor(seconds);
+  const parts = [];
+  for (const [unit, size] of Object.entries({ d: 86400, h: 3600, m: 60, s: 1 })) {
+    const count = Math.floor(left / size);
+    left %= size;
+    if (count || parts.length) {
+      parts.push(count ? `${count}${unit}` : '');
+    }
+  }
+  return parts.slice(0, 2).join(' ').trim() || '0s';
 }
 
 function describe(gpu, metric) {
@@ -112,11 +134,6 @@ function nodeBox(node, choice, t) {
   );
 }
 
-function duration(seconds) {
-  const [size, unit] = [[86400, 'd'], [3600, 'h'], [60, 'm'], [1, 's']].find(([n]) => seconds >= n) ?? [1, 's'];
-  return `${Number((seconds / size).toFixed(1))}${unit}`;
-}
-
 function partitionBox(partition, t) {
   const row = (label, tally, words = String) =>
     element(
@@ -131,7 +148,7 @@ function partitionBox(partition, t) {
     (partition.my_jobs[state] ? ` (${partition.my_jobs[state]} ${t('yours')})` : '');
   const facts = [
     partition.default && t('default'),
-    partition.seconds && `${t('up to')} ${duration(partition.seconds)}`,
+    partition.seconds && `${t('up to')} ${formatDuration(partition.seconds)}`,
     count('running', 'running'),
     count('pending', 'waiting')
   ];

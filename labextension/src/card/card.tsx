@@ -7,13 +7,13 @@ import { Signal } from '@lumino/signaling';
 import { Panel, Widget } from '@lumino/widgets';
 import React from 'react';
 
-import { IJob, isOver, IView, IViewRequest } from '../api';
+import { IJob, IView, IViewRequest } from '../api';
 import { Actions, Problem, Select, State } from '../components';
 import { MIME } from '../saved';
 import { IServices } from '../services';
+import { isOver, toneOf } from '../states';
 import { IViewer } from '../store';
 import { trans } from '../translation';
-import { toneOf } from '../wording';
 import { JobOutputs } from './outputs';
 import { Clock, Explanation, GpuCharts, Heading, Sweep } from './parts';
 

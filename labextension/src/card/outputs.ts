@@ -1,14 +1,12 @@
 // The end of a job's output, drawn by Lab's own renderers under its own rules of trust.
 
-import { IOutput, isStream } from '@jupyterlab/nbformat';
+import { IOutput } from '@jupyterlab/nbformat';
 import { OutputAreaModel, SimplifiedOutputArea } from '@jupyterlab/outputarea';
 import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
 
 import { trans } from '../translation';
+import { trimmed } from './trim';
 
-// Past twice these, the oldest output goes, so that a flood cannot slow the page.
-const KEPT_TEXT = 50_000;
-const KEPT_OUTPUTS = 100;
 const NEAR_THE_END = 24; // pixels
 
 export class JobOutputs extends SimplifiedOutputArea {
@@ -82,7 +80,11 @@ export class JobOutputs extends SimplifiedOutputArea {
       this._add(output, display); // a progress bar outlives the text that pushed it out
       return;
     }
-    this._displays.forEach((each, n) => each && each === display && this.model.set(n, output));
+    this._displays.forEach((each, n) => {
+      if (each && each === display) {
+        this.model.set(n, output);
+      }
+    });
   }
 
   private _trim(): void {
@@ -90,22 +92,15 @@ export class JobOutputs extends SimplifiedOutputArea {
       display,
       output: this.model.get(n).toJSON()
     }));
-    const textOf = (output: IOutput) => (isStream(output) ? String(output.text) : '');
-    const size = all.reduce((sum, each) => sum + textOf(each.output).length, 0);
-    if (size <= 2 * KEPT_TEXT && all.length <= 2 * KEPT_OUTPUTS) {
+    const kept = trimmed(all);
+    if (!kept) {
       return;
     }
-    let excess = size - KEPT_TEXT;
     const clearNext = this._clearNext;
     this.clear();
-    all.forEach(({ display, output }, n) => {
-      const text = textOf(output);
-      if (n >= all.length - KEPT_OUTPUTS && (!text || excess < text.length)) {
-        const rest = excess > 0 && text ? { text: `[…]${text.slice(excess)}` } : {};
-        this._add({ ...output, ...rest }, display);
-      }
-      excess -= text.length;
-    });
+    for (const { output, display } of kept) {
+      this._add(output, display);
+    }
     this._clearNext = clearNext;
     this.cut = true;
   }

@@ -3,11 +3,11 @@
 import { Button } from '@jupyterlab/ui-components';
 import React from 'react';
 
-import { IJob, INode, isOver, ISweep } from '../api';
+import { IJob, INode, ISweep } from '../api';
 import { Chart, State } from '../components';
+import { isOver, stateName, stateNames, toneOf } from '../states';
 import { trans } from '../translation';
-import { formatSize } from '../views';
-import { duration, stateName, stateNames, toneOf } from '../wording';
+import { formatDuration, formatSize } from '../views';
 
 const MAX_CHARTS = 16;
 const TABLE_ROWS = 50; // as the server pages it
@@ -37,7 +37,7 @@ export function Clock({ job }: { job: IJob }): JSX.Element | null {
     return null;
   }
   const limit = job.tasks === 1 && job.limit;
-  const elapsed = duration(job.seconds);
+  const elapsed = formatDuration(job.seconds);
   return (
     <div className="gpulab-clock">
       {limit && !isOver(job) && (
@@ -48,7 +48,7 @@ export function Clock({ job }: { job: IJob }): JSX.Element | null {
           data-tone={job.seconds > 0.9 * limit ? 'pending' : 'running'}
         />
       )}
-      {limit ? trans.__('%1 of %2', elapsed, duration(limit)) : elapsed}
+      {limit ? trans.__('%1 of %2', elapsed, formatDuration(limit)) : elapsed}
     </div>
   );
 }
@@ -56,7 +56,7 @@ export function Clock({ job }: { job: IJob }): JSX.Element | null {
 /** `now` is by the server's clock, as the estimate is. */
 export function Explanation({ job, now }: { job: IJob; now: number }): JSX.Element {
   const wait = job.state === 'pending' && !job.never ? (job.estimate ?? 0) - now : 0;
-  const expected = wait > 1 ? trans.__('Slurm expects it to start in %1.', duration(wait)) : '';
+  const expected = wait > 1 ? trans.__('Slurm expects it to start in %1.', formatDuration(wait)) : '';
   return (
     <div className={job.never || job.idle ? 'gpulab-problem' : 'gpulab-message'}>
       {`${job.message} ${expected}`.trim() || null}
@@ -112,7 +112,7 @@ export function Sweep(props: {
   const { pending = 0, running = 0, unknown = 0 } = sweep.counts;
   const ended = tasks - pending - running - unknown;
   const progress = trans.__('%1 of %2 tasks have ended', ended, tasks);
-  const order = Object.keys(stateNames());
+  const order = Object.keys(stateNames(trans));
   const shares = [...order.slice(2), 'running', 'pending'].filter(state => sweep.counts[state]);
   const first = sweep.rows[0]?.task ?? 0;
   const pager = (label: string, row: number) => (
@@ -139,7 +139,7 @@ export function Sweep(props: {
             key={state}
             data-tone={state === 'pending' ? undefined : toneOf({ state })}
             style={{ flexGrow: sweep.counts[state] }}
-            title={`${stateName({ state })}: ${sweep.counts[state]}`}
+            title={`${stateName({ state }, trans)}: ${sweep.counts[state]}`}
           />
         ))}
       </div>

@@ -2,8 +2,8 @@
 
 import React, { useState } from 'react';
 
-import { isOver } from '../api';
 import { Problem, Select, useStore } from '../components';
+import { isOver } from '../states';
 import { JobStore } from '../store';
 import { trans } from '../translation';
 import { shortName } from '../wording';

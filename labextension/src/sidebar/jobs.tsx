@@ -4,13 +4,13 @@ import { Time } from '@jupyterlab/coreutils';
 import { addIcon, Button, InputGroup } from '@jupyterlab/ui-components';
 import React, { useEffect, useState } from 'react';
 
-import { IJob, isOver } from '../api';
+import { IJob } from '../api';
 import { CommandIDs } from '../commands';
 import { Actions, Problem, Select, State, useStore } from '../components';
 import { IServices } from '../services';
+import { isOver, stateNames } from '../states';
 import { trans } from '../translation';
-import { formatSize } from '../views';
-import { duration, stateNames } from '../wording';
+import { formatDuration, formatSize } from '../views';
 import { useAnswer } from './section';
 
 const PAGE = 50;
@@ -20,7 +20,7 @@ const TYPING_MS = 250;
 function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element {
   const { actions, app } = services;
   const when = job.created && Time.formatHuman(new Date(job.created * 1000), 'narrow');
-  const facts = !isOver(job) && job.seconds !== null ? duration(job.seconds) : when;
+  const facts = !isOver(job) && job.seconds !== null ? formatDuration(job.seconds) : when;
   const size = job.size ? formatSize(job.size) : '';
   return (
     <li className="gpulab-row" data-job={job.id} aria-label={job.name}>
@@ -88,7 +88,7 @@ export function JobList({
           options={[
             ['', trans.__('All')],
             ['active', trans.__('Active')],
-            ...Object.entries(stateNames())
+            ...Object.entries(stateNames(trans))
           ]}
           onChange={setState}
         />

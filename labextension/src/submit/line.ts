@@ -1,4 +1,7 @@
 // Edits the options of a `%%submit` line, and keeps all that it does not understand as written.
+// The kernel's jobs/options/ is the judge. tests/shared_rules.json holds this file to its rules.
+
+import { type IWord, quoted, wordsOf } from './words';
 
 const LINE = /^(\s*)%%submit(?![\w.])[ \t]*([^\n]*)(\n?)/;
 const SHORT: Record<string, string> = {
@@ -13,27 +16,39 @@ const SHORT: Record<string, string> = {
   C: 'constraint',
   M: 'clusters',
   w: 'nodelist',
-  x: 'exclude'
+  x: 'exclude',
+  s: 'oversubscribe',
+  J: 'job-name',
+  i: 'inputs',
+  o: 'outputs',
+  h: 'help'
 };
-/** These say where a cell runs, and so carry over to the next. The others belong to one cell. */
-const RESOURCES = [
-  ...Object.values(SHORT),
-  'gpus-per-node',
-  'gpus-per-task',
-  'gres',
-  'shards',
-  'ntasks-per-node',
-  'cpus-per-gpu',
-  'mem',
-  'mem-per-cpu',
-  'mem-per-gpu',
-  'exclusive',
-  'comment',
-  'wckey',
-  'profile',
-  'reservation',
-  'backend'
-];
+const OTHER_NAMES = new Map([
+  ['cluster', 'clusters'],
+  ['ntasks-per-node', 'nproc-per-node'],
+  ['tasks-per-node', 'nproc-per-node']
+]);
+/** These say where a cell runs, and so carry over to the next. */
+const RESOURCES = `
+  gpus gpus-per-node gpus-per-task gres tres-per-task shards nodes nproc-per-node ntasks
+  ntasks-per-gpu cpus-per-task cpus-per-gpu mem mem-per-cpu mem-per-gpu time partition account qos
+  reservation constraint clusters nodelist exclude exclusive oversubscribe comment wckey profile
+  backend`.match(/\S+/g) as string[];
+/** These belong to one cell. They are listed so that `-pip` is not read as `-p ip`. */
+const FOR_ONE_CELL = `
+  job-name mail-user sbatch wait as dry-run inputs outputs sweep max-parallel after requeue image
+  pip module env tensorboard template set help`.match(/\S+/g) as string[];
+const WITHOUT_VALUE = ['wait', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
+/** The name of what follows the options: a comment, or a template's arguments. */
+const REST = '#';
+
+const OR_VARIABLE = '|.*[$\\{\'"].*';
+/** For the `pattern` of a form's field. They catch slips only, and pass all that the kernel does. */
+export const PATTERNS = {
+  count: `0*[1-9]\\d*(-\\d+)?${OR_VARIABLE}`,
+  size: `[\\d.]+ *([kKmMgGtT][iI]?[bB]?)?${OR_VARIABLE}`,
+  time: `[\\d.][a-zA-Z\\d:. ]*|\\d+-[\\d:]+|[uU]nlimited|UNLIMITED|[iI]nfinite|INFINITE${OR_VARIABLE}`
+};
 
 export interface ISubmitLine {
   options: string;
@@ -47,105 +62,129 @@ export function submitLine(source: string): ISubmitLine | null {
   return match && { options: match[2].trim(), start: match[1].length, end: match[0].length };
 }
 
-/** Makes one word of a name, in which nothing is expanded. */
-export function quoted(text: string): string {
-  const plain = text.replace(/[\r\n]/g, ' ');
-  return /^\w[\w.:+-]*$/.test(plain) ? plain : `'${plain.replaceAll("'", `'"'"'`)}'`;
-}
-
-function wordsOf(line: string): string[] {
-  const words = [''];
-  let depth = 0;
-  for (const { 0: piece, index } of line.matchAll(
-    /\\.|'[^']*'|"(?:\\.|[^"\\])*"|[“‘][^”’]*[”’]|./gs
-  )) {
-    if (piece === '#' && !words[words.length - 1]) {
-      return [...words.filter(Boolean), line.slice(index)];
-    }
-    depth = Math.max(depth + Number(/^[([{]$/.test(piece)) - Number(/^[)\]}]$/.test(piece)), 0);
-    if (/^\s$/.test(piece) && !depth) {
-      words.push('');
-    } else {
-      words[words.length - 1] += piece;
-    }
-  }
-  return words.filter(Boolean);
-}
-
-interface IOption {
-  /** The long name, or `#` for a comment. */
+/** An option with its value. `text` is the two of them, as they were written. */
+interface IOption extends IWord {
   name: string;
   value: string;
-  text: string;
+}
+
+/** An option's long name, and its value if that is in the same word. Null for any other word. */
+function flagIn(word: string): { name: string; value: string } | null {
+  // Word processors turn two hyphens into a dash.
+  const match = /^(-+|[–—](?=[a-z]{3}))([A-Za-z][^=]*)=?(.*)$/s.exec(word);
+  if (!match) {
+    return null;
+  }
+  const [, dashes, spelling, value] = match;
+  const long = spelling.toLowerCase().replaceAll('_', '-');
+  const name = OTHER_NAMES.get(long) ?? long;
+  if (dashes !== '-' || RESOURCES.includes(name) || FOR_ONE_CELL.includes(name)) {
+    return { name, value };
+  }
+  return { name: SHORT[word[1]] ?? word.slice(0, 2), value: word.slice(2).replace(/^=/, '') };
+}
+
+/** Whether a word is part of this option's value, as in `--mem 4 GB` or `-o a, b`. */
+function belongsTo({ name, value }: IOption, word: string): boolean {
+  if (word.startsWith('#') || WITHOUT_VALUE.includes(name)) {
+    return false;
+  }
+  if (!value) {
+    return name === 'sbatch' || (word !== '--' && !flagIn(word));
+  }
+  if (name === 'time') {
+    return /^\d*(d(ays?)?|h(ours?|rs?)?|m(in(ute)?s?)?|s(ec(ond)?s?)?)$/i.test(word);
+  }
+  if (['mem', 'mem-per-cpu', 'mem-per-gpu', 'tmp'].includes(name)) {
+    return /^[kmgt](i?b)?$/i.test(word);
+  }
+  return ['inputs', 'outputs'].includes(name) && /^[\p{L}\d_,]+$/u.test(word);
 }
 
 function optionsOf(line: string): IOption[] {
   const options: IOption[] = [];
-  for (const word of wordsOf(line.replace(/(^|\s)#SBATCH(?=\s)/g, '$1'))) {
-    const last = options[options.length - 1];
-    const flag = /^(?:--|[–—])([a-z][\w-]*)=?(.*)|^-([a-z])=?(.*)|^#/is.exec(word);
-    if (last && (!flag || (last.name === 'sbatch' && !last.value))) {
-      last.value = `${last.value} ${word}`.trim();
-      last.text += ` ${word}`;
+  for (const word of wordsOf(line)) {
+    const last = options.at(-1);
+    if (last && (last.name === REST || belongsTo(last, word.text))) {
+      last.value = `${last.value} ${word.text}`.trim();
+      last.text += ` ${word.text}`;
+      last.expands ||= word.expands;
     } else {
-      const name =
-        flag?.[1]?.toLowerCase().replaceAll('_', '-') ?? SHORT[flag?.[3] ?? ''] ?? word[0];
-      options.push({ name, value: flag?.[2] ?? flag?.[4] ?? '', text: word });
+      // `$flags` may stand for an option, so others can follow it.
+      const other = { name: word.expands ? word.text : REST, value: '' };
+      options.push({ ...word, ...(flagIn(word.text) ?? other) });
     }
   }
   return options;
 }
 
-function joined(options: { text: string }[]): string {
-  return options.map(option => option.text).join(' ');
+function option(name: string, value: string): IOption {
+  return { name, value, text: `--${name} ${value}`, expands: false };
+}
+
+function joined(options: IOption[]): string {
+  return options.map(each => each.text).join(' ');
 }
 
 /** Each option's value as written, by its long name. */
 export function valuesOf(line: string): Record<string, string> {
-  return Object.fromEntries(optionsOf(line).map(({ name, value }) => [name, value]));
+  const options = optionsOf(line).filter(each => each.name !== REST);
+  return Object.fromEntries(options.map(({ name, value }) => [name, value]));
 }
 
-/** An empty value takes the option away. */
+/** Sets these options, each in its old place. An empty value takes the option away. */
 export function withValues(line: string, values: Record<string, string>): string {
-  let options = optionsOf(line);
+  let options = withoutAlternatives(optionsOf(line), values);
   for (const [name, value] of Object.entries(values)) {
-    const at = options.findIndex(option => option.name === name || option.name === '#');
-    options = options.filter(option => option.name !== name);
+    const at = options.findIndex(each => each.name === name || each.name === REST);
+    options = options.filter(each => each.name !== name);
     if (value.trim()) {
-      options.splice(at < 0 ? options.length : at, 0, {
-        name,
-        value,
-        text: `--${name} ${value.trim()}`
-      });
+      options.splice(at < 0 ? options.length : at, 0, option(name, value.trim()));
     }
   }
   return joined(options);
 }
 
-/** The edits that take away sbatch's other ways of asking for what these values ask for. */
-export function displacedBy(line: string, values: Record<string, string>): Record<string, string> {
-  const edits: Record<string, string> = {};
+/** Takes away the other ways of asking for what these values ask for. */
+function withoutAlternatives(options: IOption[], values: Record<string, string>): IOption[] {
+  const names: string[] = [];
+  const entries: RegExp[] = []; // of a list such as `gpu:2,nvme:100`
   if ('gpus' in values) {
-    const resources = (valuesOf(line).gres ?? '').split(',');
-    const gres = resources.filter(each => !/^(gpu|shard)(:|$)/i.test(each)).join(',');
-    Object.assign(edits, { gres, 'gpus-per-node': '', 'gpus-per-task': '', shards: '' });
+    names.push('gpus-per-node', 'gpus-per-task', 'shards');
+    entries.push(/^(gres[/:])?(gpu|shard)([:=]|$)/i);
   }
   if (values.mem) {
-    Object.assign(edits, { 'mem-per-cpu': '', 'mem-per-gpu': '' });
+    names.push('mem-per-cpu', 'mem-per-gpu');
   }
   if (values['cpus-per-task']) {
-    edits['cpus-per-gpu'] = '';
+    names.push('cpus-per-gpu');
+    entries.push(/^cpu[:=]/i);
   }
-  return edits;
+  return options.flatMap(each => {
+    if (each.name !== 'gres' && each.name !== 'tres-per-task') {
+      return names.includes(each.name) ? [] : [each];
+    }
+    const [, quote, list] = /^(['"]?)(.*)\1$/s.exec(each.value)!;
+    const all = list.split(',');
+    const kept = all.filter(entry => !entries.some(pattern => pattern.test(entry.trim())));
+    if (kept.length === all.length) {
+      return [each];
+    }
+    return kept.length ? [option(each.name, `${quote}${kept.join(',')}${quote}`)] : [];
+  });
 }
 
 export function withProfile(line: string, profile: string): string {
-  const others = optionsOf(line).filter(option => !RESOURCES.includes(option.name));
-  return joined([{ text: `--profile ${quoted(profile)}` }, ...others]);
+  const others = optionsOf(line).filter(each => !RESOURCES.includes(each.name));
+  return joined([option('profile', quoted(profile)), ...others]);
 }
 
-/** Null if one of them names a variable, which another notebook would not have. */
+/** What carries over to the next cell, or null if this line should leave that as it is. */
 export function resourcesOf(line: string): string | null {
-  const resources = joined(optionsOf(line).filter(option => RESOURCES.includes(option.name)));
-  return /[${]/.test(resources.replace(/'[^']*'/g, '')) ? null : resources;
+  const options = optionsOf(line);
+  const resources = options.filter(each => RESOURCES.includes(each.name));
+  // A template brings its own resources, and asking for help uses none.
+  const isJob = !options.some(each => each.name === 'template' || each.name === 'help');
+  // Another notebook would not have this one's variables.
+  return isJob && !resources.some(each => each.expands) ? joined(resources) : null;
 }

@@ -7,14 +7,10 @@ import React, { useEffect, useState } from 'react';
 import { IPartition, request } from '../api';
 import { Problem, Select } from '../components';
 import { trans } from '../translation';
-import { duration, messageOf } from '../wording';
-import { displacedBy, quoted, valuesOf, withValues } from './line';
-
-// These catch slips only: the kernel judges the line, as it does one that was typed.
-const OR_VARIABLE = '|\\$[\\w.]+|\\{.+\\}';
-const COUNT = `[1-9]\\d*${OR_VARIABLE}`;
-const SIZE = `[\\d.]+ ?([kKmMgGtT][iI]?[bB]?)?${OR_VARIABLE}`;
-const TIME = `[\\d.][a-zA-Z\\d:. ]*|\\d+-[\\d:]+|[uU]nlimited|UNLIMITED|infinite${OR_VARIABLE}`;
+import { formatDuration } from '../views';
+import { messageOf } from '../wording';
+import { PATTERNS, valuesOf, withValues } from './line';
+import { quoted } from './words';
 
 /** Of one type, or of all if `kind` is empty. */
 function gpusIn(partition: IPartition, kind = ''): { total: number; free: number } {
@@ -48,7 +44,8 @@ function Form(props: {
 }): JSX.Element {
   const [edits, setEdits] = useState<Record<string, string>>({});
   const values = { ...valuesOf(props.line), ...edits };
-  const [, firstKind, firstCount] = /^(?:gpu:)?(?:([^{]*):)?(.*)$/.exec(values.gpus ?? '') ?? [];
+  // `a100:2` and `gpu:a100:2` name a type. A colon inside `{...}` is Python's.
+  const [, firstKind, firstCount] = /^(?:gpu:)?(?:([^{]*):)?(.*)$/i.exec(values.gpus ?? '') ?? [];
   const [[kind, count], setGpus] = useState([firstKind ?? '', firstCount]);
   const [partitions, setPartitions] = useState<IPartition[] | null>(null);
   const [isSlurm, setIsSlurm] = useState(true);
@@ -66,7 +63,7 @@ function Form(props: {
   const edit = (changes: Record<string, string>) => {
     const all = { ...edits, ...changes };
     setEdits(all);
-    props.onChange(withValues(props.line, { ...all, ...displacedBy(props.line, all) }));
+    props.onChange(withValues(props.line, all));
   };
   const editGpus = (newKind: string, newCount: string) => {
     setGpus([newKind, newCount]);
@@ -133,7 +130,7 @@ function Form(props: {
   const limit = partition?.seconds;
   return (
     <div className="gpulab-form">
-      {field(trans.__('GPUs'), count, `0|${COUNT}`, trans.__('For the whole job'), value =>
+      {field(trans.__('GPUs'), count, `0|${PATTERNS.count}`, trans.__('For the whole job'), value =>
         editGpus(kind, value.trim())
       )}
       {list(
@@ -148,12 +145,12 @@ function Form(props: {
       {text(
         trans.__('Time limit'),
         'time',
-        TIME,
-        limit ? trans.__('Up to %1', duration(limit)) : trans.__('Such as 90m or 2h')
+        PATTERNS.time,
+        limit ? trans.__('Up to %1', formatDuration(limit)) : trans.__('Such as 90m or 2h')
       )}
-      {text(trans.__('Memory on each node'), 'mem', SIZE, trans.__('Such as 16G'))}
-      {text(trans.__('CPUs for each rank'), 'cpus-per-task', COUNT, trans.__('Such as 4'))}
-      {text(trans.__('Nodes'), 'nodes', COUNT, '1')}
+      {text(trans.__('Memory on each node'), 'mem', PATTERNS.size, trans.__('Such as 16G'))}
+      {text(trans.__('CPUs for each rank'), 'cpus-per-task', PATTERNS.count, trans.__('Such as 4'))}
+      {text(trans.__('Nodes'), 'nodes', PATTERNS.count, '1')}
       {choice(
         trans.__('Partition'),
         'partition',

@@ -97,9 +97,7 @@ export class Submitter {
 
   private _remember(cell: Cell): void {
     const line = cell.model?.type === 'code' && submitLine(cell.model.sharedModel.source);
-    // A template brings its own resources, and asking for help uses none.
-    const isJob = line && !/(^|\s)(--template|--help|-h)\b/.test(line.options);
-    const resources = isJob ? resourcesOf(line.options) : null;
+    const resources = line ? resourcesOf(line.options) : null;
     const { settings } = this._services;
     if (resources !== null && resources !== settings?.composite.resources) {
       settings?.set('resources', resources).catch(error => console.warn(error));
