@@ -89,7 +89,8 @@ class HubSession:
 
 
 def hub_session() -> HubSession | None:
-    if not (folder := os.environ.get("GPULAB_SESSION")):
+    folder = os.environ.get("GPULAB_SESSION")
+    if not folder:
         return None
     try:
         saved = json.loads(Path(folder, "session.json").read_bytes())
@@ -115,7 +116,8 @@ def load_settings() -> GpuLab:
     if session:
         settings.image_folders = list(dict.fromkeys(settings.image_folders + session.image_folders))
     for name in ("home", "backend"):
-        if value := os.environ.get(variable := f"GPULAB_{name.upper()}", "").strip():
+        variable = f"GPULAB_{name.upper()}"
+        if value := os.environ.get(variable, "").strip():
             _apply(settings, {"GpuLab": {name: value}}, variable)
     if debug.is_on():
         debug.log_in(settings.home_path)
@@ -136,7 +138,8 @@ def _read(path: Path) -> dict:
 
 def _number(value: object, setting: str) -> float:
     with suppress(ValueError):
-        if math.isfinite(number := float(str(value))):
+        number = float(str(value))
+        if math.isfinite(number):
             return number
     raise OptionError(f"{setting} must be a number, not {value!r}.")
 
@@ -149,10 +152,12 @@ def _count(value: object, setting: str) -> int:
 
 
 def _apply(settings: GpuLab, config: dict, source: str) -> None:
+    """Sets what one file or variable gives. Left to itself, traitlets only warns of a slip."""
     if not isinstance(config, dict) or not isinstance(config.get("GpuLab", {}), dict):
         raise OptionError(f'{source} must hold an object like {{"GpuLab": {{"backend": "auto"}}}}.')
-    for section in config.keys() - {"GpuLab", "version"}:
-        raise OptionError(f"{source}: settings go under GpuLab, not {section!r}.")
+    for section in config:
+        if section not in ("GpuLab", "version"):
+            raise OptionError(f"{source}: settings go under GpuLab, not {section!r}.")
     known = settings.trait_names(config=True)
     for name, value in config.get("GpuLab", {}).items():
         if name not in known:

@@ -9,6 +9,7 @@ import sys
 import time
 from argparse import Namespace
 from datetime import UTC, datetime, timedelta
+from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -139,9 +140,10 @@ def _check(arguments: Namespace) -> None:
 
 def _link(arguments: Namespace) -> None:
     hub = arguments.hub.strip()
-    if not (match := re.fullmatch(r"(https?://)?([\w\[][^\s?#]*?)(/hub(/\w*)?)?/*", hub, re.I)):
+    match = re.fullmatch(r"(https?://)?([\w\[][^\s?#]*?)(/hub(/\w*)?)?/*", hub, re.I)
+    if not match:
         raise OptionError(f"--hub: {hub!r} is not an address like https://hub.example.org.")
-    page = "/class" * arguments.instructor
+    page = "/class" if arguments.instructor else ""
     print(f"{match[1] or 'https://'}{match[2]}/hub/course/{_read(arguments).name}{page}")
 
 
@@ -186,19 +188,21 @@ def _apply(argv: list[str]) -> None:
             ) from None
 
 
-def _usage(arguments: Namespace) -> None:
-    from decimal import ROUND_HALF_UP, Decimal
+def _parse_rate(text: str) -> Decimal:
+    # A comma is taken only before one or two digits: 1,200 could be either of two prices.
+    pattern = r"[$€£]?\s*(\d{1,9}(?:\.\d{1,9}|,\d\d?)?|\.\d{1,9})\s*[$€£]?"
+    match = re.fullmatch(pattern, text.strip(), re.ASCII)
+    if not match:
+        raise OptionError(f"--rate: {text!r} is not a price like 0.80.")
+    return Decimal(match[1].replace(",", "."))
 
+
+def _usage(arguments: Namespace) -> None:
     from ..courses.usage import csv_text, midnight, sacct_for, tally
     from ..courses.values import parse_date
 
-    course, rate = _read(arguments), None
-    if arguments.rate is not None:
-        # 1,200 could be either of two prices.
-        pattern = r"[$€£]?\s*(\d{1,9}(?:\.\d{1,9}|,\d\d?)?|\.\d{1,9})\s*[$€£]?"
-        if not (match := re.fullmatch(pattern, arguments.rate.strip(), re.ASCII)):
-            raise OptionError(f"--rate: {arguments.rate!r} is not a price like 0.80.")
-        rate = Decimal(match[1].replace(",", "."))
+    course = _read(arguments)
+    rate = None if arguments.rate is None else _parse_rate(arguments.rate)
     today = datetime.now(course.timezone).date()
     last = parse_date(arguments.until) if arguments.until else today
     first = parse_date(arguments.since or min(course.starts or last - timedelta(365), last))
@@ -207,8 +211,8 @@ def _usage(arguments: Namespace) -> None:
     since, until = midnight(course, first), min(midnight(course, last + timedelta(1)), time.time())
     used = tally(course, _ask(sacct_for(course, since, until)), since, until, arguments.by)
     records = [each._asdict() for each in used]
-    for record in records:
-        if rate is not None:
+    if rate is not None:
+        for record in records:
             cost = rate * Decimal(f"{record['gpu_hours']:.9f}")
             record["cost"] = float(cost.quantize(Decimal("0.01"), ROUND_HALF_UP))
     if arguments.json:
@@ -216,8 +220,10 @@ def _usage(arguments: Namespace) -> None:
         return
     titles = {"user": "User", "role": "Role", "period": "Period", "jobs": "Jobs"}
     amounts = {"gpu_hours": "GPU-hours"}
-    amounts |= {"shard_hours": "Shard-hours"} if any(each.shard_hours for each in used) else {}
-    amounts |= {} if rate is None else {"cost": "Cost"}
+    if any(each.shard_hours for each in used):
+        amounts["shard_hours"] = "Shard-hours"
+    if rate is not None:
+        amounts["cost"] = "Cost"
     rows = [[*(str(r[k]) for k in titles), *(f"{r[k]:.2f}" for k in amounts)] for r in records]
     if arguments.csv:
         print(csv_text([[*titles, *amounts], *rows]), end="")

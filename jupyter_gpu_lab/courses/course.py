@@ -85,12 +85,13 @@ class Course:
 
     def meetings(self, session: Session, now: datetime) -> Iterator[Meeting]:
         """Those that have not ended. A session that ends before it starts runs past midnight."""
-        first = max(now.astimezone(self.timezone).date() - timedelta(1), self.starts or date.min)
+        yesterday = now.astimezone(self.timezone).date() - timedelta(days=1)
+        first = max(yesterday, self.starts or date.min)
         first += timedelta((session.day - first.weekday()) % 7)
         for day in (first + timedelta(weeks=n) for n in count()):
             if self.ends and day > self.ends:
                 return
-            last = day + timedelta(session.end <= session.start)
+            last = day + timedelta(days=1) if session.end <= session.start else day
             end = datetime.combine(last, session.end, self.timezone)
             if end > now:
                 yield Meeting(datetime.combine(day, session.start, self.timezone), end, session)
@@ -103,7 +104,8 @@ class Course:
     @property
     def landing(self) -> str:
         """Where a student goes, relative to their server: nbgitpuller, and then the notebook."""
-        if not (materials := self.materials):
+        materials = self.materials
+        if not materials:
             return "lab"
         query = {
             "repo": materials.repository,

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,22 @@ _LISTS = ("student", "students", "name", "names", "roster", "id")  # only over a
 # Rows that Canvas adds to every export.
 _NOT_STUDENTS = ("points possible", "student, test", "test student")
 
-_Row = tuple[int, list[str]]  # its line number, and its cells
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class _Table(NamedTuple):
+    """The rows of students, and the columns to take a name from: the first that is filled."""
+
+    rows: list[_Row]
+    columns: list[int]
+
+
+class UserName(NamedTuple):
+    name: str  # empty if the text is no user name
+    domain: str  # empty unless it is an e-mail address
 
 
 class Roster(NamedTuple):
@@ -36,14 +52,15 @@ class Roster(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
-def user_name(text: str) -> tuple[str, str]:
-    """The name, or "" if this is none, and the domain if it is an e-mail address."""
+def user_name(text: str) -> UserName:
     text = _tidy(text).lower().lstrip("'")  # a spreadsheet's mark for text
-    name, domain = match.groups() if (match := _ADDRESS.fullmatch(text)) else (text, "")
-    return (name, domain) if _USER.fullmatch(name) else ("", "")
+    address = _ADDRESS.fullmatch(text)
+    name, domain = address.groups() if address else (text, "")
+    return UserName(name, domain) if _USER.fullmatch(name) else UserName("", "")
 
 
 def read_roster(path: Path, column: str | None = None, domains: Collection[str] = ()) -> Roster:
+    """`column` is the heading of the user names, and `domains` those that addresses may be at."""
     rows, columns = _table(read_text(path, _MAX_BYTES, lenient=True), column, path)
     students: dict[str, None] = {}
     seen: dict[str, int] = {}  # a line for each domain
@@ -102,7 +119,7 @@ def _rows(text: str, separator: str, path: Path) -> list[_Row]:
             cells = list(map(_tidy, raw))
             is_note = cells and cells[0].startswith(("#", "sep=")) and not any(cells[1:])
             if any(cells) and not is_note:
-                rows.append((line, cells))
+                rows.append(_Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise OptionError(f"{path}, line {line}: {error}. Check its quotation marks.") from None
@@ -110,7 +127,11 @@ def _rows(text: str, separator: str, path: Path) -> list[_Row]:
 
 
 def _check_quotes(text: str, separator: str, path: Path) -> None:
-    """A quotation mark that is never closed would swallow the students after it."""
+    """A quotation mark that is never closed would swallow the students after it.
+
+    The csv module says nothing of that. So one more line is added, which must come out as a row of
+    its own.
+    """
     lines = [*text.split("\n"), "end"]
     reader = csv.reader((f"{s}\n" for s in lines), delimiter=separator, skipinitialspace=True)
     starts = [0, *(reader.line_num for _ in reader)]
@@ -118,31 +139,37 @@ def _check_quotes(text: str, separator: str, path: Path) -> None:
         raise OptionError(f"{path}, line {starts[-2] + 1}: a quotation mark is never closed.")
 
 
-def _table(text: str, column: str | None, path: Path) -> tuple[list[_Row], list[int]]:
-    """The rows of students, and the columns to take a name from: the first that is filled."""
+def _table(text: str, column: str | None, path: Path) -> _Table:
+    """Finds the separator and the header together, by trying each separator on the first rows.
+
+    Title rows above the header mislead `csv.Sniffer`, and can themselves say "Users". The header
+    is the row with a heading that we know and the most cells; of equals, the first.
+    """
     wanted = [_heading(column)] if column else [*_LOGINS, *_MAILS, *_VAGUE]
-    start = "\n".join([line for line in text.split("\n", 2000)[:2000] if line.strip()][:100])
+    filled_lines = [line for line in text.split("\n", 2000)[:2000] if line.strip()]
+    start = "\n".join(filled_lines[:100])
     tops = {each: _rows(start, each, path)[:_TITLE_ROWS] for each in _SEPARATORS}
-    found = [
-        (sum(map(bool, cells)), -number, separator)
-        for separator, top in tops.items()
-        for number, (_, cells) in enumerate(top)
-        if _is_header(cells, top[number + 1 :], wanted, first=number == 0)
-    ]
-    usual = max(_SEPARATORS, key=lambda each: sum(len(cells) > 1 for _, cells in tops[each]))
-    separator = max(found, key=lambda each: (*each[:2], each[2] == usual))[2] if found else usual
+    usual = max(_SEPARATORS, key=lambda each: sum(len(row.cells) > 1 for row in tops[each]))
+    separator, number, best = usual, None, None
+    for each, top in tops.items():
+        for n, row in enumerate(top):
+            rank = (sum(map(bool, row.cells)), -n, each == usual)
+            is_header = _is_header(row.cells, top[n + 1 :], wanted, first=n == 0)
+            if is_header and (best is None or rank > best):
+                separator, number, best = each, n, rank
     rows = _rows(text, separator, path)
     _check_quotes(text, separator, path)
-    if not found:
+    if number is None:
         if column:
-            hint = suggest(column, [cell for _, cells in tops[usual][:5] for cell in cells])
+            hint = suggest(column, [cell for row in tops[usual][:5] for cell in row.cells])
             raise OptionError(f"{path} has no column headed {column!r}.{hint}")
         return _without_header(rows, path)
-    number = -max(found)[1]
-    header = list(map(_heading, rows[number][1]))
-    columns = [header.index(name) for name in wanted if name in header]
-    columns = columns[:1] + [n for n in columns[1:] if header[n] in _MAILS]
-    return [row for row in rows[number + 1 :] if row[1] != rows[number][1]], columns
+    header = rows[number].cells
+    headings = list(map(_heading, header))
+    surest, *others = [headings.index(name) for name in wanted if name in headings]
+    columns = [surest, *(n for n in others if headings[n] in _MAILS)]
+    # An export of several pages repeats its header.
+    return _Table([row for row in rows[number + 1 :] if row.cells != header], columns)
 
 
 def _is_header(cells: list[str], below: list[_Row], wanted: list[str], first: bool) -> bool:
@@ -151,23 +178,27 @@ def _is_header(cells: list[str], below: list[_Row], wanted: list[str], first: bo
     return bool(headings & set(wanted)) and (first or bool(below)) and "@" not in "".join(cells)
 
 
-def _without_header(rows: list[_Row], path: Path) -> tuple[list[_Row], list[int]]:
+def _is_title(row: _Row) -> bool:
+    names = [user_name(cell).name for cell in row.cells if cell]
+    return not any(names) or (len(names) == 1 and names[0] in _LISTS)
+
+
+def _without_header(rows: list[_Row], path: Path) -> _Table:
     """A plain list of names, or a table in which one column holds e-mail addresses."""
-
-    def is_title(cells: list[str]) -> bool:
-        names = [user_name(cell)[0] for cell in cells if cell]
-        return not any(names) or (len(names) == 1 and names[0] in _LISTS)
-
-    rows = rows[next((n for n, (_, cells) in enumerate(rows) if not is_title(cells)), len(rows)) :]
-    if len(rows) == 1 and all(user_name(cell)[1] for cell in rows[0][1] if cell):
-        return [(rows[0][0], [cell]) for cell in rows[0][1] if cell], [0]  # a mail's To: line
-    filled = {n for _, cells in rows for n, cell in enumerate(cells) if cell}
-    mails = {n for _, cells in rows for n, cell in enumerate(cells) if user_name(cell)[1]}
-    if len(filled) > 1 and len(mails) != 1:
+    rows = list(dropwhile(_is_title, rows))
+    if len(rows) == 1:
+        line, cells = rows[0]
+        if all(user_name(cell).domain for cell in cells if cell):  # a mail's To: line
+            return _Table([_Row(line, [cell]) for cell in cells if cell], [0])
+    filled = {n for row in rows for n, cell in enumerate(row.cells) if cell}
+    if len(filled) <= 1:
+        return _Table(rows, list(filled))
+    mails = {n for row in rows for n, cell in enumerate(row.cells) if user_name(cell).domain}
+    if len(mails) != 1:
         raise OptionError(
-            f"{path}, line {rows[0][0]}: cannot tell which column holds the user names. Head it "
+            f"{path}, line {rows[0].line}: cannot tell which column holds the user names. Head it "
             "username or email, or set roster_column in the course file."
         )
-    if len(filled) > 1 and not any(user_name(cell)[1] for cell in rows[0][1]):
+    if not any(user_name(cell).domain for cell in rows[0].cells):
         rows = rows[1:]  # headings that we do not know
-    return rows, list(mails if len(filled) > 1 else filled)
+    return _Table(rows, list(mails))

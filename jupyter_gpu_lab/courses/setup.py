@@ -30,7 +30,8 @@ def plan(course: Course, existing: Existing, now: datetime) -> tuple[list[Comman
     remarks = []
     account, limits = f"account={course.account}", _qos_limits(course)
     if course.qos:
-        commands += [] if existing.has_qos else [[*_SACCTMGR, "add", "qos", course.qos]]
+        if not existing.has_qos:
+            commands.append([*_SACCTMGR, "add", "qos", course.qos])
         if limits:
             commands.append([*_SACCTMGR, "modify", "qos", f"name={course.qos}", "set", *limits])
     elif limits:
@@ -87,12 +88,13 @@ def _reserve(
     commands: list[Command],
     remarks: list[str],
 ) -> None:
-    name, exists = (
-        f"ReservationName={session.reservation}",
-        session.reservation in existing.reservations,
-    )
-    if not (meetings := list(islice(course.meetings(session, now), 53))):
-        commands += [["scontrol", "delete", name]] if exists else []
+    """Adds the commands and remarks for a session's weekly reservation."""
+    name = f"ReservationName={session.reservation}"
+    exists = session.reservation in existing.reservations
+    meetings = list(islice(course.meetings(session, now), 53))  # a year of them
+    if not meetings:
+        if exists:
+            commands.append(["scontrol", "delete", name])
         return
     first = meetings[0]
     if not session.nodes:
@@ -116,10 +118,11 @@ def _reserve(
             "Flags=WEEKLY,FLEX",
         ]
     )
-    if moved := next((m for m in meetings if m.start.astimezone().time() != here.time()), None):
+    moved = [each for each in meetings if each.start.astimezone().time() != here.time()]
+    if moved:
         remarks.append(
             f"Clocks change differently here and in {course.timezone.key}. Run this again in the "
-            f"week before {moved.start:%Y-%m-%d}, or {session.reservation} will be an hour off."
+            f"week before {moved[0].start:%Y-%m-%d}, or {session.reservation} will be an hour off."
         )
     last = f"after {course.ends}" if course.ends else "once the course has an `ends` date behind it"
     remarks.append(f"{session.reservation} repeats until it is deleted: run this again {last}.")

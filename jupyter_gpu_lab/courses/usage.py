@@ -35,7 +35,8 @@ def sacct_for(course: Course, since: float, until: float) -> list[str]:
 def _count(allocated: str, kind: str) -> int:
     """Slurm lists GPUs in all, by type, or both."""
     counts = re.findall(rf"gres/{kind}(:[^=,]+)?=(\d+)", allocated)
-    return next((int(n) for of, n in counts if not of), sum(int(n) for _, n in counts))
+    in_all = [int(count) for of_type, count in counts if not of_type]
+    return in_all[0] if in_all else sum(int(count) for _, count in counts)
 
 
 def _pieces(course: Course, start: float, end: float, by: str) -> Iterator[tuple[str, float]]:
@@ -62,19 +63,25 @@ def tally(course: Course, sacct: str, since: float, until: float, by: str) -> li
                     hours[user, period, kind] += spent * _count(allocated, kind)
     for student in set(course.students) - {user for user, _ in jobs}:
         jobs[student, "total" if by == "total" else ""] = set()
-    roles = dict.fromkeys(course.students, "student") | dict.fromkeys(
-        course.instructors, "instructor"
-    )
+    roles = dict.fromkeys(course.students, "student")
+    roles |= dict.fromkeys(course.instructors, "instructor")
     return [
-        Usage(user, roles.get(user, "other"), period, len(jobs[user, period]), *used)
+        Usage(
+            user=user,
+            role=roles.get(user, "other"),
+            period=period,
+            jobs=len(jobs[user, period]),
+            gpu_hours=hours[user, period, "gpu"],
+            shard_hours=hours[user, period, "shard"],
+        )
         for user, period in sorted(jobs)
-        for used in [(hours[user, period, "gpu"], hours[user, period, "shard"])]
     ]
 
 
 def csv_text(rows: Sequence[Sequence[str]]) -> str:
     """A cell that a spreadsheet would take for a formula is marked as text."""
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     for row in rows:
         writer.writerow(f"'{cell}" if re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row)
     return text.getvalue()

@@ -51,11 +51,11 @@ def parse_domains(value: Any) -> tuple[str, ...]:
 def parse_users(value: Any) -> tuple[str, ...]:
     words = _words(value)
     for word in words:
-        if not user_name(word)[0]:
+        if not user_name(word).name:
             raise OptionError(f"{word!r} is not a user name.")
     if not words:
         raise OptionError("it needs at least one user name.")
-    return tuple(dict.fromkeys(user_name(word)[0] for word in words))
+    return tuple(dict.fromkeys(user_name(word).name for word in words))
 
 
 def parse_zone(value: Any) -> ZoneInfo:

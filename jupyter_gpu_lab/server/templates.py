@@ -17,6 +17,7 @@ from ..errors import GpulabError, JobError, OptionError, SchedulerError
 from ..jobs.options.table import parse_words
 from ..jobs.options.tokenizer import split_line
 from ..jobs.reports import summary
+from ..store.records import Endpoint
 from ..templates.library import Library
 from ..templates.serving import MAX_REQUEST_BYTES, endpoint_of
 from .base import Handler, job_at
@@ -59,7 +60,8 @@ def _submit(name: str, form: TemplateForm, root: Path) -> dict[str, Any]:
     if done.returncode:
         kind = OptionError if done.returncode == 2 else JobError
         raise kind(said.removeprefix("gpulab: "))
-    return summary.summary(job_at(done.stdout.split()[-1])) | {"remarks": said}
+    job = job_at(done.stdout.split()[-1])
+    return {**summary.summary(job), "remarks": said}
 
 
 class Templates(Handler):
@@ -93,7 +95,7 @@ class Predict(Handler):
         self.set_status(status)
         await self.finish(body)
 
-    async def _forward(self, endpoint: dict[str, str]) -> tuple[int, bytes]:
+    async def _forward(self, endpoint: Endpoint) -> tuple[int, bytes]:
         headers = {"Authorization": f"Bearer {endpoint['token']}"}
         headers["Content-Type"] = self.request.headers.get("Content-Type", "")
         # Not the shared client, whose few connections the hub's own calls need.

@@ -41,6 +41,8 @@ export PATH=${{PATH:-/usr/local/bin:/usr/bin:/bin}}"""
 
 @dataclass
 class Batch:
+    """What a batch file's #SBATCH lines come to."""
+
     options: Options = field(default_factory=Options)
     streams: dict[str, str] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)  # bash, to run before the file
@@ -55,17 +57,23 @@ class Batch:
         if "input" in streams:
             run += f" <{_file_name(streams['input'])}"
         if error and error != output:
+            # A pipe takes only stdout. So stderr goes in its place, and stdout goes round by fd 3.
             run = f"{{ {run} 2>&1 >&3 | {tee} {error} >&2; }} 3>&1"
         elif output:
             run += " 2>&1"
-        run = f"{run} | {tee} {output}" if output else run if error else f"exec {run}"
+        if output:
+            run = f"{run} | {tee} {output}"
+        elif not error:
+            run = f"exec {run}"
         return "\n".join([*self.lines, run, ""])
 
 
 def _file_name(pattern: str) -> str:
+    """One word of bash for a name with sbatch's `%j`, `%4a` and the like in it."""
     words = []
     for width, letter, text in re.findall(r"%(\d*)([a-zA-Z%])|([^%]+|%)", pattern):
-        if (value := _IN_FILE_NAMES.get(letter)) is None:
+        value = _IN_FILE_NAMES.get(letter)
+        if value is None:
             words.append(shlex.quote(text or ("%" if letter == "%" else f"%{width}{letter}")))
         elif width and letter in "jJAant":
             words.append(f'"$(printf %{width}s "{value}" | tr " " 0)"')
@@ -85,14 +93,17 @@ def _directives(text: str) -> list[tuple[str, str | None]]:
         except ValueError:
             raise OptionError(f"Line {number} of the batch file has an open quote.") from None
         while words:
-            if not (
-                match := re.fullmatch(r"--([\w-]+)(?:=(.*))?|-(\w)(.+)?", word := words.pop(0))
-            ):
+            word = words.pop(0)
+            if match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word):
+                name = match[1]
+            elif match := re.fullmatch(r"-(\w)(.+)?", word):
+                name = LONG_NAMES.get(f"-{match[1]}", match[1]).lstrip("-")
+            else:
                 raise OptionError(f"Line {number} of the batch file: cannot follow {word!r}.")
-            value = match[2] or match[4]
+            value = match[2] or None
             if value is None and words and not words[0].startswith("-"):
                 value = words.pop(0)
-            found.append((match[1] or LONG_NAMES.get(f"-{match[3]}", match[3]).lstrip("-"), value))
+            found.append((name, value))
     return found
 
 
@@ -133,25 +144,30 @@ def read_batch(text: str, given: Options) -> Batch:
     if given.ntasks:
         passed.pop("ntasks", None)
     batch.options = parse_words(words).over(batch.options)
-    batch.options.sbatch = [
-        f"-{name}{value or ''}" if len(name) == 1 else f"--{name}" + (f"={value}" if value else "")
-        for name, value in passed.items()
-    ]
+    batch.options.sbatch = [_as_option(name, value) for name, value in passed.items()]
     return batch
+
+
+def _as_option(name: str, value: str | None) -> str:
+    if len(name) == 1:
+        return f"-{name}{value or ''}"
+    return f"--{name}={value}" if value else f"--{name}"
 
 
 def _read_array(batch: Batch, text: str) -> None:
     ranges, _, limit = text.partition("%")
     indexes: set[int] = set()
     for part in ranges.split(","):
-        if not (match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d*))?)?", part.strip())):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d*))?)?", part.strip())
+        if not match:
             raise OptionError(f"The batch file's --array={text} is not like 0-9, 1,3 or 0-8:2%3.")
-        low, high = int(match[1]), int(match[2] or match[1])
-        indexes.update(range(low, high + 1, int(match[3] or 1))[: MAX_TASKS + 1])
+        low, high, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        # One too many is enough to have the sweep refused.
+        indexes.update(range(low, high + 1, step)[: MAX_TASKS + 1])
     batch.options.sweep = [("array_index", sorted(indexes))]
     batch.options.max_parallel = parse_count(limit) if limit else None
     # Slurm's own array is numbered from 0, and may be split.
-    facts = {"ID": "$field_array_index", "COUNT": len(indexes), "STEP": (match and match[3]) or 1}
+    facts = {"ID": "$field_array_index", "COUNT": len(indexes), "STEP": step}
     facts |= {"MIN": min(indexes, default=0), "MAX": max(indexes, default=0)}
     batch.lines += [f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in facts.items()]
 

@@ -11,8 +11,7 @@ from dataclasses import field as default_of
 from typing import Any
 
 from ..errors import GpulabError, OptionError, suggest
-from ..jobs import notebook
-from ..jobs.job import Job, get_job
+from ..jobs.job import job_named
 from ..store.records import State
 
 MAX_VALUE = 100_000
@@ -37,6 +36,7 @@ class Field:
         return self.type in ("path", "code", "job")
 
     def convert(self, value: Any) -> Any:
+        """The value in the field's type, from text or from a sweep's objects."""
         try:
             if not (self.type == "words" and isinstance(value, list)):
                 value = str(value)
@@ -68,8 +68,10 @@ def _number(field: Field, text: str) -> float:
 
 
 def _integer(field: Field, text: str) -> int:
-    if not (number := _number(field, text)).is_integer():
+    number = _number(field, text)
+    if not number.is_integer():
         raise OptionError(f"{text!r} is not a whole number.")
+    # Plain digits are read again, since a float would round a large seed.
     return int(_tidy(text)) if re.fullmatch(r"[+-]?[0-9]+", _tidy(text)) else int(number)
 
 
@@ -89,7 +91,8 @@ def _choice(field: Field, text: str) -> str:
 
 def _path(_: Field, text: str) -> str:
     for spelling in filter(None, (text, text.strip())):
-        if os.path.exists(path := os.path.abspath(os.path.expanduser(spelling))):
+        path = os.path.abspath(os.path.expanduser(spelling))
+        if os.path.exists(path):
             return path
     raise OptionError(f"there is no file or folder {text!r} in {os.getcwd()}.")
 
@@ -102,9 +105,9 @@ def _words(_: Field, value: str | list) -> list[str]:
 
 
 def _job(_: Field, text: str) -> str:
-    named = notebook.namespace().get(text.strip())
-    job = named if isinstance(named, Job) else get_job(text)
-    if (state := job.state) is not State.COMPLETED:
+    job = job_named(text.strip())
+    state = job.state
+    if state is not State.COMPLETED:
         raise OptionError(f"job {job.id} is {state}. Name one that has completed.")
     return job.id
 

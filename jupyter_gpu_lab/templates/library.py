@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from ..config import GpuLab
 from ..debug import suppress
@@ -26,6 +26,19 @@ class Entry(NamedTuple):
             return parse_template(self.name, read_text(self.path))
         except OptionError as error:
             raise OptionError(f"The template {self.path} is broken. {error}") from None
+
+
+class Description(TypedDict):
+    """A template as `GET templates` and `gpulab templates --json` give it."""
+
+    name: str
+    place: str
+    recent: bool
+    error: str | None
+    owner: str | None
+    description: str
+    options: str
+    fields: list[dict[str, Any]]  # each has the attributes of a `Field`
 
 
 def _key(name: str) -> str:
@@ -51,30 +64,41 @@ class Library:
 
     def find(self, name: str) -> Entry:
         """By name, or by the path of a .toml file."""
-        if name.lower().endswith(".toml") and (path := Path(name).expanduser()).exists():
-            return Entry(_key(path.name), "file", path.absolute())
-        if _key(name) not in (entries := self.entries()):
+        if name.lower().endswith(".toml"):
+            path = Path(name).expanduser()
+            if path.exists():
+                return Entry(_key(path.name), "file", path.absolute())
+        entries = self.entries()
+        if _key(name) not in entries:
             hint = suggest(name, entries)
             raise OptionError(
                 f"There is no template {name!r}.{hint} `gpulab templates` lists them."
             )
         return entries[_key(name)]
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[Description]:
         """Recently used first. A broken template has an `error`, and hides no other."""
         recent, records = self._recent_names(), []
         for name, entry in self.entries().items():
-            record = {"name": name, "place": entry.place, "recent": name in recent, "error": None}
-            record |= {"owner": _owner(entry), "description": "", "options": "", "fields": []}
+            record = Description(
+                name=name,
+                place=entry.place,
+                recent=name in recent,
+                error=None,
+                owner=_owner(entry),
+                description="",
+                options="",
+                fields=[],
+            )
             try:
                 template = entry.load()
-                record |= {"description": template.description, "options": template.options}
+                record["description"], record["options"] = template.description, template.options
                 record["fields"] = list(map(asdict, template.fields.values()))
             except OptionError as error:
                 record["error"] = str(error)
             records.append(record)
         order = {name: number for number, name in enumerate(recent)}
-        return sorted(records, key=lambda each: order.get(str(each["name"]), MAX_RECENT))
+        return sorted(records, key=lambda each: order.get(each["name"], MAX_RECENT))
 
     def _recent_names(self) -> list[str]:
         names = (read_cache(self._recent) or {}).get("names")
@@ -86,9 +110,11 @@ class Library:
             write_json(self._recent, {"names": names})
 
     def save(self, name: str, text: str) -> Path:
-        if not re.fullmatch(r"\w[\w.-]{0,99}", name := _key(name)):
+        name = _key(name)
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
             raise OptionError(f"{name!r} cannot name a template. Use letters, digits and dashes.")
-        if (path := self._personal / f"{name}.toml").exists():
+        path = self._personal / f"{name}.toml"
+        if path.exists():
             raise OptionError(f"{path} exists. Delete it, or choose another name.")
         parse_template(name, text)
         make_folder(self._personal)

@@ -30,12 +30,21 @@ def _assignment(field: Field, value: Any) -> str:
 
 
 def render(template: Template, values: Mapping[str, Any], swept: Iterable[str], body: str) -> str:
-    def variable(name: str) -> str:
-        every = "[@]" * (template.fields[name].type == "words")
-        return f'${{field_{name}{every}+"${{field_{name}{every}}}"}}'
-
+    """The script, after lines that give each field's variable its value, and before `body`."""
     lines = ["set -eo pipefail"]
-    lines += [f"field_{n}={_assignment(template.fields[n], value)}" for n, value in values.items()]
+    for name, value in values.items():
+        lines.append(f"field_{name}={_assignment(template.fields[name], value)}")
     # A sweep's task gets its parameters as arguments, in this order.
     lines += [f"field_{name}=${{1#*=}}; shift" for name in swept]
-    return "\n".join([*lines, "", PLACEHOLDER.sub(lambda m: variable(m[1]), template.script), body])
+    script = PLACEHOLDER.sub(lambda match: _expansion(template.fields[match[1]]), template.script)
+    return "\n".join([*lines, "", script, body])
+
+
+def _expansion(field: Field) -> str:
+    """`${x+"${x}"}`, which is one word wherever it stands.
+
+    A plain `"${x}"` inside the author's own double quotes would close them, and leave the value
+    to be split. Quotes inside `${x+...}` nest instead.
+    """
+    variable = f"field_{field.name}[@]" if field.type == "words" else f"field_{field.name}"
+    return f'${{{variable}+"${{{variable}}}"}}'

@@ -48,6 +48,7 @@ def set_path(plan: Plan) -> None:
 
 
 def prepare(plan: Plan, cleanup: ExitStack) -> Place:
+    """Writes the session's folder, through which the server's kernels learn where they run."""
     try:
         settings = load_settings()
     except OptionError as error:  # the user needs a server to mend the file with
@@ -75,6 +76,13 @@ def prepare(plan: Plan, cleanup: ExitStack) -> Place:
 
 
 def _in_image(plan: Plan, session: HubSession, settings: GpuLab, sockets: Path) -> Place:
+    """The command that starts the server in its image.
+
+    A kernel in there must still submit jobs, but the image has no Slurm. So its PATH gets small
+    scripts that have a relay, in this process, run the host's clients. The host's own variables,
+    such as its PATH, stay out of the image, and the relay puts them back for those clients. The
+    hub's token goes in, and never comes back out.
+    """
     home, folder = settings.home_path, Path(session.folder)
     settings.image_folders = [*plan.image_folders, *settings.image_folders]
     # A user's own image of the same name must not stand in for a course's.
@@ -124,7 +132,8 @@ def _has_command(image: Path, plan: Plan, home: Path) -> bool:
     """Whether the image has a Jupyter of its own. If not, the host's must be able to run in it."""
     cached = home / "cache" / f"server-{identity_of(image)}.json"
     key = [plan.command[0], sys.executable, sys.version]
-    if image.is_file() and (found := read_cache(cached)) and found.get("key") == key:
+    found = read_cache(cached) if image.is_file() else None
+    if found and found.get("key") == key:
         return found["own"]
     argv = [*exec_in(str(image), plan.binds), "/bin/sh", "-c", _PROBE, "sh", plan.command[0]]
     own = run_tool(argv, f"Cannot run the image {image}", _PROBE_SECONDS).endswith("own\n")

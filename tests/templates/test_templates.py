@@ -6,13 +6,15 @@ import subprocess
 
 import pytest
 
-from jupyter_gpu_lab import OptionError
+from jupyter_gpu_lab import Job, OptionError
 from jupyter_gpu_lab.config import load_settings
+from jupyter_gpu_lab.jobs.job import unwrap
 from jupyter_gpu_lab.jobs.options.table import Options, parse_words
+from jupyter_gpu_lab.jobs.submission import submit_work
 from jupyter_gpu_lab.templates import script
 from jupyter_gpu_lab.templates.batch import read_batch
 from jupyter_gpu_lab.templates.fields import Field
-from jupyter_gpu_lab.templates.filling import submission_of
+from jupyter_gpu_lab.templates.filling import fill_template
 from jupyter_gpu_lab.templates.library import Library
 from jupyter_gpu_lab.templates.saving import template_from
 from jupyter_gpu_lab.templates.template import parse_template
@@ -29,8 +31,12 @@ min = 1
 """
 
 
-def submit(*words, cell=None):
-    return submission_of(parse_words(["--template", *words]), cell)
+def send(options):
+    return Job(submit_work(fill_template(options)).job)
+
+
+def submit(*words):
+    return send(parse_words(["--template", *words]))
 
 
 def test_values_stay_text_wherever_the_script_puts_them(tmp_path):
@@ -87,7 +93,7 @@ def test_values_as_people_type_them(kind, text, value):
 def test_a_bad_field_is_named_and_nothing_is_queued(home, words, message):
     Library(load_settings()).save("greet", GREET)
     with pytest.raises(OptionError, match=message):
-        submit("greet", *words).send()
+        submit("greet", *words)
     assert not list(home.glob("jobs/*"))
 
 
@@ -118,8 +124,8 @@ def test_a_broken_template_is_named_and_hides_no_other(home, text, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_template_as_windows_saves_it(home, tmp_path, encoding):
     (tmp_path / "My Greet.TOML").write_text(GREET, encoding, newline="\r\n")
-    job = submit("My Greet.TOML", "-t", "9m", "--set", "TIMES=3", "你好").send()
-    assert (job.wait(), job.logs(), job._folder.spec.resources.seconds) == (
+    job = submit("My Greet.TOML", "-t", "9m", "--set", "TIMES=3", "你好")
+    assert (job.wait(), job.logs(), unwrap(job).spec.resources.seconds) == (
         "completed",
         "你好 3\n",
         540,
@@ -130,11 +136,11 @@ def test_a_sweep_over_fields_and_a_template_from_one_of_its_tasks(home):
     (library := Library(load_settings())).save("greet", GREET)
     options = parse_words(["--template", "greet"])
     options.sweep = [("word", ["a=b", "$(x) y"]), ("times", [4])]
-    (job := submission_of(options).send()).wait()
+    (job := send(options)).wait()
     assert [job[n].logs() for n in range(2)] == ["a=b 4\n", "$(x) y 4\n"]
     assert library.describe()[0]["recent"]
     library.save("mine", template_from(job[1])[0])
-    (again := submit("mine").send()).wait()
+    (again := submit("mine")).wait()
     assert again.logs() == "$(x) y 4\n"
 
 
