@@ -1,14 +1,13 @@
 """Follows one server's job, from its own reports and from the shared view of the queue."""
 
 import asyncio
-import re
 import time
 from collections.abc import Awaitable, Callable
 
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.resources import format_duration
-from jupyter_gpu_lab.schedulers.slurm.reasons import explain
+from jupyter_gpu_lab.schedulers.slurm.reasons import explain, is_a_limit
 from jupyter_gpu_lab.spawner.site import Site
 from jupyter_gpu_lab.spawner.slurm.queue import Answer, Row
 from jupyter_gpu_lab.spawner.state import ServerJob
@@ -123,7 +122,7 @@ class Watch:
             if row and row.is_pending and not answer.error and not job.port:
                 if explain(row.reason)[1] and await self._is_hopeless(row):
                     raise refusal(400, f"The job would never start. {explain(row.reason)[0]}")
-                if re.match("QOS|Assoc|Max", row.reason):
+                if is_a_limit(row.reason):
                     await recheck()
             if running_since and now > running_since + start_seconds:
                 took = format_duration(start_seconds)

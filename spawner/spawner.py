@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pwd
-import re
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -14,7 +13,8 @@ from traitlets import default
 
 from jupyter_gpu_lab.courses.course import Course, Session
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
-from jupyter_gpu_lab.schedulers.slurm.commands import NoAnswer, locate
+from jupyter_gpu_lab.schedulers.slurm.commands import locate
+from jupyter_gpu_lab.schedulers.slurm.errors import NoAnswer, Unreachable
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.monitor import Watch
@@ -126,7 +126,7 @@ class GpuLabSpawner(Settings):
         try:
             await self._submit(watch, choice, script.wrapped(environment, plan))
         except SchedulerError as error:
-            status = 503 if re.search("contact|sudo|password|Cannot run", str(error)) else 400
+            status = 503 if isinstance(error, Unreachable) else 400
             raise refusal(status, f"Slurm did not take the job. {error}") from None
         return await self._address(watch, choice)
 

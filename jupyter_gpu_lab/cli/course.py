@@ -17,6 +17,7 @@ from ..config import load_settings
 from ..errors import OptionError, SchedulerError
 from ..resources import count_of
 from ..schedulers.slurm import commands as slurm
+from ..schedulers.slurm.errors import NothingChanged
 from ..views.tables import table_text
 
 if TYPE_CHECKING:
@@ -181,11 +182,12 @@ def _setup(arguments: Namespace) -> None:
 def _apply(argv: list[str]) -> None:
     try:
         _ask(argv)
+    except NothingChanged:
+        return  # an earlier run has done it
     except SchedulerError as error:
-        if not re.search("Nothing (modified|new added)", str(error)) or "rror" in str(error):
-            raise SchedulerError(
-                f"{error} The commands above it were applied. Mend the cause and run this again."
-            ) from None
+        raise SchedulerError(
+            f"{error} The commands above it were applied. Mend the cause and run this again."
+        ) from None
 
 
 def _parse_rate(text: str) -> Decimal:

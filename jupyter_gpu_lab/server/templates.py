@@ -14,7 +14,7 @@ from tornado.web import authenticated
 from ..config import load_settings
 from ..debug import note_command
 from ..errors import GpulabError, JobError, OptionError, SchedulerError
-from ..jobs.options.table import parse_words
+from ..jobs.options.parser import parse_words
 from ..jobs.options.tokenizer import split_line
 from ..jobs.reports import summary
 from ..store.records import Endpoint

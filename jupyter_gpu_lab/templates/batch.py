@@ -6,9 +6,9 @@ import shlex
 from dataclasses import dataclass, field
 
 from ..errors import OptionError
+from ..jobs.options.parser import parse_words
 from ..jobs.options.request import Options
 from ..jobs.options.sweeps import MAX_TASKS
-from ..jobs.options.table import parse_words
 from ..resources import parse_count
 from ..schedulers.slurm.options import LONG_NAMES
 

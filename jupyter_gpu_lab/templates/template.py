@@ -6,8 +6,8 @@ import tomllib
 from dataclasses import dataclass
 
 from ..errors import OptionError, suggest
+from ..jobs.options.parser import parse_words
 from ..jobs.options.request import Options
-from ..jobs.options.table import parse_words
 from ..jobs.options.tokenizer import split_line
 from ..validation import Invalid, validate
 from .fields import Field

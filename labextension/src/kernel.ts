@@ -6,6 +6,14 @@ import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { trans } from './translation';
 
 export const PACKAGE = 'jupyter_gpu_lab';
+const NOT_INSTALLED = 'GpulabNotInstalled';
+// Any folder of the package's name can be imported, so one of its modules is asked for. The error
+// gets a class of its own, to tell it from another missing module, and leaves no name behind.
+const CHECK_INSTALLED = `try:
+    __import__("${PACKAGE}.errors")
+except ModuleNotFoundError:
+    raise type("${NOT_INSTALLED}", (Exception,), {})
+`;
 
 export class KernelError extends Error {
   constructor(
@@ -44,7 +52,7 @@ async function execute(
 ): Promise<string> {
   const said: string[] = [];
   const future = kernel.requestExecute({
-    code,
+    code: CHECK_INSTALLED + code,
     silent,
     store_history: false,
     allow_stdin: false,
@@ -68,7 +76,7 @@ async function execute(
       trans.__('A cell before it failed, so the kernel dropped the request. Try again.')
     );
   }
-  if (content.ename === 'ModuleNotFoundError' && content.evalue.includes(`'${PACKAGE}`)) {
+  if (content.ename === NOT_INSTALLED) {
     throw new Error(
       trans.__(
         "jupyter-gpu-lab is not installed in this kernel's environment. Install it there, or change the kernel."
@@ -79,9 +87,7 @@ async function execute(
 }
 
 export async function loadMagics(kernel: Kernel.IKernelConnection): Promise<void> {
-  // Any folder of the package's name can be imported, so one of its modules is asked for.
-  const code = `__import__("${PACKAGE}.errors"); get_ipython().extension_manager.load_extension("${PACKAGE}")`;
-  await execute(kernel, code, true);
+  await execute(kernel, `get_ipython().extension_manager.load_extension("${PACKAGE}")`, true);
 }
 
 export function pull(

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from jupyter_gpu_lab.gpus.history import IDLE_PERCENT
+from jupyter_gpu_lab.gpus.readings import Sample
 from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.spawner.node.talk import request
 
@@ -34,7 +35,7 @@ class GpuWatch:
         return is_working(self._sampler.sample(), shared=bool(self._plan.shards))
 
 
-def is_working(sample: dict[str, Any], shared: bool) -> bool:
+def is_working(sample: Sample, shared: bool) -> bool:
     """MIG gives no utilisation, and a shard's includes other people's: there, ask our CPUs too."""
     driving = (sample["cpu"] or 0) > _BUSY_CORES
     for gpu in sample["gpus"]:

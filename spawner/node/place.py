@@ -19,7 +19,7 @@ from jupyter_gpu_lab.containers.runtime import shims_folder
 from jupyter_gpu_lab.containers.tools import run_tool
 from jupyter_gpu_lab.containers.variables import INSIDE, split_environment
 from jupyter_gpu_lab.errors import OptionError
-from jupyter_gpu_lab.schedulers.relay import SLURM_CLIENTS, Relay
+from jupyter_gpu_lab.schedulers.relay import SLURM_CLIENTS, start_relay
 from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.store.files import make_folder, read_cache, write_json
 
@@ -106,7 +106,7 @@ def _in_image(plan: Plan, session: HubSession, settings: GpuLab, sockets: Path) 
         kept = split_environment(inside)[0]
         return {k: v for k, v in kept.items() if not _STAYS_INSIDE.fullmatch(k)} | host
 
-    relay = Relay(sockets, for_host)
+    relay = start_relay(sockets, for_host)
     relay.offer([*SLURM_CLIENTS, os.path.basename(program())], folder / "bin")
     relay.offer(["git"], folder / "last")  # for nbgitpuller, in an image that has none
     named = {n: os.environ[n] for n in plan.variables if n in os.environ and n != "PATH"}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, FileSystemLoader
 
 from jupyter_gpu_lab.debug import suppress
+from jupyter_gpu_lab.schedulers.partitions import Partition
 from jupyter_gpu_lab.spawner.options.choices import (
     AMOUNTS,
     USER_FIELDS,
@@ -19,8 +20,6 @@ from jupyter_gpu_lab.spawner.options.offer import COURSE_CARD, Offer, plain_opti
 
 PAGES = Path(__file__).parent.with_name("pages")
 _pages = Environment(loader=FileSystemLoader(PAGES), autoescape=True)
-
-Partition = Mapping[str, Any]  # as `overview.parse_overview` gives it
 
 
 class _Gpus(NamedTuple):

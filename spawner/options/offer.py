@@ -1,6 +1,5 @@
 """What one user may start. Options from the form, a link and the REST API all come through here."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from jupyter_gpu_lab.courses.course import Course
 from jupyter_gpu_lab.errors import OptionError, suggest
 from jupyter_gpu_lab.resources import Resources
-from jupyter_gpu_lab.schedulers.slurm.cluster import Node, check_fit
+from jupyter_gpu_lab.schedulers.slurm.cluster import Misfit, Node, UnknownGpuType, check_fit
 from jupyter_gpu_lab.schedulers.slurm.rights import Access
 from jupyter_gpu_lab.spawner.options.choices import (
     AMOUNTS,
@@ -212,18 +211,24 @@ class Offer:
         """Refuse what Slurm would refuse, or would leave pending for ever."""
         choice = self._spelled(choice)
         wanted = choice.resources()
-        partial = Resources(qos=wanted.qos, reservation=wanted.reservation)
-        for field, name in _FITTED.items() if self._sees_nodes(wanted.partition) else ():
-            setattr(partial, name, getattr(wanted, name))
-            try:
-                check_fit(partial, self.nodes)
-            except OptionError as error:  # without its advice on %%submit's options
-                words = re.sub(r" (Use --|Ask for less, or use --)[^.]*\.", "", str(error))
-                field = "gpus" if field == "gpu_type" and "no GPU type" not in words else field
-                raise FieldError(field, words.replace("--time", "The job")) from None
+        if self._sees_nodes(wanted.partition):
+            self._check_fit(wanted)
         if refusal := self.access.refusal(wanted):
             raise FieldError(*refusal)
         return choice
+
+    def _check_fit(self, wanted: Resources) -> None:
+        """Adds the fields one by one, so that a misfit is blamed on the one that brings it."""
+        partial = Resources(qos=wanted.qos, reservation=wanted.reservation)
+        for field, name in _FITTED.items():
+            setattr(partial, name, getattr(wanted, name))
+            try:
+                check_fit(partial, self.nodes)
+            except UnknownGpuType as error:
+                raise FieldError("gpu_type", error.plain) from None
+            except Misfit as error:
+                # If the type exists, the nodes have too few of it.
+                raise FieldError("gpus" if field == "gpu_type" else field, error.plain) from None
 
     def _sees_nodes(self, partitions: str | None) -> bool:
         """False where sinfo may be hiding some, as it does cloud nodes that are powered down."""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
+from jupyter_gpu_lab.schedulers.partitions import Partition
 from jupyter_gpu_lab.schedulers.slurm import cluster, commands, overview, rights
 from jupyter_gpu_lab.schedulers.slurm.hopeless import partitions_query
 
@@ -129,7 +130,7 @@ class Slurm:
     async def nodes(self) -> list[cluster.Node]:
         return await self._fact(cluster.SINFO, 300, _shapes)
 
-    async def free(self) -> list[dict[str, Any]]:
+    async def free(self) -> list[Partition]:
         return await self._fact(overview.SINFO, 30, lambda t: overview.parse_overview(t, "", ""))
 
     async def reservations(self) -> dict[str, Reservation]:

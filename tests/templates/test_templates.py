@@ -9,7 +9,8 @@ import pytest
 from jupyter_gpu_lab import Job, OptionError
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.jobs.job import unwrap
-from jupyter_gpu_lab.jobs.options.table import Options, parse_words
+from jupyter_gpu_lab.jobs.options.parser import parse_words
+from jupyter_gpu_lab.jobs.options.request import Options
 from jupyter_gpu_lab.jobs.submission import submit_work
 from jupyter_gpu_lab.templates import script
 from jupyter_gpu_lab.templates.batch import read_batch
