@@ -101,10 +101,6 @@ class Job:
     def __reduce__(self) -> tuple:
         return _restore, (str(self._stored.folder.path), self._stored.task)
 
-    @property
-    def _folder(self) -> JobFolder:  # BRIDGE
-        return self._stored.folder
-
 
 def _restore(path: str, task: int | None) -> Job:
     """Stored pickles name this function, so it keeps its place and its arguments."""

@@ -11,18 +11,13 @@ from ..jobs.reports.origins import record_origin, recorded_origin, rename_origin
 from ..jobs.reports.outputs import output_piece
 from ..jobs.reports.records import Summary
 from ..jobs.reports.timeline import timeline
-from ..jobs.stored import StoredJob, find_job
 from ..store.home import Home
 from ..views.card import current_card
 from ..views.usage import with_notes
-from .base import Handler, checked_id
+from .base import Handler, job_at
 from .status import Status
 
 MAX_PAGE = 500
-
-
-def job_at(text: str) -> StoredJob:  # BRIDGE
-    return find_job(checked_id(text))
 
 
 class Jobs(Handler):

@@ -18,16 +18,6 @@ from .library import Library
 from .template import PLACEHOLDER, Template
 
 
-def submission_of(options: Options, cell: str | None = None) -> Any:  # BRIDGE
-    from types import SimpleNamespace
-
-    from ..jobs.job import Job
-    from ..jobs.submission import submit_work
-
-    work = fill_template(options, cell)
-    return SimpleNamespace(send=lambda: Job(submit_work(work).job))  # type: ignore[union-attr]
-
-
 def fill_template(options: Options, cell: str | None = None) -> Work:
     """What --template asks to run. `cell` is the text under `%%submit`, if there is one."""
     library = Library(load_settings())

@@ -31,7 +31,6 @@ MAX_REQUEST_BYTES = 64 * 2**20
 
 def endpoint_of(job: StoredJob) -> Endpoint:
     """The address and token of a job that is serving now."""
-    job = getattr(job, "_stored", job)  # BRIDGE
     attempt = job.folder.task(job.one_task("logs")).latest()
     # Once the job has ended, its port may be someone else's.
     state = job.state

@@ -27,7 +27,6 @@ _MAX_FILES = 500
 
 def summary(job: StoredJob, status: Status | None = None) -> Summary:
     """A damaged job is shown as damaged, and does not break the list."""
-    job = getattr(job, "_stored", job)  # BRIDGE
     try:
         return _summary(job, status)
     except (GpulabError, OSError) as error:

@@ -4,9 +4,9 @@ The containers package is imported only for the jobs that need it.
 """
 
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...config import GpuLab, HubSession, hub_session
 from ...errors import OptionError
@@ -18,6 +18,9 @@ from ...store.records import Spec
 from .. import notebook
 from ..options.request import Options
 
+if TYPE_CHECKING:
+    from ...containers.probe import ImageContents
+
 
 @dataclass(frozen=True)
 class Software:
@@ -28,7 +31,7 @@ class Software:
     runtime: str | None = None
     packages: str | None = None
     other_image: Path | None = None  # the image, unless the kernel runs in it too
-    contents: dict[str, Any] = field(default_factory=dict)  # what that one's Python has
+    contents: "ImageContents | None" = None  # what that one's Python has
 
 
 def prepare_software(spec: Spec, options: Options, settings: GpuLab) -> Software:
@@ -99,7 +102,7 @@ def _from_container(
 
 def check_can_load(software: Software, capture: Capture) -> None:
     """Refuse inputs that the image's Python could not load."""
-    if software.other_image:
+    if software.other_image and software.contents:
         from ...containers.probe import check_packages
 
         extra = names_in(Path(software.packages)) if software.packages else []
