@@ -1,9 +1,8 @@
 """Readings over time, in bounded space: neighbouring rows merge, and keep their peaks."""
 
-from .readings import GpuUsage, HistoryRow, Sample, columns_of
+from .readings import HistoryRow, Sample, columns_of
 
 MAX_ROWS = 2048
-GPU_COLUMNS = GpuUsage._fields
 IDLE_PERCENT = 5
 
 

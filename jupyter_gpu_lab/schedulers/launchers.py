@@ -21,7 +21,7 @@ def check(spec: Spec) -> None:
 
 def tensorflow_roles(spec: Spec) -> list[str]:
     """By rank, so that rank 0's output is the chief's or the first worker's."""
-    values = (spec.template or {}).get("values", {})
+    values = spec.template.get("values", {}) if spec.template else {}
     ranks = spec.resources.ranks
     chiefs = 1 if values.get("chief") else 0
     servers = min(int(values.get("parameter_servers", 0)), ranks)

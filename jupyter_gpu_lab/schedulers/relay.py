@@ -40,10 +40,7 @@ class Relay(socketserver.ThreadingUnixStreamServer):
     def __init__(self, folder: Path, translate: Callable[[Environment], Environment]) -> None:
         self.folder, self.translate = folder, translate
         self.programs: dict[str, str] = {}
-        super().__init__(str(self.folder / "socket"), _Call)
-        (self.folder / "socket").chmod(0o600)
-        shutil.copyfile(Path(__file__).with_name("relay_client.py"), self.folder / "client.py")
-        threading.Thread(target=self.serve_forever, args=[3600], daemon=True).start()
+        super().__init__(str(folder / "socket"), _Call, bind_and_activate=False)
 
     def offer(self, names: Iterable[str], folder: Path) -> None:
         """Write a stand-in into `folder` for each of these programs that the host has."""
@@ -61,7 +58,14 @@ class Relay(socketserver.ThreadingUnixStreamServer):
 
 
 def start_relay(folder: Path, translate: Callable[[Environment], Environment]) -> Relay:
-    return Relay(folder, translate)
+    """Serve in a thread, on a socket in `folder`, with the client's script beside it."""
+    relay = Relay(folder, translate)
+    relay.server_bind()
+    (folder / "socket").chmod(0o600)
+    relay.server_activate()
+    shutil.copyfile(Path(__file__).with_name("relay_client.py"), folder / "client.py")
+    threading.Thread(target=relay.serve_forever, args=[3600], daemon=True).start()
+    return relay
 
 
 class _Call(socketserver.StreamRequestHandler):

@@ -39,11 +39,6 @@ def _of_variables() -> Options:
     return options
 
 
-def ignored_variables() -> list[str]:
-    """The backend's `check` makes this remark."""
-    return []
-
-
 def _of_session(chosen: Options) -> Options:
     """The server's account, with what goes with it, unless the job names another."""
     options, session = Options(), hub_session()
