@@ -56,7 +56,8 @@ export function Clock({ job }: { job: IJob }): JSX.Element | null {
 /** `now` is by the server's clock, as the estimate is. */
 export function Explanation({ job, now }: { job: IJob; now: number }): JSX.Element {
   const wait = job.state === 'pending' && !job.never ? (job.estimate ?? 0) - now : 0;
-  const expected = wait > 1 ? trans.__('Slurm expects it to start in %1.', formatDuration(wait)) : '';
+  const expected =
+    wait > 1 ? trans.__('Slurm expects it to start in %1.', formatDuration(wait)) : '';
   return (
     <div className={job.never || job.idle ? 'gpulab-problem' : 'gpulab-message'}>
       {`${job.message} ${expected}`.trim() || null}
