@@ -43,7 +43,7 @@ class LiveView(anywidget.AnyWidget):
         self.on_msg(lambda *_: self._renew())
         self._renew()
 
-    def _annotated(self) -> GpuView | Overview:
+    def _annotated(self) -> Any:
         view: Any = self._read()
         return view if "partitions" in view else with_notes(view)
 
@@ -74,6 +74,7 @@ class LiveView(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         """With a table beside the widget, for saved notebooks and for terminals."""
-        static = (cluster_bundle if "partitions" in self.data else gpu_bundle)(self.data)
+        view: Any = self.data
+        static = cluster_bundle(view) if "partitions" in view else gpu_bundle(view)
         live, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return live | static, metadata | {"gpulab": {}}

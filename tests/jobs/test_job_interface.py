@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import pytest
 from support.harness import REPO
@@ -39,3 +40,18 @@ def test_help_after_a_program_is_that_programs(line):
     words = line.split()
     assert not asks_for_help(words)
     assert parse_words(words).command[-1] == words[-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_parallel": 2, "after": "nobody", "image": "no.sif"}, "--max-parallel"),
+        ({"after": "nobody", "image": "no.sif"}, "no job 'nobody'"),
+        ({"image": "no.sif"}, "no.sif"),
+        ({}, "Cannot send the function or its arguments"),
+    ],
+)
+def test_the_first_step_that_fails_refuses_and_leaves_no_job(home, options, message):
+    with pytest.raises(gpulab.GpulabError, match=message):
+        gpulab.submit(print, threading.Lock(), **options)
+    assert Home(home).ids() == []
