@@ -1,14 +1,21 @@
+import asyncio
 import fcntl
 import os
+import runpy
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from support.harness import CLUSTER_CONF, CLUSTER_USER, Workspace
+from support.harness import CLUSTER_CONF, CLUSTER_USER, STARTUP, Workspace
 
 pytest.register_assert_rewrite("support.faults")
+runpy.run_path(str(STARTUP / "sitecustomize.py"))  # this process gains by it too
+
+CHROMIUM_OPTIONS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # only the tests' own servers
+]
 
 
 def pytest_addoption(parser):
@@ -53,6 +60,7 @@ def open_workspace(request, backend):
     # Not under pytest's own folder, which other users cannot enter.
     root = Path(tempfile.mkdtemp(prefix="gpulab-test-"))
     workspace = Workspace(root, backend, CLUSTER_USER if backend == "slurm" else None)
+    workspace.start_quickly()
     yield workspace
     workspace.close()
     shutil.rmtree(root, ignore_errors=True)
@@ -89,23 +97,42 @@ def hub(shared_hub):
     shared_hub.clear()
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="session")
+def browser():
+    """One Chromium for each worker, and the event loop that Playwright drives it with.
+
+    Playwright leaves that loop marked as running in this thread, where `asyncio.run` would then
+    refuse to work in any later test. So the mark is there only while a test has a page.
+    """
     from playwright.sync_api import expect, sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         missing("needs Chromium: install Debian's chromium package")
-    # It can reach nothing but the tests' own servers.
-    only_ours = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=[only_ours], chromium_sandbox=os.geteuid() != 0
+        launched = playwright.chromium.launch(
+            executable_path=chromium, args=CHROMIUM_OPTIONS, chromium_sandbox=os.geteuid() != 0
         )
-        opened = browser.new_page(viewport={"width": 1280, "height": 900})
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        yield launched, loop
+        asyncio._set_running_loop(loop)
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """In a context of its own, so with no cookies, storage or cache of another test."""
+    chromium, loop = browser
+    asyncio._set_running_loop(loop)
+    try:
+        opened = chromium.new_page(viewport={"width": 1280, "height": 900})
         opened.set_default_timeout(90_000)
-        expect.set_options(timeout=90_000)
         yield opened
-        browser.close()
+        for context in chromium.contexts:
+            context.close()
+    finally:
+        asyncio._set_running_loop(None)
 
 
 @pytest.fixture

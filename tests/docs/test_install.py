@@ -55,11 +55,12 @@ def test_the_tour_runs(checkout, without_node, source, tmp_path):
         (target,) = tmp_path.glob("*.whl")
     else:
         target = f"git+file://{checkout}"
-    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     python = tmp_path / "env/bin/python"
     # The libraries are borrowed from the tests' environment. Its link to the checkout is not.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    run(python, "-m", "pip", "install", "--no-deps", target, env=without_node)
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run(*pip, "install", "--no-deps", target, env=without_node)
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     extension = tmp_path / "env/share/jupyter/labextensions/jupyter-gpu-lab"
     entry = json.loads((extension / "package.json").read_text())["jupyterlab"]["_build"]["load"]

@@ -73,7 +73,7 @@ def test_the_job_is_purged_where_there_is_no_accounting(slurm):
     finishes_once(slurm, kernel := begin(slurm))
     kernel.ok("%%submit --as waiting --sbatch=--hold\npass")
     kernel.kill()
-    slurm.command("scancel", (slurm.folders()[-1] / "queued.json").read_text().split('"')[3])
+    slurm.ok("scancel", (slurm.folders()[-1] / "queued.json").read_text().split('"')[3])
     slurm.write("purged", "")
     eventually(lambda: [job["state"] for job in slurm.jobs()] == ["failed", "completed"])
     assert "taken out of the queue" in slurm.jobs()[0]["message"]
@@ -98,8 +98,7 @@ def test_a_daemon_stops_and_is_restarted(slurm, daemon):
 def test_a_suspended_job_goes_on(slurm):
     kernel = begin(slurm)
     for action in ("suspend", "resume"):
-        argv = ["scontrol", action, slurm.jobs()[0]["slurm_id"]]
-        subprocess.run(argv, env=slurm.environment, check=True, timeout=60)
+        slurm.as_admin("scontrol", action, slurm.jobs()[0]["slurm_id"])
         shutil.rmtree(slurm.home / "cache", ignore_errors=True)
         assert slurm.jobs()[0]["state"] == "running"
     finishes_once(slurm, kernel)

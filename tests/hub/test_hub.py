@@ -170,9 +170,7 @@ def test_a_students_link_leads_to_the_notebook_under_the_courses_account(hub, pa
     run("scontrol", "create", *reserved, "Nodes=node2", "CoreCnt=1", "Flags=FLEX,IGNORE_JOBS")
     try:
         hub.begin(STUDENT, profile="later")
-        link = hub.shell.gpulab(
-            "course", "link", "courses/dl.toml", "--hub", hub.url
-        ).stdout.strip()
+        link = hub.shell.ok("gpulab", "course", "link", "courses/dl.toml", "--hub", hub.url)
         hub.log_in(page, STUDENT, link.removeprefix(hub.url))
         screenshot(page, "switch")
         button(page, "Stop it and join the course").click()

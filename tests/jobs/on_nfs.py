@@ -19,6 +19,7 @@ CLOCK_AHEAD = "import time; real = time.time; time.time = lambda: real() + {}"
 def workspace_in(folder):
     workspace = Workspace(Path(tempfile.mkdtemp(dir=folder)), "slurm", "user")
     del workspace.environment["SLURM_CONF"]
+    workspace.start_quickly()
     workspace.environment["IPYTHONDIR"] = "/tmp/ipython"  # or it complains of a full quota too
     return workspace
 
@@ -173,7 +174,7 @@ def quota_of(spare_kibibytes):
         subprocess.run(argv, check=True, timeout=60)
 
     report = ["on", "server", "quota", "-vwu", "user", "--local-only"]
-    used = subprocess.run(report, capture_output=True, text=True, timeout=60).stdout
+    used = subprocess.check_output(report, text=True, timeout=60)
     limit(int(used.splitlines()[-1].split()[1]) + spare_kibibytes)
     try:
         yield
@@ -209,13 +210,11 @@ def test_results_wait_for_room_and_a_submit_is_warned(place, kernel):
     )
 
 
-def test_the_quota_fills_while_a_job_waits(kernel):
+def test_the_quota_fills_while_a_job_waits(place, kernel):
     kernel.ok("%submit --hold --as run -- true")
-    slurm_id = subprocess.run(
-        ["squeue", "-ho%A", "-tPD"], capture_output=True, text=True, timeout=60
-    ).stdout
+    slurm_id = place.ok("squeue", "-ho%A", "-tPD")
     with quota_of(0):
-        subprocess.run(["scontrol", "release", slurm_id.strip()], check=True, timeout=60)
+        place.as_admin("scontrol", "release", slurm_id)
         state, words = end_of(kernel)
     assert state == "failed" and "Disk quota exceeded" in words
 

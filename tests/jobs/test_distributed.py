@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from support.harness import eventually
+from support.harness import TORCH, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ print("I am rank", dist.get_rank())
 
 @pytest.mark.disruptive  # it holds half the GPUs until it has the other half
 def test_ddp_on_two_nodes_matches_one_process_and_two_jobs_share_them(slurm):
-    kernel = slurm.kernel()
+    kernel = slurm.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS + "together = 2; original = model")
     kernel.ok("%%submit --nodes 2 --gpus 4 --as other" + DDP)
     ran = kernel.ok("%%submit --nodes 2 --gpus 4 --wait --as run" + DDP)
@@ -68,14 +68,14 @@ def test_ddp_on_two_nodes_matches_one_process_and_two_jobs_share_them(slurm):
 
 @pytest.mark.parametrize("options", ["", "--nproc-per-node 2"])
 def test_the_same_cell_on_one_machine(local, options):
-    kernel = local.kernel()
+    kernel = local.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS + "together = 1")
     kernel.ok(f"%%submit --wait {options}" + DDP)
     assert kernel.value("gap(model)") < 1e-5
 
 
 def test_accelerate(slurm):
-    kernel = slurm.kernel()
+    kernel = slurm.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS)
     kernel.ok("""%%submit --nodes 2 --nproc-per-node 2 --wait
 from accelerate import Accelerator
@@ -89,7 +89,7 @@ ranks = accelerator.num_processes
 
 
 def test_lightning(slurm):
-    kernel = slurm.kernel()
+    kernel = slurm.kernel(imported=TORCH)
     kernel.ok(
         EARLIER_CELLS
         + """

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from support.harness import Driver, eventually
 from support.lab import Notebook, Server
 
-from jupyter_gpu_lab.gpus.devices import Gpus
+from jupyter_gpu_lab.gpus.devices import find_gpus
 from jupyter_gpu_lab.gpus.history import History
 from jupyter_gpu_lab.schedulers.slurm.overview import parse_overview
 from jupyter_gpu_lab.store.folder import Attempt
@@ -25,7 +25,7 @@ def session_gpus(workspace, visible=None):
 
 
 def test_unsupported_readings_lost_gpus_and_mig(local):
-    assert "There is no GPU" in local.gpulab("gpus").stdout or Gpus().devices
+    assert "There is no GPU" in local.gpulab("gpus").stdout or find_gpus().devices
     Driver(local).script(
         "GPU-aaa 0 1024 4096 40 100 77",
         "GPU-bbb 50 -3 -3 -3 -3 0",

@@ -120,17 +120,13 @@ def test_local_time_limit_keeps_the_output(local):
     assert kernel.value("run.logs()") == "began\n"
 
 
-def as_admin(workspace, *argv):
-    subprocess.run(argv, env=workspace.environment, check=True, timeout=60)
-
-
 def test_slurm_time_limit_and_outside_cancel(slurm):
     kernel = slurm.kernel()
     started(kernel, "--time 5", name="slow")
     started(kernel, name="other")
     other, slow = (job["slurm_id"] for job in slurm.jobs())
-    as_admin(slurm, "scontrol", "update", f"job={slow}", "EndTime=now+1")
-    slurm.command("scancel", other)
+    slurm.as_admin("scontrol", "update", f"job={slow}", "EndTime=now+1")
+    slurm.ok("scancel", other)
     assert end_of(kernel, "other") == "cancelled"
     assert end_of(kernel, "slow") == "timeout"
     assert slurm.gpulab("logs", slow).stdout == "began\n"
@@ -151,7 +147,7 @@ def test_slurm_time_limit_and_outside_cancel(slurm):
 def test_node_failure(slurm):
     kernel = slurm.kernel()
     started(kernel, "--sbatch=--nodelist=node2")
-    as_admin(slurm, "scontrol", "update", "node=node2", "state=down", "reason=test")
+    slurm.as_admin("scontrol", "update", "node=node2", "state=down", "reason=test")
     try:
         assert end_of(kernel) == "node_failure"
     finally:
@@ -165,7 +161,7 @@ def test_a_controller_that_is_down_is_an_error_and_loses_nothing(slurm):
     kernel = slurm.kernel()
     started(kernel, cell=UNTIL_GO + "x = 1")
     slurm.configure(slurm_timeout=2)
-    as_admin(slurm, REPO / "tools/test-cluster", "stop", "slurmctld")
+    slurm.as_admin(REPO / "tools/test-cluster", "stop", "slurmctld")
     try:
         assert "Slurm" in kernel.refused("%%submit\nprint('not locally')")
         assert len(slurm.folders()) == 1
@@ -173,7 +169,7 @@ def test_a_controller_that_is_down_is_an_error_and_loses_nothing(slurm):
         slurm.write("go", "")
         eventually(lambda: slurm.jobs()[0]["state"] == "completed")
     finally:
-        as_admin(slurm, REPO / "tools/test-cluster", "start", "slurmctld")
+        slurm.as_admin(REPO / "tools/test-cluster", "start", "slurmctld")
     kernel.ok("run.pull()")
     assert kernel.value("x") == 1
 
@@ -271,9 +267,9 @@ def test_scripts_and_commands(anywhere):
     done = anywhere.gpulab("submit", "--wait", "-t", "5m", "src/train.py", "--lr", "a b")
     assert (done.returncode, done.stdout) == (1, "__main__ ['--lr', 'a b']\n")
     assert "exited with status 3" in done.stderr
-    job = anywhere.gpulab("submit", "--", "echo", "$HOME", "*").stdout.strip()
+    job = anywhere.submit("--", "echo", "$HOME", "*")
     assert anywhere.gpulab("logs", "--follow", job).stdout == "$HOME *\n"
-    again = anywhere.gpulab("rerun", job).stdout.strip()
+    again = anywhere.ok("gpulab", "rerun", job)
     assert anywhere.gpulab("logs", "-f", again).returncode == 0
     assert anywhere.gpulab("rm", job, again).returncode == 0
     assert [each["state"] for each in anywhere.jobs()] == ["failed"]
@@ -318,7 +314,7 @@ def test_doctor(slurm):
 
 
 def test_a_damaged_job_does_not_break_the_list(local):
-    good, bad = (local.gpulab("submit", "--", "true").stdout.strip() for _ in range(2))
+    good, bad = (local.submit("--", "true") for _ in range(2))
     eventually(lambda: not local.processes())
     (local.home / "jobs" / bad / "job.json").write_text("{")
     assert [(job["id"], job["name"]) for job in local.jobs()] == [

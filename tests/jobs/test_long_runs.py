@@ -1,9 +1,7 @@
 """Requeued jobs, and held allocations."""
 
-import subprocess
-
 import pytest
-from support.harness import eventually
+from support.harness import TORCH, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +35,7 @@ SAME = "all(torch.equal(a, b) for a, b in zip(model.parameters(), unbroken.param
 
 
 def test_a_requeued_job_ends_with_the_same_weights(anywhere):
-    kernel = anywhere.kernel()
+    kernel = anywhere.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS)
     limit = "1" if anywhere.backend == "slurm" else "24s"
     ran = kernel.ok(
@@ -49,7 +47,7 @@ def test_a_requeued_job_ends_with_the_same_weights(anywhere):
 
 @pytest.mark.disruptive
 def test_a_preempted_job_goes_on(slurm):
-    kernel = slurm.kernel()
+    kernel = slurm.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS)
     kernel.ok("%%submit --requeue 1 -p spare --gpus 4 --as run\ntrain(model, pause_at=7)")
     eventually(lambda: "from step 0" in kernel.value("run.logs()"))
@@ -64,17 +62,16 @@ def test_a_cell_that_ignores_the_warning_is_requeued_at_the_limit(slurm):
     cell = "import time\nprint(n := gpulab.checkpoint.attempt())\ntime.sleep(0 if n else 600)"
     kernel.ok(f"%%submit --requeue 1 --time 10 --as run\n{cell}")
     eventually(lambda: kernel.value("run.logs()"))
-    change = ["scontrol", "update", f"job={slurm.jobs()[0]['slurm_id']}", "EndTime=now+1"]
-    subprocess.run(change, env=slurm.environment, check=True, timeout=30)
+    slurm.as_admin("scontrol", "update", f"job={slurm.jobs()[0]['slurm_id']}", "EndTime=now+1")
     assert kernel.value("(run.wait(200).value, run.logs())") == ("completed", "0\n1\n")
 
 
 def test_a_job_cancelled_from_outside_is_not_requeued(slurm):
     kernel = slurm.kernel()
-    cell = "from jupyter_gpu_lab import checkpoint as c\nprint('began')\nwhile not c.requested(): pass\nc.requeue()"
+    cell = "from jupyter_gpu_lab import checkpoint as c\nprint('began')\nwhile not c.requested(): __import__('time').sleep(0.01)\nc.requeue()"
     kernel.ok(f"%%submit --requeue 3 --as run\n{cell}")
     eventually(lambda: kernel.value("run.logs()"))
-    slurm.command("scancel", slurm.jobs()[0]["slurm_id"])
+    slurm.ok("scancel", slurm.jobs()[0]["slurm_id"])
     assert kernel.value("(run.wait(90).value, run.logs())") == ("cancelled", "began\n")
 
 

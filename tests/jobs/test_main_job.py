@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.harness import eventually
+from support.harness import TORCH, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def check_trained(kernel, workspace):
 
 
 def test_trains_under_wait(anywhere):
-    kernel = anywhere.kernel()
+    kernel = anywhere.kernel()  # which imports torch after the extension
     kernel.ok(EARLIER_CELLS)
     assert kernel.value("accuracy()") < 0.3
     ran = kernel.ok("%%submit --gpus 1 --wait" + TRAINING)
@@ -72,7 +72,7 @@ def test_trains_under_wait(anywhere):
 
 
 def test_outlives_its_kernel(anywhere):
-    kernel = anywhere.kernel()
+    kernel = anywhere.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS)
     gate = "\nimport os\nprint('began')\nwhile not os.path.exists('go'): time.sleep(0.05)"
     kernel.ok("%%submit --gpus 1 --as run" + gate + TRAINING)
@@ -108,7 +108,7 @@ def test_kernel_inside_a_job(slurm):
         ran = kernel.ok("%%submit --nodes 2 --mem 1G --wait\nprint(os.environ['WORLD_SIZE'])")
         assert ran.stdout == "2\n"
     finally:
-        slurm.command("scancel", kernel.value("os.environ['SLURM_JOB_ID']"))
+        slurm.ok("scancel", kernel.value("os.environ['SLURM_JOB_ID']"))
 
 
 def test_loading_the_extension_imports_nothing_heavy(local):

@@ -34,6 +34,7 @@ def site(slurm):
 
     def start(*lines, **more):
         clusters.append(cluster := OwnCluster(*lines, **more))
+        cluster.start()
         slurm.environment["SLURM_CONF"] = str(cluster.conf)
         return cluster
 
@@ -91,7 +92,7 @@ def test_what_a_job_wrote_beats_a_saved_guess(slurm):
     slurm.write("hidden", "")
     eventually(lambda: states(slurm) == ["failed"])
     (slurm.cwd / "hidden").unlink()
-    slurm.command("scontrol", "release", slurm.jobs()[0]["slurm_id"])
+    slurm.ok("scontrol", "release", slurm.jobs()[0]["slurm_id"])
     eventually(lambda: states(slurm) == ["running"])
     slurm.write("go", "")
     assert kernel.value("run.wait(100).value") == "failed"
@@ -250,7 +251,7 @@ def test_a_job_that_may_yet_start_is_left_to_wait(slurm, site):
     )
     cluster.admin("scontrol", "update", "node=n1,n2", "state=drain", "reason=repair")
     for options in ("", "-p quick,main -t 60", "-p one -N 2"):
-        slurm.gpulab("submit", *options.split(), "--", "true")
+        slurm.submit(*options.split(), "--", "true")
 
     def settled():
         states(slurm)
@@ -317,7 +318,9 @@ def limited(cluster_is_up, slurm):
     """A workspace of the user who may have six jobs in the queue."""
     (root := slurm.root / "limited").mkdir()
     slurm.root.chmod(0o755)
-    yield (workspace := Workspace(root, "slurm", "gpulab3"))
+    workspace = Workspace(root, "slurm", "gpulab3")
+    workspace.start_quickly()
+    yield workspace
     workspace.close()
 
 
@@ -329,9 +332,7 @@ def test_a_sweep_over_the_limit_on_queued_jobs(limited, nodes_can_submit):
             limited, "sbatch", 'case $(hostname) in node*) exit 1;; esac\nexec /usr/bin/sbatch "$@"'
         )
     count = 14 if nodes_can_submit else 8
-    job = limited.gpulab(
-        "submit", "--sweep", f"n=range({count})", "--", "sh", "-c", "echo $0 >>runs"
-    ).stdout.strip()
+    job = limited.submit("--sweep", f"n=range({count})", "--", "sh", "-c", "echo $0 >>runs")
     if nodes_can_submit:  # and then nothing needs to watch it
         eventually((limited.folders()[0] / "packed.zip").exists, 180)
     assert limited.gpulab("logs", "-f", job).returncode == 0
@@ -343,13 +344,11 @@ def test_a_sweep_over_the_limit_on_queued_jobs(limited, nodes_can_submit):
 @pytest.mark.xdist_group("limited")
 def test_the_rest_of_such_a_sweep_goes_with_a_cancel(limited):
     for by_slurm in (False, True):
-        job = limited.gpulab(
-            "submit", "--hold", "--sweep", "n=range(20)", "--", "true"
-        ).stdout.strip()
+        job = limited.submit("--hold", "--sweep", "n=range(20)", "--", "true")
         assert "cannot hold all" in limited.gpulab("submit", "--after", job, "--", "true").stderr
-        limited.command("scancel", "--me") if by_slurm else limited.gpulab("cancel", job)
+        limited.ok(*(["scancel", "--me"] if by_slurm else ["gpulab", "cancel", job]))
         eventually(lambda: states(limited)[0] == "cancelled")
-        assert not limited.command("squeue", "--me", "-h").stdout
+        assert not limited.ok("squeue", "--me", "-h")
 
 
 def test_the_grace_time_warns_a_job_of_one_rank(slurm, site):
@@ -360,7 +359,7 @@ def test_the_grace_time_warns_a_job_of_one_rank(slurm, site):
     cell = "\nimport time\nfrom jupyter_gpu_lab import checkpoint as c\nprint('began')\n"
     cell += "while not (c.attempt() or c.requested()): time.sleep(0.05)\nif not c.attempt(): print('warned'); c.requeue()"
     kernel = begin(slurm, "-p spare --requeue 1", cell)
-    eventually(lambda: "gpulab-g" in slurm.command("squeue", "--steps").stdout)
+    eventually(lambda: "gpulab-g" in slurm.ok("squeue", "--steps"))
     kernel.ok("%submit --exclusive --wait -- true")  # long before the ten minutes are up
     assert kernel.value("(run.wait(100).value, run.logs())") == (
         "completed",
@@ -382,7 +381,7 @@ def test_the_sites_mpi_plugin_is_kept(slurm, default, variables, expected):
     )
     stand_in(slurm, "srun", f'echo "$SLURM_MPI_TYPE $*" >{slurm.cwd}/srun; exec /usr/bin/srun "$@"')
     slurm.environment |= variables
-    slurm.gpulab("submit", "--wait", "--template", "mpi", "--set", "command=true")
+    slurm.submit("--wait", "--template", "mpi", "--set", "command=true")
     words = (slurm.cwd / "srun").read_text().split()
     assert next((word for word in words if word.startswith("--mpi")), None) == expected
     assert ("pmi2" in words) == bool(variables)
@@ -408,11 +407,8 @@ def test_amd_gpus_and_a_file_system_with_no_locks(slurm, site):
     source = slurm.write(
         "no_flock.c", "#include <errno.h>\nint flock(int f, int o) { errno = 524; return -1; }"
     )
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", "-o", library := slurm.cwd / "no_flock.so", source],
-        check=True,
-        timeout=60,
-    )
+    library = slurm.cwd / "no_flock.so"
+    slurm.ok("gcc", "-shared", "-fPIC", "-o", library, source)
     slurm.environment["LD_PRELOAD"] = str(library)
     assert "none here (error 524)" in slurm.gpulab("doctor").stdout
     (kernel := slurm.kernel()).ok("%alloc --gpus 2 --wait")
@@ -472,14 +468,9 @@ def test_ranks_are_warned_by_the_grace_time_too(slurm, site):
         **GPUS,
     )
     script = 'echo began; [ "$GPULAB_ATTEMPT" = 1 ] || exec sleep 600'  # which the signal ends
-    job = slurm.gpulab(
-        "submit", "-p", "spare", "--requeue", "1", "-n2", "-G2", "--", "sh", "-c", script
-    ).stdout.strip()
+    job = slurm.submit("-p", "spare", "--requeue", "1", "-n2", "-G2", "--", "sh", "-c", script)
     eventually(
-        lambda: (
-            slurm.gpulab("logs", job).stdout
-            and "gpulab-g" in slurm.command("squeue", "--steps").stdout
-        )
+        lambda: slurm.gpulab("logs", job).stdout and "gpulab-g" in slurm.ok("squeue", "--steps")
     )
     assert slurm.gpulab("submit", "--exclusive", "--wait", "--", "true").returncode == 0
     assert (

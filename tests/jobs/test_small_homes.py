@@ -79,7 +79,7 @@ def test_a_slip_in_rm_is_named(local, words, remedy):
 @pytest.mark.slow
 def test_retention_is_off_until_it_is_set(local):
     kernel, ids = four_jobs(local)
-    local.gpulab("gc")
+    local.ok("gpulab", "gc")
     assert [job["has_data"] for job in local.jobs()] == [True] * 4
     assert [(folder / "packed.zip").exists() for folder in local.folders()] == [
         True,
@@ -90,7 +90,7 @@ def test_retention_is_off_until_it_is_set(local):
     assert kernel.value(f"gpulab.get_job({ids[0]!r}).result()['n']") == 2 * MB
     local.configure(retention_days=7)
     (local.home / "tidied").unlink()  # as after an hour
-    local.gpulab("submit", "--", "true")
+    local.submit("--", "true")
     assert [job["has_data"] for job in local.jobs()[1:]] == [True, True, False, False]
     assert "ZeroDivisionError" in local.gpulab("logs", ids[1]).stdout and stored(local) < 4.2 * MB
 
@@ -118,7 +118,7 @@ items = [n, os.urandom(50)]""")
     kernel.ok(
         "again = run.rerun(failed=True); again.wait(); run[5].pull(force=True)\n%jobs rm --state failed"
     )
-    anywhere.gpulab("gc")
+    anywhere.ok("gpulab", "gc")
     assert kernel.value("(first, items[0], [r['items'][0] for r in again.results()])") == (
         4,
         5,
@@ -132,8 +132,8 @@ items = [n, os.urandom(50)]""")
 
 @pytest.mark.slow
 def test_a_cancelled_sweep_keeps_few_files(slurm):
-    job = slurm.gpulab("submit", "--hold", "--sweep", "n=range(50)", "--", "true").stdout.strip()
-    slurm.gpulab("cancel", job)
+    job = slurm.submit("--hold", "--sweep", "n=range(50)", "--", "true")
+    slurm.ok("gpulab", "cancel", job)
     eventually(lambda: slurm.jobs()[0]["message"] == "50 cancelled.")
     assert len(list(slurm.folders()[0].rglob("*"))) < 12
 
@@ -194,19 +194,11 @@ def test_the_debug_log_has_commands_and_errors_and_no_secrets(slurm):
         "true",
         "--token=abc123",
     ]
-    slurm.gpulab(*words)
+    slurm.ok("gpulab", *words)
     assert not list(slurm.home.glob("debug*"))
     slurm.environment |= {"GPULAB_DEBUG": "1", "HF_TOKEN": "hf_verysecret"}
-    slurm.gpulab(
-        "submit",
-        "-t",
-        "5",
-        "-p",
-        "hf_verysecret",
-        "--comment=https://me:hunter22@host",
-        "--",
-        "true",
-    )
+    secrets = ["-p", "hf_verysecret", "--comment=https://me:hunter22@host"]
+    assert "no partition" in slurm.gpulab("submit", "-t", "5", *secrets, "--", "true").stderr
     assert slurm.gpulab(*words).returncode == 0
     logs = {path.name: path.read_text() for path in slurm.home.glob("debug-*.log")}
     text = "".join(logs.values())

@@ -90,7 +90,7 @@ if not saved.exists():
 found = saved.read_text()
 """)
     eventually(lambda: kernel.value("run.logs()"))
-    contained.command("scancel", *signals, contained.jobs()[0]["slurm_id"])
+    contained.ok("scancel", *signals, contained.jobs()[0]["slurm_id"])
     kernel.ok("run.wait(200)")
     assert kernel.value("run.logs()") == "began\n"
     assert "42" in kernel.value("run.result()['found']")
@@ -127,6 +127,7 @@ def test_managing_images(contained):
     contained.write(
         "own.def", f"Bootstrap: localimage\nFrom: {IMAGE}\n%files\n  own.def /made-from\n"
     )
+    contained.environment["APPTAINER_MKSQUASHFS_ARGS"] = "-comp lz4"  # gzip takes 15 s
     built = contained.gpulab("images", "build", "own", "own.def")
     assert built.returncode == 0, built.stderr
     assert contained.gpulab("images", "add", "shared", IMAGE, "--site").returncode == 0
@@ -199,7 +200,7 @@ def test_pip_follows_an_edited_package_and_a_constraints_file(local):
         done = local.gpulab("submit", "--wait", "--pip", "lists/needs.txt", "--", *show)
         assert done.stdout == f"{n} {n}.0\n", done.stderr
     shutil.rmtree(local.home / "site-packages")
-    again = local.gpulab("rerun", local.folders()[0].name).stdout.strip()
+    again = local.ok("gpulab", "rerun", local.folders()[0].name)
     assert "are gone" in local.gpulab("logs", "--follow", again).stderr
 
 

@@ -19,12 +19,12 @@ def lab(shared_slurm):
     slurm = shared_slurm
     Driver(slurm).use(87, 64, 0, 0)
     note_queries(slurm)
-    own = slurm.command("sbatch", "--parsable", "-t50", "-o/dev/null", "--wrap=sleep 3000").stdout
-    slurm.environment["SLURM_JOB_ID"] = own.strip()
+    own = slurm.ok("sbatch", "--parsable", "-t50", "-o/dev/null", "--wrap=sleep 3000")
+    slurm.environment["SLURM_JOB_ID"] = own
     try:
         yield Server(slurm)
     finally:
-        slurm.command("scancel", slurm.environment.pop("SLURM_JOB_ID"))
+        slurm.ok("scancel", slurm.environment.pop("SLURM_JOB_ID"))
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ print("<b>trained</b>")
 def test_one_click_trains_a_model(server, page):
     slurm = server.workspace
     # Ours comes after a held job, so that it waits for as long as the test wants.
-    blocker = slurm.command("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+    blocker = slurm.ok("sbatch", "--parsable", "--hold", "--wrap=true")
     slurm.configure(defaults=f"--gpus 1 --time 10m --sbatch=--dependency=afterany:{blocker}")
     try:
         use = 'print("slope", model["slope"].round(3))'
@@ -68,7 +68,7 @@ def test_one_click_trains_a_model(server, page):
         notebook.reload()
         expect(card).to_contain_text("Pending")
     finally:
-        slurm.command("scancel", blocker)
+        slurm.ok("scancel", blocker)
 
     expect(card).to_contain_text("Running")
     expect(card).to_contain_text(re.compile(r"\ds of 10m"))
@@ -262,7 +262,7 @@ def test_the_sidebar(server, page):
     eventually(lambda: origins() == ["renamed.ipynb"])
     page.evaluate(rename, "renamed again.ipynb")
     eventually(lambda: origins() == ["renamed again.ipynb"])
-    other = slurm.gpulab("submit", "-J", "from a shell", "--", "true").stdout.strip()
+    other = slurm.submit("-J", "from a shell", "--", "true")
     notebook.select(0)
     notebook.command("docmanager:save")
     notebook.command("application:close")

@@ -139,7 +139,7 @@ def test_trust_and_cards_of_other_places(server, page):
 def test_fifty_cards_share_one_request(server, page):
     local = server.workspace
     words = ("--sweep", "n=range(50)", "--max-parallel", "1", "--", "sh", "-c", "sleep 600")
-    sweep = local.gpulab("submit", *words).stdout.strip()
+    sweep = local.submit(*words)
     ids = [f"{sweep}_{task}" for task in range(50)]  # each is a job to the page, at one's cost
     notebook = Notebook(page, server, *(saved_card(i, ended=False) for i in ids), name="50.ipynb")
     expect(notebook.card(0)).to_contain_text("Running")

@@ -4,12 +4,11 @@ import sys
 
 import pytest
 from support import second_device
-from support.harness import REPO, Driver
+from support.harness import REPO, RESET, Driver
 
 pytestmark = pytest.mark.slow
 
-START = """
-%reset -f
+START = f"""{RESET}
 import torch
 from torch import nn
 torch.manual_seed(0)

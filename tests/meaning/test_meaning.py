@@ -1,6 +1,8 @@
 """The promise: each case in cases/ shows the same when its marked cells are submitted.
 
 A case is `### name`, then cells between lines of `---`. A cell that starts with `@` is submitted.
+A cell that is meant to raise ends with a line such as `# raises ValueError`. Any other must not
+raise, or a typo would pass by failing alike on both sides.
 """
 
 import re
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import open_workspace
+from support.harness import RESET
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +29,8 @@ def read_cases():
 @pytest.fixture(scope="module")
 def kernels(request, shared_local):
     for other in open_workspace(request, "local"):
+        for workspace in (other, shared_local):
+            del workspace.environment["PYTHONPATH"]  # here it matters when garbage is collected
         yield other.kernel(), shared_local.kernel()
 
 
@@ -33,12 +38,13 @@ def kernels(request, shared_local):
 def test_same_as_plain(kernels, cells):
     plain, submitting = kernels
     for kernel in kernels:
-        kernel.ok("%reset -f")
+        kernel.ok(RESET)
     assert any(cell.startswith("@") for cell in cells)
     for cell in cells:
-        is_submitted, code = cell.startswith("@"), cell.removeprefix("@")
+        is_submitted = cell.startswith("@")
+        code, _, error = cell.removeprefix("@").partition("\n# raises ")
         expected = plain.run(code)
+        assert expected.error == error, f"{code}\n{expected.traceback}"
         actual = submitting.run("%%submit --wait\n" * is_submitted + code)
-        assert is_submitted or not expected.error, expected.traceback
         assert actual.meaning == expected.meaning, f"{code}\n{actual.said}"
         assert "could not be changed in place" not in actual.stderr

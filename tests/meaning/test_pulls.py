@@ -1,6 +1,7 @@
 """Results come back whole or not at all, and never over the user's own work."""
 
 import pytest
+from support.harness import RESET
 
 pytestmark = pytest.mark.slow
 
@@ -12,7 +13,7 @@ def session(shared_local):
 
 @pytest.fixture
 def kernel(session):
-    session.ok("%reset -f\nimport jupyter_gpu_lab as gpulab")
+    session.ok(RESET + "import jupyter_gpu_lab as gpulab")
     return session
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from playwright.sync_api import expect
-from support.harness import eventually
+from support.harness import STARTUP, eventually
 from support.lab import BASE, Notebook, Server
 
 pytestmark = pytest.mark.slow
@@ -19,12 +19,8 @@ def server(shared_local):
     return Server(shared_local)
 
 
-def submit(workspace, *words):
-    return workspace.gpulab("submit", *words).stdout.strip()
-
-
 def test_a_jobs_whole_life(server, shared_local):
-    job = submit(shared_local, "-J", "Long one", "--", "sh", "-c", "echo one; sleep 600")
+    job = shared_local.submit("-J", "Long one", "--", "sh", "-c", "echo one; sleep 600")
     piece = eventually(lambda: (p := server.api(f"jobs/{job}/output"))["outputs"] and p)
     assert piece["outputs"] == [{"output_type": "stream", "name": "stdout", "text": "one\n"}]
     assert server.api(f"jobs/{job}/output?offset={piece['offset']}")["outputs"] == []
@@ -43,7 +39,7 @@ def test_a_jobs_whole_life(server, shared_local):
 
 
 def test_pages_bad_requests_and_damage(server, shared_local):
-    ids = [submit(shared_local, "--", "echo", "hi") for _ in range(3)][::-1]
+    ids = [shared_local.submit("--", "echo", "hi") for _ in range(3)][::-1]
     eventually(lambda: not shared_local.processes())
     (shared_local.home / "jobs" / ids[1] / "tasks/0/0/start.json").write_text('{"time": "soon"}')
     first = server.api("jobs?limit=2")
@@ -165,8 +161,11 @@ def test_tensorboard_draws_a_running_job_and_is_private(slurm, page):
 
 
 def test_without_user_namespaces_no_port_is_opened(local):
-    local.write("site/sitecustomize.py", "import ctypes\nctypes.CDLL.unshare = lambda *_: -1")
-    local.environment["PYTHONPATH"] = str(local.cwd / "site")
+    usual = (STARTUP / "sitecustomize.py").read_text()
+    local.write(
+        "site/sitecustomize.py", usual + "import ctypes; ctypes.CDLL.unshare = lambda *_: -1"
+    )
+    local.add_to_path(local.cwd / "site")
     local.configure(tensorboard_idle_minutes=0.1)
     server = Server(local)
     local.environment["GPULAB_BASE_URL"] = BASE
@@ -188,7 +187,7 @@ SummaryWriter().add_scalar("loss", lr); mine.add_scalar("loss", lr)""")
 
 def test_a_crash_shows_its_own_error(local):
     broken = local.write("site/werkzeug/__init__.py", "raise ImportError('the real cause')")
-    local.environment["PYTHONPATH"] = str(local.cwd / "site")
+    local.add_to_path(local.cwd / "site")
     server = Server(local)
     status, text = server.request("gpulab/tensorboard/")
     assert status == 502 and "the real cause" in text

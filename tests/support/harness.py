@@ -3,11 +3,14 @@
 import ast
 import json
 import os
+import random
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,19 +19,43 @@ from pathlib import Path
 from jupyter_client import BlockingKernelClient
 from jupyter_client.connect import write_connection_file
 
+from support import forking
+
 REPO = Path(__file__).parents[2]
 CLUSTER_CONF = Path(os.environ.get("GPULAB_TEST_SLURM_CONF", "/var/tmp/gpulab-cluster/slurm.conf"))
 CLUSTER_USER = "gpulab1"
 BIN = Path(sys.executable).parent
+STARTUP = REPO / "tests/support/startup/site-packages"
+# Clears a shared kernel for the next test. Frozen, its libraries are not searched for garbage again.
+RESET = "%reset -f\n__import__('gc').freeze()\n"
+
+# For `Workspace.kernel(imported=...)`. Making an optimizer imports the second.
+TORCH = ("torch", "torch._dynamo", "sklearn.datasets")
+_KERNEL = ("ipykernel.kernelapp", "ipykernel.debugger")
+_CLI = ("jupyter_gpu_lab.cli", "jupyter_gpu_lab.cli.jobs")
+_PORTS = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
 
 
 def eventually(condition, seconds=60):
-    deadline = (began := time.monotonic()) + seconds
+    """Gives the condition's first true value. The longer it has waited, the less often it looks."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(min(max(time.monotonic() - began, 0.1), 1))  # a costly look leaves the CPU free
-        began = time.monotonic()
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.1 + waited / 5, 1))
     return value
+
+
+def free_port():
+    """One that stays free until its server has started.
+
+    So not the system's choice, which it may give out again, or use for an outgoing connection.
+    """
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            return port
+    raise OSError("No port is free.")
 
 
 @dataclass
@@ -80,7 +107,7 @@ class Ran:
 
 
 class Kernel:
-    def __init__(self, workspace, prefix=(), ip=None, load=True):
+    def __init__(self, workspace, prefix=(), ip=None, load=True, imported=()):
         folder = workspace.private / f"kernel-{os.urandom(4).hex()}"
         folder.mkdir()
         where = {"ip": ip} if ip else {"ip": str(folder / "k"), "transport": "ipc"}
@@ -88,8 +115,13 @@ class Kernel:
             str(folder / "c.json"), key=os.urandom(8).hex().encode(), **where
         )
         workspace.hand_over(folder, path)
-        argv = [*prefix, sys.executable, "-m", "ipykernel_launcher", "-f", path]
-        self.process = workspace.start(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        argv = ["ipykernel_launcher", "-f", path]
+        # A second kernel starts anew, so that it shares no hash seed or address with the first.
+        if workspace.starts_as_usual() and not workspace.kernels and not prefix:
+            self.process = forking.start(workspace, _KERNEL + imported, argv)
+        else:
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            self.process = workspace.start([*prefix, sys.executable, "-m", *argv], **quiet)
         self.client = BlockingKernelClient(connection_file=path)
         self.client.load_connection_file()
         self.client.start_channels(hb=False)
@@ -148,6 +180,7 @@ class Workspace:
     def __init__(self, root, backend, user=None):
         self.root, self.backend, self.user, self.kernels = root, backend, user, []
         self.cwd, self.private, self.home = root / "work", root / "user", root / "gpulab"
+        self._usual = None
         self.cwd.mkdir()
         self.private.mkdir()
         self.hand_over(root, self.cwd, self.private)
@@ -164,6 +197,20 @@ class Workspace:
             {"SLURM_CONF": str(CLUSTER_CONF)} if backend == "slurm" else {"GPULAB_BACKEND": backend}
         )
 
+    def add_to_path(self, folder):
+        """Its programs' Python looks there first."""
+        folders = [str(folder), self.environment.get("PYTHONPATH")]
+        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+
+    def start_quickly(self):
+        """For tests, and not for benchmarks: see the one file in STARTUP, and forking.py."""
+        self.add_to_path(STARTUP)
+        self._usual = forking.read_at_start(self.environment)
+
+    def starts_as_usual(self):
+        """Whether a forked Python is like a new one. Not if a test has set LD_PRELOAD, say."""
+        return forking.read_at_start(self.environment) == self._usual
+
     def hand_over(self, *paths):
         for path in paths if self.user else ():
             shutil.chown(path, self.user, self.user)
@@ -179,26 +226,49 @@ class Workspace:
         (self.private / "gpulab_config.json").write_text(json.dumps({"GpuLab": settings}))
 
     def start(self, argv, **options):
-        identity = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
-        return subprocess.Popen(
-            list(map(str, argv)),
-            cwd=self.cwd,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-            **identity | options,
-        )
+        usual = {"cwd": self.cwd, "env": self.environment, "stdin": subprocess.DEVNULL}
+        if self.user:
+            usual |= {"user": self.user, "group": self.user, "extra_groups": []}
+        return subprocess.Popen(list(map(str, argv)), start_new_session=True, **usual | options)
 
-    def command(self, *argv, timeout=180):
-        process = self.start(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    def command(self, *argv, timeout=180, **options):
+        """For a test that looks at the outcome itself. A step of its set-up goes through `ok`."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = self.start(argv, text=True, **pipes, **options)
         stdout, stderr = process.communicate(timeout=timeout)
         return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+    def ok(self, *argv, **options):
+        """Runs a command that must succeed, and gives what it printed, stripped."""
+        done = self.command(*argv, **options)
+        assert done.returncode == 0, f"{argv}: {done.returncode}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
 
     def gpulab(self, *argv, **options):
         return self.command(BIN / "gpulab", *argv, **options)
 
+    def submit(self, *argv):
+        """Submits from the command line, and gives the job's id."""
+        return self.ok(BIN / "gpulab", "submit", *argv)
+
+    def as_admin(self, *argv):
+        """Like `ok`, as the user who runs the tests."""
+        return self.ok(*argv, user=None, group=None, extra_groups=None)
+
     def jobs(self):
-        return json.loads(self.gpulab("jobs", "--json").stdout)
+        """What `gpulab jobs --json` prints. It is cheap enough to poll."""
+        done = self._forked_gpulab("jobs", "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def _forked_gpulab(self, *words):
+        """For the harness's own frequent calls. Tests of the command line start the real one."""
+        if not self.starts_as_usual():
+            return self.gpulab(*words)
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
+            argv = ["jupyter_gpu_lab.cli", *words]
+            status = forking.start(self, _CLI, argv, out.name, errors.name).wait(180)
+            return subprocess.CompletedProcess(argv, status, out.read(), errors.read())
 
     def folders(self):
         return sorted(self.home.glob("jobs/*"))
@@ -226,7 +296,7 @@ class Workspace:
             path.name for path in self.folders() if not (path / "tasks/0/0/end.json").exists()
         ]
         for job in unfinished:
-            self.gpulab("cancel", job)
+            self._forked_gpulab("cancel", job)  # one that a test has damaged may refuse
 
 
 class Driver:

@@ -7,7 +7,6 @@ import os
 import pwd
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -18,7 +17,8 @@ from pathlib import Path
 import psutil
 import requests
 
-from support.harness import BIN, CLUSTER_CONF, Driver, Workspace, eventually
+from support.harness import BIN, CLUSTER_CONF, STARTUP, Driver, Workspace, eventually, free_port
+from support.lab import NO_NODE
 
 APPTAINER = Path("/var/tmp/gpulab-apptainer")
 IMAGE, PROXY = APPTAINER / "python.sif", APPTAINER / "proxy/node_modules/.bin"
@@ -67,12 +67,6 @@ def lacking():
     return None
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return probe.getsockname()[1]
-
-
 def _add_accounts(users):
     with open(__file__) as lock:  # useradd does not wait for another
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -92,14 +86,14 @@ class Hub:
         (self.root / "hub").mkdir()
         self.shell = shell = Workspace(self.root / "hub", "slurm", account)
         shell.root.chmod(0o755)
+        shell.start_quickly()
         self.folder, self.log, self.calls = shell.cwd, self.root / "log", shell.cwd / "calls"
         self.courses, self.config = self.folder / "courses", self.folder / "jupyterhub_config.py"
         self._count_queries()
         shell.environment["PATH"] += (
             f":{PROXY}:{APPTAINER}/tools/bin:{Path(shutil.which('node')).parent}"
         )
-        made = shell.gpulab("hub", "init", "--user", ACCOUNT, "--group", GROUP, "--address", HEAD)
-        assert made.returncode == 0, made.stderr
+        shell.ok("gpulab", "hub", "init", "--user", ACCOUNT, "--group", GROUP, "--address", HEAD)
         run("visudo", "-cf", self.folder / "gpulab.sudoers")
         self.rule = Path("/etc/sudoers.d", self.root.name)
         run("install", "-m440", self.folder / "gpulab.sudoers", self.rule)
@@ -125,6 +119,8 @@ class Hub:
             homes = str(self.root / "homes")
             home = f"lambda spawner: {homes!r} + '/' + spawner.user.name"
             config.write(f"c.Spawner.environment.update({{'HOME': {home}}})\n")
+            quick_start = {"PYTHONPATH": str(STARTUP)} | NO_NODE
+            config.write(f"c.Spawner.environment.update({quick_start!r})\n")
             config.write(extra)
         self.web = requests.Session()
         self.web.trust_env = False

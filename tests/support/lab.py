@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -11,10 +10,12 @@ from pathlib import Path
 
 import nbformat
 
-from support.harness import BIN, eventually
+from support.harness import BIN, eventually, free_port
 
 BASE = "/user/some%40one/"
 SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
+# Lab asks Node for yarn's settings several times as it starts. With these, Node exits at once.
+NO_NODE = {"NODE_OPTIONS": "--import=data:text/javascript,process.exit()"}
 HIDE = """hidden => {
     Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
     document.dispatchEvent(new Event('visibilitychange'));
@@ -30,9 +31,7 @@ exec /usr/bin/{name} "$@"
 class Server:
     def __init__(self, workspace, *options):
         self.workspace, self.token = workspace, os.urandom(12).hex()
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         self.url, self.log = f"http://127.0.0.1:{port}{BASE}", workspace.root / "server.log"
         argv = [
             BIN / "jupyter-lab",
@@ -49,10 +48,11 @@ class Server:
         argv += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
         argv += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", *options]
         settings = workspace.private / "lab/user-settings/@jupyterlab/apputils-extension"
-        workspace.command("mkdir", "-p", settings)
+        workspace.ok("mkdir", "-p", settings)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
         with open(self.log, "wb") as log:
-            self.process = workspace.start(argv, stdout=log, stderr=log)
+            environment = workspace.environment | NO_NODE
+            self.process = workspace.start(argv, env=environment, stdout=log, stderr=log)
         workspace.kernels.append(self)
         eventually(self._is_up, 120)
 
@@ -91,7 +91,7 @@ class Server:
         for job in self.api("jobs?state=active")["jobs"]:
             self.api(f"jobs/{job['id']}/cancel", "POST", body={})
         for session in self.request("api/sessions")[1]:
-            self.request(f"api/sessions/{session['id']}", "DELETE")
+            assert self.request(f"api/sessions/{session['id']}", "DELETE")[0] in (204, 404)
 
     def kill(self):
         self.process.terminate()

@@ -7,8 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support.harness import CLUSTER_CONF, eventually
-from support.hub import free_port
+from support.harness import CLUSTER_CONF, eventually, free_port
+from support.hub import run
 
 HOST = socket.gethostname().partition(".")[0]
 
@@ -38,25 +38,36 @@ class OwnCluster:
         for name, text in {"slurm.conf": "\n".join([*settings, ""]), **(files or {})}.items():
             (self.root / name).write_text(text)
             (self.root / name).chmod(0o644)
-        self._daemons = [self._start("slurmctld", "-D")]
-        eventually(lambda: "UP" in self.admin("scontrol", "ping"))
-        self._daemons.append(self._start("slurmd", "-D", "-N", "n1"))
-        eventually(lambda: "State=IDLE " in self.admin("scontrol", "show", "node", "n1"))
+        self._daemons = []
+
+    def start(self):
+        self._start("slurmctld", "-D")
+        self._await("UP", "scontrol", "ping")
+        self._start("slurmd", "-D", "-N", "n1")
+        self._await("State=IDLE ", "scontrol", "show", "node", "n1")
 
     def _start(self, *argv):
-        with open(self.root / f"{argv[0]}.log", "w") as log:
-            return subprocess.Popen(argv, env=self.environment, stdout=log, stderr=log)
+        with open(self.root / "log", "a") as log:
+            self._daemons.append(
+                subprocess.Popen(argv, env=self.environment, stdout=log, stderr=log)
+            )
 
-    def admin(self, *argv):
-        done = subprocess.run(
-            argv, env=self.environment, capture_output=True, text=True, timeout=60
-        )
-        return done.stdout
+    def _await(self, words, *argv):
+        def is_said():
+            are_alive = all(daemon.poll() is None for daemon in self._daemons)
+            assert are_alive, (self.root / "log").read_text()
+            return words in self.admin(*argv, check=False)
+
+        eventually(is_said)
+
+    def admin(self, *argv, check=True):
+        return run(*argv, check=check, env=self.environment)
 
     def close(self):
-        self.admin("scancel", *self.admin("squeue", "-ho%A").split() or ["0"])
+        if jobs := self.admin("squeue", "-ho%A", check=False).split():
+            self.admin("scancel", *jobs, check=False)  # one may just have ended
         try:
-            eventually(lambda: not self.admin("squeue", "-h"))
+            eventually(lambda: not self.admin("squeue", "-h", check=False))
         finally:
             for daemon in self._daemons:
                 daemon.kill()

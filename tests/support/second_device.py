@@ -31,7 +31,7 @@ def load():
 
 
 def add_to(workspace):
-    workspace.environment["PYTHONPATH"] = str(built())
+    workspace.add_to_path(built())
 
 
 def built():

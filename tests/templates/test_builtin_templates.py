@@ -17,9 +17,14 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def mpi():
-    if not shutil.which("mpicc"):
-        missing("needs Debian's openmpi-bin and libopenmpi-dev")
+def mpi_program(anywhere):
+    """Builds ./sum. Debian's mpicc comes with the launcher, and the headers in another package."""
+    needs = "needs Debian's openmpi-bin and libopenmpi-dev"
+    if not shutil.which("mpicc", path=anywhere.environment["PATH"]):
+        missing(needs)
+    built = anywhere.command("mpicc", "-o", "sum", anywhere.write("sum.c", SUM))
+    if built.returncode:
+        missing(f"{needs}: {built.stderr}")
 
 
 def with_nvcc(workspace):
@@ -73,9 +78,8 @@ def test_git(slurm):
         wheel.writestr("tiny-1.dist-info/RECORD", "")
 
     def git(*words):
-        return slurm.command(
-            "git", "-C", "repo", "-c", "user.name=t", "-c", "user.email=t@localhost", *words
-        ).stdout.strip()
+        author = ["-c", "user.name=t", "-c", "user.email=t@localhost"]
+        return slurm.ok("git", "-C", "repo", *author, *words)
 
     git("init", "-b", "old")
     for word in ("first", "second"):
@@ -109,11 +113,10 @@ int main() {
 }"""
 
 
-def test_mpi(anywhere, mpi):
+def test_mpi(anywhere, mpi_program):
     anywhere.environment |= dict.fromkeys(
         ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], "1"
     )
-    anywhere.command("mpicc", "-o", "sum", anywhere.write("sum.c", SUM))
     kernel, line = anywhere.kernel(), "submit --wait --template mpi -N 2 --nproc-per-node 2"
     assert kernel.ok(f"%{line} -- ./sum").stdout == "6\n"
     kernel.ok("import socket, sys, numpy as np; values = np.arange(8.0); total = np.zeros(2)")
@@ -189,10 +192,8 @@ def test_the_site_examples_reach_slurm(slurm):
     data, jobs = slurm.write("my $model", ""), []
     for path in (REPO / "examples/templates").glob("*.toml"):
         slurm.write(f"modules/{path.stem}", f"#%Module\nprepend-path PATH {slurm.cwd}/apps\n")
-        done = slurm.gpulab(
-            "submit", "--template", slurm.write(path.name, path.read_text()), data.name
-        )
-        jobs.append(done.stdout.strip() or pytest.fail(done.stderr))
+        template = slurm.write(path.name, path.read_text())
+        jobs.append(slurm.submit("--template", template, data.name))
     assert len(jobs) == 6
     for job in jobs:
         done = slurm.gpulab("logs", "--follow", job)
@@ -205,8 +206,8 @@ def test_one_user_publishes_and_another_runs(slurm):
     (shared := slurm.root / "shared").mkdir()
     shared.chmod(0o1777)
     slurm.configure(template_folders=[str(shared)])
-    job = slurm.gpulab("submit", "-t", "3m", "--", "id", "-un").stdout.strip()
-    slurm.gpulab("templates", "save", "who", job)
+    job = slurm.submit("-t", "3m", "--", "id", "-un")
+    slurm.ok("gpulab", "templates", "save", "who", job)
     assert slurm.gpulab("templates", "publish", "who").stdout == f"{shared}/who.toml\n"
     (shared / "shell.toml").write_text("script = 'echo not the built-in one'")
 
