@@ -7,7 +7,7 @@ NPM := PATH="$(BIN):$$PATH" npm --prefix labextension
 FRONT_END := $(wildcard labextension/package.json labextension/s*/*.* labextension/src/*/* \
 	jupyter_gpu_lab/views/static/views.* examples/tour.ipynb)
 
-.PHONY: help run test quick faults lint hub cluster-up cluster-down benchmarks
+.PHONY: help run test quick faults lint hub cluster-up cluster-down benchmarks bytecode
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -16,7 +16,7 @@ run: $(VENV)/.tour ## Install, and open JupyterLab on the tour
 	@mkdir -p build && cp -n examples/tour.ipynb build/ || true
 	cd build && PATH="$(BIN):$$PATH" jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) tour.ipynb
 
-test: $(VENV)/.test ## Run the tests; as root, CLUSTER=1 starts the test cluster for them
+test: bytecode ## Run the tests; as root, CLUSTER=1 starts the test cluster for them
 ifeq ($(CLUSTER),)
 	$(BIN)/pytest -n 2 -m "not cluster" $(ARGS)
 	@echo "Skipped the tests that need Slurm. To run them: sudo make test CLUSTER=1"
@@ -49,7 +49,7 @@ cluster-up: ## Start the test cluster (root)
 cluster-down: ## Stop it
 	tools/test-cluster down
 
-benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
+benchmarks: bytecode ## Measure the figures in docs/performance.md (root)
 	tools/test-cluster up
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/scaling.py
@@ -63,11 +63,15 @@ benchmarks: $(VENV)/.test ## Measure the figures in docs/performance.md (root)
 	tools/nfs-cluster 3 $(BIN)/python benchmarks/nfs.py
 	tools/nfs-cluster 4.2 $(BIN)/python benchmarks/nfs.py
 
+# The cluster's users cannot save it, and would compile each edited file at every start.
+bytecode: $(VENV)/.test
+	@$(BIN)/python -m compileall -q jupyter_gpu_lab magics spawner tensorboard_proxy tests/support/startup
+
 # An install copies the built front end, so it is repeated after an edit. It keeps lint's packages.
 $(VENV)/.test: export NPM_CONFIG_INCLUDE = dev
 $(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml $(FRONT_END)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	@# pip would compile on one core, and the libraries' own tests too. A few of their files do not compile.
-	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' $(VENV)/lib jupyter_gpu_lab magics spawner || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' $(VENV)/lib || true
 	touch $@
