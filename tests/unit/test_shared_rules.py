@@ -10,8 +10,7 @@ import pytest
 from support.harness import REPO
 
 from jupyter_gpu_lab import OptionError, State
-from jupyter_gpu_lab.jobs.options.parser import parse_words
-from jupyter_gpu_lab.jobs.options.table import options_help
+from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.resources import format_duration, format_size
 from jupyter_gpu_lab.views.wording import COLOURS, state_words
