@@ -38,7 +38,7 @@ def _operands(error: BaseException) -> list[Any]:
         return []
     steps = [(step, step.positions) for step in dis.get_instructions(last.tb_frame.f_code)]
     failed = next(place for step, place in steps if step.offset == last.tb_lasti)
-    names = []
+    names: list[str] = []
     for step, place in steps:
         is_load = step.opname.startswith(("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"))
         if is_load and _is_within(place, failed):

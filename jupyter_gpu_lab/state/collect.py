@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from ..store.blobs import Blobs
 from . import libraries
@@ -57,7 +57,7 @@ def collect(tracker: Tracker, ran: Ran, blobs: Blobs) -> Result:
             lost=changed.lost,
             imports=_imports(tracker, changed),
             extensions=ran.extensions,
-            surroundings=blobs.put([marshal.dumps(ran.settings, 2)]),
+            surroundings=blobs.put([marshal.dumps(cast(dict, ran.settings), 2)]),
             scalars=_scalars(changed.values, is_function),
         )
 

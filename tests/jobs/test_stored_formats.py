@@ -46,7 +46,8 @@ def test_a_job_folder(stored):
 
 def move_here(workspace):
     """Give the stored job this machine's paths, for those of the one that it was made on."""
-    folder = JobFolder(workspace.home / "jobs" / JOB)
+    shutil.copytree(FIXTURES / "home-1-rerun", workspace.home)
+    (folder,) = map(JobFolder, workspace.folders())
     record, blobs = folder.read("job"), folder.blobs()
     settings = marshal.loads(blobs.read(record["inputs"]["surroundings"]))
     settings["process"] |= {"cwd": pickle.dumps(str(workspace.cwd)), "path": pickle.dumps(sys.path)}
@@ -58,15 +59,22 @@ def move_here(workspace):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it was stored by Python 3.11")
-def test_a_job_runs_from_its_old_script_and_is_rerun(stored):
-    folder, script = move_here(stored)
-    shutil.rmtree(folder.path / "tasks")  # as it was while it waited in the queue
-    done = stored.command("bash", stored.write("script.sh", script))
-    assert done.returncode == 0 and folder.task(0).is_completed(), done.stderr
-    kernel = stored.kernel()
-    kernel.ok(f"again = gpulab.get_job({JOB!r}).rerun(); again.wait(); again.pull()")
-    assert kernel.value("again.logs()") == "trained\n"
+def test_a_job_is_pulled_and_rerun_and_runs_from_its_old_script(local):
+    folder, script = move_here(local)
+    kernel = local.kernel()
+    kernel.ok(f"old = gpulab.get_job({folder.id!r}); old.pull()")
     assert_has_the_results(kernel)
+    printed = kernel.value("old.logs()")
+    assert printed.startswith("['a', 'b'] True 0.3333 ")
+
+    kernel.ok("del box, weights, layer, frame, mode, tail, scaled")
+    kernel.ok("again = old.rerun(); again.wait(); again.pull(force=True)")
+    assert kernel.value("again.logs()") == printed
+    assert_has_the_results(kernel)
+
+    shutil.rmtree(folder.path / "tasks")  # as it was while it waited in the queue
+    assert local.command("bash", local.write("script.sh", script)).returncode == 0
+    assert local.gpulab("logs", folder.id).stdout == printed
 
 
 def test_a_template(local):

@@ -19,7 +19,7 @@ import pathlib
 import re
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from operator import is_
@@ -31,6 +31,7 @@ from ...store.blobs import digest_of
 from .. import libraries
 from ..analysis.user_modules import is_own
 from ..context import Namespace
+from ..libraries.base import Reshaping
 from ..memory import Region, RegionIndex
 from ..pickling.graph import Originals, is_too_deep, with_deep_stack
 from ..pickling.pickler import Pickler, fixture_numbers
@@ -82,7 +83,7 @@ class Baseline:
         self._namespace = namespace
         self._kinds: dict[type, int] = {dict: _DICT, bytearray: _BYTES}
         self._kinds |= dict.fromkeys((list, set, tuple, frozenset), _SEQUENCE)
-        self._reshaping_for = cache(libraries.reshaping_for)
+        self._reshaping_for: Callable[[type], Reshaping | None] = cache(libraries.reshaping_for)
         self._before: dict[int, Any] = {}
         self._after: dict[int, Any] = {}
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+from ...debug import suppress
 from ..context import MISSING
 from ..libraries import devices
 from ..libraries.devices import idioms as tensor_idioms
@@ -74,8 +75,11 @@ def _of_function(holder: Any, kind: str) -> dict[str, Any]:
         return {}
     code = function.__code__
     if kind == CLOSURE:
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        return {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
+        held = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # nothing has been assigned to it yet
+                held[name] = cell.cell_contents
+        return held
     positional = reversed(code.co_varnames[: code.co_argcount])
     defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
     return dict(reversed(defaults.items())) | (function.__kwdefaults__ or {})

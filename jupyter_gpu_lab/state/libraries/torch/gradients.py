@@ -75,7 +75,9 @@ def _jacobians(tensor: Any, leaves: list, context: Context) -> list:
 def attach(data: Any, history: tuple) -> Any:
     name, leaves, jacobians = history
 
-    class Carried(torch.autograd.Function):
+    function: Any = torch.autograd.Function
+
+    class Carried(function):
         @staticmethod
         def forward(context: Any, *inputs: Any) -> Any:
             context.save_for_backward(*jacobians)  # freed by backward(), like the real graph
