@@ -21,12 +21,10 @@ MISSING: Any = type("Missing", (), {})()
 
 
 class Unpicklable(TypeError):
-    """An object of this class was met, and cannot travel. The message names the class."""
+    """An object of this class was met, and cannot travel. The message is short, as a name is."""
 
-    def __init__(self, kind: type, detail: str = "", remedy: str = "") -> None:
-        is_plain = kind.__module__ in ("builtins", "__main__")
-        name = kind.__name__ if is_plain else f"{kind.__module__}.{kind.__name__}"
-        super().__init__(f"{name} {detail}".strip())
+    def __init__(self, kind: type, message: str = "", remedy: str = "") -> None:
+        super().__init__(message or kind.__name__)
         self.kind, self.remedy = kind, remedy
 
 

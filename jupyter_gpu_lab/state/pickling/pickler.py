@@ -16,7 +16,7 @@ import cloudpickle
 from .. import libraries
 from ..analysis.code import is_importable
 from ..analysis.user_modules import is_own
-from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable, refuse
+from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable
 from ..libraries.base import Library
 from ..reducers import classes, functions, instances, open_files, stdlib
 
@@ -70,7 +70,7 @@ class Pickler(cloudpickle.Pickler):
         except TypeError as error:
             if isinstance(error, Unpicklable) or not self._latest or _is_users_own(error):
                 raise
-            raise Unpicklable(self._latest) from error
+            raise Unpicklable(self._latest, _name_of(self._latest)) from error
 
     def persistent_id(self, value: object) -> int | None:
         return self._known(id(value))
@@ -115,7 +115,7 @@ class Pickler(cloudpickle.Pickler):
     def _choose(self, kind: type) -> Reducer | None:
         """The reducer for a class's instances. None leaves them to plain pickling."""
         if kind.__module__ in self.context.staying:
-            return refuse
+            return _refuse_staying
         if issubclass(kind, type):
             return classes.reduce_class
         if issubclass(kind, enum.Enum):
@@ -162,10 +162,21 @@ def _is_unnamed(value: object) -> bool:
     return isinstance(value, type | FunctionType) and not is_importable(value)
 
 
+def _name_of(kind: type) -> str:
+    """As Python's own messages give it: a class from C has its module, as `sqlite3.Connection`."""
+    if classes.is_mutable(kind) or kind.__module__ == "builtins":
+        return kind.__name__
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+def _refuse_staying(context: Context, value: Any) -> Reduced:
+    raise Unpicklable(type(value), type(value).__module__)
+
+
 def _refuse_old(library: Library, context: Context, value: Any) -> Reduced:
     raise Unpicklable(
         type(value),
-        f"of {library.name} {library.version}, which is too old",
+        f"{type(value).__name__} of {library.name} {library.version}, which is too old",
         remedy=f"upgrade to {library.name} {library.oldest} or later",
     )
 
