@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..debug import suppress
@@ -17,7 +17,7 @@ class Device(NamedTuple):
 
 @dataclass
 class Gpus:
-    devices: list[Device] = field(default_factory=list)
+    devices: list[Device]
     problem: str = ""  # why there are none
 
     def read(self) -> list[GpuReading]:

@@ -30,7 +30,7 @@ def parse_words(words: Sequence[str]) -> Options:
         word = todo.pop(0)
         if word == "--":
             break
-        if word in ("-h", "--help"):
+        if word == "-h" or word.lower() == "--help":
             raise _HelpAmongOptions(f"{word} is no option of a job. Leave it out.")
         flag, value = _split(word)
         _set(options, flag, _take_value(flag, value, todo))

@@ -129,12 +129,3 @@ ALTERNATIVES = [
     ("cpus_per_task", "--cpus-per-gpu"),
     ("--exclusive", "--oversubscribe"),
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """The parser's names, for those who import them from here."""
-    if name not in ("Options", "from_keywords", "keyword_hint", "options_help", "parse_words"):
-        raise AttributeError(name)
-    from . import parser
-
-    return getattr(parser, name)
