@@ -15,6 +15,11 @@ runpy.run_path(str(STARTUP / "sitecustomize.py"))  # this process gains by it to
 
 CHROMIUM_OPTIONS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # only the tests' own servers
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    # A page lives for seconds, so optimizing its code and keeping its heap small do not pay.
+    "--js-flags=--max-lazy --no-sparkplug --no-maglev --no-opt --no-flush-bytecode"
+    " --initial-heap-size=256 --min-semi-space-size=64 --single-threaded-gc",
 ]
 
 
@@ -106,8 +111,9 @@ def browser():
     """
     from playwright.sync_api import expect, sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
-        missing("needs Chromium: install Debian's chromium package")
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not chromium:
+        missing("needs Chromium: install Debian's chromium-headless-shell package")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(

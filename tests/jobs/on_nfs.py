@@ -115,8 +115,8 @@ def test_ranks_on_two_nodes(kernel):
 )
 @pytest.mark.parametrize("held", [False, True], ids=["queued", "in an allocation"])
 def test_memory_kills(kernel, cell, held):
-    kernel.ok("%alloc --mem 300M --wait" if held else "pass")
-    kernel.ok(f"%%submit --as run {'' if held else '--mem 300M'}\n{cell}")
+    kernel.ok("%alloc --mem 150M --wait" if held else "pass")
+    kernel.ok(f"%%submit --as run {'' if held else '--mem 150M'}\n{cell}")
     state, words = end_of(kernel)
     assert state == "out_of_memory" and "--mem" in words, words
     if held:  # which goes on, and whose next failure is its own
@@ -127,7 +127,7 @@ def test_memory_kills(kernel, cell, held):
 
 def test_a_memory_kill_on_another_rank(kernel):
     hog = f'[ $RANK = 0 ] && exec sleep 600; exec /usr/bin/python3 -c "{HOG}"'
-    kernel.ok(f"script = {hog!r}\n%submit -N 2 --mem 300M --as run -- sh -c $script")
+    kernel.ok(f"script = {hog!r}\n%submit -N 2 --mem 150M --as run -- sh -c $script")
     state, words = end_of(kernel)
     assert state == "out_of_memory" and "Rank 1" in words, words
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 from support.harness import Driver, eventually
-from support.lab import Notebook, Server, button, note_queries, until
+from support.lab import UNUSED, Notebook, Server, button, note_queries, until
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,7 @@ def lab(shared_slurm):
 
 @pytest.fixture
 def server(lab):
+    lab.leave_out(UNUSED)
     lab.set_preferences(refreshSeconds=1)
     lab.workspace.configure(profiles=PROFILES)
     yield lab
@@ -139,6 +140,7 @@ def test_a_card_needs_no_kernel(server, page):
 
 
 def test_the_line_is_written_edited_and_removed(server, page):
+    server.leave_out([])  # any of them might claim our keys or our menus
     own = "%%submit -G1 --as run -J 'a --time b' --wait  # mine\nb = a + 1"
     notebook = Notebook(page, server, LOAD, "a = 1", own, "c = 3", name="lines.ipynb")
 

@@ -16,6 +16,8 @@ BASE = "/user/some%40one/"
 SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
 # Lab asks Node for yarn's settings several times as it starts. With these, Node exits at once.
 NO_NODE = {"NODE_OPTIONS": "--import=data:text/javascript,process.exit()"}
+# Parts of Lab that ours has nothing to do with. They take a quarter of a page's loading.
+UNUSED = ["audio", "celltags", "console", "csvviewer", "debugger", "documentsearch", "extensionmanager", "help", "htmlviewer", "inspector", "logconsole", "lsp", "markdownviewer", "mathjax", "mermaid", "metadataform", "pdf", "pluginmanager", "running", "settingeditor", "terminal", "toc", "tooltip", "vega5", "video"]
 HIDE = """hidden => {
     Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
     document.dispatchEvent(new Event('visibilitychange'));
@@ -50,6 +52,7 @@ class Server:
         settings = workspace.private / "lab/user-settings/@jupyterlab/apputils-extension"
         workspace.ok("mkdir", "-p", settings)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+        self.leave_out(UNUSED)
         with open(self.log, "wb") as log:
             environment = workspace.environment | NO_NODE
             self.process = workspace.start(argv, env=environment, stdout=log, stderr=log)
@@ -80,6 +83,13 @@ class Server:
         status, body = self.request(f"gpulab/api/{path}", method, **options)
         assert status < 300, (status, body)
         return body
+
+    def leave_out(self, names):
+        """These of Lab's own extensions, from pages that are opened later."""
+        disabled = {f"@jupyterlab/{name}-extension": True for name in names}
+        path = self.workspace.private / "labconfig/page_config.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps({"buildAvailable": False, "disabledExtensions": disabled}))
 
     def set_preferences(self, **settings):
         """The Lab extension's, for pages that are opened later."""
