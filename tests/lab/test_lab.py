@@ -140,7 +140,7 @@ def test_a_card_needs_no_kernel(server, page):
 
 
 def test_the_line_is_written_edited_and_removed(server, page):
-    server.leave_out([])  # any of them might claim our keys or our menus
+    server.leave_out("")  # any of them might claim our keys or our menus
     own = "%%submit -G1 --as run -J 'a --time b' --wait  # mine\nb = a + 1"
     notebook = Notebook(page, server, LOAD, "a = 1", own, "c = 3", name="lines.ipynb")
 

@@ -60,7 +60,7 @@ def start(workspace, imported, argv, stdout=os.devnull, stderr=os.devnull):
 @cache
 def _helper(imported, variables):
     """Starts one, which ends with this process, and gives the function that asks it."""
-    argv = [sys.executable, "-P", __file__, *imported]
+    argv = [sys.executable, __file__, *imported]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     helper = subprocess.Popen(argv, env=dict(variables), text=True, **pipes)
     atexit.register(helper.communicate, timeout=60)
@@ -108,6 +108,7 @@ def _become(user, cwd, environment, argv, stdout, stderr):
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # not with -P, under which a kernel cannot import from its own folder
     for module in sys.argv[1:]:
         importlib.import_module(module)
     gc.freeze()  # or each child's collections would copy all of its pages

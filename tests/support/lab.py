@@ -17,7 +17,11 @@ SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
 # Lab asks Node for yarn's settings several times as it starts. With these, Node exits at once.
 NO_NODE = {"NODE_OPTIONS": "--import=data:text/javascript,process.exit()"}
 # Parts of Lab that ours has nothing to do with. They take a quarter of a page's loading.
-UNUSED = ["audio", "celltags", "console", "csvviewer", "debugger", "documentsearch", "extensionmanager", "help", "htmlviewer", "inspector", "logconsole", "lsp", "markdownviewer", "mathjax", "mermaid", "metadataform", "pdf", "pluginmanager", "running", "settingeditor", "terminal", "toc", "tooltip", "vega5", "video"]
+UNUSED = """
+audio celltags console csvviewer debugger documentsearch extensionmanager help htmlviewer
+inspector logconsole lsp markdownviewer mathjax mermaid metadataform pdf pluginmanager running
+settingeditor terminal toc tooltip vega5 video
+"""
 HIDE = """hidden => {
     Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
     document.dispatchEvent(new Event('visibilitychange'));
@@ -86,7 +90,7 @@ class Server:
 
     def leave_out(self, names):
         """These of Lab's own extensions, from pages that are opened later."""
-        disabled = {f"@jupyterlab/{name}-extension": True for name in names}
+        disabled = {f"@jupyterlab/{name}-extension": True for name in names.split()}
         path = self.workspace.private / "labconfig/page_config.json"
         path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps({"buildAvailable": False, "disabledExtensions": disabled}))
