@@ -10,56 +10,58 @@ from .resources import format_size
 
 _MAX_BYTES = 2**20
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 # Western and Cyrillic Windows. A few accented letters are too little to choose among more.
-_ENCODINGS = (*_UNICODE, "cp1252", "cp1251")
-# Zero-width spaces, direction marks and later BOMs, in UTF-8. They come along with pasted text.
-_INVISIBLE = re.compile("\u200b|\u200e|\u200f|\u2060|(?!^)\ufeff".encode())
+_CODE_PAGES = ("cp1252", "cp1251")
+# On the library's scale. Cyrillic that is read as Western is odder; a mix of scripts is less so.
+_TOO_ODD = 0.6
 
 
 def read_text(path: Path, max_bytes: int = _MAX_BYTES, lenient: bool = False) -> str:
     """Code, with Unix line ends, from UTF-8, UTF-16 or UTF-32.
 
-    No guess is made, since a wrong one would run other code than was written: JSON's rule tells
-    these three apart by their first bytes, and any other encoding is refused.
-
+    Any other encoding is refused, since a wrong guess would run other code than was written.
     `lenient` is for lists of which only the ASCII counts, such as rosters. It takes any code page,
     and may get the other letters wrong.
     """
-    data = _read_bytes(path, max_bytes)
-    if lenient:
-        # Latin-1 decodes any bytes, and with no threshold no reading is too odd to be taken.
-        return _best_reading(path, data, (*_ENCODINGS, "latin_1"), threshold=math.inf)
-    try:
-        return _checked(path, data.decode(json.detect_encoding(data)))
-    except UnicodeError:
-        raise _not_utf8(path) from None
+    if not lenient:
+        return _decoded(path, max_bytes, ())
+    return _without_marks(_decoded(path, max_bytes, (*_CODE_PAGES, "latin_1")))
 
 
 def read_prose(path: Path) -> str:
     """Text that is shown to people, from Unicode, or Windows' Western or Cyrillic code page."""
-    return _best_reading(path, _read_bytes(path, _MAX_BYTES), _ENCODINGS, threshold=0.4)
+    return _without_marks(_decoded(path, _MAX_BYTES, _CODE_PAGES, _TOO_ODD))
 
 
-def _best_reading(path: Path, data: bytes, encodings: tuple[str, ...], threshold: float) -> str:
-    """The reading that looks most like language. One odder than `threshold` is ruled out.
+def _decoded(
+    path: Path, max_bytes: int, code_pages: tuple[str, ...], too_odd: float = math.inf
+) -> str:
+    """The file as Unicode if it is valid so, or else in the code page that fits it best.
 
-    UTF-8 comes first. Other text is hardly ever valid UTF-8 by chance, but the library does not
-    count that, and takes a short list of names in several alphabets for a code page.
+    JSON's rule says which of Unicode's encodings the first bytes allow. Other text is hardly ever
+    valid UTF-8 by chance, but the library's ranking does not count that: its `best()` alone takes
+    a title such as "ÄÖÜ" for Cyrillic.
     """
     from charset_normalizer import from_bytes  # a job's image does not have it
 
+    data = _read_bytes(path, max_bytes)
     readings = from_bytes(
-        _INVISIBLE.sub(b"", data),  # they would count against UTF-8
-        cp_isolation=list(encodings),
-        threshold=threshold,
-        preemptive_behaviour=False,  # "encoding: ..." in a cell or a comment declares nothing
+        data,
+        cp_isolation=[json.detect_encoding(data).removesuffix("-sig"), *code_pages],
+        threshold=too_odd,
+        preemptive_behaviour=False,  # "encoding: ..." in a comment declares nothing
     )
-    as_utf8 = (each for each in readings if each.encoding == "utf_8" and b"\0" not in data)
-    reading = next(as_utf8, readings.best())
+    reading = min(readings, key=lambda each: not each.encoding.startswith("utf"), default=None)
     if reading is None:
-        raise _not_utf8(path)
-    return _checked(path, str(reading)).replace("\ufeff", "").rstrip("\x1a")
+        raise OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    if "\0" in str(reading):
+        raise OptionError(f"{path} is not text. Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", str(reading))
+
+
+def _without_marks(text: str) -> str:
+    """Joined files have a BOM in the middle, and old programs end a file with Ctrl-Z."""
+    return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -75,13 +77,3 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
     if data.startswith(_WORKBOOKS):
         raise OptionError(f"{path} is an office document or an archive. Save it as CSV or text.")
     return data
-
-
-def _checked(path: Path, text: str) -> str:
-    if "\0" in text:
-        raise OptionError(f"{path} is not text. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def _not_utf8(path: Path) -> OptionError:
-    return OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.")

@@ -24,7 +24,7 @@ CASES = [case for case in read_cases() if not case.id.startswith("language")]
 
 def installed(name, requirements):
     """The oldest take 5 GB, with torch's CUDA libraries, so the folder is kept for the next run."""
-    folder = Path("/var/tmp") / f"gpulab-{name}-libraries"
+    folder = Path("/var/tmp") / f"gpulab-{name}-libraries/site-packages"
     mark = folder / "requirements.txt"
     if not mark.exists() or mark.read_text() != requirements:
         options = ["--quiet", "--upgrade", "--only-binary", ":all:", "--target", folder]

@@ -35,6 +35,7 @@ def saved(tmp_path):
         ("cp1252", "Apprentissage profond à l’école"),
         ("cp1252", "Deep Learning – 2026"),
         ("utf-8", "Học sâu và ứng dụng"),
+        ("utf-8", "ÄÖÜ"),
         ("utf-8", "🚀 深度学习"),
         *((encoding, "Глубокое обучение") for encoding in UNICODE),
     ],
@@ -64,10 +65,16 @@ def test_a_short_roster_is_read_letter_for_letter(saved, encoding, names):
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
-    [("cp1250", "Łukasz Dvořák"), ("mac_roman", "Jürgen Müller"), ("cp932", "山田太郎")],
+    [
+        ("cp1250", "Łukasz Dvořák"),
+        ("mac_roman", "Jürgen Müller"),
+        ("cp932", "山田太郎"),
+        ("gbk", "张伟"),
+    ],
 )
-def test_a_roster_in_another_code_page_gives_its_user_names(saved, encoding, name):
-    users = tuple(f"user{number}" for number in range(8))
+@pytest.mark.parametrize("rows", [1, 2, 8])
+def test_a_roster_in_another_code_page_gives_its_user_names(saved, encoding, name, rows):
+    users = tuple(f"user{number}" for number in range(rows))
     text = "name,username\n" + "".join(f"{name},{user}\n" for user in users)
     assert read_roster(saved(text, encoding)).students == users
 

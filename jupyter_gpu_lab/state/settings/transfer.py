@@ -51,7 +51,7 @@ def _read(name: str) -> dict[str, bytes] | None:
     group = GROUPS[name]
     try:
         values = group.read(sys.modules[group.module])
-    except (AttributeError, KeyError, TypeError) as error:
+    except Exception as error:
         note_swallowed(error)
         return None
     return {key: data for key in sorted(values) if (data := _encode(values[key])) is not None}

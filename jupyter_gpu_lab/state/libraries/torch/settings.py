@@ -23,6 +23,7 @@ _FLAGS = (
     "cudnn.conv.fp32_precision",
     "cudnn.rnn.fp32_precision",
 )
+_NO_SUCH_FLAG = (AttributeError, AssertionError)  # older versions raise the second
 _ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp")
 
 
@@ -44,7 +45,7 @@ def read_settings(torch: Any) -> Values:
     with suppress(RuntimeError):
         values["matmul"] = torch.get_float32_matmul_precision()
     for name in _FLAGS:
-        with suppress(RuntimeError, AttributeError):
+        with suppress(RuntimeError, *_NO_SUCH_FLAG):
             values[name] = attrgetter(name)(torch.backends)
     return values
 
@@ -59,7 +60,7 @@ def default_device(torch: Any) -> str:
 def write_settings(torch: Any, values: Values) -> None:
     def set_flag(name: str, value: Any) -> None:
         owner, _, flag = f"backends.{name}".rpartition(".")
-        with suppress(AttributeError):  # an image may have another version
+        with suppress(*_NO_SUCH_FLAG):  # an image may have another version
             setattr(attrgetter(owner)(torch), flag, value)
 
     def set_device(name: str) -> None:

@@ -176,6 +176,7 @@ def _is_ordinary(tensor: Any) -> bool:
         and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and tensor.layout == torch.strided
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_neg())
+        and (not tensor.is_meta or hasattr(torch.utils, "swap_tensors"))  # from 2.2
     )
 
 
