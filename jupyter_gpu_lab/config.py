@@ -133,7 +133,7 @@ def _read(path: Path) -> dict:
         data = path.read_bytes()  # given bytes, json detects a BOM and UTF-16
         return json.loads(data) if data.strip() else Config()
     except Exception as error:  # a .py file can raise anything
-        raise OptionError(f"Cannot read the settings in {path}: {error}. Mend the file.") from None
+        raise OptionError(f"Cannot read the settings in {path}: {error}. Fix the file.") from None
 
 
 def _number(value: object, setting: str) -> float:

@@ -75,7 +75,7 @@ def read_roster(path: Path, column: str | None = None, domains: Collection[str] 
         elif not name:
             raise OptionError(
                 f"{path}, line {line}: {given[:80]!r} is neither a user name nor an e-mail "
-                "address. Mend the row, or set roster_column in the course file."
+                "address. Fix the row, or set roster_column in the course file."
             )
         else:
             students[name] = None

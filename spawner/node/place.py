@@ -51,7 +51,7 @@ def prepare(plan: Plan, cleanup: ExitStack) -> Place:
     """Writes the session's folder, through which the server's kernels learn where they run."""
     try:
         settings = load_settings()
-    except OptionError as error:  # the user needs a server to mend the file with
+    except OptionError as error:  # the user needs a server to fix the file with
         print(error, file=sys.stderr)
         settings = GpuLab()
     folder = settings.home_path / "sessions" / os.environ["SLURM_JOB_ID"]

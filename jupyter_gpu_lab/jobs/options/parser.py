@@ -76,7 +76,9 @@ def from_keywords(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
 
 
 def keyword_hint(name: str) -> str:
-    return suggest(name, [option.name for option in OPTIONS])
+    """Nothing for one that is spelled rightly, but that a function's job cannot have."""
+    names = [option.name for option in OPTIONS]
+    return "" if name in names else suggest(name, names)
 
 
 def _flag_of_keyword(name: str) -> str | None:
