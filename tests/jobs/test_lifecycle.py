@@ -260,22 +260,23 @@ def test_environment_modules(slurm):
 
 
 def test_scripts_and_commands(anywhere):
+    """Through the installed program, with its exit status and pipes."""
     anywhere.write("src/helper.py", "N = 3")
     anywhere.write(
         "src/train.py", "import sys, helper\nprint(__name__, sys.argv[1:])\nsys.exit(helper.N)"
     )
-    done = anywhere.gpulab("submit", "--wait", "-t", "5m", "src/train.py", "--lr", "a b")
+    done = anywhere.command("gpulab", "submit", "--wait", "-t", "5m", "src/train.py", "--lr", "a b")
     assert (done.returncode, done.stdout) == (1, "__main__ ['--lr', 'a b']\n")
     assert "exited with status 3" in done.stderr
     job = anywhere.submit("--", "echo", "$HOME", "*")
-    assert anywhere.gpulab("logs", "--follow", job).stdout == "$HOME *\n"
+    assert anywhere.command("gpulab", "logs", "--follow", job).stdout == "$HOME *\n"
     again = anywhere.ok("gpulab", "rerun", job)
-    assert anywhere.gpulab("logs", "-f", again).returncode == 0
-    assert anywhere.gpulab("rm", job, again).returncode == 0
+    assert anywhere.command("gpulab", "logs", "-f", again).returncode == 0
+    assert anywhere.command("gpulab", "rm", job, again).returncode == 0
     assert [each["state"] for each in anywhere.jobs()] == ["failed"]
-    assert "train.py" in anywhere.gpulab("jobs").stdout
+    assert "train.py" in anywhere.command("gpulab", "jobs").stdout
     for words in (["logs", job], ["submit", "nope.py"], ["jbos"], ["submit"], ["logs"]):
-        done = anywhere.gpulab(*words)
+        done = anywhere.command("gpulab", *words)
         assert done.returncode and done.stderr.count("\n") == 1, done.stderr
 
 

@@ -244,8 +244,14 @@ class Workspace:
         assert done.returncode == 0, f"{argv}: {done.returncode}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()
 
-    def gpulab(self, *argv, **options):
-        return self.command(BIN / "gpulab", *argv, **options)
+    def gpulab(self, *words, timeout=180):
+        """Forked where it can be. `submit`, `ok` and `command` start the installed program."""
+        if not self.starts_as_usual():
+            return self.command(BIN / "gpulab", *words, timeout=timeout)
+        argv = ["jupyter_gpu_lab.cli", *map(str, words)]
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
+            status = forking.start(self, _CLI, argv, out.name, errors.name).wait(timeout)
+            return subprocess.CompletedProcess(argv, status, out.read(), errors.read())
 
     def submit(self, *argv):
         """Submits from the command line, and gives the job's id."""
@@ -257,18 +263,9 @@ class Workspace:
 
     def jobs(self):
         """What `gpulab jobs --json` prints. It is cheap enough to poll."""
-        done = self._forked_gpulab("jobs", "--json")
+        done = self.gpulab("jobs", "--json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
-
-    def _forked_gpulab(self, *words):
-        """For the harness's own frequent calls. Tests of the command line start the real one."""
-        if not self.starts_as_usual():
-            return self.gpulab(*words)
-        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
-            argv = ["jupyter_gpu_lab.cli", *words]
-            status = forking.start(self, _CLI, argv, out.name, errors.name).wait(180)
-            return subprocess.CompletedProcess(argv, status, out.read(), errors.read())
 
     def folders(self):
         return sorted(self.home.glob("jobs/*"))
@@ -296,7 +293,7 @@ class Workspace:
             path.name for path in self.folders() if not (path / "tasks/0/0/end.json").exists()
         ]
         for job in unfinished:
-            self._forked_gpulab("cancel", job)  # one that a test has damaged may refuse
+            self.gpulab("cancel", job)  # one that a test has damaged may refuse
 
 
 class Driver:
