@@ -129,7 +129,7 @@ def test_the_inputs_are_damaged_in_the_queue(slurm, pattern):
     for path in slurm.home.glob(pattern):
         data = path.read_bytes()
         path.write_bytes(data.replace(b"* 7", b"* 8") if "job.json" in pattern else data[::-1])
-    slurm.command("scontrol", "release", job)
+    slurm.ok("scontrol", "release", job)
     eventually(lambda: not slurm.command("squeue", "-hj", job).stdout)
     assert "damaged" in slurm.jobs()[0]["message"] and slurm.jobs()[0]["state"] != "completed"
     assert not (slurm.cwd / "answer").exists()
@@ -161,7 +161,7 @@ def test_inputs_are_slow_to_show(slurm, pattern):
     (kernel := slurm.kernel()).ok(f"%%submit --as run --sbatch=--hold{GATED}")
     job = slurm.jobs()[0]["slurm_id"]
     hide_for_a_moment(hidden := list(slurm.home.glob(pattern)))
-    slurm.command("scontrol", "release", job)
+    slurm.ok("scontrol", "release", job)
     eventually(lambda: all(path.exists() for path in hidden))
     finishes_once(slurm, kernel)
 
@@ -192,5 +192,5 @@ def test_gc_deletes_and_two_submitters_at_once(local):
     local.write("go", "")
     assert [*statuses, collector.wait(30)] == [0, 0, 0]
     eventually(lambda: not local.processes())
-    local.gpulab("gc")
+    local.ok("gpulab", "gc")
     assert not local.folders() and not list(local.home.glob("blobs/*"))

@@ -56,10 +56,10 @@ def test_recorded(path):
 def test_this_slurm_and_record_it_if_it_is_new(slurm):
     lines = ["--gpus 3", "", "--sweep n=1,2,3 --sbatch=--hold"]
     for line in lines:
-        slurm.gpulab("submit", *line.split(), "--", "sleep", "600")
+        slurm.submit(*line.split(), "--", "sleep", "600")
     ids = [job["slurm_id"] for job in reversed(slurm.jobs())]
     eventually(lambda: (slurm.folders()[1] / "tasks/0/0/start.json").exists())
-    slurm.command("scancel", ids[1])
+    slurm.ok("scancel", ids[1])
     slurm.environment["SLURM_TIME_FORMAT"] = "%s"
 
     history = [

@@ -268,7 +268,7 @@ def test_scripts_and_commands(anywhere):
     done = anywhere.command("gpulab", "submit", "--wait", "-t", "5m", "src/train.py", "--lr", "a b")
     assert (done.returncode, done.stdout) == (1, "__main__ ['--lr', 'a b']\n")
     assert "exited with status 3" in done.stderr
-    job = anywhere.submit("--", "echo", "$HOME", "*")
+    job = anywhere.ok("gpulab", "submit", "--", "echo", "$HOME", "*")
     assert anywhere.command("gpulab", "logs", "--follow", job).stdout == "$HOME *\n"
     again = anywhere.ok("gpulab", "rerun", job)
     assert anywhere.command("gpulab", "logs", "-f", again).returncode == 0

@@ -62,7 +62,7 @@ def check_trained(kernel, workspace):
 
 
 def test_trains_under_wait(anywhere):
-    kernel = anywhere.kernel()  # which imports torch after the extension
+    kernel = anywhere.kernel(anew=True)  # the whole way, as a user's kernel goes it
     kernel.ok(EARLIER_CELLS)
     assert kernel.value("accuracy()") < 0.3
     ran = kernel.ok("%%submit --gpus 1 --wait" + TRAINING)
@@ -112,7 +112,7 @@ def test_kernel_inside_a_job(slurm):
 
 
 def test_loading_the_extension_imports_nothing_heavy(local):
-    kernel = local.kernel()
+    kernel = local.kernel(anew=True)
     loaded = kernel.value("{name.partition('.')[0] for name in __import__('sys').modules}")
     assert not loaded & {"torch", "numpy", "tensorboard", "jupyterhub", "cloudpickle"}
     kernel.ok("%%submit --wait\nimport sys; there = set(sys.modules)")

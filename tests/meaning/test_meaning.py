@@ -23,21 +23,28 @@ def read_cases():
             cells = [cell.strip() for cell in body.split("\n---\n")]
             is_refused = "linked list" in name and sys.version_info[:2] in ((3, 12), (3, 13))
             marks = pytest.mark.xfail(is_refused, reason="see docs/limits.md", strict=True)
-            yield pytest.param(cells, id=f"{path.stem}: {name}", marks=marks)
+            yield pytest.param(path.stem, cells, id=f"{path.stem}: {name}", marks=marks)
 
 
 @pytest.fixture(scope="module")
 def kernels(request, shared_local):
     for other in open_workspace(request, "local"):
-        for workspace in (other, shared_local):
-            del workspace.environment["PYTHONPATH"]  # here it matters when garbage is collected
-        yield other.kernel(), shared_local.kernel()
+        yield other.kernel(anew=True), shared_local.kernel(anew=True)
 
 
-@pytest.mark.parametrize("cells", list(read_cases()))
-def test_same_as_plain(kernels, cells):
-    plain, submitting = kernels
-    for kernel in kernels:
+@pytest.fixture(scope="module")
+def stock_kernels(request):
+    """With Python's usual collector, since some cases depend on when garbage is freed."""
+    for one in open_workspace(request, "local"):
+        for other in open_workspace(request, "local"):
+            del one.environment["PYTHONPATH"], other.environment["PYTHONPATH"]
+            yield one.kernel(), other.kernel()
+
+
+@pytest.mark.parametrize(("file", "cells"), list(read_cases()))
+def test_same_as_plain(kernels, stock_kernels, file, cells):
+    plain, submitting = stock_kernels if file == "language" else kernels
+    for kernel in (plain, submitting):
         kernel.ok(RESET)
     assert any(cell.startswith("@") for cell in cells)
     for cell in cells:

@@ -33,7 +33,7 @@ def test_the_routes(local):
     server = Server(local)
     first = server.api("status", "POST", body={})
     assert (first["jobs"], first["newest"], first["session"]["seconds_left"]) == ({}, "", None)
-    local.gpulab("submit", "--wait", "--", "echo", "hi")
+    local.submit("--wait", "--", "echo", "hi")
     job = local.jobs()[0]["id"]
     assert server.api("status", "POST", body={})["jobs"] == {}  # it has ended
     views = [{"id": job, "rank": 0}, {"id": job, "rank": 1}, {"id": "j00000000000"}]

@@ -31,7 +31,7 @@ RESET = "%reset -f\n__import__('gc').freeze()\n"
 
 # For `Workspace.kernel(imported=...)`. Making an optimizer imports the second.
 TORCH = ("torch", "torch._dynamo", "sklearn.datasets")
-_KERNEL = ("ipykernel.kernelapp", "ipykernel.debugger")
+_KERNEL = ("ipykernel.kernelapp", "ipykernel.debugger", "jupyter_gpu_lab.magics.submitting")
 _CLI = ("jupyter_gpu_lab.cli", "jupyter_gpu_lab.cli.jobs")
 _PORTS = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
 
@@ -56,6 +56,11 @@ def free_port():
             probe.bind(("", port))
             return port
     raise OSError("No port is free.")
+
+
+def _output_of(done):
+    assert done.returncode == 0, f"{done.args}: {done.returncode}\n{done.stdout}{done.stderr}"
+    return done.stdout.strip()
 
 
 @dataclass
@@ -107,7 +112,9 @@ class Ran:
 
 
 class Kernel:
-    def __init__(self, workspace, prefix=(), ip=None, load=True, imported=()):
+    """Forked with the modules `imported` already loaded, unless it is to start `anew`."""
+
+    def __init__(self, workspace, prefix=(), ip=None, load=True, imported=(), anew=False):
         folder = workspace.private / f"kernel-{os.urandom(4).hex()}"
         folder.mkdir()
         where = {"ip": ip} if ip else {"ip": str(folder / "k"), "transport": "ipc"}
@@ -117,7 +124,7 @@ class Kernel:
         workspace.hand_over(folder, path)
         argv = ["ipykernel_launcher", "-f", path]
         # A second kernel starts anew, so that it shares no hash seed or address with the first.
-        if workspace.starts_as_usual() and not workspace.kernels and not prefix:
+        if workspace.starts_as_usual() and not (anew or prefix or workspace.kernels):
             self.process = forking.start(workspace, _KERNEL + imported, argv)
         else:
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -240,12 +247,10 @@ class Workspace:
 
     def ok(self, *argv, **options):
         """Runs a command that must succeed, and gives what it printed, stripped."""
-        done = self.command(*argv, **options)
-        assert done.returncode == 0, f"{argv}: {done.returncode}\n{done.stdout}{done.stderr}"
-        return done.stdout.strip()
+        return _output_of(self.command(*argv, **options))
 
     def gpulab(self, *words, timeout=180):
-        """Forked where it can be. `submit`, `ok` and `command` start the installed program."""
+        """Forked where it can be. `ok` and `command` start the installed program."""
         if not self.starts_as_usual():
             return self.command(BIN / "gpulab", *words, timeout=timeout)
         argv = ["jupyter_gpu_lab.cli", *map(str, words)]
@@ -255,7 +260,7 @@ class Workspace:
 
     def submit(self, *argv):
         """Submits from the command line, and gives the job's id."""
-        return self.ok(BIN / "gpulab", "submit", *argv)
+        return _output_of(self.gpulab("submit", *argv))
 
     def as_admin(self, *argv):
         """Like `ok`, as the user who runs the tests."""
@@ -263,9 +268,7 @@ class Workspace:
 
     def jobs(self):
         """What `gpulab jobs --json` prints. It is cheap enough to poll."""
-        done = self.gpulab("jobs", "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return json.loads(_output_of(self.gpulab("jobs", "--json")))
 
     def folders(self):
         return sorted(self.home.glob("jobs/*"))

@@ -130,7 +130,7 @@ class Notebook:
 
     def wait_until_ready(self):
         ready = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-        self.page.wait_for_function(ready)
+        self.page.wait_for_function(ready, polling=200)
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def command(self, name, arguments=None, wait=True):

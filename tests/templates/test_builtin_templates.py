@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import missing
-from support.harness import BIN, REPO, eventually
+from support.harness import BIN, REPO, TORCH, eventually
 
 from jupyter_gpu_lab.gpus.devices import visible_devices
 
@@ -226,7 +226,7 @@ def test_the_course(slurm, lesson):
     cells = json.loads((REPO / "examples/course" / lesson).read_text())["cells"]
     if is_cuda := "cuda" in lesson:
         with_nvcc(slurm)
-    kernel = slurm.kernel(load=False)
+    kernel = slurm.kernel(load=False, imported=() if is_cuda else TORCH)
     for cell in (cell for cell in cells if cell["cell_type"] == "code"):
         last = (kernel.run if is_cuda else kernel.ok)("".join(cell["source"]))
     if is_cuda:  # the test cluster's GPUs are placeholders

@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 from playwright.sync_api import expect
-from support.harness import eventually
+from support.harness import TORCH, eventually
 from support.lab import Notebook, Server, button
 from support.pictures import NAMES, digit_files, write_zip
 
@@ -90,7 +90,7 @@ def test_a_pretrained_network(local):
 
 
 def test_a_function_and_a_torch_module_are_served_until_idle(local):
-    kernel, server = local.kernel(), Server(local)
+    kernel, server = local.kernel(imported=TORCH), Server(local)
     kernel.ok("""%%submit --wait --as made
 import torch
 net = torch.nn.Linear(2, 1, bias=False); torch.nn.init.ones_(net.weight); scale = 10

@@ -160,7 +160,7 @@ def test_templates_from_a_script_and_from_a_cell(local):
     said = local.gpulab("submit", "--wait", "--template", "train", "--set", "lr=1e-3").stdout
     assert said == "['--lr', '0.001', '--tag=007', '-v', '{{ x }}']\n"
     assert local.jobs()[0]["limit"] == 90
-    local.gpulab("templates", "save", "area", cell)
+    local.ok("gpulab", "templates", "save", "area", cell)
     kernel.ok("%submit --wait --template area --set radius=10")
     assert kernel.value("(area, radius)") == (314, 2)
     assert json.loads(local.gpulab("templates", "--json").stdout)[0]["name"] == "area"
