@@ -42,6 +42,7 @@ def collect(tracker: Tracker, ran: Ran, blobs: Blobs) -> Result:
             tracker.restrict(changed, ran.only, ran.extras)
         changed.values |= ran.extras
         graph = ResultWriter(tracker, changed, is_function).write()
+        tracker.returned = changed.values
         size = graph.measure()
         numbers = sorted(baseline.changes.regions)
         regions = [baseline.regions[number] for number in numbers]

@@ -34,6 +34,8 @@ class Tracker:
     before: dict[str, Any]  # by key
     staying: frozenset[str]  # modules that the kernel must not be made to import
     inherited: set[str] = field(default_factory=set)  # names that a parent job assigned
+    # What was sent back. It is the notebook's now, so its `__del__` must not run here at exit.
+    returned: dict[str, Any] = field(default_factory=dict)
     _as_imported: dict[str, tuple[Any, str | None]] = field(default_factory=dict)
 
     @classmethod
