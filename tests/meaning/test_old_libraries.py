@@ -45,8 +45,8 @@ def kernels(request, shared_local):
         yield pair
 
 
-@pytest.mark.parametrize("cells", CASES)
-def test_same_as_plain(kernels, cells):
+@pytest.mark.parametrize(("topic", "cells"), CASES)
+def test_same_as_plain(kernels, topic, cells):
     plain, submitting = kernels
     for kernel in kernels:
         kernel.ok(RESET)
