@@ -1,29 +1,23 @@
 """The promise: each case in cases/ shows the same when its marked cells are submitted.
 
-A case is `### name`, then cells between lines of `---`. A cell that starts with `@` is submitted.
-A cell that is meant to raise ends with a line such as `# raises ValueError`. Any other must not
-raise, or a typo would pass by failing alike on both sides.
+They share kernels, so each undoes what it does to a library. support/cases.py describes the files.
 """
 
-import re
 import sys
-from pathlib import Path
 
 import pytest
 from conftest import open_workspace
+from support.cases import CASES, first_difference, read_cases, run_plainly
 from support.harness import RESET
 
 pytestmark = pytest.mark.slow
 
 
-def read_cases():
-    for path in sorted(Path(__file__).parent.with_name("cases").glob("*.txt")):
-        blocks = re.split(r"^### (.*)\n", path.read_text(), flags=re.M)[1:]
-        for name, body in zip(blocks[::2], blocks[1::2], strict=True):
-            cells = [cell.strip() for cell in body.split("\n---\n")]
-            is_refused = "linked list" in name and sys.version_info[:2] in ((3, 12), (3, 13))
-            marks = pytest.mark.xfail(is_refused, reason="see docs/limits.md", strict=True)
-            yield pytest.param(path.stem, cells, id=f"{path.stem}: {name}", marks=marks)
+def all_cases():
+    for case in read_cases(CASES):
+        is_refused = "linked list" in case.name and sys.version_info[:2] in ((3, 12), (3, 13))
+        marks = pytest.mark.xfail(is_refused, reason="see docs/limits.md", strict=True)
+        yield pytest.param(case, id=str(case), marks=marks)
 
 
 @pytest.fixture(scope="module")
@@ -41,17 +35,10 @@ def stock_kernels(request):
             yield one.kernel(), other.kernel()
 
 
-@pytest.mark.parametrize(("file", "cells"), list(read_cases()))
-def test_same_as_plain(kernels, stock_kernels, file, cells):
-    plain, submitting = stock_kernels if file == "language" else kernels
+@pytest.mark.parametrize("case", list(all_cases()))
+def test_same_as_plain(kernels, stock_kernels, case):
+    plain, submitting = stock_kernels if case.topic == "language" else kernels
     for kernel in (plain, submitting):
         kernel.ok(RESET)
-    assert any(cell.startswith("@") for cell in cells)
-    for cell in cells:
-        is_submitted = cell.startswith("@")
-        code, _, error = cell.removeprefix("@").partition("\n# raises ")
-        expected = plain.run(code)
-        assert expected.error == error, f"{code}\n{expected.traceback}"
-        actual = submitting.run("%%submit --wait\n" * is_submitted + code)
-        assert actual.meaning == expected.meaning, f"{code}\n{actual.said}"
-        assert "could not be changed in place" not in actual.stderr
+    difference = first_difference(case, submitting, run_plainly(case, plain))
+    assert not difference, str(difference)

@@ -1,13 +1,12 @@
 """The cases of meaning on the oldest libraries that we support, and a pandas older than that."""
 
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from conftest import open_workspace
-from meaning.test_meaning import read_cases
+from support.cases import CASES, read_cases
 from support.harness import RESET
+from support.heavy import installed
 
 pytestmark = [
     pytest.mark.slow,
@@ -19,24 +18,13 @@ OLDEST = (
     "numpy==1.23.5 pandas==2.0.0 torch==2.1.0 jax==0.4.18 matplotlib==3.6.0 scikit-learn==1.1.3"
 )
 THEY_NEED = "jaxlib==0.4.18 ml_dtypes==0.3.1 scipy==1.10.1 contourpy==1.1.1 pyparsing==3.0.9"
-CASES = [case for case in read_cases() if not case.id.startswith("language")]
-
-
-def installed(name, requirements):
-    """The oldest take 5 GB, with torch's CUDA libraries, so the folder is kept for the next run."""
-    folder = Path("/var/tmp") / f"gpulab-{name}-libraries/site-packages"
-    mark = folder / "requirements.txt"
-    if not mark.exists() or mark.read_text() != requirements:
-        options = ["--quiet", "--upgrade", "--only-binary", ":all:", "--target", folder]
-        argv = [sys.executable, "-m", "pip", "install", *options, *requirements.split()]
-        subprocess.run(argv, check=True, timeout=1800)
-        mark.write_text(requirements)
-    return folder
+WHEELS_ONLY = "--only-binary=:all:"
+LIBRARY_CASES = [case for case in read_cases(CASES) if case.topic != "language"]
 
 
 @pytest.fixture(scope="module")
 def kernels(request, shared_local):
-    folder = installed("oldest", f"{OLDEST} {THEY_NEED}")
+    folder = installed("oldest", f"{OLDEST} {THEY_NEED}", WHEELS_ONLY)
     for other in open_workspace(request, "local"):
         for workspace in (other, shared_local):
             workspace.environment["PYTHONPATH"] = str(folder)
@@ -45,22 +33,22 @@ def kernels(request, shared_local):
         yield pair
 
 
-@pytest.mark.parametrize(("topic", "cells"), CASES)
-def test_same_as_plain(kernels, topic, cells):
+@pytest.mark.parametrize("case", LIBRARY_CASES, ids=str)
+def test_same_as_plain(kernels, case):
     plain, submitting = kernels
     for kernel in kernels:
         kernel.ok(RESET)
-    for cell in cells:
-        code, _, error = cell.removeprefix("@").partition("\n# raises ")
-        expected = plain.run(code)
-        if expected.error != error:
+    for cell in case.cells:
+        expected = plain.run(cell.code)
+        if expected.error != cell.error:
             pytest.skip(f"the case needs a newer library: {expected.error}")
-        actual = submitting.run("%%submit --wait\n" * cell.startswith("@") + code)
-        assert actual.meaning == expected.meaning, f"{code}\n{actual.said}"
+        actual = submitting.run(cell.magic + cell.code)
+        assert actual.meaning == expected.meaning, f"{cell.code}\n{actual.said}"
 
 
 def test_pandas_1_costs_only_its_own_objects(local):
-    local.environment["PYTHONPATH"] = str(installed("too-old", "pandas==1.5.3 numpy==1.23.5"))
+    folder = installed("too-old", "pandas==1.5.3 numpy==1.23.5", WHEELS_ONLY)
+    local.environment["PYTHONPATH"] = str(folder)
     kernel = local.kernel()
     kernel.ok("import numpy as np, pandas as pd; frame, x = pd.DataFrame({'a': [1]}), np.ones(2)")
     kernel.ok("def total(values): return float(pd.Series(values).sum())")
