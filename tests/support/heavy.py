@@ -30,7 +30,7 @@ def installed(name, requirements, *options):
     mark = folder / "requirements.txt"
     with open(folder.with_name("lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be installing them
-        if not mark.exists() or mark.read_text() != requirements:
+        if not mark.exists() or not set(requirements.split()) <= set(mark.read_text().split()):
             shutil.rmtree(folder, ignore_errors=True)
             argv = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
             subprocess.run([*argv, *options, *requirements.split()], check=True, timeout=1800)
