@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.harness import CLUSTER_CONF, CLUSTER_USER, STARTUP, Workspace
+from support.heavy import add_heavy_libraries
 
 pytest.register_assert_rewrite("support.faults")
 runpy.run_path(str(STARTUP / "sitecustomize.py"))  # this process gains by it too
@@ -74,6 +75,12 @@ def open_workspace(request, backend):
 @pytest.fixture
 def local(request):
     yield from open_workspace(request, "local")
+
+
+@pytest.fixture
+def heavy(local):
+    """With the libraries of support/heavy-libraries.txt, for a test marked `long`."""
+    return add_heavy_libraries(local)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from meaning.test_hardware import DIGITS
-from meaning.test_meaning import read_cases
+from support.cases import CASES, read_cases
 from support.harness import REPO, eventually
 from support.pictures import digit_files, write_zip
 from templates.test_builtin_templates import with_nvcc
@@ -159,10 +159,10 @@ def test_the_classifier(local):
 
 
 def test_a_trainer_from_an_earlier_cell(local):
-    (case,) = [each for each in read_cases() if "Trainer" in each.id]
+    (case,) = [each for each in read_cases(CASES) if "Trainer" in each.name]
     plain, kernel = local.kernel(), local.kernel()
-    for cell in case.values[0]:
-        first, code = "%%submit --gpus 1 --wait\n" * cell.startswith("@"), cell.removeprefix("@")
-        code = code.replace("use_cpu=True", "use_cpu=False")
+    for cell in case.cells:
+        first = "%%submit --gpus 1 --wait\n" * cell.is_submitted
+        code = cell.code.replace("use_cpu=True", "use_cpu=False")
         assert kernel.ok(first + code).meaning == plain.ok(code).meaning, cell
     assert kernel.value("model.device.type") == "cuda"
