@@ -11,7 +11,7 @@ from ...store.folder import Attempt
 from ...store.metrics import history_rows, latest_readings
 from ...store.records import Spec, State
 from ..stored import StoredJob
-from ..verdict import Status
+from ..verdict import Status, overall
 from .records import Advice, Chart, GpuView, NodeView, Series
 
 IDLE_SECONDS = 600
@@ -81,21 +81,34 @@ def node_view(latest: NodeReadings, rows: list[HistoryRow] | None, age: float = 
 
 
 def metrics(job: StoredJob, with_history: bool = True) -> GpuView:
-    """The nodes of the latest attempt. For a sweep, those of its running tasks."""
-    spec, statuses = job.spec, job.statuses()
-    running = [task for task, status in statuses.items() if status.state is State.RUNNING]
-    shown = (running or list(statuses))[:_MAX_TASKS_SHOWN]
-    nodes = []
-    for task in shown:
-        nodes += _nodes_of(job, task, with_history, is_running=task in running)
-    status = job.status()
+    statuses = job.statuses()
+    status = overall(list(statuses.values()))
     return {
-        "title": f"{spec.name} ({job.id})",
+        "title": f"{job.spec.name} ({job.id})",
         "state": status.state.value,
-        "asked": spec.resources.gpus * len(running or shown),
-        "nodes": nodes,
+        "asked": job.spec.resources.gpus * len(_running(statuses) or _tasks_shown(statuses)),
+        "nodes": node_views(job, statuses, with_history),
         "advice": advice(job, status),
     }
+
+
+def node_views(
+    job: StoredJob, statuses: dict[int, Status], with_history: bool = True
+) -> list[NodeView]:
+    """The nodes of the latest attempt. For a sweep, those of its running tasks."""
+    nodes = []
+    for task in _tasks_shown(statuses):
+        is_running = statuses[task].state is State.RUNNING
+        nodes += _nodes_of(job, task, with_history, is_running)
+    return nodes
+
+
+def _running(statuses: dict[int, Status]) -> list[int]:
+    return [task for task, status in statuses.items() if status.state is State.RUNNING]
+
+
+def _tasks_shown(statuses: dict[int, Status]) -> list[int]:
+    return (_running(statuses) or list(statuses))[:_MAX_TASKS_SHOWN]
 
 
 def _nodes_of(job: StoredJob, task: int, with_history: bool, is_running: bool) -> list[NodeView]:

@@ -14,10 +14,10 @@ from ...store.records import State
 from ..polling import Poll
 from ..stored import StoredJob
 from ..verdict import Status
-from .advice import metrics
+from .advice import advice, node_views
 from .origins import origin_under
 from .outputs import output_tail
-from .records import CardData, GpuView, SweepTable, Watched, WatchedJobs
+from .records import CardData, SweepTable, Watched, WatchedJobs
 from .summary import count_states, has_ended, summary
 
 MAX_ACTIVE, MAX_NEW = 1000, 50
@@ -35,7 +35,7 @@ class _Cached:
     poll: Poll
     facts: Watched
     read_at: float
-    usage: GpuView | None = None
+    usage: CardData | None = None
 
 
 _cache: dict[tuple[str, Path, str], _Cached] = {}  # by a server's root, the home, and the id
@@ -111,12 +111,12 @@ class Look:
             _cache.pop(key, None)
         return facts
 
-    def _usage(self, job: StoredJob) -> GpuView:
+    def _usage(self, job: StoredJob) -> CardData:
         cached = self._cached(job)
         if cached is None:
-            return metrics(job)
-        cached.usage = cached.usage or metrics(job)
-        return cached.usage
+            return _read_usage(job)
+        cached.usage = cached.usage or _read_usage(job)
+        return cached.usage.copy()
 
     def _read_facts(self, job: StoredJob) -> Watched:
         facts = summary(job)
@@ -164,9 +164,7 @@ class Look:
 
     def _card_data(self, job: StoredJob, view: View) -> CardData:
         shown = job if view.task is None else job.at(view.task)
-        usage = self._usage(shown)
-        ended = State(usage["state"]).is_final
-        data: CardData = {"nodes": usage["nodes"], "advice": usage["advice"] if ended else None}
+        data = self._usage(shown)
         if view.task is not None:
             data["task"] = self.facts(shown)
         if job.is_whole_sweep:
@@ -174,6 +172,13 @@ class Look:
         if view.rank is not None and not shown.is_whole_sweep:
             data["output"] = output_tail(shown, view.rank, view.attempt, view.offset)
         return data
+
+
+def _read_usage(job: StoredJob) -> CardData:
+    """The advice reads every attempt's files, and a card shows it only at the end."""
+    status = job.status()
+    closing = advice(job, status) if status.state.is_final else None
+    return {"nodes": node_views(job, job.statuses()), "advice": closing}
 
 
 def _sweep_table(job: StoredJob, first: int) -> SweepTable:
