@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import keyword
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 from ...debug import suppress
 from ...errors import OptionError
+from ...state import fields
 
 MAX_TASKS = 10_000
 _MARKED_EXPRESSION = re.compile(r"\{([^,]*|.*[(\[].*)\}|\$(.+)")  # `{rates}`, `{f(1, 2)}`, `$rates`
@@ -20,7 +20,9 @@ def sweep_points(axes: Iterable[Any], namespace: Mapping[str, Any]) -> list[dict
     table: dict[str, list] = {}
     for axis in axes:
         name, values = _parse(axis, namespace) if isinstance(axis, str) else axis
-        if name in table:
+        if not isinstance(name, str):
+            raise OptionError(f"A sweep's parameters are named by text, not by {name!r}.")
+        if (fields.parse(name) or name) in [fields.parse(each) or each for each in table]:
             raise OptionError(f"--sweep names {name!r} twice. Give all its values in one option.")
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             values = [values]
@@ -36,8 +38,10 @@ def sweep_points(axes: Iterable[Any], namespace: Mapping[str, Any]) -> list[dict
 
 def _parse(text: str, namespace: Mapping[str, Any]) -> tuple[str, Any]:
     name, equals, values = (part.strip() for part in text.partition("="))
-    if not equals or not name.isidentifier() or keyword.iskeyword(name):
-        raise OptionError(f"--sweep takes NAME=VALUES, as in lr=0.1,0.01, not {text!r}.")
+    if not equals or not fields.parse(name):
+        raise OptionError(
+            f"--sweep takes NAME=VALUES, as in lr=0.1,0.01 or cfg.lr=0.1,0.01, not {text!r}."
+        )
     expression = _expression_in(values, namespace)
     if expression is None:
         items = re.split("[,，]", _without_braces(values))

@@ -9,21 +9,31 @@ import sysconfig
 import time
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ...debug import suppress
 from ...errors import TransferError
 from ...resources import format_size
+from . import config_files
 from .code import fingerprint, nested_code
 
-Snapshot = dict[str, tuple[str, bytes]]  # module name -> path and source
+# A path and its bytes, under a module's name. A config file is under its absolute path.
+Snapshot = dict[str, tuple[str, bytes]]
 
 MAX_BYTES = 256 * 2**20
 _LARGE_PACKAGE = 200  # modules: past this it is a library under work, not the user's settings
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|.*)", re.M)
 _US = __name__.partition(".")[0]
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
+_left_out: dict[str, str] = {}  # the config files that the last snapshot could not take, and why
+_told: set[str] = set()
+
+
+def is_module(key: str) -> bool:
+    """Of a snapshot's key."""
+    return not os.path.isabs(key)
 
 
 @cache
@@ -74,9 +84,12 @@ def imports_in(source: bytes, package: str = "") -> Iterator[str]:
 
 
 def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snapshot:
-    """The source of the own modules among `wanted`, their packages, and what they import."""
+    """The source of the own modules among `wanted`, their packages, and what they import.
+
+    With them go the small config files in those packages.
+    """
     snapshot: Snapshot = {}
-    todo, seen, size = list(wanted), set(), 0
+    todo, seen, size = list(filter(is_module, wanted)), set(), 0
     while todo:
         parts = todo.pop().split(".")
         search = path
@@ -100,7 +113,29 @@ def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snaps
                     f"Your own modules come to over {format_size(MAX_BYTES)} of source, at "
                     f"{spec.origin}. Install that package normally instead."
                 )
+    found = config_files.find(_package_folders(snapshot))
+    _left_out.clear()
+    _left_out.update(found.left_out)
+    snapshot |= {file: (file, data) for file, data in found.files.items()}
     return dict(sorted(snapshot.items()))
+
+
+def _package_folders(snapshot: Snapshot) -> Iterator[str]:
+    """Also those with no `__init__.py`. A lone module's folder is the notebook's, and not one."""
+    for name, (path, _) in snapshot.items():
+        if "." in name or os.path.basename(path) == "__init__.py":
+            yield os.path.dirname(path)
+
+
+def on_files_left_out() -> list[str]:
+    """Warnings on the last snapshot, once for each file."""
+    new = sorted(_left_out.keys() - _told)
+    _told.update(new)
+    return [
+        f"{path} is not copied with your code: {_left_out[path]}. "
+        "The job reads the file as it is when it runs."
+        for path in new
+    ]
 
 
 def snapshot_of_script(path: str) -> Snapshot:
@@ -162,11 +197,14 @@ def _functions_of(module: ModuleType) -> Iterator[FunctionType]:
 class SnapshotFinder:
     """Imports from a snapshot. `__file__` stays the real path, so that data files are found."""
 
-    def __init__(self, snapshot: Snapshot, cell: str = "") -> None:
+    def __init__(self, snapshot: Snapshot, cell: str = "", job: Path | None = None) -> None:
         self.snapshot, self.cell, self.began = snapshot, cell, time.time()
+        self.job = job  # its folder
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
+        if files := {key: data for key, (_, data) in self.snapshot.items() if not is_module(key)}:
+            config_files.StoredFiles(files, self.cell, self.job).install()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self.snapshot:
@@ -182,6 +220,11 @@ class SnapshotFinder:
 
 class _SnapshotLoader(importlib.machinery.SourceFileLoader):
     source: bytes
+
+    def get_data(self, path: str) -> bytes:
+        """What `pkgutil.get_data` calls. The usual one goes past `open`."""
+        with open(path, "rb") as file:
+            return file.read()
 
     def get_code(self, fullname: str) -> Any:
         import linecache
