@@ -16,7 +16,7 @@ from ..debug import suppress
 from ..errors import JobError, StoreError, TransferError
 from ..resources import format_duration
 from ..schedulers.environment import travels
-from ..state import chaining, load
+from ..state import chaining, fields, load
 from ..state.analysis import variables
 from ..state.analysis.user_modules import SnapshotFinder, is_own_path
 from ..state.collect import Ran, collect
@@ -112,6 +112,8 @@ class CellRun:
         with self._own_shell():
             self._loaded = loaded = self._load()
             rechoosing = self._choose_anew(loaded)
+            if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
+                fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
             error = self._execute(loaded)
             if loaded.tracker:
                 _put_back(rechoosing, error)
@@ -134,7 +136,7 @@ class CellRun:
         """Make this process look as the notebook did: its modules, variables and settings."""
         inputs, blobs = self.inputs, self.blobs
         snapshot = load.read_marshalled(blobs, inputs["snapshot"]) if inputs["snapshot"] else {}
-        finder = SnapshotFinder(snapshot, self.spec.source)
+        finder = SnapshotFinder(snapshot, self.spec.source, self.folder.path)
         finder.install()
         library_patches.install(finder, self.spec.resources.ranks > 1)
         self.shell.extensions = list(inputs["extensions"])
@@ -150,7 +152,7 @@ class CellRun:
                 after_import(name, tracker.watch_import)
         inherited = self._inherit(values, tracker)
         if self.spec.sweep:
-            self.namespace.update(values[SWEEP][self.task])
+            self.namespace.update(fields.variables_in(values[SWEEP][self.task]))
         settings.enter(inherited, str(self.task) if self.spec.sweep else None)
         return _Loaded(values, originals, settings, tracker)
 
@@ -238,7 +240,8 @@ class CellRun:
         function, arguments = values[CALL]
         point = values[SWEEP][self.task] if self.spec.sweep else {}
         try:
-            value = function(*arguments, **point)
+            arguments, keywords = fields.for_call((function, arguments), point, self.namespace)
+            value = function(*arguments, **keywords)
             self.shell.last_value = asyncio.run(value) if asyncio.iscoroutine(value) else value
         except BaseException as error:
             self.shell.showtraceback(tb_offset=1)

@@ -48,7 +48,7 @@ def _run_script(folder: JobFolder, argv: list[str]) -> NoReturn:
     spec = folder.spec
     snapshot = marshal.loads(folder.blobs().read((spec.inputs or {})["snapshot"]))
     path, source = snapshot.pop("__main__")
-    SnapshotFinder(snapshot).install()
+    SnapshotFinder(snapshot, job=folder.path).install()
     sys.argv = argv
     sys.path[:0] = [os.path.dirname(path), *filter(None, [spec.packages])]
     sys.modules["__main__"] = main = ModuleType("__main__")
