@@ -5,7 +5,7 @@ Before each change we note how to undo it. A job that comes `--after` another do
 
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -41,16 +41,23 @@ def apply(
     result: Result, blobs: Blobs, namespace: Namespace, originals: Originals
 ) -> Iterator[Applied]:
     """Apply a result for the length of the block, and for good unless the block raises."""
+    with all_or_nothing(result) as applied:
+        with collector_paused():
+            write_memory(result, blobs, originals, applied)  # new objects may read it as they load
+            todo = load_result(result, blobs, namespace, originals, applied)
+            run_patches(todo, namespace, applied)
+        yield applied
+
+
+@contextlib.contextmanager
+def all_or_nothing(result: Result) -> Iterator[Applied]:
+    """A record for the block's changes, which are undone if it raises."""
     applied = Applied({}, dict(result["lost"]))
     try:
-        with collector_paused():
-            _write_memory(result, blobs, originals, applied)  # new objects may read it as they load
-            todo = _load_result(result, blobs, namespace, originals, applied)
-            _run_patches(todo, namespace, applied)
         yield applied
     except BaseException as error:
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-        if failures := _roll_back(applied):
+        if failures := roll_back(applied):
             raise TransferError(
                 f"The results could not be applied ({cause}), and these could not be put back: "
                 f"{'; '.join(failures)}. Run the cells that made {_names_in(result)} again. "
@@ -66,7 +73,7 @@ def apply(
         applied.undo.clear()
 
 
-def _roll_back(applied: Applied) -> list[str]:
+def roll_back(applied: Applied) -> list[str]:
     """Undo as much as can be undone, newest first, and describe the rest."""
     failures = []
     while applied.undo:
@@ -82,9 +89,18 @@ def _names_in(result: Result) -> str:
     return ", ".join(key.replace(":", ".") for key in result["touched"]) or "the inputs"
 
 
-def _write_memory(result: Result, blobs: Blobs, originals: Originals, applied: Applied) -> None:
+def write_memory(
+    result: Result,
+    blobs: Blobs,
+    originals: Originals,
+    applied: Applied,
+    only: Container[int] | None = None,
+) -> None:
+    """Give the changed regions, or those with these numbers, their new bytes."""
     contents = StoredRegions(result["contents"], blobs)
     for position, number in enumerate(result["regions"]):
+        if only is not None and number not in only:
+            continue
         region = originals.regions[number]
         if not region.intact():
             raise TransferError("An array was resized after the submit. Use result().")
@@ -100,7 +116,7 @@ def _undo_for_region(region: Region, blobs: Blobs) -> Callable[[], None]:
     return lambda: region.fill(lambda view: view.__setitem__(slice(None), copy))
 
 
-def _load_result(
+def load_result(
     result: Result, blobs: Blobs, namespace: Namespace, originals: Originals, applied: Applied
 ) -> list[patches.Patch]:
     """Fill `applied.values`, and return the patches. What fails to load costs none of the rest."""
@@ -111,7 +127,7 @@ def _load_result(
             import_all(result["imports"])
             try:
                 applied.values = loader.load()
-                return applied.values.pop(PATCHES)
+                return _in_order(applied.values.pop(PATCHES), loader)
             except GpulabError:
                 raise
             except Exception:
@@ -129,12 +145,19 @@ def _load_result(
                 applied.values[key] = value
             elif key != ERROR:
                 applied.lost[key] = fault
-        return todo
+        return _in_order(todo, loader)
     finally:
         loader.close()
 
 
-def _run_patches(todo: list[patches.Patch], namespace: Namespace, applied: Applied) -> None:
+def _in_order(todo: list[patches.Patch], loader: Loader) -> list[patches.Patch]:
+    """A global comes first if a `__setstate__`, which a patch may run, reads it."""
+    if read := loader.globals.restore_contents():
+        todo.sort(key=lambda patch: id(patch[1]) not in read)
+    return todo
+
+
+def run_patches(todo: list[patches.Patch], namespace: Namespace, applied: Applied) -> None:
     pickler = Pickler(patches.Discard(), Context(namespace))
     for function, target, payload in todo:
         applied.undo.append(Undo(f"a {type(target).__name__}", patches.undo_for(pickler, target)))

@@ -89,13 +89,13 @@ class MemoryWriter:
     """Gathers claims while a graph is pickled, and stores them afterwards."""
 
     def __init__(self, known: RegionIndex | None = None) -> None:
-        self._known = known or RegionIndex()
+        self.known = known or RegionIndex()
         self._parts: list[Region] = []
         self.regions: list[Region] = []
 
     def place(self, part: Region) -> Any:
         """A token for the pickle: a claim's number, or a place in a region the reader has."""
-        if found := self._known.find(part.device, part.start, part.size):
+        if found := self.known.find(part.device, part.start, part.size):
             return found
         self._parts.append(part)
         return len(self._parts) - 1

@@ -17,11 +17,10 @@ import datetime
 import decimal
 import pathlib
 import re
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from operator import is_
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -29,15 +28,15 @@ from typing import Any, NamedTuple
 from ...debug import suppress
 from ...store.blobs import digest_of
 from .. import libraries
-from ..analysis.user_modules import is_own
 from ..context import Namespace
 from ..libraries.base import Reshaping
 from ..memory import Region, RegionIndex
 from ..pickling.graph import Originals, is_too_deep, with_deep_stack
 from ..pickling.pickler import Pickler, fixture_numbers
-from ..reducers.instances import attributes_of
-from . import patches
+from ..reducers.instances import attributes_of, reduce_instance
+from . import fields, patches
 from .digests import ShallowDigests
+from .fields import CellCode, Edits, Snapshot
 from .patches import Patch
 
 _LEAVES: tuple[type, ...] = (
@@ -46,6 +45,7 @@ _LEAVES: tuple[type, ...] = (
     *(Region, weakref.ProxyType, weakref.CallableProxyType),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+_MOST_HIDDEN = 64 * 2**20  # bytes, of a field that __getstate__ leaves out and a job changed
 _LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)
 
 
@@ -86,6 +86,12 @@ class Baseline:
         self._reshaping_for: Callable[[type], Reshaping | None] = cache(libraries.reshaping_for)
         self._before: dict[int, Any] = {}
         self._after: dict[int, Any] = {}
+        self._snapshots: dict[int, Snapshot] = {}  # of objects that their own code unpickles
+        self._owners: dict[int, Any] = {}  # by the id of a dict that is their attributes
+        self._gone: set[int] = set()  # the ids of the replaced objects
+        self._assumed: dict[int, list[str]] = {}  # plain objects' fields that count as changed
+        self._unpickled_by_class: set[int] = set()  # and not by a setter of ours
+        self._cell = CellCode("", namespace)
 
     @classmethod
     def take(cls, originals: Originals, namespace: Namespace) -> "Baseline":
@@ -97,7 +103,18 @@ class Baseline:
         self.known |= fixture_numbers(namespace)
         self._index_regions()
         self._before = self._after = self._states(n for n in self.known.values() if n >= 0)
+        self._note_fields()
         return self
+
+    def _note_fields(self) -> None:
+        @cache
+        def runs_own_code(kind: type) -> bool:
+            is_reduced = any(each.reducer_for(kind) for each in libraries.behind(kind))
+            return not is_reduced and bool(kind.__dictoffset__ or hasattr(kind, "__slots__"))
+
+        for number in self._unpickled_by_class:
+            if runs_own_code(type(value := self.objects[number])):
+                self._snapshots[number] = Snapshot.take(value, self._digests)
 
     def _index_regions(self) -> None:
         self._intact = {n for n, region in enumerate(self.regions) if region and region.intact()}
@@ -144,6 +161,10 @@ class Baseline:
             if is_too_deep(error):
                 return with_deep_stack(lambda: self._reduction(value))
             return _Reduction("unpicklable", "", (), [], [])  # which writing the result will report
+        if parts[5] is None:
+            self._unpickled_by_class.add(self.known.get(id(value), -1))
+        elif digests.reducer_for(type(value)) is reduce_instance and type(parts[2][0]) is dict:
+            self._owners[id(parts[2][0])] = value
         reshaping = self._reshaping_for(type(value))
         outline = reshaping.outline(value) if reshaping else None
         return _Reduction(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
@@ -152,11 +173,18 @@ class Baseline:
         """Have these sent back even if they end as they began."""
         numbers = {self.known.get(id(each), -1) for each in objects}
         self.changes.patched |= numbers & self._before.keys()
+        for number in numbers & self._before.keys():
+            value = self.objects[number]
+            if snapshot := self._snapshots.get(number):
+                snapshot.changed.update(fields.rebound(snapshot.values, fields.fields_of(value)))
+            elif self._has_plain_fields(number):
+                self._assumed[number] = fields.rebound(*self._plain_fields(number))
         places = (self.index.find(each.device, each.start, each.size) for each in regions)
         self.changes.regions |= {place[0] for place in places if place}
 
-    def compare(self) -> None:
-        """Fill `changes`, and take the replaced objects out of `known`."""
+    def compare(self, source: str = "") -> None:
+        """Fill `changes`, and take the replaced objects out of `known`. `source` is the cell's."""
+        self._cell = CellCode(source, self._namespace)
         self.known |= fixture_numbers(self._namespace)
         self._index_regions()
         changes = self.changes
@@ -177,6 +205,38 @@ class Baseline:
         changes.patched -= changes.replaced
         if changes.replaced:
             self._spread_replacements()
+        self._compare_fields()
+        for value in (self.objects[number] for number in changes.patched):
+            if self._kinds[type(value)] == _PLAIN and id(attributes_of(value)) in self.known:
+                self._owners[id(attributes_of(value))] = value
+
+    def _compare_fields(self) -> None:
+        """Of the patched objects, and of the user's own, where a change may be in no state."""
+        changes, clean = self.changes, set[int]()
+        hides_fields = cache(_hides_fields)
+        for number, snapshot in self._snapshots.items():
+            value, after = self.objects[number], self._after.get(number)
+            is_watched = hides_fields(type(value))
+            if type(after) is not _Reduction or number in changes.replaced:
+                continue
+            if number in changes.patched or is_watched:
+                has_changed = partial(self._has_changed, number, clean)
+                objects, regions = snapshot.compare(value, self._digests, has_changed)
+                if is_watched and snapshot.hidden:
+                    changes.patched.add(number)
+                    after.objects.extend(objects)
+                    after.regions.extend(regions)
+                else:
+                    snapshot.hidden = []
+
+    def _has_changed(
+        self, holder: int, clean: set[int], objects: list[int], regions: list[int], deep: bool
+    ) -> bool:
+        changes, others = self.changes, [n for n in objects if n >= 0 and n != holder]
+        regions = [*regions, *(region for n in others for region in self._regions_of(n))]
+        if not (changes.regions.isdisjoint(regions) and changes.patched.isdisjoint(others)):
+            return True
+        return deep and any(self.is_touched(self.objects[n], clean) for n in others)
 
     def _can_patch(self, number: int) -> bool:
         value, before, after = self.objects[number], self._before[number], self._after.get(number)
@@ -198,6 +258,7 @@ class Baseline:
         while todo:
             number = todo.pop()
             self.known.pop(id(self.objects[number]), None)
+            self._gone.add(id(self.objects[number]))
             for holder in set(holders.get(number, ())) - changes.replaced:
                 value = self.objects[holder]
                 if type(self._after[holder]) is _Reduction:
@@ -278,10 +339,10 @@ class Baseline:
     def patch(self, number: int, pickler: Pickler) -> Patch:
         """The patch for one of `changes.patched`."""
         value, before, after = self.objects[number], self._before[number], self._after[number]
+        if self._has_plain_fields(number):
+            return self._attribute_patch(number)
         if type(value) in (list, dict, set, bytearray):
             return patches.refill, value, patches.contents_of(value)
-        if type(after) is tuple:
-            return patches.set_attributes, value, (type(value), dict(attributes_of(value)))
         parts = patches.parts_of(pickler, value)
         assert parts is not None
         reshaping = self._reshaping_for(type(value))
@@ -290,16 +351,68 @@ class Baseline:
         # A constructor may fill in what __setstate__ only adds to.
         constructed = isinstance(parts[0], type) and hasattr(value, "__setstate__")
         if before.head != after.head or (constructed and patches.is_transparent(type(value))):
-            return patches.transplant, value, patches.Fresh(parts)
+            return patches.rebuild, value, (*self._edits(number, pickler), patches.Fresh(parts))
         stale = [name for name in before.attributes if name not in after.attributes]
         if patches.is_transparent(type(value)) and parts[5] is None and parts[0] is _NEW:
             stale = list({*before.attributes, *after.attributes})  # as blank as a new one
-        return patches.restate, value, (stale, *parts[2:])
+        return patches.restate, value, (stale, *parts[2:], *self._edits(number, pickler))
+
+    def _has_plain_fields(self, number: int) -> bool:
+        value = self.objects[number]
+        if (owner := self._owners.get(id(value))) is not None:
+            return id(owner) in self.known and attributes_of(owner) is value
+        return self._kinds[type(value)] == _PLAIN
+
+    def _plain_fields(self, number: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """As they were, and as they are."""
+        value, before = self.objects[number], self._before[number]
+        if type(value) is not dict:
+            value, before = attributes_of(value), before[1:]
+        half = len(before) // 2
+        return dict(zip(before[:half], before[half:], strict=True)), value
+
+    def _attribute_patch(self, number: int) -> Patch:
+        value = self.objects[number]
+        target = self._owners.get(id(value), value)
+        before, now = self._plain_fields(number)
+        names = fields.rebound(before, now)
+        names += self._assumed.get(number, ())
+        names += self._cell.assigned.intersection(now)
+        if self.changes.replaced:
+            names += [name for name, each in now.items() if id(each) in self._gone]
+        changed = {name: now[name] for name in names if name in now}
+        kept = [name for name in before if name in now]
+        if kept != list(now)[: len(kept)]:  # only setting them all can change their order
+            return patches.set_attributes, target, (type(target), dict(now))
+        return patches.set_attributes, target, (type(target), changed, names)
+
+    def _edits(self, number: int, pickler: Pickler) -> tuple[list[Any], Edits | None]:
+        """The globals that the object's code reads, and which of its fields are to change."""
+        value = self.objects[number]
+        needed = pickler.globals_for(type(value))
+        if (snapshot := self._snapshots.get(number)) is None:
+            return needed, None
+        now, hidden = fields.fields_of(value), {}
+        for name in snapshot.hidden:
+            size = pickler.size_of(now[name])
+            if size is not None and size <= _MOST_HIDDEN:
+                hidden[name] = now[name]
+        changed = {*snapshot.changed, *snapshot.doubtful(), *self._cell.assigned.intersection(now)}
+        return needed, (sorted(changed, key=str), hidden, self._cell.words, self._namespace)
+
+
+def _hides_fields(kind: type) -> bool:
+    """Whether the user's own code says what its state is."""
+    return any(
+        name in vars(base)
+        for base in kind.__mro__
+        if fields.is_users_class(base)
+        for name in ("__getstate__", "__reduce__", "__reduce_ex__")
+    )
 
 
 def _never_changes(kind: type) -> bool:
-    is_users = kind.__module__ == "__main__" or is_own(sys.modules.get(kind.__module__))
-    if is_users or hasattr(kind, "_member_map_"):
+    if fields.is_users_class(kind) or hasattr(kind, "_member_map_"):
         return False  # the user's subclass of a number or of text, or an enum, may have attributes
     if issubclass(kind, _LEAVES):
         return True

@@ -33,7 +33,7 @@ class _ByContent(MemoryWriter):
         self.met: list[int] = []
 
     def place(self, part: Region) -> Any:
-        if found := self._known.find(part.device, part.start, part.size):
+        if found := self.known.find(part.device, part.start, part.size):
             self.met.append(found[0])
             return found
         if self.digests is None:

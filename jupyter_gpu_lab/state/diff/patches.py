@@ -4,35 +4,47 @@ A patch is `(function, target, payload)`. Stored results name these functions: k
 """
 
 import copyreg
-import pickle
 from collections import defaultdict
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from .. import libraries
+from ..context import MISSING
+from ..pickling.hook_globals import bound
 from ..pickling.pickler import Pickler
 from ..reducers.instances import (
     CONTAINERS,
     attributes_of,
     contents_of,
     native_base,
+    reduce_instance,
     refill,
     set_slots,
     slot_values,
 )
+from .fields import Discard as Discard
+from .fields import fields_of, keep_unchanged
 
 Patch = tuple[Callable[[Any, Any], None], Any, Any]
 
 
-def set_attributes(target: Any, payload: tuple[type, dict]) -> None:
-    """For an object that is nothing but its class and its `__dict__`."""
-    kind, attributes = payload
+def set_attributes(target: Any, payload: tuple) -> None:
+    """For an object that is nothing but its class and its `__dict__`.
+
+    If the payload ends with names, only those are set, or deleted where it has no value for them.
+    """
+    kind, attributes, *only = payload
     if type(target) is not kind:
         object.__setattr__(target, "__class__", kind)
     scope = object.__getattribute__(target, "__dict__")
-    scope.clear()
-    scope.update(attributes)
+    if only:
+        for name in only[0]:
+            if name not in attributes:
+                dict.pop(scope, name, MISSING)
+    else:
+        scope.clear()
+    dict.update(scope, attributes)
 
 
 def is_transparent(kind: type) -> bool:
@@ -59,17 +71,27 @@ def _become(target: Any, copy: tuple) -> None:
 
 def transplant(target: Any, fresh: Any) -> None:
     """For objects whose state is in their constructor's arguments: take over a new one's."""
-    before = dict(attributes_of(target))
+    rebuild(target, ([], None, fresh))
+
+
+def rebuild(target: Any, payload: tuple) -> None:
+    """A transplant that leaves alone the fields that the job did not change."""
+    _, edits, fresh = payload  # the globals came first, since loading `fresh` needed them
+    before = fields_of(target)
     _become(target, _copy_of(fresh))
-    _keep_resources(target, before)
+    keep_unchanged(target, before, edits)
     for library in libraries.behind(type(target)):
         library.after_transplant(target)
 
 
 def restate(target: Any, payload: tuple) -> None:
-    """Do to the live object what unpickling does to a blank one."""
-    stale, state, items, pairs, setter = payload
-    before = dict(attributes_of(target))
+    """Do to the live object what unpickling does to a blank one.
+
+    If the payload goes on as `rebuild`'s begins, fields that the job did not change are left alone.
+    """
+    stale, state, items, pairs, setter, *rest = payload
+    needed, edits = rest or ([], None)
+    before = fields_of(target)
     for name in stale:
         if not isinstance(target, type):
             attributes_of(target).pop(name, None)
@@ -80,11 +102,12 @@ def restate(target: Any, payload: tuple) -> None:
     if state is not None and setter is not None:
         setter(target, state)
     elif state is not None and hasattr(target, "__setstate__"):
-        target.__setstate__(state)
+        with bound(needed):
+            target.__setstate__(state)
     else:
         _set_default_state(target, state)
     if not isinstance(target, type | FunctionType):
-        _keep_resources(target, before)
+        keep_unchanged(target, before, edits)
 
 
 def _set_items(target: Any, items: list | None, pairs: list | None) -> None:
@@ -105,32 +128,6 @@ def _set_default_state(target: Any, state: Any) -> None:
     set_slots(target, {})
     for name, value in (slots or {}).items():
         object.__setattr__(target, name, value)
-
-
-def _keep_resources(target: Any, before: dict) -> None:
-    """A connection or lock that `__getstate__` left out never went to the job: keep it."""
-    scope = attributes_of(target)
-    for name, old in before.items():
-        if old is not None and scope.get(name) is None and _is_resource(old):
-            scope[name] = old
-
-
-def _is_resource(value: Any) -> bool:
-    if isinstance(value, (*CONTAINERS, str, bytes, tuple, type, FunctionType)):
-        return False
-    try:
-        pickle.Pickler(Discard(), 5, buffer_callback=lambda _: None).dump(value)
-    except TypeError:
-        return True
-    except Exception:
-        return False
-    return False
-
-
-class Discard:
-    """A file for a pickler whose output is not wanted."""
-
-    def write(self, data: object) -> None: ...
 
 
 class Fresh:
@@ -161,7 +158,7 @@ def parts_of(pickler: Pickler, value: Any) -> tuple | None:
 
 def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
     """A function that puts `target` back as it is now."""
-    if is_transparent(type(target)):
+    if is_transparent(type(target)) and not _has_setter(pickler, target):
         copy = _copy_of(target)
         return lambda: _become(target, copy)
     parts, names = parts_of(pickler, target), set(attributes_of(target))
@@ -177,6 +174,14 @@ def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
         restate(target, (set(attributes_of(target)) - names, state, *contents))
 
     return undo
+
+
+def _has_setter(pickler: Pickler, target: Any) -> bool:
+    """Whether a function of ours sets its state, as where its attributes only point to that."""
+    if type(target) in CONTAINERS or pickler.reducer_for(type(target)) in (None, reduce_instance):
+        return False
+    parts = pickler.reduce(target)
+    return parts is not None and parts[5] is not None
 
 
 def _detached(state: Any, attributes: dict) -> Any:

@@ -26,6 +26,7 @@ from ..context import Context, Namespace
 from ..libraries.base import Constant
 from ..memory import LARGE, MemoryReader
 from ..records import StoredGraph
+from .hook_globals import BoundGlobals
 from .moved import present_name
 from .pickler import Pickler, fixtures
 
@@ -146,6 +147,7 @@ class Loader:
         self.memory = MemoryReader(stored["memory"], blobs, originals.regions, may_map)
         self.live_classes = live_classes or {}
         self.reused: set[int] = set()
+        self.namespace, self.globals = namespace, BoundGlobals()
         # Reversed, so that a fixture's negative number is its index too.
         self.by_number = [*originals.objects, *reversed(fixtures(namespace, self))]
         self._stream, self._blobs = stored["stream"], blobs
@@ -171,7 +173,8 @@ class Loader:
         return Originals([memo[number] for number in range(len(memo))], self.memory.regions)
 
     def close(self) -> None:
-        """Break the cycle through the loader's own number, so that nothing is held for long."""
+        """Put the globals back, and break the cycle through the loader's own number."""
+        self.globals.restore()
         vars(self).clear()
 
 

@@ -6,8 +6,11 @@ import enum
 import functools
 import importlib
 import math
+import operator
+import pickle
 import sys
 import traceback
+from dataclasses import replace
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NewType
 
@@ -18,7 +21,9 @@ from ..analysis.code import is_importable
 from ..analysis.user_modules import is_own
 from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable
 from ..libraries.base import Library
-from ..reducers import classes, functions, instances, open_files, stdlib
+from ..memory import MemoryWriter
+from ..reducers import classes, databases, functions, instances, locks, open_files, stdlib
+from .hook_globals import Global, globals_for
 
 PROTOCOL = 5
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -80,7 +85,9 @@ class Pickler(cloudpickle.Pickler):
         try:
             reducer = self._reducers[kind]
         except KeyError:
-            reducer = self._reducers[kind] = self._choose(kind)
+            reducer = self.reducer_for(kind)
+            if first := self.globals_for(kind):  # then the value comes up again, as usual
+                return operator.getitem, ((first, value), 1)
         if reducer is None:
             return NotImplemented
         reduced = reducer(self.context, value)
@@ -88,8 +95,37 @@ class Pickler(cloudpickle.Pickler):
             return super().reducer_override(value)
         return reduced
 
+    def reducer_for(self, kind: type) -> Reducer | None:
+        if kind not in self._reducers:
+            self._reducers[kind] = self._choose(kind)
+        return self._reducers[kind]
+
+    def globals_for(self, kind: type) -> list[Global]:
+        """What to write before an instance, for the code that runs when it is loaded."""
+        context, key = self.context, ("globals", kind)
+        if context.comparing:
+            return []
+        if key not in context.notes:
+            context.notes[key] = globals_for(
+                kind, context.namespace, lambda each: self.size_of(each) is not None
+            )
+        return context.notes[key]
+
+    def size_of(self, value: Any) -> int | None:
+        """The bytes that it would add, found by a trial. None if it cannot be pickled."""
+        memory, counter = MemoryWriter(self.context.memory.known), _Counter()
+        reports: dict[str, Any] = {"code": [], "names": [], "modules": set(), "warnings": []}
+        context = replace(self.context, memory=memory, gradients=False, notes={}, **reports)
+        try:
+            _Trial(counter, context).dump(value)
+        except Exception:
+            return None
+        memory.merge()
+        return counter.size + sum(region.size for region in memory.regions)
+
     def reduce(self, value: Any) -> tuple | None:
         """The six parts that `value` would be pickled as, or None if it goes by name."""
+        self.reducer_for(type(value))  # so that it is not taken for a first instance
         reduced = self.reducer_override(value)
         if reduced is NotImplemented:
             if isinstance(value, type | FunctionType):
@@ -126,14 +162,29 @@ class Pickler(cloudpickle.Pickler):
             return reducer
         if "__gpulab_reduce__" in vars(kind):
             return lambda context, value: value.__gpulab_reduce__(context)
-        if reducer := open_files.reducer_for(kind) or stdlib.reducer_for(kind):
-            return reducer
+        for module in (open_files, locks, databases, stdlib):
+            if reducer := module.reducer_for(kind):
+                return reducer
         for library in libraries.behind(kind):
             if not library.is_supported:
                 return functools.partial(_refuse_old, library)
             if reducer := library.reducer_for(kind):
                 return reducer
         return instances.reducer_for(kind) or _singleton_reducer(kind)
+
+
+class _Trial(Pickler):
+    def globals_for(self, kind: type) -> list[Global]:
+        return []  # finding them takes a trial
+
+
+class _Counter:
+    """A file that only counts."""
+
+    size = 0
+
+    def write(self, data: Any) -> None:
+        self.size += len(pickle.PickleBuffer(data).raw())
 
 
 def _singleton_reducer(kind: type) -> Reducer | None:

@@ -4,7 +4,6 @@ import gc
 import importlib
 import logging
 import sys
-import threading
 import weakref
 from collections import OrderedDict, deque
 from types import MappingProxyType
@@ -32,10 +31,7 @@ def reducer_for(kind: type) -> Reducer | None:
         return lambda context, mapping: (kind, (), None, None, iter(list(mapping.items())))
     if issubclass(kind, logging.Logger):
         return _reduce_logger
-    if kind is getattr(sys.modules.get("sqlite3"), "Connection", None):
-        return _reduce_database
     reducers: dict[type, Reducer] = {
-        type(threading.RLock()): _reduce_reentrant_lock,
         weakref.ref: lambda context, reference: (_weak_reference, (reference(),)),
         logging.StreamHandler: _reduce_handler,
         logging.FileHandler: _reduce_handler,
@@ -44,24 +40,6 @@ def reducer_for(kind: type) -> Reducer | None:
         memoryview: refuse,
     }
     return reducers.get(kind)
-
-
-def _reduce_reentrant_lock(context: Context, lock: Any) -> Reduced:
-    """Libraries keep one in many an ordinary object. Unless it is held, a new one will do."""
-    return (threading.RLock, ()) if repr(lock).startswith("<unlocked") else NotImplemented
-
-
-def _reduce_database(context: Context, connection: Any) -> Reduced:
-    """A file that a job opened is opened again here. One never has two connections at once."""
-    if not context.returning or connection.in_transaction:
-        return NotImplemented
-    databases = connection.cursor()
-    databases.row_factory = None
-    if len(files := databases.execute("pragma database_list").fetchall()) != 1 or not files[0][2]:
-        return NotImplemented
-    names = ("isolation_level", "row_factory", "text_factory")
-    state = (None, {name: getattr(connection, name) for name in names})
-    return type(connection), (files[0][2],), state
 
 
 def module_attribute(module: str, name: str) -> Any:
