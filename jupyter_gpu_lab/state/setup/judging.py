@@ -1,0 +1,104 @@
+"""Decides, for each call that was traced, whether it is copied, made again, or lost."""
+
+import ast
+import copy
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ...debug import suppress
+from ..context import MISSING
+from . import naming, values
+from .effects import Call, Cause, Effects, Loss, Setting, Site
+from .naming import Grade
+from .places import Place, is_a
+from .values import Arguments, Definition, Real, Value
+
+
+def judge(site: Site, effects: Effects) -> None:
+    if site.grade is Grade.SURE and "seed" in site.name.lower() and not site.targets:
+        return  # a generator that was seeded again would repeat its numbers
+    effects.patches_unseen |= site.patches_unseen
+    if site.grade is Grade.SURE and site.is_compiled:
+        _repeat(site, effects)
+        return
+    for target, removes in site.targets.items():
+        effects.add_target(target, Cause(site.label, site.grade, removes))
+    is_explained = site.targets or site.is_carried or site.patches_unseen
+    if site.grade is not Grade.SURE or is_explained:
+        return
+    if modules := _modules_given(site):  # it only makes sure that they have been imported
+        for name in modules:
+            effects.imports.setdefault(name, set()).add(site.package)
+    elif not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
+        effects.losses[site.label] = Loss(site.label, site.package, may_be_found=True)
+
+
+def _repeat(site: Site, effects: Effects) -> None:
+    arguments = [_fixed_arguments(each) for each in site.arguments]
+    if site.place and site.is_certain and all(arguments):
+        call = Call(site.label, site.package, site.place, tuple(filter(None, arguments)))
+        effects.add_call(call)
+    elif not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
+        effects.losses[site.label] = Loss(site.label, site.package, may_be_found=False)
+
+
+def _read_by_getter(site: Site, effects: Effects) -> bool:
+    """A count of threads that was worked out here would not suit the job's node."""
+    name = naming.getter_name(site.name)
+    if not (name and site.place and site.place.steps) or "thread" in name.lower():
+        return False
+    (first, *others), getter = site.arguments, Place(site.place.module, site.place.steps[:-1])
+    is_by_keyword = not first.positional
+    if others or not (is_by_keyword or (len(first.positional) == 1 and not first.named)):
+        return False
+    with suppress(Exception):
+        found = getter.then(name).find()()
+        if isinstance(found, dict) or not is_by_keyword:
+            setting = Setting(site.label, site.place, getter.then(name), is_by_keyword)
+            effects.settings[site.place] = setting
+            return True
+    return False
+
+
+def _modules_given(site: Site) -> list[str]:
+    given = [each for value in site.arguments[0].positional for each in value]
+    found = [each.object for each in given if isinstance(each, Real)]
+    return [each.__name__ for each in found if is_a(each, ModuleType)]
+
+
+def _fixed_arguments(arguments: Arguments) -> tuple[tuple, dict[str, Any]] | None:
+    positional = tuple(map(_fixed, arguments.positional))
+    named = {name: _fixed(value) for name, value in arguments.named.items()}
+    is_known = all(each is not MISSING for each in (*positional, *named.values()))
+    return (positional, named) if is_known and arguments.is_whole else None
+
+
+def _fixed(value: Value) -> Any:
+    match value:
+        case [Definition() as definition]:
+            return _function_of(definition)
+    return values.fixed_value(value)
+
+
+def _function_of(definition: Definition) -> Any:
+    """The notebook's function, or an equal one if that has no name. MISSING if it has a closure."""
+    node, scope = definition.node, definition.scope
+    found = scope.globals.get(getattr(node, "name", ""))
+    if not scope.is_function and type(found) is FunctionType:
+        return found
+    if node.args.defaults or any(node.args.kw_defaults):
+        return MISSING
+    used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    outer: values.Scope | None = scope
+    while outer and outer.is_function:
+        if not used.isdisjoint(outer.names):
+            return MISSING
+        outer = outer.outer
+    if isinstance(node, ast.Lambda):
+        statement: ast.stmt = ast.copy_location(ast.Expr(node), node)
+    else:
+        statement = bare = copy.copy(node)
+        bare.decorator_list = []
+    compiled = compile(ast.Module([statement], []), "<set-up>", "exec", dont_inherit=True)
+    codes = [each for each in compiled.co_consts if isinstance(each, CodeType)]
+    return FunctionType(codes[-1], scope.globals)

@@ -1,0 +1,269 @@
+"""Takes what the libraries' tables hold now, and decides what of it travels."""
+
+import pickle
+import sys
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ...debug import suppress
+from ..analysis.needs import Needs
+from ..context import Context, Namespace
+from ..pickling.pickler import Pickler, fixture_numbers, why_unpicklable
+from . import naming, searching
+from .describing import Description, describe
+from .effects import ATTRIBUTES, CONTENTS, Call, Cause, Target
+from .entries import Entry, Position, entries_at
+from .journal import Journal, journal_of, words_of
+from .naming import Grade
+from .places import Place, is_a
+from .shipment import Packed, Shipment, Table
+
+# Of a table with more entries, only the user's travel, and those that the code names.
+_LARGEST_WHOLE_TABLE = 300
+_LARGEST_PACKED = 2**20  # bytes
+_PATCHED = Cause("a patch to a class", Grade.BY_ITS_CODE)
+
+Lost = tuple[str, str, str]  # a label, its package, and why, if that is known
+
+
+class _Discard:
+    def write(self, data: object) -> None: ...
+
+
+class Packer:
+    """Fills `tables`, `calls` and `lost` from a journal."""
+
+    def __init__(self, journal: Journal, assigned: Collection[str], context: Context) -> None:
+        """`assigned` are keys that travel as variables. Trial pickles are made like `context`."""
+        self.tables: list[Table] = []
+        self.calls: list[Call] = []
+        self.lost: list[Lost] = []
+        self._journal, self._assigned, self._context = journal, assigned, context
+        self._variables = frozenset(map(id, list(journal.namespace.values())))
+
+    def add_all(self, is_news: Callable[[Entry], bool] = lambda entry: True) -> None:
+        for target, cause in self._targets().items():
+            self.add_table(target, cause, is_news)
+        for call in self._journal.calls():
+            self.add_call(call)
+        for label, setter, getter, is_by_keyword in self._journal.effects.settings.values():
+            with suppress(Exception):
+                value = getter.find()()
+                arguments = ((), dict(value)) if is_by_keyword else ((value,), {})
+                self.add_call(Call(label, setter.package, setter, (arguments,)))
+
+    def _targets(self) -> dict[Target, Cause]:
+        journal, effects = self._journal, self._journal.effects
+        for loss in list(effects.losses.values()):
+            if loss.may_be_found:
+                effects.losses[loss.label] = loss._replace(may_be_found=False)
+                for target in set(searching.tables_in(loss.package)) - effects.targets.keys():
+                    effects.add_target(target, Cause(loss.label, Grade.BY_ITS_CODE))
+                    effects.losses.pop(loss.label, None)
+        losses = [each for each in effects.losses.values()]
+        self.lost += [(n, p, "") for n, p, _ in losses if n not in journal.repeated_labels]
+        targets = dict(effects.targets)
+        if effects.patches_unseen:
+            found = searching.patched_attributes(effects.named, journal.namespace)
+            targets = dict.fromkeys(found, _PATCHED) | targets
+        taken = {_attribute_of(key) for key in self._assigned}
+        return {t: cause for t, cause in targets.items() if _attribute_at(t) not in taken}
+
+    def add_table(self, target: Target, cause: Cause, is_news: Callable[[Entry], bool]) -> None:
+        if target.holder.module not in sys.modules:
+            return
+        table, held = Table(target, cause), entries_at(target)
+        is_large = len(held) > _LARGEST_WHOLE_TABLE
+        for number, entry in enumerate(held):
+            is_old = number < len(held) - _LARGEST_WHOLE_TABLE
+            is_named = any(self._mentions(entry))
+            if (is_old and not is_named) or self._journal.is_repeated(entry) or not is_news(entry):
+                continue
+            found = describe(entry.compared, self._variables)
+            if found.is_users or (
+                _is_worth_sending(entry, cause, found) and (is_named or not is_large)
+            ):
+                self._add_entry(table, entry, found, is_named)
+        # A table of hooks is numbered, and the job's own imports may number the same ones anew.
+        is_numbered = bool(table.live) and all(type(each.key) is int for each in held)
+        if (cause.removes or is_numbered) and target.part != ATTRIBUTES:
+            table.kept = [each.slot for each in held]
+        self.tables.append(table)
+
+    def _mentions(self, entry: Entry) -> list[bool]:
+        """For each word in its name, whether the user's code has it."""
+        if entry.target.part not in (ATTRIBUTES, CONTENTS) or type(entry.key) is int:
+            return [True]
+        named = entry.value if entry.key is None or type(entry.key) is Position else entry.key
+        name = (
+            named
+            if type(named) is str
+            else str(
+                getattr(named, "__name__", "")
+                if is_a(named, (type, FunctionType))
+                else type(named).__name__
+            )
+        )
+        return [word in self._journal.words for word in words_of(name)] or [False]
+
+    def _add_entry(self, table: Table, entry: Entry, found: Description, is_named: bool) -> None:
+        data = None
+        if not found.is_users:
+            with suppress(Exception):
+                data = pickle.dumps(entry[1:])
+            data = data if data and len(data) <= _LARGEST_PACKED else None
+        if data is None and (found.is_users or is_named):
+            fault = self._fault(entry)
+            if not fault:
+                table.live.append(entry)
+                return
+            if found.is_users or all(self._mentions(entry)):
+                if table.cause.grade > Grade.BY_ITS_CODE or found.is_users:
+                    self.lost.append((table.cause.label, entry.target.holder.package, fault))
+                return
+        table.packed.append(Packed(entry.slot, found.digest, data))
+
+    def add_call(self, call: Call) -> None:
+        if fault := self._fault(call):
+            self.lost.append((call.label, call.package, fault))
+        else:
+            self.calls.append(call)
+
+    def _fault(self, value: Any) -> str | None:
+        like = self._context
+        context = Context(like.namespace, known=like.known, staying=like.staying)
+        try:
+            Pickler(_Discard(), context).dump(value)
+        except Exception as error:
+            return (
+                f"it holds a {why_unpicklable(error)}"
+                if isinstance(error, TypeError)
+                else why_unpicklable(error)
+            )
+        return None
+
+
+def _is_worth_sending(entry: Entry, cause: Cause, found: Description) -> bool:
+    """For an entry with nothing of the user's in it."""
+    target = entry.target
+    if target.part == ATTRIBUTES and is_a(target.holder.find(), (type, ModuleType)):
+        return not entry.key.startswith("__") and (found.is_data or _is_foreign(entry))
+    return cause.grade > Grade.BY_ITS_CODE or found.is_data or _is_foreign(entry)
+
+
+def _is_foreign(entry: Entry) -> bool:
+    """Whether it is a function that one library has set on another's class."""
+    home = (
+        getattr(entry.value, "__globals__", {}).get("__name__") if callable(entry.value) else None
+    )
+    is_in_class = entry.target.part != CONTENTS and is_a(entry.target.holder.find(), type)
+    if not (is_in_class and isinstance(home, str)):
+        return False
+    package = home.partition(".")[0]
+    return package != entry.target.holder.package and package not in sys.stdlib_module_names
+
+
+def _attribute_of(key: str) -> tuple[int, str]:
+    """The holder's id and the name, for the key of a module's variable."""
+    module, _, path = key.partition(":")
+    *steps, name = path.split(".")
+    return _attribute_at(Target(Place(module, tuple(steps)), name))
+
+
+def _attribute_at(target: Target) -> tuple[int, str]:
+    with suppress(Exception):
+        if target.holder.module in sys.modules:
+            return id(target.holder.find()), target.part
+    return id(target), ""
+
+
+class Outgoing:
+    """In the kernel: the set-up that goes with one job.
+
+    What is pickled with the variables makes the job import its library, so it goes only if the job
+    uses that library. Which ones it uses is known only once the variables have been pickled.
+    """
+
+    def __init__(self, namespace: Namespace, words: Collection[str], assigned: set[str]) -> None:
+        self._journal = journal_of(namespace)
+        self._journal.catch_up()
+        context = Context(namespace, known=fixture_numbers(namespace))
+        self._packer = Packer(self._journal, assigned, context)
+        self._packer.add_all()
+        self._words = frozenset(words)
+        self._needs = Needs()  # of the functions in the shipment
+        self._used: set[str] = set()
+        self._wanted: set[str] = set()  # the packages whose set-up goes
+        self._imports: list[str] = []
+
+    def note_use(self, packages: Iterable[str]) -> bool:
+        """Take it that the job uses these packages. True if more set-up must then go."""
+        self._used.update(packages)
+        packer, modules = self._packer, self._journal.modules_that_set_up(self._used)
+        waiting = {table.target.holder.package for table in packer.tables if table.live}
+        waiting |= {call.package for call in packer.calls if not _is_plain(call)}
+        changed = waiting.union(*modules.values(), (package for _, package, _ in packer.lost))
+        wanted = changed & (self._used | sys.stdlib_module_names)
+        if changed - wanted:
+            wanted |= changed & searching.with_dependencies(self._used)
+        imports = sorted(name for name, changes in modules.items() if changes & wanted)
+        is_more = bool((wanted - self._wanted) & waiting) or imports != self._imports
+        self._wanted, self._imports = wanted, imports
+        return is_more
+
+    def shipment(self) -> Shipment:
+        shipment = Shipment(imports=self._imports)
+        for table in self._packer.tables:
+            package = table.target.holder.package
+            if table.live and package not in self._wanted:
+                shipment.held_back.setdefault(package, []).append(table.cause.label)
+                table = replace(table, live=[])
+            shipment.tables.append(table)
+        for call in self._packer.calls:
+            if call.package in self._wanted or _is_plain(call):
+                shipment.calls.append(call)
+            else:
+                shipment.held_back.setdefault(call.package, []).append(call.label)
+        return shipment
+
+    def add_needs(self, needs: Needs, codes: list[CodeType]) -> None:
+        """Take the code of the shipment's functions. The job may never call one, so a name that
+        one reads earns no refusal."""
+        while codes:
+            self._needs.add_function(codes.pop())
+        needs.optional |= self._needs.optional | self._needs.required.keys()
+        needs.imports |= self._needs.imports
+        needs.words |= self._needs.words
+        needs.everything |= self._needs.everything
+
+    def warnings(self, left_out: dict[str, str]) -> list[str]:
+        """`left_out` are the names that could not be sent. A call that the job's own code makes
+        too earns none."""
+        unsent = [
+            f"Cannot send {name!r} ({left_out[name]}), which {user} uses if a library calls it: "
+            "put %%everywhere on the cell that makes it."
+            for name, user in self._needs.required.items()
+            if name in left_out
+        ]
+        reasons = {
+            label: f" ({reason})" if reason else ""
+            for label, package, reason in self._packer.lost
+            if package in self._wanted and _function_name(label) not in self._words
+        }
+        return unsent + [
+            f"What an earlier cell did by {label} cannot be sent to the job{reason}: "
+            "put %%everywhere on that cell."
+            for label, reason in reasons.items()
+            if not naming.is_harmless(label) or reason
+        ]
+
+
+def _is_plain(call: Call) -> bool:
+    """Whether it can be loaded with no import."""
+    return isinstance(call.function, Place) and describe(call.arguments).is_data
+
+
+def _function_name(label: str) -> str | None:
+    return label.removesuffix("()").rpartition(".")[2] if label.endswith("()") else None

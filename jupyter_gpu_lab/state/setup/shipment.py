@@ -1,0 +1,77 @@
+"""Set-up as it is stored, under SETUP, first in a graph of inputs or of results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...debug import suppress
+from ..context import Reduced
+from . import entries
+from .effects import Call, Cause, Target
+from .entries import Entry, Undo
+
+
+class Packed(NamedTuple):
+    """An entry with nothing of the user's in it, which stays pickled until its library is loaded.
+
+    Most are the library's own, which the other side has too, and which are never unpickled.
+    """
+
+    slot: str
+    digest: str
+    data: bytes | None  # None if it cannot be pickled
+
+
+@dataclass
+class Table:
+    target: Target
+    cause: Cause
+    packed: list[Packed] = field(default_factory=list)
+    live: list[Entry] = field(default_factory=list)  # these may share objects with the variables
+    removed: list[str] = field(default_factory=list)  # slots
+    kept: list[str] | None = None  # if given, every other slot is removed
+
+
+@dataclass
+class Shipment:
+    imports: list[str] = field(default_factory=list)  # modules that set others up as they load
+    tables: list[Table] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    held_back: dict[str, list[str]] = field(default_factory=dict)  # labels, by unused package
+    notes: list[str] = field(default_factory=list)  # of what a job could not send back
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __reduce__(self) -> Reduced:
+        return _arrived, tuple(vars(self).values())
+
+
+_undo: ContextVar[list[Undo] | None] = ContextVar("undo", default=None)
+
+
+@contextmanager
+def arriving() -> Iterator[None]:
+    """While a graph loads, what its shipment registers is in place, and afterwards it is not.
+
+    A library may rebuild an object by looking its class up in a registry. Whether the set-up then
+    stays is for the caller to say: a pull accepts it, and `result()` does not.
+    """
+    token = _undo.set(undos := [])
+    try:
+        yield
+    finally:
+        _undo.reset(token)
+        for undo in reversed(undos):
+            with suppress(Exception):
+                undo()
+
+
+def _arrived(imports: list, tables: list, calls: list, held_back: dict, notes: list) -> Shipment:
+    if (undos := _undo.get()) is not None:
+        for entry in (entry for table in tables for entry in table.live):
+            with suppress(Exception):  # it is reported when the shipment is accepted
+                undos.append(entries.put(entry))
+    return Shipment(imports, tables, calls, held_back, notes)
