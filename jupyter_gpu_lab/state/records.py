@@ -11,6 +11,7 @@ from ..store.records import Spec
 CALL = "<call>"  # an input: the function and arguments of submit()
 SWEEP = "<sweep>"  # an input: each task's parameters
 PARENT = "<parent>"  # an input: the objects that the job before it was given
+SETUP = "<set-up>"  # an input or a result: what the code had done to libraries
 LAST = "<last>"  # a result: the last expression, or the return value
 ERROR = "<error>"  # a result: what the code raised
 PATCHES = "<patches>"  # a result: the changes to the inputs

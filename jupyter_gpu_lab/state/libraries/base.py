@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -39,6 +39,15 @@ class Settings(NamedTuple):
     read: Callable[[Any], Values]  # all of them, as a flat mapping
     write: Callable[[Any, Values], None]  # any part of such a mapping
     reseed: Callable[[Any, int], None] | None = None  # for a random generator
+
+
+class Registration(NamedTuple):
+    """A call that tells a library about a class or a function again, in another process."""
+
+    label: str  # for a warning
+    subject: Any  # only the user's own are sent
+    function: Callable[..., object]  # it must do no harm where the library knows the subject
+    arguments: tuple
 
 
 class Constant(NamedTuple):
@@ -82,6 +91,8 @@ class Library:
     # Its global state. The keys of `settings` are stored with jobs, and start with `name`.
     settings: Mapping[str, Settings] = field(default_factory=dict)
     settings_keys: str = ""  # a pattern for `module:a.b` keys that `settings` already carries
+    left_alone: str = ""  # the same for more functions and tables, which `setup` is not to carry
+    registrations: Callable[[], Iterable[Registration]] = tuple  # what compiled code has been told
     styled_by: tuple[str, ...] = ()  # packages whose own set-up calls only change these settings
 
     # What a submit says, and how code asks the library about the hardware.
