@@ -1,6 +1,7 @@
 """PyTorch's global settings and generators. None of this starts CUDA in the kernel."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -23,6 +24,13 @@ _FLAGS = (
     "cudnn.conv.fp32_precision",
     "cudnn.rnn.fp32_precision",
 )
+# The functions whose doing is read here, or is for one process, or is in `registrations`.
+LEFT_ALONE = (
+    r"torch\.(cuda|distributed|random|backends\.cudnn|_library\.custom_ops|nn\.init)[.:]"
+    r"|torch[\w.]*:(set_(default_(dtype|device)|grad_enabled|detect_anomaly|printoptions|rng_state"
+    r"|float32_matmul_precision|flush_denormal)|use_deterministic_algorithms|enable_grad|save|load"
+    r"|enable_(flash|mem_efficient|math)_sdp|matmul\.|fp32_precision)"
+)
 _NO_SUCH_FLAG = (AttributeError, AssertionError)  # older versions raise the second
 _ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp")
 
@@ -38,6 +46,7 @@ def read_settings(torch: Any) -> Values:
             torch.is_deterministic_algorithms_warn_only_enabled(),
         ),
         "device": default_device(torch),
+        "denormal": sys.float_info.min / 2 == 0,  # the processor's own switch, which has no getter
         "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
     }
     values |= {name: getattr(torch.backends.cuda, f"{name}_enabled")() for name in _ATTENTION}
@@ -76,6 +85,7 @@ def write_settings(torch: Any, values: Values) -> None:
         "deterministic": lambda on: torch.use_deterministic_algorithms(on[0], warn_only=on[1]),
         "matmul": torch.set_float32_matmul_precision,
         "device": set_device,
+        "denormal": torch.set_flush_denormal,
         "hooks": lambda number: setattr(handle, "next_id", max(number, handle.next_id)),
     }
     writers |= {name: getattr(torch.backends.cuda, f"enable_{name}") for name in _ATTENTION}
