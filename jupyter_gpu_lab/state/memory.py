@@ -154,6 +154,10 @@ class StoredRegions:
             self._pack = memoryview(blobs.read(stored["pack"]))
         for size, _ in self.table:
             self._offsets.append(self._offsets[-1] + (size if size < LARGE else 0))
+        if stored and (skipped := set(stored.get("skipped", ()))):  # parts of sharded tensors
+            kept = [n for n in range(len(self.table)) if n not in skipped]
+            self.table = [self.table[n] for n in kept]
+            self._offsets = [self._offsets[n] for n in kept]
 
     def copy(self, number: int, target: Region) -> None:
         size, digest = self.table[number]
@@ -162,7 +166,7 @@ class StoredRegions:
             if size >= LARGE:
                 self.blobs.read_into(digest, view)
             else:
-                view[:] = self._pack[self._offsets[number] : self._offsets[number + 1]]
+                view[:] = self._pack[self._offsets[number] : self._offsets[number] + size]
 
         target.fill(write)
 

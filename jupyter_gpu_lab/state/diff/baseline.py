@@ -88,6 +88,7 @@ class Baseline:
         self._after: dict[int, Any] = {}
         self._snapshots: dict[int, Snapshot] = {}  # of objects that their own code unpickles
         self._owners: dict[int, Any] = {}  # by the id of a dict that is their attributes
+        self._strangers: set[int] = set()  # numbers that the kernel has no originals for
         self._gone: set[int] = set()  # the ids of the replaced objects
         self._assumed: dict[int, list[str]] = {}  # plain objects' fields that count as changed
         self._unpickled_by_class: set[int] = set()  # and not by a setter of ours
@@ -182,6 +183,13 @@ class Baseline:
         places = (self.index.find(each.device, each.start, each.size) for each in regions)
         self.changes.regions |= {place[0] for place in places if place}
 
+    def assume_replaced(self, objects: list[Any]) -> None:
+        """These are not inputs, and go back as new objects. Inputs that hold them must follow."""
+        for value in objects:
+            self.known[id(value)] = len(self.objects)
+            self._strangers.add(len(self.objects))
+            self.objects.append(value)
+
     def compare(self, source: str = "") -> None:
         """Fill `changes`, and take the replaced objects out of `known`. `source` is the cell's."""
         self._cell = CellCode(source, self._namespace)
@@ -202,9 +210,11 @@ class Baseline:
             elif type(before) is tuple or before.differs_from(after):
                 found = changes.patched if self._can_patch(number) else changes.replaced
                 found.add(number)
+        changes.replaced |= self._strangers
         changes.patched -= changes.replaced
         if changes.replaced:
             self._spread_replacements()
+        changes.replaced -= self._strangers
         self._compare_fields()
         for value in (self.objects[number] for number in changes.patched):
             if self._kinds[type(value)] == _PLAIN and id(attributes_of(value)) in self.known:
@@ -378,7 +388,7 @@ class Baseline:
         names = fields.rebound(before, now)
         names += self._assumed.get(number, ())
         names += self._cell.assigned.intersection(now)
-        if self.changes.replaced:
+        if self._gone:
             names += [name for name, each in now.items() if id(each) in self._gone]
         changed = {name: now[name] for name in names if name in now}
         kept = [name for name in before if name in now]

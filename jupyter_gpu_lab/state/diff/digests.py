@@ -1,6 +1,7 @@
 """Digests that tell whether something has changed, without keeping a copy of it."""
 
 import pickle
+from collections.abc import Iterable
 from typing import Any
 
 import xxhash
@@ -45,11 +46,17 @@ class _ByContent(MemoryWriter):
 
 
 class WholeDigests:
-    """Digests of values with all that they hold. Memory is hashed once for each instance."""
+    """Digests of values with all that they hold. Memory is hashed once for each instance.
 
-    def __init__(self, namespace: Namespace, stored: list[Region] | None = None) -> None:
+    The `ignored` objects count as equal, whatever their state.
+    """
+
+    def __init__(
+        self, namespace: Namespace, stored: list[Region] | None = None, ignored: Iterable[Any] = ()
+    ) -> None:
         digests = {(r.device, r.start, r.size): r.digest for r in stored or []}
         memory, known = _ByContent(None, digests), fixture_numbers(namespace)
+        known |= dict.fromkeys(map(id, ignored), 0)
         self._context = Context(namespace, memory, known, comparing=True)
 
     def of(self, value: Any) -> str | None:

@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 
 from ...store.blobs import Blobs
 from ...store.files import Bytes
+from .. import references
 from ..context import Context, Namespace
 from ..libraries.base import Constant
 from ..memory import LARGE, MemoryReader
@@ -150,10 +151,12 @@ class Loader:
         self.namespace, self.globals = namespace, BoundGlobals()
         # Reversed, so that a fixture's negative number is its index too.
         self.by_number = [*originals.objects, *reversed(fixtures(namespace, self))]
-        self._stream, self._blobs = stored["stream"], blobs
+        self.stored, self.blobs = stored, blobs
 
     def find(self, number: int) -> Any:
         """The object that a persistent id stands for."""
+        if references.is_reference(number):
+            return references.resolve(number, self.namespace)
         if type(constant := self.by_number[number]) is Constant:
             try:
                 self.by_number[number] = getattr(import_module(constant.module), constant.name)
@@ -162,7 +165,7 @@ class Loader:
         return self.by_number[number]
 
     def open(self) -> io.BytesIO:
-        return io.BytesIO(b"".join(map(self._blobs.read, self._stream)))
+        return io.BytesIO(b"".join(map(self.blobs.read, self.stored["stream"])))
 
     def load(self) -> dict[str, Any]:
         self._unpickler = _Unpickler(self.open(), self.find)

@@ -16,13 +16,13 @@ from typing import Any, NewType
 
 import cloudpickle
 
-from .. import libraries
+from .. import libraries, references
 from ..analysis.code import is_importable
 from ..analysis.user_modules import is_own
 from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable
 from ..libraries.base import Library
 from ..memory import MemoryWriter
-from ..reducers import classes, databases, functions, instances, locks, open_files, stdlib
+from ..reducers import classes, databases, functions, instances, locks, open_files, saved, stdlib
 from .hook_globals import Global, globals_for
 
 PROTOCOL = 5
@@ -51,7 +51,7 @@ def fixture_numbers(namespace: Namespace) -> dict[int, int]:
     for position, value in enumerate(fixtures(namespace)):
         if value is not None:
             numbers.setdefault(id(value), -1 - position)
-    return numbers
+    return references.numbers | numbers
 
 
 class Pickler(cloudpickle.Pickler):
@@ -170,7 +170,7 @@ class Pickler(cloudpickle.Pickler):
                 return functools.partial(_refuse_old, library)
             if reducer := library.reducer_for(kind):
                 return reducer
-        return instances.reducer_for(kind) or _singleton_reducer(kind)
+        return saved.reducer_for(kind) or instances.reducer_for(kind) or _singleton_reducer(kind)
 
 
 class _Trial(Pickler):
