@@ -15,6 +15,7 @@ SETUP = "<set-up>"  # an input or a result: what the code had done to libraries
 LAST = "<last>"  # a result: the last expression, or the return value
 ERROR = "<error>"  # a result: what the code raised
 PATCHES = "<patches>"  # a result: the changes to the inputs
+AS_SENT = "<sent> "  # before a key, in a `RankRecord`: the object that it named before the cell
 
 
 def is_variable(key: str) -> bool:
@@ -30,12 +31,22 @@ class StoredMemory(TypedDict):
     table: str  # each region's size and digest. A large region is the blob of that digest
     pack: str  # the small regions, one after another
     places: NotRequired[str]  # each array's region and offset
+    skipped: NotRequired[list[int]]  # never stored: positions in the table that a reader leaves out
 
 
 class StoredGraph(TypedDict):
     keys: list[str]
     stream: list[str]  # the pickles, one for each key
     memory: StoredMemory | None
+    joins: NotRequired["Joins"]  # never stored: `ranks.reading` adds it
+
+
+class Joins(TypedDict):
+    """Where the parts of a result's sharded values are."""
+
+    sources: list[list[tuple[int, int]]]  # for each value, its parts' ranks and numbers
+    parts: dict[int, StoredGraph]  # by rank
+    withheld: list[int]  # the inputs that are not to be patched
 
 
 class Inputs(TypedDict):
@@ -60,6 +71,38 @@ class Inputs(TypedDict):
     hardware: NotRequired[dict[str, Any]]  # a `hardware.plan.Plan`
 
 
+class ShardRecord(TypedDict):
+    """One rank's part of a value, or an object that it could not make whole."""
+
+    signature: str  # with `slot` and `slots`, a `libraries.ranks.Share`
+    slot: int | None
+    slots: int
+    ways: dict[str, int]  # a digest of the way from each holder, and how many parts that holds
+    holders: list[str]  # keys
+    is_in_an_input: bool
+    fault: str  # why it cannot come back, or empty
+
+
+class Held(TypedDict):
+    """The numbers of the changed objects and regions that a value holds."""
+
+    objects: list[int]
+    regions: list[int]
+
+
+class RankRecord(TypedDict):
+    """What a reader needs in order to set one rank's result beside the others'."""
+
+    count: int  # of ranks
+    ending: str  # empty if the cell completed, and else where it raised
+    parts: StoredGraph | None  # keyed by their places in `shards`
+    shards: list[ShardRecord]
+    held: dict[str, Held]  # by key
+    digests: dict[str, str]  # of the variables that it changed
+    generators: dict[str, str]  # digests of the global ones, by group
+    failure: NotRequired[str]  # why its variables could not be stored. The result has no more then
+
+
 class Result(TypedDict):
     """What a job changed. Numbers are those of the inputs' objects and regions."""
 
@@ -76,6 +119,10 @@ class Result(TypedDict):
     extensions: list[str]
     surroundings: str  # a `settings.transfer.Changes`
     scalars: dict[str, bool | int | float | str]  # for a sweep's table
+    rank: NotRequired[RankRecord]  # in a job with ranks
+    # Never stored: `ranks.reading` adds them.
+    differing: NotRequired[list[str]]  # keys whose values differ by rank
+    parted: NotRequired[list[str]]  # groups of global generators that do
 
 
 def inputs_of(spec: Spec) -> Inputs:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...resources import Resources
 from ..context import Context, Reducer, same
+from .ranks import Generators, Ranks
 
 Values = dict[str, Any]
 
@@ -94,6 +95,11 @@ class Library:
     left_alone: str = ""  # the same for more functions and tables, which `setup` is not to carry
     registrations: Callable[[], Iterable[Registration]] = tuple  # what compiled code has been told
     styled_by: tuple[str, ...] = ()  # packages whose own set-up calls only change these settings
+
+    # In a job with several ranks or tasks.
+    ranks: Ranks | None = None
+    generators: Generators | None = None
+    explores: Callable[[type], bool] = lambda kind: False  # must differ by task, even if seeded
 
     # What a submit says, and how code asks the library about the hardware.
     warnings: Callable[[Context, Resources], list[str]] = lambda context, resources: []
