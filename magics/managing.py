@@ -4,9 +4,9 @@ import re
 from typing import Any, NamedTuple
 
 from jupyter_gpu_lab.config import load_settings
-from jupyter_gpu_lab.errors import OptionError, suggest
+from jupyter_gpu_lab.errors import JobNotFoundError, OptionError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
-from jupyter_gpu_lab.jobs.job import job_named
+from jupyter_gpu_lab.jobs.job import job_named, rerun
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.results import pull_and_report
@@ -22,13 +22,16 @@ class _Action(NamedTuple):
     about: str
     flag: str = ""  # the one option that it takes
     value: str = ""  # what stands for that option's value, if it has one
+    operands: str = "ID..."
 
 
 _ACTIONS = {
     "logs": _Action("Print a job's output so far. --rank gives another rank's.", "--rank", "N"),
     "pull": _Action(
-        "Apply a cell's results to the notebook. --force overwrites what has changed here.",
+        "Apply a cell's results to the notebook, or only those NAMEs. "
+        "--force overwrites what has changed here.",
         "--force",
+        operands="ID... [NAME...]",
     ),
     "rerun": _Action(
         "Submit a job again, with the same inputs. --failed keeps a sweep's completed tasks.",
@@ -67,7 +70,7 @@ def _show_help(shell: Any, verb: str) -> None:
         notebook.say(cleaning.removal_parser("%jobs rm").format_help())
     elif action := _ACTIONS.get(verb):
         option = f"{action.flag} {action.value}".strip()
-        usage = f"%jobs {verb} ID... [{option}]" if option else f"%jobs {verb} ID..."
+        usage = f"%jobs {verb} {action.operands}" + (f" [{option}]" if option else "")
         notebook.say(f"usage: {usage}\n\n{action.about}")
     else:
         show_usage(shell, "jobs")
@@ -84,19 +87,36 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
     if not names or any(name.startswith("-") for name in names):
         option = f" [{flag}]" if flag else ""
         raise OptionError(f"Write: %jobs {verb} ID{option}")
+    variables: list[str] = []
+    if verb == "pull":
+        names, variables = _jobs_and_variables(names)
     for job in list(map(job_named, names)):  # a wrong name is refused before any job is touched
         match verb:
             case "logs":
                 print(job.logs(rank), end="")
             case "pull":
-                pull_and_report(job, force=has_flag)
+                pull_and_report(job, has_flag, variables)
             case "rerun":
-                show_live_card(shell, job.rerun(failed=has_flag))
+                show_live_card(shell, rerun(job, failed=has_flag))
             case "wait":
                 wait_in_cell(shell, job, None)
             case "cancel":
                 job.cancel()
                 Card(shell, job).draw(summary(job))
+
+
+def _jobs_and_variables(words: list[str]) -> tuple[list[str], list[str]]:
+    """The first word is a job. So is any other that names one."""
+    jobs, variables = words[:1], []
+    for word in " ".join(words[1:]).replace(",", " ").split():
+        try:
+            job_named(word)
+            jobs.append(word)
+        except JobNotFoundError:
+            if word[0].isdecimal():
+                raise
+            variables.append(word)
+    return jobs, list(dict.fromkeys(variables))
 
 
 def _remove(words: list[str]) -> None:

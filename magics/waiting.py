@@ -11,6 +11,7 @@ from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.verdict import Status
 from jupyter_gpu_lab.magics.cards import Card
 from jupyter_gpu_lab.state.analysis.variables import lookup
+from jupyter_gpu_lab.state.pull import Pulled
 from jupyter_gpu_lab.store.outputs import Output, as_text
 from jupyter_gpu_lab.store.records import ErrorRecord, State
 
@@ -102,7 +103,7 @@ def _pull(shell: Any, job: StoredJob, status: Status) -> BaseException | None:
     pulled = results.pull_job(job, status)
     if pulled is results.NotPulled.NO_RESULT:
         submitted.stop_waiting(job.folder)  # a rerun may yet be pulled into these objects
-    if isinstance(pulled, results.NotPulled):
+    if not isinstance(pulled, Pulled):
         return None
     if pulled.last is not None:
         shell.displayhook.update_user_ns(pulled.last)

@@ -3,14 +3,15 @@
 `results` is imported only where it is called, because it loads all of `state`.
 """
 
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any
 
 from ..config import load_settings
-from ..errors import GpulabError
+from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
-from . import notebook
+from . import notebook, submitted
 from .stored import StoredJob, all_jobs, find_job
 
 
@@ -42,11 +43,16 @@ class Job:
 
         return result_of(self._stored)
 
-    def pull(self, force: bool = False) -> None:
-        """Apply the results to the notebook, all or nothing. `force` overwrites conflicts."""
+    def pull(self, *names: str | Iterable[str] | bool, force: bool = False) -> None:
+        """Apply the results to the notebook, all or nothing. `force` overwrites conflicts.
+
+        With names, as in `pull("acc", "model")`, only those. `pull(True)` is `pull(force=True)`.
+        """
         from .results import pull_and_report
 
-        pull_and_report(self._stored, force)
+        flags = [each for each in names if _is_flag(each)]
+        words = [word for each in names if not _is_flag(each) for word in _names_in(each)]
+        pull_and_report(self._stored, bool(force) or any(flags), list(dict.fromkeys(words)))
 
     def cancel(self) -> None:
         """Stop the job. Harmless if it has ended."""
@@ -54,7 +60,7 @@ class Job:
 
     def rerun(self, failed: bool = False) -> "Job":
         """A new job with the same code and inputs. `failed` keeps a sweep's completed tasks."""
-        return Job(self._stored.rerun(failed))
+        return Job(rerun(self._stored, failed))
 
     def delete(self, data_only: bool = False) -> None:
         """Remove an ended job, and the data that only it needs.
@@ -100,6 +106,34 @@ class Job:
 
     def __reduce__(self) -> tuple:
         return _restore, (str(self._stored.folder.path), self._stored.task)
+
+
+def _is_flag(argument: object) -> bool:
+    """What may be given for `force`. Another number is a variable whose quotes were forgotten."""
+    is_number = type(argument) is int and argument in (0, 1)
+    return is_number or argument is None or type(argument).__name__ in ("bool", "bool_")
+
+
+def _names_in(argument: Any) -> list[str]:
+    """Of one of `pull`'s arguments: a name, several with commas between, or a list of them."""
+    texts = list(argument) if isinstance(argument, list | tuple | Set) else [argument]
+    if not all(isinstance(text, str) for text in texts):
+        raise OptionError(
+            f'pull() takes names in quotes, as in pull("model"), not a {type(argument).__name__}.'
+        )
+    if not (names := " ".join(texts).replace(",", " ").split()):
+        raise OptionError("pull() was given no name. To pull everything, give no argument.")
+    return names
+
+
+def rerun(job: StoredJob, failed: bool) -> StoredJob:
+    """Queue a copy. If the notebook is still to get the original's results, it now awaits these."""
+    again = job.rerun(failed)
+    if submitted.kept_for(job.folder):
+        from .unpulled import watch
+
+        watch(again)
+    return again
 
 
 def _restore(path: str, task: int | None) -> Job:

@@ -1,23 +1,23 @@
 """Brings a task's results into this process: into the notebook's objects, or as a copy."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
 from ..errors import JobError, StoreError, TransferError
 from ..state import pull
+from ..state.analysis.variables import display_name
 from ..state.records import LAST, Result, inputs_of, is_variable
-from ..state.submitted import keys_changed_by
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.records import State
-from . import hardware, notebook, submitted
+from . import notebook, pulled, pulling
 from .progress import progress_bar
+from .pulling import PulledAlready, Wanted
 from .stored import StoredJob
 from .verdict import Status
 
-_pulled: set[tuple[str, int]] = set()  # job ids and tasks
 _left_behind: dict[str, str] = {}  # names that pulls could not bring back, and why
 
 
@@ -25,11 +25,12 @@ class NotPulled(Enum):
     """Why a job had nothing to pull."""
 
     NOT_A_CELL = auto()
-    PULLED_ALREADY = auto()
     NO_RESULT = auto()
 
 
-def pull_job(job: StoredJob, status: Status, force: bool = False) -> pull.Pulled | NotPulled:
+def pull_job(
+    job: StoredJob, status: Status, force: bool = False, names: Sequence[str] = ()
+) -> pull.Pulled | PulledAlready | NotPulled:
     """Apply a task's results to the notebook. `Job.pull`, `%jobs pull` and `--wait` all come here.
 
     A cell that failed has results too, if it lived to store its variables.
@@ -37,66 +38,68 @@ def pull_job(job: StoredJob, status: Status, force: bool = False) -> pull.Pulled
     task = job.one_task("pull")
     if job.spec.kind != "cell":
         return NotPulled.NOT_A_CELL
-    if was_pulled(job) and not force:
-        return NotPulled.PULLED_ALREADY
+    wanted = Wanted() if force or names else pulling.still_wanted(job, None)
+    if isinstance(wanted, PulledAlready):
+        return wanted
     if not status.state.is_final or _stored_result(job.folder, task) is None:
         return NotPulled.NO_RESULT
     result, blobs = _required_result(job.folder, task)
-    pulled = _apply(job.folder, result, blobs, force)
-    _pulled.add((job.folder.id, task))
-    _left_behind.update(pulled.lost)
-    # Before the search for old holders, which would otherwise count our own references.
-    submitted.forget(job.folder)
-    if shell := notebook.shell():
+    if names:
+        keys = pulling.keys_named(names, job, result)
+        wanted = Wanted(keys) if force else pulling.still_wanted(job, keys)
+        if isinstance(wanted, PulledAlready):
+            return wanted
+    with progress_bar(blobs, "Loading results", result["size"]):
+        done = pulling.pull_result(job, result, blobs, wanted, force)
+    _left_behind.update(done.lost)
+    if (shell := notebook.shell()) and not names:
         for name in result["extensions"]:
             shell.extension_manager.load_extension(name)
-    for note in pulled.notes + pull.note_on_old_holders(pulled.replaced):
+    for note in done.notes + pull.note_on_old_holders(done.replaced):
         notebook.warn(note)
-    return pulled
+    return done
 
 
-def _apply(folder: JobFolder, result: Result, blobs: Blobs, force: bool) -> pull.Pulled:
-    """Update the objects that were submitted if this kernel has them, and else load new ones.
-
-    A job that comes after this one starts from these same changes, so they must not count as a
-    conflict when it is pulled in turn. What the user changed meanwhile still must. So we ask which
-    names are untouched before the pull, and afterwards accept the new values of only those.
-    """
-    objects = submitted.sent_to(folder)
-    changed = keys_changed_by(result)
-    later_jobs = [(later, later.untouched(changed)) for later in submitted.sent_after(folder)]
-    with progress_bar(blobs, "Loading results", result["size"]):
-        if objects:
-            pulled = pull.pull_in_place(objects, result, blobs, force)
-        else:
-            inputs = inputs_of(folder.spec)
-            pulled = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force)
-    for later, untouched in later_jobs:
-        later.accept(untouched)
-    hardware.note_pull(folder, pulled.bound, is_in_place=objects is not None)
-    return pulled
-
-
-def pull_and_report(job: StoredJob, force: bool) -> None:
+def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> None:
     """A pull that the user asked for: say what came of it, and raise if there can be none."""
     job.one_task("pull")  # a sweep is refused before the scheduler is asked about it
     status = job.status()
-    pulled = pull_job(job, status, force)
-    if pulled is NotPulled.NOT_A_CELL:
+    done = pull_job(job, status, force, names)
+    if done is NotPulled.NOT_A_CELL:
         raise JobError(f"Job {job.id} is not a cell, so it has no variables. Use result().")
-    if pulled is NotPulled.NO_RESULT:
+    if done is NotPulled.NO_RESULT:
         raise job.no_result_error(status)
-    if pulled is NotPulled.PULLED_ALREADY:
-        notebook.say(f"Job {job.id} has been pulled already.")
+    if isinstance(done, PulledAlready):
+        notebook.say(_on_second_pull(job, names, done.edited))
         return
     if status.state is not State.COMPLETED:
         notebook.warn(f"These are the variables as the job left them when it {status.state}.")
-    notebook.say(f"Pulled from job {job.id}: {', '.join(pulled.names) or 'nothing had changed'}")
+    pulled_names = ", ".join(done.names or names) or "nothing had changed"
+    notebook.say(f"Pulled from job {job.id}: {pulled_names}")
+    if done.affected:
+        notebook.say(f"Changed with that, as they share objects: {_listed(done.affected)}")
+    if done.kept:
+        notebook.say(f"Loop variables that keep this notebook's values: {_listed(done.kept)}")
+
+
+def _on_second_pull(job: StoredJob, names: Sequence[str], edited: set[str]) -> str:
+    again = f"pull({''.join(f'{name!r}, ' for name in names)}force=True)"
+    if edited:
+        return (
+            f"Nothing was loaded from job {job.id}: you have changed {_listed(edited)} since it "
+            f"was pulled. {again} overwrites that."
+        )
+    what = f"{', '.join(names)} of job" if names else "Job"
+    return f"{what} {job.id} has been pulled already. {again} loads it again."
+
+
+def _listed(keys: set[str]) -> str:
+    return ", ".join(sorted(map(display_name, keys)))
 
 
 def was_pulled(job: StoredJob) -> bool:
-    """Whether this kernel has pulled it."""
-    return (job.folder.id, job.task or 0) in _pulled
+    """Whether this kernel has pulled all of it, and no other task of its sweep since."""
+    return pulled.holds_whole((job.folder.id, job.task or 0))
 
 
 def check_not_left_behind(names: Iterable[str]) -> None:
@@ -107,7 +110,7 @@ def check_not_left_behind(names: Iterable[str]) -> None:
         name = min(missing)
         raise TransferError(
             f"Cannot send {name!r} ({_left_behind[name]}), which could not come back from an "
-            "earlier job: create it inside the cell instead."
+            "earlier job: make it in a %%everywhere cell instead."
         )
 
 

@@ -85,7 +85,10 @@ class StoredJob:
         for task, status in found.items():
             if status.state is State.COMPLETED:
                 self._completed[task] = status
-        return {task: found.get(task) or self._completed[task] for task in self.tasks}
+        every = {task: found.get(task) or self._completed[task] for task in self.tasks}
+        if self.task is None:
+            submitted.note_states(self.folder, [status.state for status in every.values()])
+        return every
 
     def status(self) -> Status:
         return overall(list(self.statuses().values()))
@@ -207,7 +210,7 @@ class StoredJob:
             raise JobError(f"A task cannot be deleted alone. Delete its sweep, {self.folder.id}.")
         self._check_not_needed()
         with suppress(GpulabError):
-            submitted.forget(self.folder)
+            submitted.forget_all_of(self.folder)
         if data_only:
             return packing.drop_data(self.folder)
         digests = set(names_in(self.folder.refs))

@@ -3,7 +3,7 @@
 import ast
 import dis
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from types import CodeType, SimpleNamespace
 from typing import Any
@@ -32,6 +32,8 @@ def check_fields(points: Points | None, call: Call | None, has_parent: bool) -> 
     """Refuse a swept field that does not exist. Returns the variables that the fields are in."""
     if not points:
         return []
+    if call:
+        _check_keywords(call, fields.variables_in(points[0]))
     namespace, roots = notebook.namespace(), []
     arguments = fields.arguments_of(call) if call else {}
     for name, field in fields.fields_in(points[0]).items():
@@ -54,6 +56,19 @@ def check_fields(points: Points | None, call: Call | None, has_parent: bool) -> 
                 f"Cannot sweep {name}: {field.root!r} is not defined.{hint or f' {where}.'}"
             )
     return roots
+
+
+def _check_keywords(call: Call, keywords: Collection[str]) -> None:
+    """Every task would fail on a keyword that the function does not take."""
+    try:
+        parameters = inspect.signature(call[0], follow_wrapped=False).parameters
+    except (TypeError, ValueError):
+        return
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    if unknown := [name for name in keywords if name not in parameters]:
+        hint = suggest(unknown[0], parameters)
+        raise OptionError(f"Cannot sweep {unknown[0]}: the function has no such parameter.{hint}")
 
 
 def remarks_on(points: Points | None, source: str, captured: Capture) -> list[str]:
@@ -97,6 +112,8 @@ def _fault_in_call(call: Call, field: Field, captured: Capture) -> str:
     code = function.__code__
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     if field.root in parameters:
+        if _is_stored_first(field.root, code):
+            return f"{function.__name__}() assigns {field.root} before it reads it, {_SAME_RUNS}."
         uses = list(_paths_from(field.root, code, ("LOAD_FAST", "LOAD_DEREF")))
         is_read = bool(uses) or not {"locals", "vars", "eval"}.isdisjoint(code.co_names)
     elif field.keys and field.root in captured.request.include:
@@ -104,6 +121,19 @@ def _fault_in_call(call: Call, field: Field, captured: Capture) -> str:
     else:
         return ""
     return "" if is_read else f"{function.__name__}() never reads it, {_SAME_RUNS}."
+
+
+def _is_stored_first(name: str, code: CodeType) -> bool:
+    """Whether a function assigns its parameter before any use, and before any branch."""
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.hasjrel or (step.opcode in dis.haslocal and name in _names_of(step)):
+            return step.opname == "STORE_FAST" and "locals" not in code.co_names
+    return False
+
+
+def _names_of(step: dis.Instruction) -> tuple:
+    """From Python 3.13, one instruction may load two locals."""
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
 
 
 def _overwritten(source: str, field: Field, namespace: dict[str, Any]) -> str | None:
@@ -163,9 +193,8 @@ def _paths_from(name: str, code: CodeType, loads: tuple[str, ...]) -> Iterator[l
     for inner in nested_code(code):
         steps = list(dis.get_instructions(inner))
         for at, step in enumerate(steps):
-            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             is_load = any(load in step.opname for load in loads)
-            if is_load and name in names:
+            if is_load and name in _names_of(step):
                 yield _path_at(steps, at + 1)
 
 

@@ -12,17 +12,51 @@ from functools import partial
 from io import StringIO
 from typing import Any
 
-from ..errors import ConflictError
 from ..store.blobs import Blobs
-from . import libraries
+from . import conflicts, libraries
 from .analysis import variables
-from .apply import Applied, Undo, apply
+from .apply import Applied, Undo, all_or_nothing, apply
+from .conflicts import Leeway
 from .context import MISSING, Namespace
 from .load import import_all, load_inputs, read_marshalled
-from .pickling.graph import collector_paused
+from .pickling.graph import Originals, collector_paused
 from .records import ERROR, LAST, Inputs, Result, is_in_module, is_variable
+from .rewinding import Rewind
+from .selection import Progress, Selector
 from .settings import transfer
-from .submitted import Submitted, digests_of, keys_changed_by
+from .submitted import Digests, Submitted, digests_of, keys_changed_by
+
+_CHANGED_ON_BOTH_SIDES = "changed here after the submit, and in the job too"
+_NOT_THE_INPUT = "in this kernel is not what the job started from, and would be replaced"
+
+
+@dataclass
+class Reloaded:
+    """A job's inputs, loaded by a kernel that does not hold the submitted objects."""
+
+    values: dict[str, Any]  # by key
+    originals: Originals
+    digests: Digests  # before any change was applied
+
+
+@dataclass
+class Piecemeal:
+    """What one pull of some names leaves for the next. The caller keeps it."""
+
+    progress: Progress = field(default_factory=Progress)
+    reloaded: Reloaded | None = None
+    is_nearly_done: bool = False  # what is left needs none of the objects that were pulled
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What to pull. The default is the whole result, in one go."""
+
+    keys: set[str] | None = None  # None is all that is left
+    with_sharers: bool = False  # also the names that share objects with those
+    piecemeal: Piecemeal | None = None  # needed with `keys`, and after a pull that had them
+    leeway: Leeway = field(default_factory=Leeway)
+    earlier: Rewind | None = None  # another task's changes to the same objects, to take out first
 
 
 @dataclass
@@ -34,55 +68,141 @@ class Pulled:
     lost: dict[str, str] = field(default_factory=dict)
     replaced: list[Any] = field(default_factory=list)
     bound: list[str] = field(default_factory=list)  # with the inputs that a new kernel lacked
+    keys: set[str] = field(default_factory=set)  # all that now are as the job left them
+    kept: set[str] = field(default_factory=set)  # loop variables that keep the notebook's values
+    affected: set[str] = field(default_factory=set)  # not pulled, but they hold some of the changes
+    rewind: Rewind = field(default_factory=Rewind)
 
 
-def pull_in_place(submitted: Submitted, result: Result, blobs: Blobs, force: bool) -> Pulled:
+class _Step:
+    """What a scope comes to: its keys, and the function that applies their changes."""
+
+    def __init__(
+        self,
+        result: Result,
+        blobs: Blobs,
+        namespace: Namespace,
+        sent: dict[str, Any],
+        originals: Originals,
+        scope: Scope,
+    ) -> None:
+        self.keys, self.part = keys_changed_by(result), None
+        self.apply = partial(apply, result, blobs, namespace, originals)
+        self.regions = set(result["regions"])
+        if scope.piecemeal:
+            selector = Selector(result, blobs, namespace, sent, originals, scope.piecemeal.progress)
+            self.part = selector.select(scope.keys, scope.with_sharers)
+            self.keys, self.regions = self.part.keys, self.part.regions
+            self.apply = partial(selector.apply, self.part)
+
+
+def pull_in_place(
+    submitted: Submitted, result: Result, blobs: Blobs, force: bool, scope: Scope | None = None
+) -> Pulled:
     """Apply a result to the very objects that were submitted."""
-    namespace = submitted.namespace
-    if not force:
-        _refuse(submitted.conflicts(result), "changed here after the submit, and in the job too")
+    namespace, scope = submitted.namespace, scope or Scope()
+
+    def settle(keys: set[str]) -> set[str]:
+        clashes = [] if force else submitted.conflicts(result, keys)
+        known = scope.leeway.digests
+        now = digests_of(namespace, known.keys() & set(clashes), namespace)
+        clashes = [key for key in clashes if key not in now or now[key] not in known[key]]
+        return conflicts.settle(
+            clashes, _CHANGED_ON_BOTH_SIDES, result, namespace, submitted.values, scope.leeway
+        )
+
+    done = scope.piecemeal.progress.keys if scope.piecemeal else set()
+    asked = scope.keys or keys_changed_by(result) - done
+    kept = settle(asked | (scope.earlier.keys if scope.earlier else set()))
     with collector_paused():
         originals = submitted.originals()
-    with apply(result, blobs, namespace, originals) as applied:
-        bindings = _new_bindings(submitted.values, result, applied)
-        replaced = [originals.objects[n] for n in read_marshalled(blobs, result["replaced"])]
-        _rebind_aliases(submitted, result, replaced, bindings)
-        pulled = _bind(namespace, bindings, result, applied)
-    changes = read_marshalled(blobs, result["surroundings"])
-    pulled.notes += transfer.apply_changes(changes, submitted.settings, submitted.branched)
-    pulled.replaced = [each for each in replaced if not libraries.is_internal(type(each))]
+    step = _Step(result, blobs, namespace, submitted.values, originals, scope)
+    if step.part:
+        kept |= settle(step.part.unchecked | (step.keys - asked - set(result["touched"])))
+    with all_or_nothing(result) as rewound:
+        if scope.earlier:
+            scope.earlier.run(namespace, rewound)
+        with step.apply() as applied:
+            touched = step.keys.intersection(result["touched"])
+            rewind = Rewind.of(applied, touched, [originals.regions[n] for n in step.regions])
+            bindings = _new_bindings(submitted.values, result, applied)
+            replaced = [originals.objects[n] for n in read_marshalled(blobs, result["replaced"])]
+            left_out = keys_changed_by(result) - step.keys | kept
+            bindings = {key: value for key, value in bindings.items() if key not in left_out}
+            _rebind_aliases(submitted, result, replaced, bindings)
+            pulled = _bind(namespace, bindings, result, applied, step.keys - kept)
+    pulled.kept, pulled.rewind = kept, rewind
+    if step.part:
+        pulled.affected = step.part.affected
+        rewind.keys |= pulled.affected
+    if scope.keys is None:
+        changes = read_marshalled(blobs, result["surroundings"])
+        pulled.notes += transfer.apply_changes(changes, submitted.settings, submitted.branched)
+        pulled.replaced = [each for each in replaced if not libraries.is_internal(type(each))]
     return pulled
 
 
 def pull_as_new(
-    inputs: Inputs, result: Result, blobs: Blobs, namespace: Namespace, force: bool
+    inputs: Inputs,
+    result: Result,
+    blobs: Blobs,
+    namespace: Namespace,
+    force: bool,
+    scope: Scope | None = None,
 ) -> Pulled:
     """In a kernel that does not hold the submitted objects: load them, then apply the result."""
-    with redirect_stdout(StringIO()):
-        loaded, originals = load_inputs(inputs, blobs, namespace, _reusable(namespace, result))
-    loaded = {key: value for key, value in loaded.items() if is_variable(key)}
-    present = keys_changed_by(result).intersection(variables.user_names(namespace))
-    here = digests_of(namespace, present, namespace)
-    sent = digests_of(loaded, present, namespace)
-    with apply(result, blobs, namespace, originals) as applied:
+    scope = scope or Scope()
+    reloaded = _reload(inputs, result, blobs, namespace, scope.piecemeal)
+    loaded = reloaded.values
+    step = _Step(result, blobs, namespace, loaded, reloaded.originals, scope)
+    present = step.keys.intersection(variables.user_names(namespace))
+    here = digests_of(namespace, () if force else present, namespace)
+    with step.apply() as applied:
         bindings = _new_bindings(loaded, result, applied)
-        if not force:
-            coming = digests_of(bindings, present, namespace)
-            _refuse(
-                [key for key in sorted(present) if here[key] not in (sent[key], coming[key])],
-                "in this kernel is not what the job started from, and would be replaced",
-            )
+        coming = digests_of(bindings, here, namespace)
+        clashes = [
+            key
+            for key, digest in here.items()
+            if digest not in (reloaded.digests.get(key, ""), coming[key])
+            and digest not in scope.leeway.digests.get(key, ())
+        ]
+        kept = conflicts.settle(clashes, _NOT_THE_INPUT, result, namespace, loaded, scope.leeway)
         # Pulled functions and methods need the globals that they were sent with.
-        lacking = {k: v for k, v in loaded.items() if k not in namespace and not is_in_module(k)}
-        pulled = _bind(namespace, lacking | bindings, result, applied)
+        lacking = {key for key in loaded if key not in namespace and not is_in_module(key)}
+        if step.part and scope.keys:
+            lacking &= step.part.needed
+        left_out = keys_changed_by(result) - step.keys | kept
+        bindings = {key: loaded[key] for key in lacking} | bindings
+        bindings = {key: value for key, value in bindings.items() if key not in left_out}
+        pulled = _bind(namespace, bindings, result, applied, step.keys - kept)
+    pulled.kept = kept
     import_all(inputs["imports"])
-    if rebound := sorted(present & set(result["touched"])):
+    if rebound := sorted(present.intersection(result["touched"]) - kept):
         pulled.notes.append(
             f"This kernel does not hold the submitted objects, so {', '.join(rebound)} were "
             "replaced, not updated in place. Anything else that holds the old ones is out of date."
         )
-    pulled.notes += transfer.apply_changes(read_marshalled(blobs, result["surroundings"]), {}, {})
+    if scope.keys is None:
+        changes = read_marshalled(blobs, result["surroundings"])
+        pulled.notes += transfer.apply_changes(changes, {}, {})
     return pulled
+
+
+def _reload(
+    inputs: Inputs, result: Result, blobs: Blobs, namespace: Namespace, piecemeal: Piecemeal | None
+) -> Reloaded:
+    if piecemeal and piecemeal.reloaded:
+        return piecemeal.reloaded
+    with redirect_stdout(StringIO()):
+        loaded, originals = load_inputs(inputs, blobs, namespace, _reusable(namespace, result))
+    loaded = {key: value for key, value in loaded.items() if is_variable(key)}
+    keys = keys_changed_by(result)
+    if not piecemeal:  # or a later pull may find other names present
+        keys.intersection_update(variables.user_names(namespace))
+    reloaded = Reloaded(loaded, originals, digests_of(loaded, keys, namespace))
+    if piecemeal:
+        piecemeal.reloaded = reloaded
+    return reloaded
 
 
 def copy_of_result(
@@ -98,15 +218,6 @@ def copy_of_result(
                 private[key] = value
         values = _new_bindings(loaded, result, applied)
         return {k: value for k, value in values.items() if not is_in_module(k)}, applied.lost
-
-
-def _refuse(keys: list[str], why: str) -> None:
-    if keys:
-        names = ", ".join(repr(variables.display_name(key)) for key in keys)
-        raise ConflictError(
-            f"Nothing was pulled: {names} {why}. pull(force=True) overwrites; "
-            "result() gives the job's values without touching yours."
-        )
 
 
 def _reusable(namespace: Namespace, result: Result) -> Namespace:
@@ -134,10 +245,14 @@ def _rebind_aliases(
             bindings.setdefault(name, bindings[successors[old]])
 
 
-def _bind(namespace: Namespace, bindings: Namespace, result: Result, applied: Applied) -> Pulled:
+def _bind(
+    namespace: Namespace, bindings: Namespace, result: Result, applied: Applied, keys: set[str]
+) -> Pulled:
+    """`keys` are those of the result's that are being pulled."""
     last, error = bindings.pop(LAST, None), bindings.pop(ERROR, None)
     # A name whose new value is lost must not go on showing its old one.
     gone = [*result["deleted"], *(key for key in applied.lost if key.isidentifier())]
+    gone = [key for key in gone if key in keys or key in applied.lost]
     with redirect_stdout(StringIO()):
         for key in list(filter(is_in_module, bindings)):
             try:
@@ -151,8 +266,9 @@ def _bind(namespace: Namespace, bindings: Namespace, result: Result, applied: Ap
                 undo = partial(_bind_again, namespace, key, old)
                 applied.undo.append(Undo(repr(variables.display_name(key)), undo))
                 variables.bind(namespace, key, value)
-    names = sorted(key for key in keys_changed_by(result) - set(gone) if not is_in_module(key))
-    return Pulled(names, lost_notes(applied.lost), last, error, applied.lost, bound=list(bindings))
+    names = sorted(key for key in keys - set(gone) if not is_in_module(key))
+    notes = lost_notes(applied.lost)
+    return Pulled(names, notes, last, error, applied.lost, bound=list(bindings), keys=keys)
 
 
 def _bind_again(namespace: Namespace, key: str, old: Any) -> None:
@@ -174,12 +290,19 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def lost_notes(lost: dict[str, str]) -> list[str]:
-    return [
-        f"Could not bring back {repr(key) if key.isidentifier() else variables.display_name(key)} "
-        f"({reason}). Use it in the cell that makes it, or turn it into plain data there."
-        for key, reason in lost.items()
-        if is_variable(key)
-    ]
+    notes = []
+    for key, reason in lost.items():
+        if key.isidentifier():
+            notes.append(
+                f"Could not bring back {key!r} ({reason}). Use it in the cell that makes it, "
+                "turn it into plain data there, or make it in a %%everywhere cell."
+            )
+        elif is_variable(key):
+            notes.append(
+                f"Could not bring back {variables.display_name(key)} ({reason}). "
+                "Use it in the cell that makes it, or turn it into plain data there."
+            )
+    return notes
 
 
 def note_on_old_holders(replaced: list[Any]) -> list[str]:

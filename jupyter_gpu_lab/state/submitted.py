@@ -62,7 +62,7 @@ class Submitted:
         return {
             key
             for key in names | self.watched
-            if self._is_same_object(key) and now.get(key) == then.get(key)
+            if self.is_same_object(key) and now.get(key) == then.get(key)
         }
 
     def accept(self, keys: set[str]) -> None:
@@ -71,20 +71,27 @@ class Submitted:
             self.digests |= self._digests_now(keys & self.watched)
             self.identities |= {key: id(variables.lookup(self.namespace, key)) for key in keys}
 
+    def is_still_held(self) -> bool:
+        """Whether the notebook has let go of none of the inputs that may take up memory."""
+        return all(
+            self.is_same_object(key)
+            for key, value in self.values.items()
+            if not (is_in_module(key) or isinstance(value, int | float | str | None))
+        )
+
     def originals(self) -> Originals:
         return Originals(self.graph.objects, self.graph.context.memory.regions)
 
-    def conflicts(self, result: Result) -> list[str]:
-        """The keys that both the job and the notebook have changed since the submit."""
+    def conflicts(self, result: Result, keys: set[str]) -> list[str]:
+        """Those of the keys that a pull is to change, and that the notebook has changed too."""
         if self.digests is None:
             return []
-        keys = keys_changed_by(result)
         now = self._digests_now(keys & self.digests.keys())
         return [key for key in sorted(keys) if self._is_conflict(key, result, self.digests, now)]
 
     def _is_conflict(self, key: str, result: Result, then: Digests, now: Digests) -> bool:
         value = variables.lookup(self.namespace, key)
-        is_rebound = not self._is_same_object(key)
+        is_rebound = not self.is_same_object(key)
         if is_rebound and key in result["touched"]:
             return True  # the changes would go to an object that has lost this name
         if key not in now:  # the code did not show that it assigns this
@@ -94,7 +101,8 @@ class Submitted:
             return False  # deleted here, and the job did not start from it
         return now[key] != then[key] or (now[key] is None and is_rebound)
 
-    def _is_same_object(self, key: str) -> bool:
+    def is_same_object(self, key: str) -> bool:
+        """Whether the key names the object that it did when the notebook went on."""
         return id(variables.lookup(self.namespace, key)) == self.identities.get(key, id(MISSING))
 
     def _digests_now(self, keys: Iterable[str]) -> Digests:

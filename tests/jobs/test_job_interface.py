@@ -53,5 +53,5 @@ def test_help_after_a_program_is_that_programs(line):
 )
 def test_the_first_step_that_fails_refuses_and_leaves_no_job(home, options, message):
     with pytest.raises(gpulab.GpulabError, match=message):
-        gpulab.submit(print, threading.Lock(), **options)
+        gpulab.submit(print, threading.Thread(), **options)
     assert Home(home).ids() == []

@@ -109,7 +109,7 @@ def test_what_cannot_come_back_is_named_and_costs_nothing_else(kernel):
     ran = kernel.ok("""%%submit --wait
 import threading
 gen = (n for n in [1]); good = 1
-d["lock"] = box.lock = threading.Lock(); d["n"] = box.n = 2; items.append(gen)
+d["lock"] = box.lock = threading.Lock(); box.lock.acquire(); d["n"] = box.n = 2; items.append(gen)
 """)
     for name in ("'gen' (generator)", "d['lock']", "box.lock", "the changes to items"):
         assert name in ran.stderr

@@ -132,7 +132,7 @@ class StoredFiles:
 
     def install(self) -> None:
         self._by_real_path = {os.path.realpath(path): path for path in self._files}
-        builtins.open = io.open = _Wrapper(io.open, self._open)  # type: ignore[assignment]
+        builtins.open = io.open = _Wrapper(io.open, self._open)
         if shell := sys.modules.get("IPython.core.interactiveshell"):
             shell.io_open = io.open  # type: ignore[attr-defined]  # behind a cell's own `open`
         _wrap_in_os("rename", self._rename)
@@ -185,6 +185,7 @@ class StoredFiles:
             return os.dup(file.fileno())
 
     def _open(self, real: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
         path = self._path_of(arguments[0] if arguments else options.get("file"))
         if path:
             mode = arguments[1] if len(arguments) > 1 else options.get("mode", "r")
@@ -229,6 +230,7 @@ class _Wrapper:
         self.__doc__ = real.__doc__
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True  # from IPython's tracebacks
         return self._handler(self.__wrapped__, *arguments, **options)
 
     def __reduce__(self) -> tuple:

@@ -123,8 +123,8 @@ def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snaps
 def _package_folders(snapshot: Snapshot) -> Iterator[str]:
     """Also those with no `__init__.py`. A lone module's folder is the notebook's, and not one."""
     for name, (path, _) in snapshot.items():
-        if "." in name or os.path.basename(path) == "__init__.py":
-            yield os.path.dirname(path)
+        depth = name.count(".") + (os.path.basename(path) == "__init__.py")
+        yield from map(str, Path(path).parents[:depth])
 
 
 def on_files_left_out() -> list[str]:
