@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypedDict
 
@@ -19,12 +19,13 @@ from ...debug import note_swallowed, suppress
 from ...store.blobs import digest_of
 from .. import libraries
 from ..importing import after_import
-from . import stdlib
+from . import seeding, stdlib
 
 # By group and key. Values stay pickled until their library is imported: loading one may import it.
 Encoded = dict[str, dict[str, bytes]]
 
-_ALL = stdlib.GROUPS | {n: group for each in libraries.ALL for n, group in each.settings.items()}
+_ALL = stdlib.GROUPS | {seeding.GROUP: seeding.SETTINGS}
+_ALL |= {name: group for each in libraries.ALL for name, group in each.settings.items()}
 GENERATORS = [name for name, group in _ALL.items() if group.reseed]
 # Generators are set last, since setting another group may import code that draws from one.
 GROUPS = {name: _ALL[name] for name in sorted(_ALL, key=GENERATORS.__contains__)}
@@ -63,7 +64,7 @@ def read_all(names: Iterable[str] = GROUPS) -> Encoded:
     return {name: encoded for name, encoded in found.items() if encoded is not None}
 
 
-def _write(name: str, encoded: dict[str, bytes]) -> None:
+def write(name: str, encoded: dict[str, bytes]) -> None:
     """Set only the values that differ: setting some has effects of its own."""
     group, present = GROUPS[name], _read(name) or {}
     values = {key: pickle.loads(data) for key, data in encoded.items() if present.get(key) != data}
@@ -71,13 +72,21 @@ def _write(name: str, encoded: dict[str, bytes]) -> None:
         group.write(sys.modules[group.module], values)
 
 
-def _branch(name: str, label: str) -> None:
-    """Move a generator to another stream, which depends only on its state and on `label`."""
+def _branch(name: str, label: str, is_seeded: bool) -> None:
+    """Move a generator to another stream, which depends only on its state and on `label`.
+
+    A seeded one stays so, and so does one that is not.
+    """
+    if not is_seeded:
+        seeding.restart(name, label)
+        return
     group = GROUPS[name]
     assert group.reseed
     module = sys.modules[group.module]
     state = repr(group.read(module))
-    group.reseed(module, int(digest_of([state.encode(), label.encode()])[:15], 16))
+    seed = int(digest_of([state.encode(), label.encode()])[:15], 16)
+    group.reseed(module, seed)
+    seeding.note_chosen(seed)
 
 
 def branch_generators() -> Encoded:
@@ -86,8 +95,19 @@ def branch_generators() -> Encoded:
     Otherwise the notebook's next draws, or a second job's, would repeat the job's.
     """
     for name in read_all(GENERATORS):
-        _branch(name, "notebook")
+        _branch(name, "notebook", seeding.is_seeded(name))
     return read_all(GENERATORS)
+
+
+def digests_of_generators() -> dict[str, str]:
+    return {name: digest_of(values.values()) for name, values in read_all(GENERATORS).items()}
+
+
+def part_generators(names: Iterable[str]) -> None:
+    """A job's ranks ended on different streams of these, so the next job's must differ too."""
+    for name in read_all(set(names).intersection(GENERATORS)):
+        if seeding.is_seeded(name):
+            seeding.restart(name, "parted")
 
 
 class JobSettings:
@@ -98,6 +118,7 @@ class JobSettings:
         self._inherited: Encoded = {}
         self._before: Encoded = {}
         self._environment: dict[str, str] = {}
+        self._inherited_environment: dict[str, str | None] = {}
         self._notebooks_path: list[str] = []
 
     def prepare(self, choose_path: Callable[[list[str]], list[str]]) -> None:
@@ -105,27 +126,66 @@ class JobSettings:
         process = self._sent["process"]
         self._notebooks_path = pickle.loads(process["path"])
         process["path"] = pickle.dumps(choose_path(self._notebooks_path))
-        _write("process", process)
+        write("process", process)
 
-    def enter(self, inherited: Changes | None = None, stream: str | None = None) -> None:
-        """Set the rest. `inherited` are a parent job's changes. `stream` names a sweep's task."""
+    @property
+    def knows_seeds(self) -> bool:
+        """False for a job that an older release stored. All its generators count as seeded."""
+        return seeding.GROUP in self._sent
+
+    def enter(
+        self,
+        inherited: Changes | None = None,
+        stream: str | None = None,
+        rank: int = 0,
+        parted: Sequence[str] = (),
+    ) -> None:
+        """Set the rest. `inherited` are a parent job's changes. `stream` names a sweep's task.
+
+        `parted` are the generators of which the parent's ranks ended on different streams.
+        """
         self._environment = dict(os.environ)
         self._inherited = inherited["aspects"] if inherited else {}
         for name, group in GROUPS.items():
-            after_import(group.module, partial(self._enter_group, name, stream))
-        _set_environment(inherited["environment"] if inherited else {})
+            after_import(group.module, partial(self._enter_group, name))
+            if name in GENERATORS:
+                after_import(group.module, partial(self._separate, name, stream, rank, parted))
+        self._inherited_environment = inherited["environment"] if inherited else {}
+        set_environment(self._inherited_environment)
 
-    def _enter_group(self, name: str, stream: str | None, module: object) -> None:
+    def _enter_group(self, name: str, module: object) -> None:
         if name in self._sent:
-            _write(name, self._sent[name])
+            write(name, self._sent[name])
         before = _read(name)
         if before is None:
             return
         self._before[name] = before
         if self._inherited.get(name):
-            _write(name, self._inherited[name])
-        if stream is not None and name in GENERATORS:
-            _branch(name, stream)
+            write(name, self._inherited[name])
+
+    def _separate(
+        self, name: str, stream: str | None, rank: int, parted: Sequence[str], module: object
+    ) -> None:
+        """Each task has a stream of its own. So has each rank, unless the notebook seeded it."""
+        if name not in self._before:
+            return
+        if name in parted:
+            part_generators([name])
+        if stream is None and not rank:
+            return
+        is_seeded = not self.knows_seeds or seeding.is_seeded(name)
+        if stream is not None:
+            _branch(name, stream, is_seeded)
+        if rank and not is_seeded:
+            seeding.restart(name, f"rank {rank}")
+
+    def restart(self) -> None:
+        """What %%everywhere cells have set is not the job's doing, and does not go back."""
+        self._environment = dict(os.environ)
+        for name, before in self._before.items():
+            handed_on = self._inherited.get(name, {})  # a parent's changes still go back
+            now = {key: data for key, data in (_read(name) or {}).items() if key not in handed_on}
+            self._before[name] = now | {key: before[key] for key in handed_on if key in before}
 
     def changes(self, travels: Callable[[str], bool]) -> Changes:
         """`travels` says which environment variables may go back."""
@@ -135,10 +195,12 @@ class JobSettings:
             groups[name] = {key: data for key, data in now.items() if before.get(key) != data}
         if "path" in groups["process"]:
             groups["process"]["path"] = pickle.dumps(self._edited_path())
+        names = self._environment.keys() | os.environ.keys()
+        names = {name for name in names if self._environment.get(name) != os.environ.get(name)}
         environment = {
             name: os.environ.get(name)
-            for name in self._environment.keys() | os.environ.keys()
-            if self._environment.get(name) != os.environ.get(name) and travels(name)
+            for name in names | self._inherited_environment.keys()
+            if travels(name)
         }
         changed = {name: values for name, values in groups.items() if values}
         return Changes(aspects=changed, environment=environment)
@@ -152,7 +214,7 @@ class JobSettings:
         return first + kept + added
 
 
-def _set_environment(changes: dict[str, str | None]) -> None:
+def set_environment(changes: dict[str, str | None]) -> None:
     for name, value in changes.items():
         if value is None:
             os.environ.pop(name, None)
@@ -169,7 +231,7 @@ def apply_changes(changes: Changes, sent: Encoded, branched: Encoded) -> list[st
     it. One that it has used is left alone.
     """
     notes = []
-    _set_environment(changes["environment"])
+    set_environment(changes["environment"])
     now = read_all(branched)
     groups = {name: sent[name] for name in branched} | changes["aspects"]
     for name, values in groups.items():
@@ -177,7 +239,7 @@ def apply_changes(changes: Changes, sent: Encoded, branched: Encoded) -> list[st
             continue
         try:
             importlib.import_module(GROUPS[name].module)
-            _write(name, values)
+            write(name, values)
         except ImportError:
             continue  # only the job has this library
         except Exception as error:
