@@ -27,6 +27,11 @@ class RankEnd(End):
         return End(self.outcome, self.time, self.message, self.rank)
 
 
+def storing_mark(rank: int) -> str:
+    """The file that says that a rank's cell is over, and that it is storing its variables."""
+    return f"storing-{rank}"
+
+
 def end_as_told(rank: int, outcome: Outcome, message: str) -> RankEnd:
     """The message of a failure is the class and the text of the cell's exception."""
     is_echo, shows_a_kill = bool(_LOST_A_PEER.search(message)), bool(_LOST_A_CHILD.search(message))

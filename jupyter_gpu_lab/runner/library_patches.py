@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from ..state import libraries
 from ..state.analysis.user_modules import SnapshotFinder
 from ..state.importing import after_import
 
@@ -20,6 +21,9 @@ def install(finder: SnapshotFinder, several_ranks: bool) -> None:
     if several_ranks:
         after_import("torch", _select_gpu)
     if "TORCHELASTIC_RUN_ID" in os.environ:
+        for library in libraries.ALL:
+            if library.ranks:
+                library.ranks.patch()
         del sys.ps1  # Lightning refuses DDP wherever it sees a prompt
 
 

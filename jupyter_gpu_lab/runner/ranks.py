@@ -17,11 +17,12 @@ from ..store import nfs
 from ..store.files import names_in, touch
 from ..store.records import End
 from .context import Context
-from .ends import RankEnd
+from .ends import RankEnd, storing_mark
 from .variables import rendezvous_address
 
 _SETTLE_SECONDS = 2  # after a failure, for its cause's record to show on this node
 _RECORD_SECONDS = 60  # after a clean exit, for the ranks' records to show
+_STORING_SECONDS = 1800  # after a failure, for ranks that are storing their variables
 _TEARDOWN_SECONDS = 8
 _TICK, _REMOTE_LOOK_SECONDS = 0.03, 0.5
 _FAILURES = ("failed", "killed", "out_of_memory")
@@ -56,12 +57,15 @@ def _launch(context: Context) -> list[subprocess.Popen]:
 class _Ranks:
     """When one rank fails, the others soon fail too, in their next collective. Those errors are
     echoes, and one of them can well be recorded first. So an echo ends the wait only if no other
-    failure follows it within moments, and it is reported only if there is no better cause."""
+    failure follows it within moments, and it is reported only if there is no better cause.
+
+    A cell's ranks get those moments after any failure, since they may be about to store theirs."""
 
     def __init__(self, context: Context, processes: list[subprocess.Popen]) -> None:
         self._context, self._attempt, self._processes = context, context.attempt, processes
         self._count = context.spec.resources.ranks
         self._awaited = ranks_that_end(context.spec)
+        self._stores_variables = context.spec.kind == "cell"
         self._ends: dict[int, RankEnd] = {}
         self._bad_status = 0  # of the launcher, or of a supervisor that we started
 
@@ -73,7 +77,9 @@ class _Ranks:
             self._bad_status = next(filter(None, statuses), 0)
             self._read_ends()
             failure, stopping = self._first_failure(), is_stopping()
-            if not self._missing() or (failure and not failure.is_echo and not stopping):
+            if not self._missing():
+                break
+            if failure and not failure.is_echo and not stopping and not self._stores_variables:
                 break
             if stopping:
                 self._mark("stopping")
@@ -82,7 +88,21 @@ class _Ranks:
                 patience = _SETTLE_SECONDS if failure or self._bad_status else _RECORD_SECONDS
                 give_up_at = min(give_up_at, time.monotonic() + patience)
             time.sleep(pause)
+        if self._stores_variables:
+            self._wait_for_storing(is_stopping, pause)
         self._read_ends()
+
+    def _wait_for_storing(self, is_stopping: Callable[[], bool], pause: float) -> None:
+        """A cell that raised keeps what it had assigned, though another rank was done first."""
+        give_up_at = time.monotonic() + _STORING_SECONDS
+        while not is_stopping() and time.monotonic() < give_up_at:
+            marks = set(names_in(self._attempt.path))
+            self._read_ends()
+            statuses = [process.poll() for process in self._processes]
+            is_launched = None in statuses and not any(statuses)
+            if not is_launched or marks.isdisjoint(map(storing_mark, self._missing())):
+                return
+            time.sleep(pause)
 
     def end(self) -> End:
         failure, missing = self._first_failure(), self._missing()

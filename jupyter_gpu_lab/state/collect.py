@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..store.blobs import Blobs
 from . import libraries
@@ -13,8 +13,11 @@ from .diff.tracker import Tracker, VariableChanges
 from .diff.writer import ResultWriter
 from .memory import store_regions
 from .pickling.graph import collector_paused
-from .records import CALL, ERROR, LAST, Result, is_in_module
+from .records import CALL, ERROR, LAST, SETUP, Result, is_in_module
 from .settings import assignments, transfer
+
+if TYPE_CHECKING:  # most jobs have no need of it
+    from .ranks.gathering import Gathering
 
 _MAX_SCALAR_TEXT = 200
 _MAX_SCALAR_BITS = 512
@@ -31,17 +34,24 @@ class Ran:
     extensions: list[str]  # that it loaded into IPython
 
 
-def collect(tracker: Tracker, ran: Ran, blobs: Blobs) -> Result:
-    """Store what has changed since the tracker started."""
+def collect(
+    tracker: Tracker, ran: Ran, blobs: Blobs, gathering: "Gathering | None" = None
+) -> Result:
+    """Store what has changed since the tracker started. A job with ranks has a `gathering`."""
     baseline, is_function = tracker.baseline, CALL in tracker.inputs["graph"]["keys"]
     with collector_paused():
-        baseline.compare()
+        baseline.compare(ran.source)
         assigned = assignments.keys_in(tracker.namespace, [ran.source])
         changed = tracker.changed_variables(assigned, completed=ERROR not in ran.extras)
         if ran.only is not None:
             tracker.restrict(changed, ran.only, ran.extras)
-        changed.values |= ran.extras
-        graph = ResultWriter(tracker, changed, is_function).write()
+        # Loading a value may need what the cell registered, so that comes first.
+        first = {key: ran.extras[key] for key in (SETUP,) if key in ran.extras}
+        changed.values = first | changed.values | ran.extras
+        make_writer = gathering.writer if gathering else ResultWriter
+        graph = make_writer(tracker, changed, is_function).write()
+        if gathering:
+            gathering.note_changes(changed)
         tracker.returned = changed.values
         size = graph.measure()
         numbers = sorted(baseline.changes.regions)

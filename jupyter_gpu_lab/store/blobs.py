@@ -6,6 +6,7 @@ neither needs a lock, which shared file systems often lack.
 """
 
 import errno
+import json
 import os
 import shutil
 import time
@@ -24,6 +25,8 @@ from .pack import Pack
 
 Progress = Callable[[int], None]  # called with the number of bytes just moved
 _STEP = 32 * 2**20
+# After a digest: its blob lists extents of other blobs, which together are the data.
+IN_PARTS = "+"
 _ASIDE = ".aside"
 _DRAFT_LIFE = 86400
 
@@ -97,6 +100,9 @@ class Blobs:
         raise StoreError(f"The stored data {path} is missing. Submit the cell again.")
 
     def read(self, digest: str) -> bytes:
+        if digest.endswith(IN_PARTS):
+            return self._read_parts(digest.removesuffix(IN_PARTS))
+
         def read_whole(_: Path) -> bytes:
             with self.open(digest) as file:
                 return file.read()
@@ -104,6 +110,11 @@ class Blobs:
         data = nfs.afresh(read_whole, self.root / digest)
         self.verify(digest, data)
         return data
+
+    def _read_parts(self, digest: str) -> bytes:
+        extents = json.loads(self.read(digest))
+        parts = {name: memoryview(self.read(name)) for name in {name for name, _, _ in extents}}
+        return b"".join(parts[name][start : start + size] for name, start, size in extents)
 
     def read_into(self, digest: str, target: memoryview) -> None:
         def fill(_: Path) -> int:

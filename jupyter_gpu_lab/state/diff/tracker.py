@@ -96,6 +96,19 @@ class Tracker:
         self.baseline.restrict_to([*changed.values.values(), *extras.values()])
         changed.touched = self._touched(changed.touched)
 
+    def imported_keys(self) -> list[str]:
+        """The variables of the user's modules that the job was the first to import."""
+        return list(self._as_imported)
+
+    def changes_held_by(self, value: Any) -> tuple[list[int], list[int]]:
+        """The numbers of the patched objects, and of the changed regions, that a value holds."""
+        changes = self.baseline.changes
+        patched, regions = set(changes.patched), set(changes.regions)
+        self.baseline.restrict_to([value])
+        held = sorted(changes.patched), sorted(changes.regions)
+        changes.patched, changes.regions = patched, regions
+        return held
+
     def _touched(self, keys: set[str]) -> set[str]:
         clean: set[int] = set()
         return {key for key in keys if self.baseline.is_touched(self.before[key], clean)}

@@ -1,9 +1,10 @@
 """Pickles a result, leaving out as little as it can of what will not pickle."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..analysis import variables
-from ..context import Context
+from ..context import Context, same
 from ..memory import MemoryWriter
 from ..pickling.graph import GraphWriter, is_too_deep, with_deep_stack
 from ..pickling.pickler import Pickler, why_unpicklable
@@ -16,7 +17,15 @@ from .tracker import Tracker, VariableChanges
 class ResultWriter:
     """What it leaves out is taken from `changed.values`, and named in `changed.lost`."""
 
-    def __init__(self, tracker: Tracker, changed: VariableChanges, is_function: bool) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        changed: VariableChanges,
+        is_function: bool,
+        gradients: bool = True,  # carry what backward() needs
+        wrap_patches: Callable[[list[Patch]], Any] = same,
+    ) -> None:
+        self._gradients, self._wrap_patches = gradients, wrap_patches
         self._tracker, self._baseline = tracker, tracker.baseline
         self._changed, self._is_function = changed, is_function
         self._dropped: set[int] = set()  # the numbers of objects whose patches cannot go
@@ -30,7 +39,8 @@ class ResultWriter:
                 for key, value in self._changed.values.items():
                     graph.add(key, value)
                 key = PATCHES
-                graph.add(key, self._patches(Pickler(patches.Discard(), graph.context)))
+                found = self._patches(Pickler(patches.Discard(), graph.context))
+                graph.add(key, self._wrap_patches(found))
                 return graph
             except Exception as error:
                 if is_too_deep(error):
@@ -46,7 +56,7 @@ class ResultWriter:
             MemoryWriter(self._baseline.index),
             self._baseline.known,
             returning=True,
-            gradients=True,
+            gradients=self._gradients,
             staying=self._tracker.staying,
         )
 

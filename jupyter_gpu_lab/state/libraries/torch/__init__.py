@@ -1,12 +1,15 @@
 """PyTorch, which takes several files: this record, and what it names."""
 
-from ..base import Library, Settings
-from . import idioms, settings, tensors
+from ..base import Library, Settings, lazy
+from ..ranks import Ranks
+from . import generators, idioms, registrations, settings, tensors
+
+distributed = lazy(f"{__name__}.distributed")
 
 LIBRARY = Library(
     "torch",
     oldest="2.1",
-    reducer_for=tensors.reducer_for,
+    reducer_for=lambda kind: registrations.reducer_for(kind) or tensors.reducer_for(kind),
     former_modules={"tensors": tensors.__name__},
     is_immutable=tensors.is_immutable,
     internal_modules=("torch.storage",),
@@ -20,5 +23,12 @@ LIBRARY = Library(
             lambda torch, seed: torch.manual_seed(seed),
         ),
     },
+    left_alone=settings.LEFT_ALONE,
+    registrations=registrations.operators,
+    ranks=Ranks(
+        after_cell=lambda gathering: distributed.after_cell(gathering),
+        before_cell=lambda gathering: distributed.before_cell(gathering),
+    ),
+    generators=generators.GENERATORS,
     probes=idioms.PROBES,
 )

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ....debug import suppress
-from ...context import LOADER, Context, Reduced, Reducer, same
+from ...context import LOADER, Context, Reduced, Reducer, Unpicklable, same
 from ...memory import Claim, Extent, Region
 from ..base import lazy
+from ..ranks import STAND_INS, has_stand_ins, reduce_to_stand_in
 from . import gradients
 
 torch = lazy("torch")
@@ -23,6 +24,9 @@ torch = lazy("torch")
 # Where a job's moved tensors were loaded: by the tensor's id, and by its memory on the device.
 _homes: dict[int, tuple[Any, Any]] = {}
 _home_storages: dict[tuple[str, int], Any] = {}
+
+# On a tensor that is to load with values joined from the ranks': see `distributed.pieces`.
+WHOLE = "_gpulab_whole"
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -37,6 +41,10 @@ def reducer_for(kind: type) -> Reducer | None:
     ]
     if getattr(kind.__getstate__, "__module__", "") == "torch.nn.utils.parametrize":
         reducers.append((torch.nn.Module, _reduce_parametrized))
+    if kind.__name__ == "DeviceMesh" and hasattr(kind, "__setstate__"):
+        reducers.append((kind, _reduce_mesh))
+    if issubclass(kind, torch.nn.Module) and has_stand_ins(kind):
+        reducers.append((kind, reduce_to_stand_in))
     if boards := sys.modules.get("torch.utils.tensorboard"):
         reducers.append((boards.SummaryWriter, _reduce_summary_writer))
     return next((reducer for base, reducer in reducers if issubclass(kind, base)), None)
@@ -46,10 +54,18 @@ def is_immutable(kind: type) -> bool:
     return issubclass(kind, (torch.dtype, torch.device, torch.Size, torch.layout))
 
 
+def is_distributed(kind: type) -> bool:
+    """Whether a tensor of this class may call on other ranks for its values."""
+    names = ("DTensor", "AsyncCollectiveTensor", "ShardedTensor")
+    return any(each.__name__ in names and "torch." in each.__module__ for each in kind.__mro__)
+
+
 def as_scalar(value: Any) -> Any:
-    if isinstance(value, torch.Tensor) and not value.ndim and not value.is_meta:
-        return value.item()
-    return value
+    if id(value) in STAND_INS:
+        value = STAND_INS[id(value)][1]
+    if not isinstance(value, torch.Tensor) or is_distributed(type(value)) or WHOLE in vars(value):
+        return value
+    return value if value.ndim or value.is_meta else value.item()
 
 
 def _extent(storage: Any) -> Extent:
@@ -81,6 +97,12 @@ def note_home(tensor: Any, home: Any) -> None:
         layouts = [(t.dtype, t.storage_offset(), t.stride()) for t in (tensor, home)]
         if layouts[0] == layouts[1] and tensor.nbytes == away.nbytes() == ours.nbytes():
             _home_storages[str(away.device), away.data_ptr()] = ours  # for views made since
+
+
+def dtype_at_home(tensor: Any, dtype: Any) -> Any:
+    """What a tensor that was cast for the job comes back as, if it still has that precision."""
+    is_as_cast = id(tensor) in _homes and tensor.dtype == dtype
+    return _homes[id(tensor)][1].dtype if is_as_cast else dtype
 
 
 def _data_of(tensor: Any) -> tuple:
@@ -127,7 +149,7 @@ def _device_name(storage: Any) -> str:
     return str(storage.device)
 
 
-def _device_here(name: str) -> Any:
+def device_here(name: str) -> Any:
     """The named device, or else the first of its type, or else the CPU."""
     device = torch.device(name)
     if device.type in ("cpu", "meta"):
@@ -144,11 +166,13 @@ def _reduce_storage(context: Context, storage: Any) -> Reduced:
     size = storage.nbytes()
     has_data = size and storage.device.type != "meta"
     token = context.memory.place(_region_of(storage)) if has_data else None
-    return _load_storage, (LOADER, token, size, _device_name(storage))
+    # Each rank has its own GPU, and that alone makes no value differ.
+    name = storage.device.type if context.comparing else _device_name(storage)
+    return _load_storage, (LOADER, token, size, name)
 
 
 def _load_storage(loader: Any, token: Any, size: int, name: str) -> Any:
-    device = _device_here(name)
+    device = device_here(name)
     if token is None:
         return torch.UntypedStorage(size, device=device)
     if loader.memory.may_own(token, size, on_host=device.type == "cpu"):
@@ -181,7 +205,11 @@ def _is_ordinary(tensor: Any) -> bool:
 
 
 def _reduce_tensor(context: Context, tensor: Any) -> Reduced:
+    if id(tensor) in STAND_INS:
+        return reduce_to_stand_in(context, tensor)
     if not _is_ordinary(tensor):
+        if context.returning and is_distributed(type(tensor)):
+            raise Unpicklable(type(tensor), "sharded tensor that could not be made whole")
         return NotImplemented
     with torch._C.DisableTorchFunctionSubclass():
         data = _data_of(tensor)
@@ -189,6 +217,11 @@ def _reduce_tensor(context: Context, tensor: Any) -> Reduced:
             tensor = _homes[id(tensor)][1]  # which has kept its history
         hooks = list((tensor._backward_hooks or {}).values())
         late_hooks = list((tensor._post_accumulate_grad_hooks or {}).values())
+        if WHOLE in vars(tensor):
+            attributes = dict(vars(tensor))
+            values, grad, requires_grad = attributes.pop(WHOLE)
+            whole = (values, requires_grad, grad, attributes, hooks, late_hooks)
+            return _blank, (type(tensor),), whole, None, None, _set_whole
         if not tensor.is_leaf:
             history = gradients.describe(context, tensor)
             grad = tensor.grad if tensor.retains_grad else None
@@ -238,6 +271,11 @@ def _set_state(tensor: Any, state: tuple) -> None:
     )
 
 
+def _set_whole(tensor: Any, state: tuple) -> None:
+    values, *rest = state
+    _set_state(tensor, (_data_of(values), *rest))
+
+
 def _set_hooks(present: dict | None, wanted: list, register: Callable) -> None:
     if list((present or {}).values()) != wanted:
         (present or {}).clear()
@@ -271,6 +309,18 @@ def _reduce_summary_writer(context: Context, writer: Any) -> Reduced:
 
 def _reduce_wrapper(context: Context, wrapper: Any) -> Reduced:
     return same, (wrapper.module,)
+
+
+def _reduce_mesh(context: Context, mesh: Any) -> Reduced:
+    # Its own __setstate__ would look for its process groups, and log a warning for each.
+    state = vars(mesh) | {"_pg_registry": {}}
+    if not context.returning:
+        return NotImplemented
+    return copyreg.__newobj__, (type(mesh),), state, None, None, _set_attributes  # type: ignore[attr-defined]
+
+
+def _set_attributes(target: Any, attributes: dict) -> None:
+    vars(target).update(attributes)
 
 
 def _reduce_generator(context: Context, generator: Any) -> Reduced:
