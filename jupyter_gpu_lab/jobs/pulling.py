@@ -11,7 +11,7 @@ from ..state.analysis.variables import display_name, lookup
 from ..state.conflicts import Leeway
 from ..state.context import MISSING
 from ..state.pull import Piecemeal, Pulled, Scope
-from ..state.records import Result, inputs_of, is_in_module
+from ..state.records import SETUP, Result, inputs_of, is_in_module
 from ..state.rewinding import Rewind
 from ..state.selection import Progress
 from ..state.submitted import keys_changed_by
@@ -169,7 +169,7 @@ def _keep_piecemeal(job: StoredJob, record: Record, result: Result, scope: Scope
         return
     keys, namespace = piecemeal.progress.keys, notebook.namespace()
     rest = keys_changed_by(result) - keys - result["scalars"].keys() - set(result["deleted"])
-    piecemeal.is_nearly_done = rest <= _loop_variables(job)
+    piecemeal.is_nearly_done = rest <= _loop_variables(job) and SETUP not in result["graph"]["keys"]
     if piecemeal.is_nearly_done or all(pulled.is_atom(lookup(namespace, key)) for key in keys):
         piecemeal.progress.loaded = None
         if piecemeal.reloaded:

@@ -13,7 +13,6 @@ from typing import Any
 
 from ..debug import suppress
 from ..state.analysis import statements
-from ..state.analysis.changes import foresee
 from ..state.analysis.needs import analyse
 from ..state.analysis.reads import ATOMS, held_by, names_read, read_first
 from ..state.capture import Capture
@@ -169,6 +168,8 @@ def _stale(reads: set[str], watched: _Watched, objects: Submitted) -> set[str]:
 
 
 def _foreseen(job: StoredJob, objects: Submitted) -> _Changes:
+    from ..state.analysis.changes import foresee  # which a notebook that always waits never needs
+
     spec = job.spec
     cell = statements.parse_cell(spec.source, notebook.as_python)
     found = foresee(cell, objects.namespace, objects.values)

@@ -8,6 +8,7 @@ child's result holds the changes of both.
 from typing import Any
 
 from ..store.blobs import Blobs
+from . import setup
 from .analysis import variables
 from .apply import apply
 from .context import LOADER, MISSING, Context, Namespace, Reduced
@@ -15,7 +16,7 @@ from .diff.tracker import Tracker
 from .load import read_marshalled
 from .memory import Region
 from .pickling.graph import Originals
-from .records import Result, is_in_module, is_variable
+from .records import SETUP, Result, is_in_module, is_variable
 from .settings import transfer
 
 ParentEntry = tuple[dict[str, Any], list[Any], list[Any]]  # its variables, objects and regions
@@ -59,6 +60,7 @@ def inherit(
         for key, value in (bindings | applied.values | dict.fromkeys(gone, MISSING)).items():
             if is_variable(key):
                 variables.bind(namespace, key, value)
+    setup.accept(applied.values.get(SETUP), namespace)
     # If the child undoes one of these, a notebook that pulled the parent must still be told.
     if tracker:
         tracker.inherited = set(applied.values)

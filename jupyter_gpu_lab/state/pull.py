@@ -13,14 +13,14 @@ from io import StringIO
 from typing import Any
 
 from ..store.blobs import Blobs
-from . import conflicts, libraries
+from . import conflicts, libraries, setup
 from .analysis import variables
 from .apply import Applied, Undo, all_or_nothing, apply
 from .conflicts import Leeway
 from .context import MISSING, Namespace
 from .load import import_all, load_inputs, read_marshalled
 from .pickling.graph import Originals, collector_paused
-from .records import ERROR, LAST, Inputs, Result, is_in_module, is_variable
+from .records import ERROR, LAST, SETUP, Inputs, Result, is_in_module, is_variable
 from .rewinding import Rewind
 from .selection import Progress, Selector
 from .settings import transfer
@@ -136,6 +136,7 @@ def pull_in_place(
         pulled.affected = step.part.affected
         rewind.keys |= pulled.affected
     if scope.keys is None:
+        pulled.notes += setup.accept(applied.values.get(SETUP), namespace)
         changes = read_marshalled(blobs, result["surroundings"])
         pulled.notes += transfer.apply_changes(changes, submitted.settings, submitted.branched)
         pulled.replaced = [each for each in replaced if not libraries.is_internal(type(each))]
@@ -183,6 +184,7 @@ def pull_as_new(
             "replaced, not updated in place. Anything else that holds the old ones is out of date."
         )
     if scope.keys is None:
+        pulled.notes += setup.accept(applied.values.get(SETUP), namespace)
         changes = read_marshalled(blobs, result["surroundings"])
         pulled.notes += transfer.apply_changes(changes, {}, {})
     return pulled
@@ -250,6 +252,7 @@ def _bind(
 ) -> Pulled:
     """`keys` are those of the result's that are being pulled."""
     last, error = bindings.pop(LAST, None), bindings.pop(ERROR, None)
+    bindings.pop(SETUP, None)
     # A name whose new value is lost must not go on showing its old one.
     gone = [*result["deleted"], *(key for key in applied.lost if key.isidentifier())]
     gone = [key for key in gone if key in keys or key in applied.lost]

@@ -24,7 +24,7 @@ from .diff.patches import Discard, Patch
 from .memory import MemoryWriter, Region, RegionIndex
 from .pickling.graph import Originals, collector_paused, is_too_deep, with_deep_stack
 from .pickling.pickler import Pickler, fixture_numbers, why_unpicklable
-from .records import Result
+from .records import SETUP, Result
 from .submitted import keys_changed_by
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
@@ -207,7 +207,9 @@ class Selector:
         while True:
             reach = self._reach(keys, loaded)
             more = {key for key in reach.globals & every if key not in self._namespace} - keys
-            rest = every - keys - (set() if with_sharers else self._progress.keys)
+            rest = every - keys
+            if not with_sharers:
+                rest = rest - self._progress.keys | {SETUP} & loaded.values.keys()
             shares = self._sharing_test(reach)
             sharers = (key for key in rest if shares and shares(self._reach_or_none(key, loaded)))
             if with_sharers:

@@ -16,7 +16,6 @@ from typing import Any
 from ...debug import suppress
 from ...errors import TransferError
 from ...resources import format_size
-from . import config_files
 from .code import fingerprint, nested_code
 
 # A path and its bytes, under a module's name. A config file is under its absolute path.
@@ -113,11 +112,18 @@ def take_snapshot(wanted: Iterable[str], path: list[str] | None = None) -> Snaps
                     f"Your own modules come to over {format_size(MAX_BYTES)} of source, at "
                     f"{spec.origin}. Install that package normally instead."
                 )
-    found = config_files.find(_package_folders(snapshot))
+    return dict(sorted((snapshot | _config_files_of(snapshot)).items()))
+
+
+def _config_files_of(snapshot: Snapshot) -> Snapshot:
     _left_out.clear()
+    if not (folders := set(_package_folders(snapshot))):
+        return {}
+    from . import config_files  # which most submits and jobs have no need of
+
+    found = config_files.find(folders)
     _left_out.update(found.left_out)
-    snapshot |= {file: (file, data) for file, data in found.files.items()}
-    return dict(sorted(snapshot.items()))
+    return {path: (path, data) for path, data in found.files.items()}
 
 
 def _package_folders(snapshot: Snapshot) -> Iterator[str]:
@@ -204,7 +210,9 @@ class SnapshotFinder:
     def install(self) -> None:
         sys.meta_path.insert(0, self)
         if files := {key: data for key, (_, data) in self.snapshot.items() if not is_module(key)}:
-            config_files.StoredFiles(files, self.cell, self.job).install()
+            from .config_files import StoredFiles
+
+            StoredFiles(files, self.cell, self.job).install()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self.snapshot:
