@@ -14,6 +14,7 @@ from ..debug import suppress
 from ..errors import OptionError
 from ..jobs.job import Job, unwrap
 from ..jobs.stored import StoredJob
+from ..state.fields import fields_in
 from ..state.load import load_inputs
 from ..state.records import inputs_of
 from ..store.records import Spec
@@ -97,6 +98,8 @@ def _from_cell(job: StoredJob, point: dict[str, Any], remarks: list[str]) -> dic
             imports.append(f"import {value.__name__}{alias}\n")
         else:
             others.append(name)
+    for name in fields_in(point):
+        remarks.append(f"The swept {name} = {point[name]!r} is left out: set it in the script.")
     if others:
         remarks.append(
             f"The script takes these from the notebook that uses it: {', '.join(others)}."
