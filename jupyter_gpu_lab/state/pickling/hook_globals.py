@@ -44,11 +44,26 @@ class Global:
         return _bind, (LOADER, self.kind, self.name, self.value, contents)
 
 
-def globals_for(kind: type, namespace: Namespace, can_go: Callable[[Any], bool]) -> list[Global]:
-    """Those that may be read while an instance is loaded. Those that run no code come first."""
+def may_compile(kind: type) -> bool:
+    """Whether its instances may wrap a function and compile it as they load, as Numba's do."""
+    return _is_in_python(kind, "__reduce__") and any("__call__" in vars(c) for c in kind.__mro__)
+
+
+def globals_for(
+    subject: type | FunctionType, namespace: Namespace, can_go: Callable[[Any], bool]
+) -> list[Global]:
+    """Those that a function reads, or that may be read while a class's instance is loaded.
+
+    Those that run no code as they load come first.
+    """
+    if isinstance(subject, type):
+        kind, functions = subject, _run_by_loading(subject, namespace)
+    else:
+        kind, words = object, reach.words_in(subject.__code__)
+        functions = [subject, *reach.functions_reached(words, kind, namespace, False)]
     names = dict.fromkeys(
         name
-        for function in _run_by_loading(kind, namespace)
+        for function in functions
         if function.__globals__ is namespace
         for name in reach.globals_read(function.__code__)
         if name in namespace and not variables.is_shell_tool(namespace, name)

@@ -23,7 +23,10 @@ MODULES = {
 }
 
 # Single names that have left a module, as (module, name).
-NAMES: dict[tuple[str, str], tuple[str, str]] = {}
+NAMES: dict[tuple[str, str], tuple[str, str]] = {
+    (_STATE + module, "set_logger"): (_STATE + "reducers.loggers", "set_logger")
+    for module in ("handles", "reducers.stdlib")
+}
 
 
 def present_name(module: str, name: str) -> tuple[str, str]:

@@ -22,8 +22,18 @@ from ..analysis.user_modules import is_own
 from ..context import LOADER, Context, Namespace, Reduced, Reducer, Unpicklable
 from ..libraries.base import Library
 from ..memory import MemoryWriter
-from ..reducers import classes, databases, functions, instances, locks, open_files, saved, stdlib
-from .hook_globals import Global, globals_for
+from ..reducers import (
+    classes,
+    databases,
+    functions,
+    instances,
+    locks,
+    loggers,
+    open_files,
+    saved,
+    stdlib,
+)
+from .hook_globals import Global, globals_for, may_compile
 
 PROTOCOL = 5
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -61,6 +71,7 @@ class Pickler(cloudpickle.Pickler):
         self.context = context
         self._known = context.known.get
         self._reducers: dict[type, Reducer | None] = {}
+        self._wrappers: dict[int, Any] = {}  # by id, those whose globals have been written
         self._latest: type | None = None  # the class of the object in hand
         super().__init__(file, PROTOCOL)
 
@@ -97,17 +108,28 @@ class Pickler(cloudpickle.Pickler):
 
     def reducer_for(self, kind: type) -> Reducer | None:
         if kind not in self._reducers:
-            self._reducers[kind] = self._choose(kind)
+            reducer = self._choose(kind)
+            if not self.context.comparing and may_compile(kind):
+                reducer = functools.partial(self._reduce_wrapper, reducer)
+            self._reducers[kind] = reducer
         return self._reducers[kind]
 
-    def globals_for(self, kind: type) -> list[Global]:
-        """What to write before an instance, for the code that runs when it is loaded."""
-        context, key = self.context, ("globals", kind)
+    def _reduce_wrapper(self, reducer: Reducer | None, context: Context, value: Any) -> Reduced:
+        wrapped = instances.attributes_of(value).get("__wrapped__")
+        if type(wrapped) is FunctionType and self._wrappers.get(id(value)) is not value:
+            self._wrappers[id(value)] = value
+            if first := self.globals_for(wrapped):
+                return operator.getitem, ((first, value), 1)
+        return reducer(context, value) if reducer else NotImplemented
+
+    def globals_for(self, subject: type | FunctionType) -> list[Global]:
+        """What to write before an instance or a wrapper, for the code that runs as it loads."""
+        context, key = self.context, ("globals", subject)
         if context.comparing:
             return []
         if key not in context.notes:
             context.notes[key] = globals_for(
-                kind, context.namespace, lambda each: self.size_of(each) is not None
+                subject, context.namespace, lambda each: self.size_of(each) is not None
             )
         return context.notes[key]
 
@@ -125,7 +147,8 @@ class Pickler(cloudpickle.Pickler):
 
     def reduce(self, value: Any) -> tuple | None:
         """The six parts that `value` would be pickled as, or None if it goes by name."""
-        self.reducer_for(type(value))  # so that it is not taken for a first instance
+        if type(self.reducer_for(type(value))) is functools.partial:
+            self._wrappers[id(value)] = value  # as if its globals had been written
         reduced = self.reducer_override(value)
         if reduced is NotImplemented:
             if isinstance(value, type | FunctionType):
@@ -162,7 +185,7 @@ class Pickler(cloudpickle.Pickler):
             return reducer
         if "__gpulab_reduce__" in vars(kind):
             return lambda context, value: value.__gpulab_reduce__(context)
-        for module in (open_files, locks, databases, stdlib):
+        for module in (open_files, locks, databases, loggers, stdlib):
             if reducer := module.reducer_for(kind):
                 return reducer
         for library in libraries.behind(kind):
@@ -174,7 +197,7 @@ class Pickler(cloudpickle.Pickler):
 
 
 class _Trial(Pickler):
-    def globals_for(self, kind: type) -> list[Global]:
+    def globals_for(self, subject: type | FunctionType) -> list[Global]:
         return []  # finding them takes a trial
 
 

@@ -86,8 +86,6 @@ def _is_handle(value: Any) -> bool:
     kind = type(value)
     if kind.__name__ in _POINTER_NAMES:
         return True
-    if kind.__module__ == "builtins":
-        return False
     if native_base(kind).__module__ in _POINTER_MODULES:
         return True
     if native_base(kind) is object or _has_hooks(kind) or not _is_a_librarys(native_base(kind)):

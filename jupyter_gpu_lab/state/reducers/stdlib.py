@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import logging
 import sys
 import weakref
 from collections import OrderedDict, deque
@@ -29,13 +28,8 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce_view
     if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
         return lambda context, mapping: (kind, (), None, None, iter(list(mapping.items())))
-    if issubclass(kind, logging.Logger):
-        return _reduce_logger
     reducers: dict[type, Reducer] = {
         weakref.ref: lambda context, reference: (_weak_reference, (reference(),)),
-        logging.StreamHandler: _reduce_handler,
-        logging.FileHandler: _reduce_handler,
-        logging.NullHandler: _reduce_handler,
         object: _reduce_sentinel,
         memoryview: refuse,
     }
@@ -69,10 +63,11 @@ def _scope_of(module: object) -> dict[str, Any]:
 
 
 def singletons_of(kind: type) -> dict[int, tuple[str, str]]:
-    """The instances that a library keeps beside their class, like `os.environ` or `rcParams`."""
-    module = str(kind.__module__)
+    """The instances that a library keeps beside their class or in its package, like `rcParams`."""
+    home = str(kind.__module__)
     return {
         id(value): (module, name)
+        for module in dict.fromkeys((home.partition(".")[0], home))
         for name, value in list(_scope_of(sys.modules.get(module)).items())
         if type(value) is kind
     }
@@ -113,29 +108,3 @@ def _dead_proxy() -> Any:
 
 def _weak_reference(target: Any) -> Any:
     return weakref.ref(set() if target is None else target)  # the set dies at once
-
-
-def logger_state(logger: logging.Logger) -> tuple:
-    handlers = [each for each in logger.handlers if reducer_for(type(each))]
-    return logger.level, logger.propagate, logger.disabled, handlers
-
-
-def set_logger(logger: logging.Logger, state: tuple) -> None:
-    level, logger.propagate, logger.disabled, handlers = state
-    logger.setLevel(level)
-    logger.handlers[:] = [h for h in logger.handlers if not reducer_for(type(h))] + handlers
-
-
-def _reduce_logger(context: Context, logger: logging.Logger) -> Reduced:
-    name = None if logger is logging.root else logger.name
-    return logging.getLogger, (name,), logger_state(logger), None, None, set_logger
-
-
-def _reduce_handler(context: Context, handler: Any) -> Reduced:
-    arguments: tuple = ()
-    if isinstance(handler, logging.FileHandler):
-        arguments = (handler.baseFilename, "a", handler.encoding, True)
-    elif isinstance(handler, logging.StreamHandler):
-        arguments = (handler.stream,)
-    state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
-    return type(handler), arguments, state

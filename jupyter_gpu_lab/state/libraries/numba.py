@@ -1,0 +1,99 @@
+"""Numba: its typed containers and stencils, and the globals that it froze when it compiled."""
+
+import sys
+from types import FunctionType
+from typing import Any
+
+from ..context import Context, Reduced, Reducer
+from .base import Library, lazy
+
+numba = lazy("numba")
+
+_CONSTANTS = (bool, int, float, complex, str, tuple)
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    reducers: dict[tuple[str, str], Reducer] = {
+        ("numba.typed.typedlist", "List"): _reduce_list,
+        ("numba.typed.typeddict", "Dict"): _reduce_dict,
+        ("numba.stencils.stencil", "StencilFunc"): _reduce_stencil,
+        ("numba.core.registry", "CPUDispatcher"): _reduce_dispatcher,
+    }
+    return reducers.get((kind.__module__, kind.__name__))
+
+
+def _reduce_list(context: Context, items: Any) -> Reduced:
+    state = (items._dtype, list(items)) if items._typed else (None, [])
+    return type(items), (), state, None, None, _set_list
+
+
+def _set_list(items: Any, state: tuple) -> None:
+    item_type, values = state
+    if items._typed:
+        items.clear()
+    elif item_type is not None:
+        vars(items).update(vars(type(items).empty_list(item_type)))
+    for value in values:
+        items.append(value)
+
+
+def _reduce_dict(context: Context, table: Any) -> Reduced:
+    types = tuple(table._dict_type.keyvalue_type) if table._typed else None
+    return type(table), (), (types, list(table.items()) if types else []), None, None, _set_dict
+
+
+def _set_dict(table: Any, state: tuple) -> None:
+    types, pairs = state
+    if table._typed:
+        table.clear()
+    elif types is not None:
+        vars(table).update(vars(type(table).empty(*types)))
+    for key, value in pairs:
+        table[key] = value
+
+
+def _reduce_stencil(context: Context, stencil: Any) -> Reduced:
+    function = stencil.kernel_ir.func_id.func
+    if not context.comparing:
+        function = _with_globals(function, _globals_in(stencil.kernel_ir.blocks))
+    return _stencil, (function, stencil.options)
+
+
+def _stencil(function: Any, options: dict[str, Any]) -> Any:
+    return numba.stencil(function, **options)
+
+
+def _reduce_dispatcher(context: Context, dispatcher: Any) -> Reduced:
+    """It is compiled again on the other side, and must not see globals that have since changed."""
+    function = dispatcher.py_func
+    if context.comparing or function.__globals__ is not context.namespace:
+        return NotImplemented
+    frozen: dict[str, Any] = {}
+    for compiled in dispatcher.overloads.values():
+        frozen |= _globals_in(getattr(compiled.type_annotation, "blocks", {}))
+    now = context.namespace
+    if all(_is_same(now.get(name, value), value) for name, value in frozen.items()):
+        return NotImplemented
+    states = dispatcher._reduce_states() | {"py_func": _with_globals(function, frozen)}
+    return sys.modules["numba.core.serialize"].custom_reduce(type(dispatcher), states)
+
+
+def _globals_in(blocks: dict[int, Any]) -> dict[str, Any]:
+    """By name, the values that are written into a function's intermediate code."""
+    values = (getattr(step, "value", None) for block in blocks.values() for step in block.body)
+    return {each.name: each.value for each in values if type(each).__name__ == "Global"}
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) in _CONSTANTS and repr(one) == repr(other))
+
+
+def _with_globals(function: Any, frozen: dict[str, Any]) -> Any:
+    """A copy with globals of its own, which travel with it."""
+    scope = function.__globals__ | frozen
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+LIBRARY = Library("numba", reducer_for=reducer_for)
