@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import checkpoint
 from ..debug import suppress
@@ -23,6 +23,8 @@ from ..state.collect import Ran, collect
 from ..state.diff.tracker import Tracker
 from ..state.importing import after_import
 from ..state.pickling.graph import Originals
+from ..state.ranks.reading import read_result
+from ..state.ranks.records import parted_in
 from ..state.records import (
     CALL,
     ERROR,
@@ -45,8 +47,9 @@ from .channel import Channel
 from .hints import hint_for
 from .shell import start_shell
 
-if TYPE_CHECKING:  # most jobs have no need of it
+if TYPE_CHECKING:  # most jobs have no need of them
     from ..state.hardware.applying import Rechoosing
+    from .rank_run import RankRun
 
 T = TypeVar("T")
 
@@ -95,7 +98,8 @@ class _Loaded:
     values: dict[str, Any]  # the inputs, by key
     originals: Originals
     settings: transfer.JobSettings
-    tracker: Tracker | None  # only rank 0's results go back
+    tracker: Tracker
+    rank_run: "RankRun | None"  # in a job with ranks
 
 
 class CellRun:
@@ -115,9 +119,7 @@ class CellRun:
             if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
                 fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
             error = self._execute(loaded)
-            if loaded.tracker:
-                _put_back(rechoosing, error)
-                self._store(loaded.tracker, loaded.settings, error)
+            self._store(loaded, partial(_put_back, rechoosing, error), error)
         return self._outcome(error)
 
     @contextmanager
@@ -143,18 +145,37 @@ class CellRun:
         settings = transfer.JobSettings(load.read_marshalled(blobs, inputs["surroundings"]))
         settings.prepare(self._choose_path)
         values, originals = self._load_variables()
+        self._separate_generators(settings, originals, inherited=False)
 
         # What happens from here on counts as the job's own doing, and goes back to the notebook.
-        tracker = None
-        if self.rank == 0:
-            tracker = Tracker.start(self.namespace, inputs, values, originals)
-            for name in snapshot.keys() - sys.modules.keys():
-                after_import(name, tracker.watch_import)
-        inherited = self._inherit(values, tracker)
+        tracker = Tracker.start(self.namespace, inputs, values, originals)
+        for name in snapshot.keys() - sys.modules.keys():
+            after_import(name, tracker.watch_import)
+        parents, inherited = self._inherit(values, tracker)
+        if parents:
+            self._separate_generators(settings, originals, inherited=True)
         if self.spec.sweep:
             self.namespace.update(fields.variables_in(values[SWEEP][self.task]))
-        settings.enter(inherited, str(self.task) if self.spec.sweep else None)
-        return _Loaded(values, originals, settings, tracker)
+        stream = str(self.task) if self.spec.sweep else None
+        settings.enter(inherited, stream, self.rank, parted_in(parents))
+        return _Loaded(values, originals, settings, tracker, self._rank_run(tracker, parents))
+
+    def _separate_generators(
+        self, settings: transfer.JobSettings, originals: Originals, inherited: bool
+    ) -> None:
+        if (self.rank or self.spec.sweep) and settings.knows_seeds:
+            from .generators import Process, separate
+
+            task = self.task if self.spec.sweep else None
+            process = Process(self.inputs.get("origin", ""), task, self.attempt.number, self.rank)
+            separate(process, originals.objects, self.namespace, inherited)
+
+    def _rank_run(self, tracker: Tracker, parents: Result | None) -> "RankRun | None":
+        if not self.spec.distributed:
+            return None
+        from .rank_run import RankRun
+
+        return RankRun(self.spec, self.attempt, self.rank, tracker, parents)
 
     def _load_variables(self) -> tuple[dict[str, Any], Originals]:
         inputs, namespace, environment = self.inputs, self.namespace, dict(os.environ)
@@ -179,26 +200,26 @@ class CellRun:
         by_modules = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         return first + [p for p in by_modules if p and p not in notebook + first] + notebook
 
-    def _inherit(self, values: dict[str, Any], tracker: Tracker | None) -> transfer.Changes | None:
-        """Apply the results of the job that this one comes --after."""
+    def _inherit(
+        self, values: dict[str, Any], tracker: Tracker
+    ) -> tuple[Result | None, transfer.Changes | None]:
+        """Apply the result of the job that this one comes --after. Returns it, and its settings."""
         named = self.folder.parent()
         if not named:
-            return None
+            return None, None
         parent, task = named
         awaited = parent.spec.tasks if task is None else [task]
         if not all(parent.task(each).is_completed() for each in awaited):
             raise JobError(f"The job that it comes after, {self.spec.after}, did not complete.")
         if PARENT not in values:
-            return None
+            return None, None
         attempt = parent.task(task or 0).latest()
-        result = attempt.read("result") if attempt else None
+        result = read_result(attempt, inputs_of(parent.spec)) if attempt else None
         if attempt is None or result is None:
             raise StoreError(f"The results of job {self.spec.after} are missing. Rerun it.")
         blobs = parent.blobs()
         blobs.written_after = attempt.end_path()
-        return chaining.inherit(
-            values[PARENT], cast(Result, result), blobs, self.namespace, tracker
-        )
+        return result, chaining.inherit(values[PARENT], result, blobs, self.namespace, tracker)
 
     def _choose_anew(self, loaded: _Loaded) -> "Rechoosing | None":
         """What the notebook worked out from its own hardware, such as a device."""
@@ -216,6 +237,8 @@ class CellRun:
 
     def _execute(self, loaded: _Loaded) -> BaseException | None:
         """Run the user's code, and return what it raised."""
+        if loaded.rank_run:
+            loaded.rank_run.warn_of_parent(self.shell.transform_cell)
         began = time.monotonic()
         error = self._call(loaded.values) if self.spec.kind == "function" else self._run_cell()
         if error is not None and (hint := hint_for(error, self.inputs)):
@@ -251,9 +274,12 @@ class CellRun:
         return None
 
     def _store(
-        self, tracker: Tracker, settings: transfer.JobSettings, error: BaseException | None
+        self, loaded: _Loaded, put_back: Callable[[], None], error: BaseException | None
     ) -> None:
         """Write the result, also after an error: a failed cell keeps what it had assigned."""
+        settings, rank_run = loaded.settings, loaded.rank_run
+        if rank_run:
+            rank_run.mark_storing()
         extras: dict[str, Any] = {} if error is None else {ERROR: error}
         is_function = self.spec.kind == "function"
         if is_function or (self.shell.last_value is not None and self.spec.outputs is None):
@@ -263,12 +289,17 @@ class CellRun:
             extras=extras,
             only=[] if is_function else self.spec.outputs,
             # What a rank's libraries put in the environment describes that rank.
-            settings=settings.changes(lambda name: travels(name) and not self.spec.distributed),
+            settings=settings.changes(lambda name, _: travels(name) and not self.spec.distributed),
             extensions=sorted(self.shell.extension_manager.loaded - set(self.inputs["extensions"])),
         )
+        if rank_run and self.rank:
+            with _silenced():
+                return rank_run.store_other(ran, self.blobs, put_back)
+        put_back()
         try:
             with _silenced():
-                result = collect(tracker, ran, self.blobs)
+                store = rank_run.collect if rank_run else partial(collect, loaded.tracker)
+                result = store(ran, self.blobs)
             self.blobs.patiently(lambda: self.attempt.write("result", result, True))
         except OSError as failure:
             if error is None:

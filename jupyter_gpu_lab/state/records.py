@@ -38,15 +38,6 @@ class StoredGraph(TypedDict):
     keys: list[str]
     stream: list[str]  # the pickles, one for each key
     memory: StoredMemory | None
-    joins: NotRequired["Joins"]  # never stored: `ranks.reading` adds it
-
-
-class Joins(TypedDict):
-    """Where the parts of a result's sharded values are."""
-
-    sources: list[list[tuple[int, int]]]  # for each value, its parts' ranks and numbers
-    parts: dict[int, StoredGraph]  # by rank
-    withheld: list[int]  # the inputs that are not to be patched
 
 
 class Inputs(TypedDict):
@@ -120,9 +111,6 @@ class Result(TypedDict):
     surroundings: str  # a `settings.transfer.Changes`
     scalars: dict[str, bool | int | float | str]  # for a sweep's table
     rank: NotRequired[RankRecord]  # in a job with ranks
-    # Never stored: `ranks.reading` adds them.
-    differing: NotRequired[list[str]]  # keys whose values differ by rank
-    parted: NotRequired[list[str]]  # groups of global generators that do
 
 
 def inputs_of(spec: Spec) -> Inputs:

@@ -3,7 +3,20 @@
 To support another, write a file with a `base.Library` record, and add it to the end of `ALL`.
 """
 
-from . import accelerate, jax, matplotlib, mpi4py, numpy, pandas, sklearn, torch
+from . import (
+    accelerate,
+    jax,
+    lightning,
+    matplotlib,
+    mpi4py,
+    numpy,
+    optuna,
+    pandas,
+    sklearn,
+    torch,
+    torchmetrics,
+    transformers,
+)
 from .base import Library, Reshaping
 
 # Stored jobs number the libraries' constants in this order.
@@ -16,6 +29,10 @@ ALL: tuple[Library, ...] = (
     jax.LIBRARY,
     accelerate.LIBRARY,
     mpi4py.LIBRARY,
+    transformers.LIBRARY,
+    *lightning.LIBRARIES,
+    torchmetrics.LIBRARY,
+    optuna.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)

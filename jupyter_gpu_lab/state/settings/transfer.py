@@ -187,8 +187,8 @@ class JobSettings:
             now = {key: data for key, data in (_read(name) or {}).items() if key not in handed_on}
             self._before[name] = now | {key: before[key] for key in handed_on if key in before}
 
-    def changes(self, travels: Callable[[str], bool]) -> Changes:
-        """`travels` says which environment variables may go back."""
+    def changes(self, travels: Callable[[str, str | None], bool]) -> Changes:
+        """`travels` says which environment variables may go back, by their names and new values."""
         groups = dict(self._inherited)
         for name, before in self._before.items():
             now = _read(name) or {}
@@ -200,7 +200,7 @@ class JobSettings:
         environment = {
             name: os.environ.get(name)
             for name in names | self._inherited_environment.keys()
-            if travels(name)
+            if travels(name, os.environ.get(name))
         }
         changed = {name: values for name, values in groups.items() if values}
         return Changes(aspects=changed, environment=environment)
