@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..errors import GpulabError, TransferError
 from ..store.blobs import Blobs
+from . import setup
 from .context import Context, Namespace
 from .diff import patches
 from .load import import_all
@@ -123,7 +124,7 @@ def load_result(
     loader = Loader(result["graph"], blobs, namespace, originals)
     try:
         # What a module prints when imported, the job has shown already.
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), setup.arriving():
             import_all(result["imports"])
             try:
                 applied.values = loader.load()

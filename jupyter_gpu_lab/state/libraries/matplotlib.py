@@ -30,5 +30,6 @@ LIBRARY = Library(
     "matplotlib",
     settings={"matplotlib": Settings("matplotlib", _read_settings, _write_settings)},
     settings_keys="matplotlib.*rcParams",
+    left_alone=r"matplotlib\.(pyplot|style|_pylab_helpers|cm)[.:]|matplotlib:(rc|use|colormaps)",
     styled_by=("seaborn",),
 )

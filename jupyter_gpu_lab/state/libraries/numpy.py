@@ -242,6 +242,7 @@ LIBRARY = Library(
         follow=reshape_in_place,
     ),
     as_scalar=_as_scalar,
+    left_alone=r"numpy\.random[.:]|numpy[\w.]*:(set_printoptions|seterr$|save)",
     settings={
         "numpy": Settings("numpy", _read_settings, _write_settings),
         "numpy.random": Settings(

@@ -109,7 +109,7 @@ def _variant(engine: Any, options: dict[str, Any]) -> Any:
 
 
 def _reduce_connection(context: Context, connection: Any) -> Reduced:
-    """An open one may have a transaction, temporary tables or settings that only its server sees."""
+    """An open one may have a transaction, tables or settings that only its server knows of."""
     if not connection.closed and not context.comparing:
         remedy = "connect from its engine in the cell"
         raise Unpicklable(type(connection), "Connection that is open", remedy)

@@ -101,6 +101,10 @@ class GraphWriter:
         self._pickler.dump(value)
         self.keys.append(key)
 
+    def small_chunks(self) -> list[bytes]:
+        """What has been written so far, without the large buffers."""
+        return [chunk for part in self._sink.parts for chunk in part if type(chunk) is bytes]
+
     def measure(self) -> int:
         """The size in bytes. Call it after the last `add`, and before `store`."""
         self._places = self.context.memory.merge()

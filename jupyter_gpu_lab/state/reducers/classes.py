@@ -95,7 +95,7 @@ def _without_subclass_hooks(bases: tuple) -> Iterator[None]:
         each: vars(each)["__init_subclass__"]
         for base in bases
         for each in base.__mro__
-        if "__init_subclass__" in vars(each) and travels_by_value(each)
+        if "__init_subclass__" in vars(each) and (travels_by_value(each) or _makes_dataclass(each))
     }
     for each in hooks:
         type.__delattr__(each, "__init_subclass__")
@@ -104,6 +104,12 @@ def _without_subclass_hooks(bases: tuple) -> Iterator[None]:
     finally:
         for each, hook in hooks.items():
             type.__setattr__(each, "__init_subclass__", hook)
+
+
+def _makes_dataclass(base: type) -> bool:
+    """Such a hook of a library's would register the still empty class as one with no fields."""
+    code = getattr(base.__init_subclass__, "__code__", None)
+    return code is not None and "dataclass" in code.co_names
 
 
 def _set_class(cls: Any, state: tuple) -> None:
