@@ -5,17 +5,28 @@ To support another, write a file with a `base.Library` record, and add it to the
 
 from . import (
     accelerate,
+    faiss,
+    h5py,
+    ipywidgets,
     jax,
+    keras,
+    lightgbm,
     lightning,
+    lmdb,
     matplotlib,
     mpi4py,
+    numba,
     numpy,
+    onnxruntime,
     optuna,
     pandas,
     sklearn,
+    sqlalchemy,
     torch,
     torchmetrics,
+    tqdm,
     transformers,
+    triton,
 )
 from .base import Library, Reshaping
 
@@ -33,17 +44,30 @@ ALL: tuple[Library, ...] = (
     *lightning.LIBRARIES,
     torchmetrics.LIBRARY,
     optuna.LIBRARY,
+    faiss.LIBRARY,
+    h5py.LIBRARY,
+    ipywidgets.LIBRARY,
+    keras.LIBRARY,
+    lightgbm.LIBRARY,
+    lmdb.LIBRARY,
+    numba.LIBRARY,
+    onnxruntime.LIBRARY,
+    sqlalchemy.LIBRARY,
+    tqdm.LIBRARY,
+    triton.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)
 
 _BY_PACKAGE = {name: each for each in ALL for name in (each.name, *each.other_packages)}
+_BY_CLASS = {name: each for each in ALL for name in each.classes_without_module}
 _INTERNAL_MODULES = tuple(name for each in ALL for name in each.internal_modules)
 
 
 def defining(kind: type) -> Library | None:
     """The loaded library that this very class is from."""
-    library = _BY_PACKAGE.get(str(kind.__module__).partition(".")[0])
+    package = str(kind.__module__).partition(".")[0]
+    library = _BY_CLASS.get(kind.__name__) if package == "builtins" else _BY_PACKAGE.get(package)
     return library if library and library.is_loaded else None
 
 

@@ -75,6 +75,7 @@ class Library:
     name: str  # as it is imported
     oldest: str = ""  # the objects of an older version are refused
     other_packages: tuple[str, ...] = ()  # that define its classes
+    classes_without_module: tuple[str, ...] = ()  # from C, which say they are of "builtins"
 
     # How its objects are pickled. Asked only of classes that derive from one of its own.
     reducer_for: Callable[[type], Reducer | None] = lambda kind: None
