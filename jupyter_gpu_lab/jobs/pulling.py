@@ -108,7 +108,8 @@ def pull_result(
     pulled.note(record, done.keys, is_cheap or bool(job.spec.sweep), ancestors)
     pulled.note_inputs(record, {key: at_submit[key] for key in at_submit.keys() & done.keys})
     record.is_whole |= wanted.keys is None
-    unpulled.note_pull(job, done.keys | done.kept, wanted.keys is None, ancestors)
+    is_by_choice = kept is None or kept.objects.is_detached
+    unpulled.note_pull(job, done.keys | done.kept, wanted.keys is None, ancestors, is_by_choice)
     _keep_piecemeal(job, record, result, scope)
     if kept:
         _keep_objects(job, record, kept, scope, done, is_in_place)

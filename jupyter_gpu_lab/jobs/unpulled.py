@@ -19,6 +19,7 @@ from ..state.capture import Capture
 from ..state.fields import parse
 from ..state.records import is_in_module
 from ..state.submitted import Submitted, keys_changed_by
+from ..store import nfs
 from . import notebook, submitted
 from .stored import StoredJob
 
@@ -43,6 +44,10 @@ class _Watched:
     changes: _Changes | None = None  # once a cell has asked
     settled: set[str] = field(default_factory=set)  # names that need no more telling
 
+    @property
+    def is_certain(self) -> bool:
+        return self.changes is not None and self.changes.is_certain
+
 
 _watched: dict[str, _Watched] = {}  # by the id of the job that first sent the inputs
 _cell_has_been_told = False
@@ -60,14 +65,21 @@ def watch(job: StoredJob) -> None:
         shell.events.register("post_run_cell", _after_cell)
 
 
-def note_pull(job: StoredJob, keys: set[str], is_whole: bool, ancestors: set[str]) -> None:
-    """The user has chosen these names' values. Only a job that builds on them is still news."""
+def note_pull(
+    job: StoredJob, keys: set[str], is_whole: bool, ancestors: set[str], is_by_choice: bool
+) -> None:
+    """Another job's values for these names are no longer news, unless it builds on this one.
+
+    A pull that came with `--wait` is no choice between jobs, except over a run of the same cell.
+    """
     for origin, watched in list(_watched.items()):
-        kept = submitted.kept_for(watched.job.folder)
-        is_covered = origin == submitted.origin_of(job.folder) or watched.job.folder.id in ancestors
+        other = watched.job
+        kept = submitted.kept_for(other.folder)
+        is_covered = origin == submitted.origin_of(job.folder) or other.folder.id in ancestors
+        is_same_cell = other.spec.source == job.spec.source or other.spec.name == job.spec.name
         if kept is None or (is_whole and is_covered):
             del _watched[origin]
-        elif job.folder.id not in kept.objects.ancestors:
+        elif job.folder.id not in kept.objects.ancestors and (is_by_choice or is_same_cell):
             watched.settled |= keys
 
 
@@ -137,7 +149,7 @@ def _lines_for(reads: set[str], ancestors: frozenset[str], is_submit: bool) -> l
         objects = _objects_of(origin)
         if objects is None or watched.job.folder.id in ancestors:
             continue
-        if watched.job.folder.id in submitted.seen_to_end:
+        if watched.job.folder.id in submitted.seen_to_end and not watched.is_certain:
             _learn_outcome(watched, objects)
         changes = watched.changes
         if changes and changes.is_certain and changes.names <= watched.settled:
@@ -201,27 +213,31 @@ def _changes_of(
 def _learn_outcome(watched: _Watched, objects: Submitted) -> None:
     """Reads the job's folder, and never asks the scheduler."""
     job = watched.job
-    if watched.changes and watched.changes.is_certain:
-        return
-    if job.folder.id in submitted.seen_to_end:
+    if not job.exists() or nfs.exists(job.folder.dropped):  # deleted from elsewhere
+        task = None
+    elif job.folder.id in submitted.seen_to_end:
         task = submitted.seen_to_end[job.folder.id]
-    elif job.spec.sweep or (outcome := job.folder.task(0).outcome()) in (None, "requeue"):
+    elif job.spec.sweep or not job.folder.task(0).has_ended():
         return
     else:
-        task = 0 if outcome == "completed" else None
+        task = 0 if job.folder.task(0).is_completed() else None
     attempt = None if task is None else job.folder.task(task).latest()
     if attempt is None:
         watched.changes = _Changes(set(), set(), is_certain=True)
-    elif result := attempt.read("result"):
+    elif not watched.is_certain and (result := attempt.read("result")):
         touched = set(result["touched"])
         assigned = keys_changed_by(result) - touched - {*result["deleted"], *result["lost"]}
+        for name, value in result["scalars"].items():
+            here = objects.namespace.get(name)
+            if type(here) is type(value) and here == value and not job.spec.sweep:
+                assigned.discard(name)
         watched.changes = _changes_of(job, objects, assigned, touched, is_certain=True)
 
 
 def _line(names: list[str], watched: _Watched, is_submit: bool) -> str:
     job = watched.job
     handle = _handle_of(job)
-    has_ended = bool(watched.changes and watched.changes.is_certain)
+    has_ended = watched.is_certain
     listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
     if job.is_whole_sweep:
         remedy = f"{handle}[N].pull()" if handle else f"%jobs pull {job.id}_N"
