@@ -14,6 +14,7 @@ from typing import Any
 
 from ..context import LOADER, Context, Reduced, Reducer, refuse
 from ..memory import LARGE, Claim, Extent, Region
+from . import numpy_random
 from .base import Constant, Library, Reshaping, Settings, Values, lazy
 
 np = lazy("numpy")
@@ -204,7 +205,7 @@ def _as_scalar(value: Any) -> Any:
 def _reduce_generator(context: Context, generator: Any) -> Reduced:
     if generator is np.random.mtrand._rand:  # as in `from numpy.random import rand`
         return _global_generator, ()
-    return NotImplemented
+    return numpy_random.reduce_generator(context, generator)
 
 
 def _global_generator() -> Any:
@@ -251,5 +252,7 @@ LIBRARY = Library(
             lambda random, values: random.set_state(values["state"]),
             lambda random, seed: random.seed(seed % 2**32),
         ),
+        "numpy.random.origin": numpy_random.ORIGIN,
     },
+    generators=numpy_random.GENERATORS,
 )
