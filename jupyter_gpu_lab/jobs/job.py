@@ -37,11 +37,14 @@ class Job:
         """What the job has printed so far, over all its attempts."""
         return self._stored.logs(rank)
 
-    def result(self) -> Any:
-        """A function's return value, or a cell's variables by name. The notebook is not touched."""
+    def result(self, rank: int = 0) -> Any:
+        """A function's return value, or a cell's variables by name. The notebook is not touched.
+
+        `rank` gives another rank's.
+        """
         from .results import result_of
 
-        return result_of(self._stored)
+        return result_of(self._stored, rank)
 
     def pull(self, *names: str | Iterable[str] | bool, force: bool = False) -> None:
         """Apply the results to the notebook, all or nothing. `force` overwrites conflicts.

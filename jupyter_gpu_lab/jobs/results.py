@@ -7,12 +7,13 @@ from typing import Any
 from ..errors import JobError, StoreError, TransferError
 from ..state import pull
 from ..state.analysis.variables import display_name
+from ..state.ranks.reading import read_result
 from ..state.records import LAST, Result, inputs_of, is_variable
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.records import State
-from . import notebook, pulled, pulling
+from . import notebook, pulled, pulling, ranks
 from .progress import progress_bar
 from .pulling import PulledAlready, Wanted
 from .stored import StoredJob
@@ -52,6 +53,7 @@ def pull_job(
     with progress_bar(blobs, "Loading results", result["size"]):
         done = pulling.pull_result(job, result, blobs, wanted, force)
     _left_behind.update(done.lost)
+    ranks.note_pull(job.id, result, done.names)
     if (shell := notebook.shell()) and not names:
         for name in result["extensions"]:
             shell.extension_manager.load_extension(name)
@@ -114,7 +116,7 @@ def check_not_left_behind(names: Iterable[str]) -> None:
         )
 
 
-def _stored_result(folder: JobFolder, task: int) -> Result | None:
+def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> Result | None:
     """The latest attempt's record. A completed one has written it, so it is waited for."""
     attempt = folder.task(task).latest()
     if attempt is None:
@@ -124,15 +126,16 @@ def _stored_result(folder: JobFolder, task: int) -> Result | None:
         path = attempt.path / "result.json"
         if path.name not in attempt.names() and not wait_for_file(path, attempt.end_path()):
             raise StoreError(f"{path} is missing. Rerun the job.")
-    return attempt.read("result")
+    return read_result(attempt, inputs_of(folder.spec), rank)
 
 
-def _required_result(folder: JobFolder, task: int) -> tuple[Result, Blobs]:
+def _required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result, Blobs]:
     """The record, and the store to load its data from."""
     folder.check_has_data()
-    result = _stored_result(folder, task)
+    result = _stored_result(folder, task, rank)
     if result is None:
-        raise JobError(f"Job {folder.id} left no variables. Its logs() may say why.")
+        whose = f"Rank {rank} of job" if rank else "Job"
+        raise JobError(f"{whose} {folder.id} left no variables. Its logs() may say why.")
     blobs = folder.blobs()
     if attempt := folder.task(task).latest():
         blobs.written_after = attempt.end_path()
@@ -161,15 +164,15 @@ class Variables(Mapping[str, Any]):
         return repr(self._values)
 
 
-def result_of(job: StoredJob) -> Any:
+def result_of(job: StoredJob, rank: int = 0) -> Any:
     """A function's return value, or copies of a cell's variables. A program has neither."""
-    task = job.one_task("result")
+    task, rank = job.one_task("result"), ranks.checked_rank(job, rank)
     status = job.status()
     if status.state is not State.COMPLETED:
         raise job.no_result_error(status)
     if job.spec.kind not in ("cell", "function"):
         return None
-    result, blobs = _required_result(job.folder, task)
+    result, blobs = _required_result(job.folder, task, rank)
     with progress_bar(blobs, "Loading results", result["size"]):
         inputs = inputs_of(job.spec)
         values, lost = pull.copy_of_result(inputs, result, blobs, notebook.namespace())
