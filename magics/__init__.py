@@ -9,6 +9,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
+from jupyter_gpu_lab.magics import everywhere
 
 
 @contextmanager
@@ -36,6 +37,7 @@ def register(shell: Any) -> None:
     shell.register_magics(GpuLabMagics)
     if _let_help_through not in shell.input_transformers_cleanup:  # %reload_ext comes here again
         shell.input_transformers_cleanup.append(_let_help_through)
+        everywhere.Watcher(shell).install()
 
 
 @magics_class
@@ -55,6 +57,25 @@ class GpuLabMagics(Magics):
 
         with _as_usage_errors():
             submit(self.shell, line, cell)
+
+    @no_var_expand
+    @line_cell_magic
+    def everywhere(self, line: str, cell: str | None = None) -> None:
+        """Run this cell here now, and again on each rank of every later job.
+
+            %%everywhere
+            %everywhere
+            %everywhere rm [NUMBER... | --all]
+
+        What it makes, such as a connection or a Trainer, is made in the job and not sent. It may
+        use the notebook's variables. Running it again replaces it, and running it without the
+        first line drops it. With one %, this lists such cells, or drops them.
+        """
+        with _as_usage_errors():
+            if cell is None:
+                everywhere.manage(self.shell, line)
+            else:
+                everywhere.run_cell(self.shell, line, cell)
 
     @no_var_expand
     @line_magic

@@ -17,7 +17,7 @@ def hint_for(error: BaseException, inputs: Inputs) -> str | None:
         if reason := inputs["not_sent"][error.name]:
             return (
                 f"{error.name!r} could not be sent to the job ({reason}): "
-                "create it inside the cell."
+                "put %%everywhere on the cell that makes it."
             )
         return f"{error.name!r} is in the notebook but was not sent: add -i {error.name}."
     if isinstance(error, RuntimeError):

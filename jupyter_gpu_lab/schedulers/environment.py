@@ -3,6 +3,7 @@
 import os
 import re
 
+from .process_variables import names_own_port, points_at_this_process, set_since_start
 from .slurm import variables as slurm
 
 # These describe one kernel, rank or container.
@@ -14,19 +15,30 @@ _STAYS = re.compile(
     | (LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE) | MASTER_(ADDR|PORT)
     | (APPTAINER|SINGULARITY)_(CONTAINER|NAME|COMMAND|ENVIRONMENT|APPNAME)
     | GPULAB_(JOB|TASK|ATTEMPT|CHECKPOINTS|GPU_SLOTS|TENSORBOARD|BASE_URL|SESSION)
+    | WANDB_SERVICE | PYSPARK_GATEWAY_(PORT|SECRET) | NOTIFY_SOCKET | LISTEN_(PID|FDS|FDNAMES)
     | HOSTNAME | ENVIRONMENT | XDG_RUNTIME_DIR | XDG_SESSION_ID | PWD | _
     """,
     re.VERBOSE | re.DOTALL,
 )
 
 
-def travels(name: str) -> bool:
-    """A scheduler's variables stay behind whatever the job's backend: they are the notebook's."""
-    return not (_STAYS.fullmatch(name) or slurm.stays_behind(name))
+def travels(name: str, value: str | None = None) -> bool:
+    """A scheduler's variables stay behind whatever the job's backend: they are the notebook's.
+
+    `value` is one that a job has set, and that would go back. Whatever the job serves ends with
+    it. A port that the kernel serves does go to a job: without it a client would quietly fall back
+    on its default, as a tracker does on a local folder.
+    """
+    if _STAYS.fullmatch(name) or slurm.stays_behind(name):
+        return False
+    return value is None or not (points_at_this_process(name, value) or names_own_port(name, value))
 
 
 def environment_for_job() -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if travels(name)}
+    for name in set_since_start() & environment.keys():
+        if points_at_this_process(name, environment[name]):
+            del environment[name]
     if slurm.is_in_a_job():
         environment.pop("TMPDIR", None)  # often made for this allocation, and removed with it
     return environment

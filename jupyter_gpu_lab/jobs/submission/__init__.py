@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import OptionError
-from .. import notebook
+from .. import notebook, unpulled
 from ..cleaning import tidy_now_and_then
 from ..job import Job
 from ..options.parser import from_keywords, keyword_hint
@@ -56,6 +56,7 @@ def submit_work(work: Work) -> Receipt | Preview:
 def _finish(job: StoredJob, work: Work, resolved: Resolved, inputs: Captured) -> Receipt:
     """What is done only for a job that has been queued."""
     keep_for_pull(job.folder, resolved, inputs)
+    unpulled.watch(job)
     if work.recipe:
         work.recipe.on_sent()
     for remark in resolved.remarks + work.remarks + inputs.remarks:

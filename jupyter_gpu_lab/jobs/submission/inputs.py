@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...errors import OptionError
+from ...errors import OptionError, TransferError
 from ...resources import format_size
 from ...schedulers.environment import environment_for_job
 from ...state import chaining, load, warnings
@@ -17,12 +17,15 @@ from ...state.settings import hash_seed, transfer
 from ...state.submitted import Submitted
 from ...store.folder import JobFolder
 from ...store.records import Spec
-from .. import hardware, notebook, results, submitted
+from .. import everywhere, hardware, notebook, results, submitted, sweeping, unpulled
 from ..progress import progress_bar
 from ..stored import StoredJob
 from .resolving import Resolved
 from .software import Software, check_can_load
 from .work import Work
+
+if TYPE_CHECKING:  # most notebooks have no need of it
+    from ...state.everywhere.sending import Sending
 
 MAX_STATE_BYTES = 2**40
 
@@ -36,6 +39,7 @@ class Captured:
     plan: Plan = field(default_factory=Plan)  # what the job is to choose anew by its hardware
     ancestors: frozenset[str] = frozenset()  # the jobs whose results it starts from
     remarks: list[str] = field(default_factory=list)
+    cells: "Sending | None" = None  # the %%everywhere ones
 
     @property
     def size(self) -> int:
@@ -54,29 +58,35 @@ class _FromParent:
 def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captured:
     """Pickles the values that the code needs, in memory. Refuses those that cannot travel."""
     if work.kind == "script":
-        return Captured(snapshot=user_modules.snapshot_of_script(os.path.abspath(work.argv[0])))
+        snapshot = user_modules.snapshot_of_script(os.path.abspath(work.argv[0]))
+        return Captured(snapshot=snapshot, remarks=user_modules.on_files_left_out())
     if work.needs is None:
         return Captured()
     needs, options = work.needs, resolved.options
     provided = _add_options_to_needs(needs, work, resolved) if work.kind == "cell" else frozenset()
     parent = _from_parent(resolved.parent, needs) if resolved.parent else _FromParent()
+    swept = sweeping.check_fields(resolved.points, work.call, has_parent=bool(resolved.parent))
     request = Request(
         namespace=notebook.namespace(),
         needs=needs,
-        include=options.inputs,
+        include=[*options.inputs, *swept],
         extras=_unnamed_values(work, resolved, parent),
         provided=provided,
-        history=notebook.history(),
+        history=everywhere.other_cells(),
         detached=not options.wait,
     )
-    captured = capture(request)
+    cells = _everywhere_cells(work, resolved)
+    captured = _capture_with(cells, request, swept) if cells else capture(request)
     if not resolved.parent:
         results.check_not_left_behind(needs.required.keys() - provided)
     plan = hardware.plan_for(captured)
     remarks = [
         *parent.remarks,
+        *unpulled.remarks_on(captured, parent.ancestors),
+        *sweeping.remarks_on(resolved.points, work.source, captured),
         *hardware.remarks_on(plan, captured, resolved.asks_for_gpus),
         *captured.warnings,
+        *user_modules.on_files_left_out(),
         *warnings.on_devices(captured.graph.context, resolved.resources),
     ]
     if captured.size > MAX_STATE_BYTES:
@@ -85,12 +95,33 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
             f"{format_size(MAX_STATE_BYTES)}. Load the data inside the cell instead."
         )
     check_can_load(software, captured)
-    return Captured(captured, captured.snapshot, plan, parent.ancestors, remarks)
+    return Captured(captured, captured.snapshot, plan, parent.ancestors, remarks, cells)
+
+
+def _everywhere_cells(work: Work, resolved: Resolved) -> "Sending | None":
+    if (cells := everywhere.cells_of(notebook.shell())) is None:
+        return None
+    from ...state.everywhere.sending import Sending
+
+    return Sending(cells, resolved.resources, resolved.points if work.kind == "cell" else None)
+
+
+def _capture_with(cells: "Sending", request: Request, swept: list[str]) -> Capture:
+    """An object with a swept field is bound as an input is, so that the task finds it in time."""
+    cells.add_needs(request.needs)
+    request.extras = cells.extras() | request.extras
+    request.provided |= cells.provided.difference(swept)
+    try:
+        captured = capture(request)
+    except TransferError as error:
+        raise cells.explain(request.needs) or error from None
+    captured.warnings += cells.finish(request.needs, captured.values)
+    return captured
 
 
 def _add_options_to_needs(needs: Needs, work: Work, resolved: Resolved) -> frozenset[str]:
     """Returns the names that a sweep or a template gives the cell, which are not to be sent."""
-    swept = frozenset(resolved.points[0] if resolved.points else ())
+    swept = frozenset(filter(str.isidentifier, resolved.points[0] if resolved.points else ()))
     needs.assigned |= swept
     # A name after -o that the cell may leave alone comes back as it was, so it has to go.
     needs.optional |= set(resolved.options.outputs) - needs.certain
@@ -142,6 +173,8 @@ def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     with progress_bar(blobs, "Sending", captured.size):
         record = captured.store(blobs)
     record["origin"] = folder.id
+    if inputs.cells:
+        record["everywhere"] = inputs.cells.sources
     if plan := inputs.plan.stored():
         record["hardware"] = plan
     # Code that starts a process group needs torchrun's variables, even with one rank.
@@ -162,6 +195,8 @@ def keep_for_pull(folder: JobFolder, resolved: Resolved, inputs: Captured) -> No
         transfer.branch_generators()  # or the next job would draw the same random numbers
         return
     objects = Submitted.of(inputs.capture, inputs.ancestors)
+    if inputs.cells:
+        objects.watched |= inputs.cells.names
     submitted.keep(folder, objects)
     if not resolved.options.wait or resolved.points:  # --wait pulls no sweep
         objects.detach(just_stored=True)

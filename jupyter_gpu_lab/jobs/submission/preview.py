@@ -18,6 +18,8 @@ def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> st
     if spec.files:
         lines += ["Would run:", spec.files[TEMPLATE_SCRIPT]]
     lines += [f"{name} = {value!r}" for name, value in spec.variables.items()]
+    if inputs.cells:
+        lines += inputs.cells.listing()
     if inputs.capture:
         lines.append(f"Would send {format_size(inputs.size)}:")
         for key, value in inputs.capture.values.items():

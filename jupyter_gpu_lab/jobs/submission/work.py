@@ -11,7 +11,7 @@ from ...errors import OptionError
 from ...resources import format_size
 from ...state.analysis.needs import Needs, analyse
 from ...store.records import TEMPLATE_SCRIPT, Kind, TemplateRecord
-from .. import notebook
+from .. import everywhere, notebook
 from ..options.request import Options
 
 MAX_CELL_BYTES = 10 * 2**20
@@ -58,6 +58,10 @@ def cell_work(options: Options, source: str, recipe: Recipe | None = None) -> Wo
         raise OptionError(f"The cell is over {format_size(MAX_CELL_BYTES)}. Keep data in a file.")
     if source.lstrip().startswith("%%submit"):
         raise OptionError("The cell has two %%submit lines. Remove one.")
+    if everywhere.MAGIC.match(source):
+        raise OptionError(
+            "A cell is either submitted or run %%everywhere. Remove one of the lines."
+        )
     needs = analyse(source, notebook.as_python)
     remarks = []
     if re.search(r"^#SBATCH\s", source, re.M):

@@ -27,6 +27,7 @@ class Rechoosing:
         self._answers: dict[str, Any] = {}
         self._mover: Any = None
         self.notes: list[str] = []
+        self.rebound: set[str] = set()  # the variables that name another object than was sent
 
     def apply(self) -> None:
         for choice in self._plan.choices:
@@ -145,3 +146,4 @@ class Rechoosing:
             self._loaded[str(place.root)] = new
         else:
             variables.bind(self._namespace, str(place.root), new)
+            self.rebound.add(str(place.root))

@@ -17,7 +17,7 @@ from .formulas import Formula
 from .traced import Function, Traced
 
 _STEPS = 20_000  # for one statement of a cell, with all that it calls
-_RUN_THEIR_BODY = ("time", "capture", "prun")
+_RUN_THEIR_BODY = ("time", "capture", "prun", "everywhere")
 
 
 class Tracer(Calls):

@@ -1,0 +1,95 @@
+"""Runs the notebook's `%%everywhere` cells in a rank's shell."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import JobError
+from ..schedulers.environment import travels
+from ..state import setup
+from ..state.diff.tracker import Tracker
+from ..state.everywhere import returning
+from ..state.everywhere.records import SentCell, title_of
+from ..state.everywhere.replay import Replay
+from ..state.hardware.applying import Rechoosing
+from ..state.hardware.plan import Plan
+from ..state.records import Inputs
+from ..store.outputs import stream
+from .hints import hint_for
+from .shell import ZMQInteractiveShell
+
+
+class EverywhereCells:
+    """Make it before the inputs load. Then call `loaded`, `finish` and `prepare_result`."""
+
+    def __init__(self, shell: ZMQInteractiveShell, inputs: Inputs, task: int, rank: int) -> None:
+        self._shell, self._inputs = shell, inputs
+        self._replay = Replay(shell.user_ns, task, rank, self._run, travels)
+        self._stderr = os.dup(2)  # while the inputs load, the descriptor itself leads nowhere
+        self._objects: list[Any] = []
+
+    def loaded(self, objects: list[Any]) -> None:
+        """The inputs are bound, and the tracker has yet to start."""
+        self._objects = objects
+        self._replay.loaded()
+
+    def finish(self, rechoosing: Rechoosing | None, tracker: Tracker | None) -> None:
+        """Run those that no input has needed so far."""
+        self._replay.finish(self._objects, rechoosing.rebound if rechoosing else ())
+        if tracker:
+            returning.exclude_from_results(self._replay, tracker)
+
+    def prepare_result(self, tracker: Tracker, only: list[str] | None) -> dict[str, str]:
+        """Returns the changes that cannot go back, and why."""
+        return returning.prepare(self._replay, tracker, only)
+
+    def _run(self, cell: SentCell) -> None:
+        shell = self._shell
+        with self._chosen_anew(), self._quietly(), setup.repeated(shell.user_ns, cell.python):
+            done = shell.run_cell(cell.source, silent=True)
+        if (error := done.error_before_exec or done.error_in_exec) is not None:
+            lines = [*(shell.last_traceback or ()), hint_for(error, self._inputs) or ""]
+            shell.channel.send(output=stream("stderr", "\n".join(lines).rstrip() + "\n"))
+            raise JobError(
+                f"The %%everywhere cell {title_of(cell.source)} failed on the node "
+                f"({type(error).__name__}: {str(error)[:2000]}). Mend it and run it again, "
+                "or drop it with %everywhere rm."
+            )
+
+    @contextmanager
+    def _chosen_anew(self) -> Iterator[None]:
+        """A cell that runs while the inputs load must see the node's `device` too."""
+        if self._replay.is_last_moment or not (stored := self._inputs.get("hardware")):
+            yield
+            return
+        loader = self._replay.loader
+        objects = loader.originals().objects if loader else self._objects
+        choices = [
+            choice
+            for choice in Plan.from_stored(stored).choices
+            if isinstance(root := choice.place.root, str) or root < len(objects)
+        ]
+        rechoosing = Rechoosing(Plan(choices), self._shell.user_ns, {}, objects)
+        rechoosing.apply()
+        yield
+        rechoosing.put_back()
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """The notebook has shown the cell's output, and a job's stdout is its own cell's alone.
+
+        So text goes to stderr, and displays nowhere. The descriptor is redirected and not
+        `sys.stdout`, which a log handler that the cell makes may keep.
+        """
+        saved = [os.dup(1), os.dup(2)]
+        os.dup2(self._stderr, 1)
+        os.dup2(self._stderr, 2)
+        vars(self._shell)["emit"] = lambda *_, **__: None
+        try:
+            yield
+        finally:
+            del vars(self._shell)["emit"]
+            for target, source in enumerate(saved, 1):
+                os.dup2(source, target)
+                os.close(source)
