@@ -49,6 +49,7 @@ from .shell import start_shell
 
 if TYPE_CHECKING:  # most jobs have no need of them
     from ..state.hardware.applying import Rechoosing
+    from .everywhere import EverywhereCells
     from .rank_run import RankRun
 
 T = TypeVar("T")
@@ -114,10 +115,14 @@ class CellRun:
     def run(self) -> tuple[str, str]:
         """The node's side of a cell's way. Returns the outcome and its message."""
         with self._own_shell():
+            self._everywhere = self._everywhere_cells()
             self._loaded = loaded = self._load()
             rechoosing = self._choose_anew(loaded)
             if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
                 fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
+            if self._everywhere:
+                self._everywhere.finish(rechoosing, loaded.tracker)
+                loaded.settings.restart()
             error = self._execute(loaded)
             self._store(loaded, partial(_put_back, rechoosing, error), error)
         return self._outcome(error)
@@ -133,6 +138,13 @@ class CellRun:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def _everywhere_cells(self) -> "EverywhereCells | None":
+        if not self.inputs.get("everywhere"):
+            return None
+        from .everywhere import EverywhereCells
+
+        return EverywhereCells(self.shell, self.inputs, self.task, self.rank)
+
     @_silenced()
     def _load(self) -> _Loaded:
         """Make this process look as the notebook did: its modules, variables and settings."""
@@ -145,6 +157,8 @@ class CellRun:
         settings = transfer.JobSettings(load.read_marshalled(blobs, inputs["surroundings"]))
         settings.prepare(self._choose_path)
         values, originals = self._load_variables()
+        if self._everywhere:
+            self._everywhere.loaded(originals.objects)
         self._separate_generators(settings, originals, inherited=False)
 
         # What happens from here on counts as the job's own doing, and goes back to the notebook.
@@ -294,12 +308,15 @@ class CellRun:
         )
         if rank_run and self.rank:
             with _silenced():
+                self._lost_everywhere(loaded, ran)
                 return rank_run.store_other(ran, self.blobs, put_back)
         put_back()
         try:
             with _silenced():
+                lost = self._lost_everywhere(loaded, ran)
                 store = rank_run.collect if rank_run else partial(collect, loaded.tracker)
                 result = store(ran, self.blobs)
+                result["lost"] |= lost
             self.blobs.patiently(lambda: self.attempt.write("result", result, True))
         except OSError as failure:
             if error is None:
@@ -307,6 +324,10 @@ class CellRun:
                     f"The cell ran, but its results could not be stored: {failure}"
                 ) from None
             print(f"Its variables could not be stored: {failure}", file=sys.stderr)
+
+    def _lost_everywhere(self, loaded: _Loaded, ran: Ran) -> dict[str, str]:
+        cells = self._everywhere
+        return cells.prepare_result(loaded.tracker, ran.only) if cells else {}
 
     def _outcome(self, error: BaseException | None) -> tuple[str, str]:
         if error is None:

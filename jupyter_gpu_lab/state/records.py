@@ -59,6 +59,7 @@ class Inputs(TypedDict):
     words: list[str]  # every name and attribute in the code
     not_sent: dict[str, str | None]  # the notebook's other names, with why if one could not go
     origin: NotRequired[str]  # the job that they were captured for, which a rerun keeps
+    everywhere: NotRequired[list[str]]  # the source of each such cell, for people to read
     hardware: NotRequired[dict[str, Any]]  # a `hardware.plan.Plan`
 
 

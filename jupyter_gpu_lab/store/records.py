@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..resources import Resources
 
-FORMAT = 2
+FORMAT = 3
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
@@ -86,6 +86,8 @@ class Spec:
     def stored(self) -> dict[str, Any]:
         """In the oldest format that holds it: a rerun may run in an older release's runtime."""
         fields = asdict(self)
+        if (self.inputs or {}).get("everywhere"):  # which an older runner would not run
+            return {"format": 3} | fields
         if self.site != Site():
             return {"format": 2} | fields
         del fields["site"]

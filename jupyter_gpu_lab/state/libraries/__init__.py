@@ -14,6 +14,7 @@ from . import (
     lightning,
     lmdb,
     matplotlib,
+    mlflow,
     mpi4py,
     numba,
     numpy,
@@ -27,6 +28,7 @@ from . import (
     tqdm,
     transformers,
     triton,
+    wandb,
 )
 from .base import Library, Reshaping
 
@@ -55,6 +57,8 @@ ALL: tuple[Library, ...] = (
     sqlalchemy.LIBRARY,
     tqdm.LIBRARY,
     triton.LIBRARY,
+    mlflow.LIBRARY,
+    wandb.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)

@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     read: Callable[[Any], Values]  # all of them, as a flat mapping
     write: Callable[[Any, Values], None]  # any part of such a mapping
     reseed: Callable[[Any, int], None] | None = None  # for a random generator
+    forward_only: str = ""  # starts the keys that are never set back, such as a run's progress
 
 
 class Registration(NamedTuple):
@@ -101,6 +102,7 @@ class Library:
     ranks: Ranks | None = None
     generators: Generators | None = None
     explores: Callable[[type], bool] = lambda kind: False  # must differ by task, even if seeded
+    end_job: Callable[[], None] | None = None  # sends what is left, as a tracker must
 
     # What a submit says, and how code asks the library about the hardware.
     warnings: Callable[[Context, Resources], list[str]] = lambda context, resources: []
