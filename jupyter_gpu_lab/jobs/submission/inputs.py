@@ -12,6 +12,7 @@ from ...state.analysis import user_modules
 from ...state.analysis.needs import Needs
 from ...state.capture import Capture, Request, capture, store_snapshot
 from ...state.hardware.plan import Plan
+from ...state.ranks import differing
 from ...state.records import CALL, PARENT, SWEEP, inputs_of, is_in_module
 from ...state.settings import hash_seed, transfer
 from ...state.submitted import Submitted
@@ -86,6 +87,7 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
         *sweeping.remarks_on(resolved.points, work.source, captured),
         *hardware.remarks_on(plan, captured, resolved.asks_for_gpus),
         *captured.warnings,
+        *differing.warnings_for(captured.values, captured.namespace, resolved.resources.ranks),
         *user_modules.on_files_left_out(),
         *warnings.on_devices(captured.graph.context, resolved.resources),
     ]

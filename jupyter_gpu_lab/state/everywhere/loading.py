@@ -7,11 +7,11 @@ load without theirs, and anything else gets a stand-in.
 """
 
 import ast
-import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ...debug import suppress
 from ...errors import TransferError
 from .. import references
 from ..context import Namespace
@@ -49,11 +49,11 @@ def arrive(loader: Any, cell: SentCell, points: list | None) -> object:
 
 
 def resolve(label: str, namespace: Namespace) -> Any:
-    with contextlib.suppress(KeyError):
+    with suppress(KeyError):
         return find([each for source in (*notebooks, *unpulled) for each in source.made], label)
     key, _, path = label.partition(" ")
     if key in _texts:
-        with contextlib.suppress(KeyError):
+        with suppress(KeyError):
             return _define(path, *_texts[key], namespace)
     return references.StandIn(label)
 

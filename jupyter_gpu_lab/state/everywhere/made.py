@@ -1,10 +1,10 @@
 """What a cell made, noted alike in the kernel and in a job, and what has become of it since."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...debug import suppress
 from .. import references
 from ..context import Namespace
 from . import snapshot
@@ -44,7 +44,7 @@ def find(made: Sequence[Made], label: str) -> Any:
     """Raises KeyError. After a restart the cell has another key, so then the path must do."""
     key, _, path = label.partition(" ")
     for each in [each for each in made if each.key == key] or reversed(made):
-        with contextlib.suppress(KeyError):
+        with suppress(KeyError):
             return each.find(path)
     raise KeyError(label)
 

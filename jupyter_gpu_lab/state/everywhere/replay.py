@@ -5,11 +5,12 @@ device, and the tracker has seen them as they were sent. But if an input refers 
 as an instance does to its class, that cell runs when the unpickler gets there.
 """
 
-import contextlib
 import importlib
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from ...debug import suppress
 from .. import fields, references
 from ..analysis import variables
 from ..context import MISSING, Namespace
@@ -64,7 +65,7 @@ class Replay:
 
     def _find(self, label: str) -> Any:
         if any(made.key == label.partition(" ")[0] for made in self.made):
-            with contextlib.suppress(KeyError):
+            with suppress(KeyError):
                 return find(self.made, label)
         return self._stand_ins.setdefault(label, StandIn(label))
 
@@ -131,7 +132,7 @@ class Replay:
         fields.set_fields(own, inputs)
         return bool(swept or own)
 
-    @contextlib.contextmanager
+    @contextmanager
     def _own_variables(self, inputs: dict[str, Any], names: list[str]) -> Iterator[None]:
         """The cell sees its inputs, and none of its own names. Its bindings last for the block."""
         namespace = self.namespace
