@@ -62,12 +62,13 @@ def still_wanted(job: StoredJob, keys: set[str] | None) -> Wanted | PulledAlread
     record = record_of(job)
     if keys is not None:
         standing = pulled.standing_of(record, keys)
-        keys = keys - record.marks.keys() | standing.gone
+        keys = (keys - record.marks.keys()) | standing.gone
         return Wanted(keys) if keys else PulledAlready(standing.edited)
     if not record.is_whole:
         return Wanted()
     standing = pulled.standing_of(record, set(record.marks))
-    gone = standing.gone
+    # A module's variable is not checked for conflicts, so the user's new value must stay.
+    gone = {key for key in standing.gone if not is_in_module(key)}
     if gone and not (gone & record.displaced() and job.spec.sweep):
         gone = gone - _loop_variables(job)
     if not gone:
@@ -102,7 +103,8 @@ def pull_result(
 
     hardware.note_pull(folder, done.bound, is_in_place)
     for objects, keys in zip(others, untouched, strict=True):
-        objects.accept(keys | (done.keys if kept and objects is kept.objects else set()))
+        is_own = kept is not None and objects is kept.objects
+        objects.accept(keys.union(done.keys, done.bound) if is_own else keys)
     is_cheap = bool(at_submit) and result["size"] + inputs_of(job.spec)["size"] <= _CHEAP_TO_DIGEST
     ancestors = _ancestors(job)
     pulled.note(record, done.keys, is_cheap or bool(job.spec.sweep), ancestors)
@@ -122,9 +124,9 @@ def _scope_for(
 ) -> tuple[Scope, bool]:
     """And whether the submitted objects can take it."""
     is_rest = wanted.keys is None
-    holds_another = bool(kept and kept.changed_by not in (None, record.task))
-    can_rewind = bool(kept and kept.rewind and is_rest and kept.rewind.is_possible)
-    earlier = kept.rewind if kept and holds_another and can_rewind else None
+    rewind = kept.rewind if kept and kept.changed_by != record.task else None
+    holds_another = rewind is not None and rewind.is_in_place
+    earlier = rewind if rewind and is_rest and rewind.is_possible else None
     has_objects = bool(kept) and not holds_another
     starts_over = is_rest and (force or earlier is not None or record.is_whole)
     piecemeal = None if starts_over else _piecemeal_for(record, wanted, has_objects)
@@ -187,10 +189,11 @@ def _keep_objects(
         return
     if scope.earlier:
         kept.changed_by = kept.rewind = None
-    if kept.rewind:
-        kept.rewind.add(done.rewind)
-    elif done.rewind:
+    if kept.rewind is None:
         kept.changed_by, kept.rewind = record.task, done.rewind
+    else:
+        kept.changed_by = record.task if done.rewind.is_in_place else kept.changed_by
+        kept.rewind.add(done.rewind)
     if scope.keys is None or (scope.piecemeal and scope.piecemeal.is_nearly_done):
         submitted.make_spare(kept)
 

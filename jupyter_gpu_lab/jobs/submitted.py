@@ -56,9 +56,9 @@ def kept_for(folder: JobFolder) -> Kept | None:
 def sent_to(folder: JobFolder) -> "Submitted | None":
     """The objects, unless they may hold the changes of another task than the job's."""
     kept = kept_for(folder)
-    if kept is None or (kept.changed_by and (folder.spec.sweep or kept.changed_by[0] != folder.id)):
-        return None
-    return kept.objects
+    if kept and kept.changed_by and kept.rewind and kept.rewind.is_in_place:
+        return None if folder.spec.sweep or kept.changed_by[0] != folder.id else kept.objects
+    return kept.objects if kept else None
 
 
 def sent_after(folder: JobFolder) -> "list[Submitted]":

@@ -113,23 +113,27 @@ def pull_in_place(
 
     done = scope.piecemeal.progress.keys if scope.piecemeal else set()
     asked = scope.keys or keys_changed_by(result) - done
-    kept = settle(asked | (scope.earlier.keys if scope.earlier else set()))
+    earlier = scope.earlier or Rewind()
+    kept = settle(asked | earlier.keys | earlier.bindings.keys())
     with collector_paused():
         originals = submitted.originals()
     step = _Step(result, blobs, namespace, submitted.values, originals, scope)
     if step.part:
         kept |= settle(step.part.unchecked | (step.keys - asked - set(result["touched"])))
     with all_or_nothing(result) as rewound:
-        if scope.earlier:
-            scope.earlier.run(namespace, rewound)
+        earlier.run(namespace, rewound)
         with step.apply() as applied:
             touched = step.keys.intersection(result["touched"])
             rewind = Rewind.of(applied, touched, [originals.regions[n] for n in step.regions])
             bindings = _new_bindings(submitted.values, result, applied)
             replaced = [originals.objects[n] for n in read_marshalled(blobs, result["replaced"])]
-            left_out = keys_changed_by(result) - step.keys | kept
+            left_out = (keys_changed_by(result) - step.keys) | kept
             bindings = {key: value for key, value in bindings.items() if key not in left_out}
             _rebind_aliases(submitted, result, replaced, bindings)
+            rewind.note_bindings(step.keys - kept, namespace, submitted.values, earlier)
+            # What only the earlier task assigned is no part of this one's result.
+            for key in earlier.bindings.keys() - step.keys - kept:
+                bindings[key] = earlier.bindings[key]
             pulled = _bind(namespace, bindings, result, applied, step.keys - kept)
     pulled.kept, pulled.rewind = kept, rewind
     if step.part:
@@ -172,7 +176,7 @@ def pull_as_new(
         lacking = {key for key in loaded if key not in namespace and not is_in_module(key)}
         if step.part and scope.keys:
             lacking &= step.part.needed
-        left_out = keys_changed_by(result) - step.keys | kept
+        left_out = (keys_changed_by(result) - step.keys) | kept
         bindings = {key: loaded[key] for key in lacking} | bindings
         bindings = {key: value for key, value in bindings.items() if key not in left_out}
         pulled = _bind(namespace, bindings, result, applied, step.keys - kept)

@@ -209,7 +209,7 @@ class Selector:
             more = {key for key in reach.globals & every if key not in self._namespace} - keys
             rest = every - keys
             if not with_sharers:
-                rest = rest - self._progress.keys | {SETUP} & loaded.values.keys()
+                rest = (rest - self._progress.keys) | (loaded.values.keys() & {SETUP})
             shares = self._sharing_test(reach)
             sharers = (key for key in rest if shares and shares(self._reach_or_none(key, loaded)))
             if with_sharers:

@@ -163,7 +163,7 @@ def test_a_job_comes_after_one_that_is_partly_pulled(kernel):
 @pytest.mark.parametrize("where", ["kernel", "other"])
 def test_a_sweeps_tasks_take_each_others_place(kernel, where, request):
     kernel.ok(f"{MODEL}extra = []; alias = model")
-    background(kernel, f"{TRAIN}\nif rate == 3: extra.append(3)", "--sweep rate=1,2,3")
+    background(kernel, f"{TRAIN}\nif rate == 3: extra.append(3); late = 1", "--sweep rate=1,2,3")
     here = request.getfixturevalue(where)
     here.ok(f"run = gpulab.get_job({kernel.value('run.id')!r})")
     for task in (0, 2, 0):
@@ -172,7 +172,7 @@ def test_a_sweeps_tasks_take_each_others_place(kernel, where, request):
         rate = task + 1
         assert here.value("(model.seen, model.w.tolist(), acc)") == ([rate], [rate] * 3, rate / 10)
     if where == "kernel":
-        assert kernel.value("(alias is model, extra)") == (True, [])
+        assert kernel.value("(alias is model, extra, 'late' in dir())") == (True, [], False)
     assert "pulled already" in here.ok("run[0].pull()").said
     here.ok("run[1].pull('acc')")
     assert here.value("(acc, model.seen)") == (0.2, [1])
@@ -232,6 +232,16 @@ def test_a_second_pull_names_an_edit_and_undoes_a_reset(kernel):
     kernel.ok("w[:] = 0; run.pull()")
     assert kernel.value("w.tolist()") == [1, 1]
     kernel.ok("w.resize(3)")  # nothing of ours refers to it
+
+
+def test_a_modules_variable_is_pulled_by_name_and_only_once(kernel, shared_local):
+    shared_local.write("tally.py", "count = 0")
+    kernel.ok("import importlib; importlib.invalidate_caches(); import tally")
+    background(kernel, "tally.count = 1; n = 1")
+    kernel.ok("run.pull('tally.count')")
+    assert kernel.value("(tally.count, 'n' in dir())") == (1, False)
+    kernel.ok("run.pull(); tally.count = 5; run.pull()")
+    assert kernel.value("(tally.count, n)") == (5, 1)
 
 
 def test_a_parent_is_not_loaded_again_over_its_child(kernel):
