@@ -1,6 +1,7 @@
 """Step 1, in the kernel: gathers what a cell needs, as one graph."""
 
 import marshal
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +10,19 @@ from typing import Any
 
 from ..errors import TransferError, suggest
 from ..store.blobs import Blobs
-from . import warnings
+from . import setup, warnings
 from .analysis import user_modules, variables
 from .analysis.needs import Needs, names_in_text
 from .context import MISSING, Context, Namespace, Unpicklable
 from .pickling.graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
 from .pickling.pickler import fixture_numbers, why_unpicklable
-from .records import CALL, SWEEP, Inputs, is_variable
+from .records import CALL, SETUP, SWEEP, Inputs, is_variable
 from .settings import assignments, hash_seed, transfer
 
 # Code with these words can tell a mapped array, or a view, from one that owns its memory.
 OWNERSHIP_WORDS = frozenset({"base", "flags", "owndata", "resize", "resize_", "resize_as_"})
 _LONGEST_FORMULA = 2000
+_IN_MAIN = re.compile(rb"__main__[.:](\w+)")
 
 
 @dataclass
@@ -93,7 +95,8 @@ def capture(request: Request) -> Capture:
             raise TransferError(f"Cannot send {name!r}: it is not defined.{hint}")
     left_out: dict[str, str] = {}
     with collector_paused():
-        graph, values = _pickle_what_can_go(request, left_out)
+        outgoing = _outgoing_setup(request)
+        graph, values = _pickle_what_can_go(request, outgoing, left_out)
         size = graph.measure()
     modules = graph.context.modules | needs.imports
     snapshot = user_modules.take_snapshot(modules)
@@ -102,10 +105,24 @@ def capture(request: Request) -> Capture:
         *warnings.on_edited_modules(snapshot),
         *graph.context.warnings,
         *hash_seed.warnings_for(needs, values),
-        *warnings.on_library_settings(namespace, request.history, packages, needs.words),
+        *outgoing.warnings(left_out),
         *warnings.on_unread_settings(settings, packages),
     ]
     return Capture(request, graph, values, left_out, size, snapshot, settings, said)
+
+
+def _outgoing_setup(request: Request) -> setup.Outgoing:
+    """It starts from a guess at the packages in use, which mostly spares pickling a second time."""
+    namespace, needs = request.namespace, request.needs
+    outgoing = setup.Outgoing(
+        namespace, needs.words, assignments.keys_in(namespace, request.history)
+    )
+    named = [namespace.get(name) for name in needs.required.keys() - request.provided]
+    modules = [
+        each.__name__ if type(each) is ModuleType else type(each).__module__ for each in named
+    ]
+    outgoing.note_use(_packages_of(map(str, [*modules, *needs.imports])))
+    return outgoing
 
 
 def store_snapshot(snapshot: user_modules.Snapshot, blobs: Blobs) -> str | None:
@@ -120,50 +137,52 @@ class _Unsendable(Exception):
 
 
 def _pickle_what_can_go(
-    request: Request, left_out: dict[str, str]
+    request: Request, outgoing: setup.Outgoing, left_out: dict[str, str]
 ) -> tuple[GraphWriter, dict[str, Any]]:
     """The graph and its values. Fills `left_out`.
 
     A pickler that has failed has numbered objects that it never wrote, so each failure starts the
     graph again, without that value. So does a word, met in one of the notebook's functions, that
-    changes how the arrays before it should have been written.
+    changes how the arrays before it should have been written, and a package whose set-up must
+    come before them.
     """
     while True:
         words_before = set(request.needs.words)
         try:
-            written = _pickle_all(request, left_out)
+            graph, values = _pickle_all(request, outgoing, left_out)
         except _Unsendable as failure:
             if is_too_deep(failure.error):
-                return with_deep_stack(lambda: _pickle_what_can_go(request, left_out))
+                return with_deep_stack(lambda: _pickle_what_can_go(request, outgoing, left_out))
             _refuse_if_needed(request, failure)
             left_out[failure.key] = why_unpicklable(failure.error)
             continue
         new_words = request.needs.words - words_before
-        if new_words.isdisjoint(OWNERSHIP_WORDS | {"backward"}):
-            return written
+        has_more = outgoing.note_use(_packages_of(graph.context.modules | request.needs.imports))
+        if new_words.isdisjoint(OWNERSHIP_WORDS | {"backward"}) and not has_more:
+            return graph, values
 
 
 def _refuse_if_needed(request: Request, failure: _Unsendable) -> None:
     key, error = failure.key, failure.error
     reason = why_unpicklable(error)
     remedy = f"{error.remedy}, or " if isinstance(error, Unpicklable) and error.remedy else ""
+    remedy += "put %%everywhere on the cell that makes it."
     if not is_variable(key):
         what = {CALL: "the function or its arguments", SWEEP: "the sweep's values"}
         raise TransferError(
-            f"Cannot send {what.get(key, 'the inputs')} ({reason}): "
-            f"{remedy}create it inside the job instead."
+            f"Cannot send {what.get(key, 'the inputs')} ({reason}): {remedy}"
         ) from None
     if key in request.needs.required or key in request.include:
         if isinstance(error, Unpicklable) and error.kind is not type(failure.value):
             reason = f"it holds a {reason}"
         if user := request.needs.required.get(key):
             reason += f", used by {user}"
-        raise TransferError(
-            f"Cannot send {key!r} ({reason}): {remedy}create it inside the cell instead."
-        ) from None
+        raise TransferError(f"Cannot send {key!r} ({reason}): {remedy}") from None
 
 
-def _pickle_all(request: Request, left_out: dict[str, str]) -> tuple[GraphWriter, dict[str, Any]]:
+def _pickle_all(
+    request: Request, outgoing: setup.Outgoing, left_out: dict[str, str]
+) -> tuple[GraphWriter, dict[str, Any]]:
     """Add values until none is wanted: a function that is pickled may need further names."""
     namespace, needs = request.namespace, request.needs
     context = Context(
@@ -184,6 +203,11 @@ def _pickle_all(request: Request, left_out: dict[str, str]) -> tuple[GraphWriter
         found = {key: variables.lookup(namespace, key) for key in sorted(keys)}
         return {key: value for key, value in found.items() if value is not MISSING}
 
+    if shipment := outgoing.shipment():  # first, as loading a value may need what it registers
+        values[SETUP] = shipment
+        graph.add(SETUP, shipment)
+        context.modules.update(shipment.imports)
+        outgoing.add_needs(needs, context.code)
     batch = dict(request.extras) or wanted()
     while batch:
         for key, value in batch.items():
@@ -197,7 +221,20 @@ def _pickle_all(request: Request, left_out: dict[str, str]) -> tuple[GraphWriter
         while context.code:
             needs.add_function(context.code.pop())
         batch = wanted()
+        if not batch and (names := _names_in_main(graph, needs)):
+            context.names += names
+            batch = wanted()
     return graph, values
+
+
+def _names_in_main(graph: GraphWriter, needs: Needs) -> list[str]:
+    """Those that a text names for a library to import, as a config's `"__main__.Schedule"` does.
+
+    No reducer sees strings, so the pickle is searched. The byte after a string is never a letter.
+    """
+    texts = [each for code in needs.code for each in code.co_consts if type(each) is str]
+    chunks = [*graph.small_chunks(), "\n".join(texts).encode(errors="replace")]
+    return [name.decode() for chunk in chunks for name in _IN_MAIN.findall(chunk)]
 
 
 def _wanted_names(request: Request, context: Context) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from ..debug import suppress
 from ..errors import GpulabError, TransferError
 from ..store.blobs import Blobs
+from . import setup
 from .analysis import variables
 from .context import Namespace
 from .pickling.graph import Loader, Originals, collector_paused
@@ -30,7 +31,7 @@ def load_inputs(
     _check_python(inputs)
     loader = Loader(inputs["graph"], blobs, namespace, None, live_classes, may_map)
     try:
-        with collector_paused():
+        with collector_paused(), setup.arriving():
             return loader.load(), loader.originals()
     except GpulabError:
         raise
@@ -41,7 +42,7 @@ def load_inputs(
     names = ", ".join(_unloadable_names(inputs, blobs, namespace)) or "the inputs"
     raise TransferError(
         f"Cannot load {names} ({failure}). "
-        "Both sides need the same packages; or create it inside the cell."
+        "Both sides need the same packages; or put %%everywhere on the cell that makes it."
     )
 
 

@@ -139,4 +139,5 @@ LIBRARY = Library(
     internal_modules=("pandas.core.internals",),
     settings={"pandas": Settings("pandas", _read_settings, _write_settings)},
     settings_keys=r"pandas:options\.",
+    left_alone=r"pandas[\w.]*:((re)?set_option|options)",
 )

@@ -11,4 +11,5 @@ LIBRARY = Library(
             lambda sklearn, values: sklearn.set_config(**values),
         )
     },
+    left_alone=r"sklearn[\w.]*:set_config",
 )

@@ -62,7 +62,7 @@ def _write_warnings(_: Any, values: Values) -> None:
 
 
 def _read_logging(logging: Any) -> Values:
-    """Levels, and the root's plain handlers. A logger in a variable travels with its own."""
+    """Levels, their names, and the root's plain handlers. The others travel with their loggers."""
     loggers = list(logging.root.manager.loggerDict.items())
     values: Values = {f"level {n}": each.level for n, each in loggers if getattr(each, "level", 0)}
     handlers = []
@@ -77,6 +77,8 @@ def _read_logging(logging: Any) -> Values:
                 style.get(type(formatter._style).__name__, "%"),
             )
             handlers.append((target, each.level, form))
+    values |= {f"name {level}": name for level, name in logging._levelToName.items()}
+    values["disabled"] = logging.root.manager.disable
     return values | {"level ": logging.root.level, "handlers": handlers}
 
 
@@ -84,6 +86,10 @@ def _write_logging(logging: Any, values: Values) -> None:
     for key, level in values.items():
         if key.startswith("level "):
             logging.getLogger(key.removeprefix("level ")).setLevel(level)
+        elif key.startswith("name "):
+            logging.addLevelName(int(key.removeprefix("name ")), level)
+        elif key == "disabled":
+            logging.disable(level)
     if "handlers" in values:
         plain = (logging.StreamHandler, logging.FileHandler)
         logging.root.handlers[:] = [h for h in logging.root.handlers if type(h) not in plain]

@@ -59,7 +59,8 @@ class _Describer:
         if id(value) in self._open or depth > _DEEPEST or self._count > _MOST_OBJECTS:
             return "..."
         is_shared = id(value) in self._variables and type(value) not in (tuple, frozenset)
-        self.found.is_users |= is_shared
+        # Arrays and their like are the user's data, which other objects may share.
+        self.found.is_users |= is_shared or _is_array(type(value))
         self._open.add(id(value))
         parts = [self.text_of(part, depth + 1) for part in self._parts_of(value)]
         self._open.discard(id(value))
@@ -92,10 +93,14 @@ class _Describer:
         base = native_base(kind)
         if issubclass(base, _CONTAINERS):
             return parts + contents_of(value)
-        if base is not object and id(value) not in self._variables:
+        if base is not object and not self.found.is_users:
             with suppress(Exception):  # compiled, so only its pickle tells of it
                 parts.append(digest_of([pickle.dumps(value)]))
         return parts
+
+
+def _is_array(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__")
 
 
 def _closure_of(function: FunctionType) -> list[Any]:

@@ -65,6 +65,8 @@ class Loss(NamedTuple):
 class Effects:
     targets: dict[Target, Cause] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
+    # By label, the calls behind the targets, for where copying fails. None is one that is in doubt.
+    spare_calls: dict[str, list[Call | None]] = field(default_factory=dict)
     settings: dict[Place, Setting] = field(default_factory=dict)
     losses: dict[str, Loss] = field(default_factory=dict)  # by label
     imports: dict[str, set[str]] = field(default_factory=dict)  # module -> packages that it sets up
@@ -80,6 +82,12 @@ class Effects:
         """It replaces an earlier one that is the same, as when a cell is run again."""
         digest = describe(call).digest
         self.calls = [each for each in self.calls if describe(each).digest != digest] + [call]
+
+    def instead_of_copying(self, label: str) -> list[Call]:
+        """Empty unless all such calls can be made again."""
+        calls = self.spare_calls.get(label, [])
+        distinct = {describe(each).digest: each for each in calls if each}
+        return list(distinct.values()) if all(calls) else []
 
     def packages(self) -> set[str]:
         """Those that are changed."""

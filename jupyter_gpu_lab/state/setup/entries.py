@@ -117,7 +117,7 @@ def put(entry: Entry) -> Undo:
 
 
 def merge(entry: Entry) -> None:
-    """As `put`, but a dict within a dict stays the same object, since others may hold it."""
+    """As `put`, but a dict or an instance in a dict stays the same object: others may hold it."""
     holder = entry.target.holder.find()
     is_nested = entry.target.part == CONTENTS and is_a(holder, dict)
     if not (is_nested and _merged(dict.get(holder, entry.key), entry.value)):
@@ -125,12 +125,20 @@ def merge(entry: Entry) -> None:
 
 
 def _merged(old: Any, new: Any) -> bool:
+    if type(old) is type(new) and attributes_in(old) and _is_plain_instance(old):
+        old, new = attributes_in(old), attributes_in(new)
     if type(old) is not dict or type(new) is not dict:
         return False
     for key in old.keys() - new.keys():
         del old[key]
     old.update({key: value for key, value in new.items() if not _merged(old.get(key), value)})
     return True
+
+
+def _is_plain_instance(value: Any) -> bool:
+    kind = type(value)
+    has_all_in_dict = kind.__getstate__ is object.__getstate__ and not slots_of(kind)
+    return native_base(kind) is object and has_all_in_dict and kind.__hash__ is object.__hash__
 
 
 def remove(entry: Entry) -> None:

@@ -14,12 +14,13 @@ from ..analysis import user_modules
 from ..context import Namespace
 from . import entries, screening, sources
 from .effects import Call, Effects, Target
+from .naming import words_of
 from .places import is_users
+from .registrations import registrations
 
 if TYPE_CHECKING:
     from .values import Scope
 
-_WORD = re.compile(r"[^\W_]+")
 _LARGEST_PLUGIN = 30  # modules
 _PLUGS_IN = re.compile(r"^ {0,8}@?[\w.]*(?:regist|patch|setattr)\w*\(", re.M)
 
@@ -107,7 +108,9 @@ class Journal:
         """Those that were traced, and those that libraries' files give for their registries."""
         traced = [each for each in self.effects.calls if each.label not in self.repeated_labels]
         known = self._repeated_objects
-        return traced + [each for each in registrations() if id(each.subject) not in known]
+        return traced + [
+            each for each in registrations(self.words) if id(each.subject) not in known
+        ]
 
     @contextmanager
     def repeating(self, source: str) -> Iterator[None]:
@@ -153,23 +156,6 @@ def journal_of(namespace: Namespace) -> Journal:
 def repeated(namespace: Namespace, source: str) -> Any:
     """A context for running a cell that every job runs again. What that sets up is never sent."""
     return journal_of(namespace).repeating(source)
-
-
-def words_of(text: str) -> set[str]:
-    return set(_WORD.findall(text.lower()))
-
-
-def registrations() -> list[Call]:
-    found = []
-    for library in libraries.ALL:
-        if library.is_loaded and library.is_supported:
-            with suppress(Exception):  # another version may keep them in another way
-                for label, subject, function, arguments in library.registrations():
-                    if is_users(getattr(subject, "__module__", None)):
-                        found.append(
-                            Call(label, library.name, function, ((arguments, {}),), subject)
-                        )
-    return found
 
 
 def _trace(source: str, scope: "Scope", effects: Effects, is_certain: bool) -> None:

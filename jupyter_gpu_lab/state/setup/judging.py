@@ -8,6 +8,7 @@ from typing import Any
 from ...debug import suppress
 from ..context import MISSING
 from . import naming, values
+from .describing import describe
 from .effects import Call, Cause, Effects, Loss, Setting, Site
 from .naming import Grade
 from .places import Place, is_a
@@ -17,29 +18,46 @@ from .values import Arguments, Definition, Real, Value
 def judge(site: Site, effects: Effects) -> None:
     if site.grade is Grade.SURE and "seed" in site.name.lower() and not site.targets:
         return  # a generator that was seeded again would repeat its numbers
+    call = _as_call(site)
+    # It patched classes that cannot be told, and with nothing of the user's to know them by.
+    is_untraceable = site.grade is Grade.SURE and site.patches_unseen
+    if call and is_untraceable and describe(call.arguments).is_data:
+        effects.add_call(call)
+    elif site.is_compiled and site.grade >= Grade.LIKELY:
+        if call:
+            effects.add_call(call)
+        else:
+            _read_or_lose(site, effects, may_be_found=False)
+    else:
+        _copy(site, call, effects)
+
+
+def _copy(site: Site, call: Call | None, effects: Effects) -> None:
     effects.patches_unseen |= site.patches_unseen
-    if site.grade is Grade.SURE and site.is_compiled:
-        _repeat(site, effects)
-        return
     for target, removes in site.targets.items():
         effects.add_target(target, Cause(site.label, site.grade, removes))
-    is_explained = site.targets or site.is_carried or site.patches_unseen
-    if site.grade is not Grade.SURE or is_explained:
+    if site.targets:
+        effects.spare_calls.setdefault(site.label, []).append(call)
+    if site.grade is not Grade.SURE or site.targets or site.is_carried or site.patches_unseen:
         return
     if modules := _modules_given(site):  # it only makes sure that they have been imported
         for name in modules:
             effects.imports.setdefault(name, set()).add(site.package)
-    elif not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
-        effects.losses[site.label] = Loss(site.label, site.package, may_be_found=True)
+    else:
+        _read_or_lose(site, effects, may_be_found=True)
 
 
-def _repeat(site: Site, effects: Effects) -> None:
+def _as_call(site: Site) -> Call | None:
+    """None unless it is beyond doubt that it ran, and with what."""
     arguments = [_fixed_arguments(each) for each in site.arguments]
-    if site.place and site.is_certain and all(arguments):
-        call = Call(site.label, site.package, site.place, tuple(filter(None, arguments)))
-        effects.add_call(call)
-    elif not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
-        effects.losses[site.label] = Loss(site.label, site.package, may_be_found=False)
+    if not (site.place and site.is_certain and all(arguments)):
+        return None
+    return Call(site.label, site.package, site.place, tuple(filter(None, arguments)))
+
+
+def _read_or_lose(site: Site, effects: Effects, may_be_found: bool) -> None:
+    if not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
+        effects.losses[site.label] = Loss(site.label, site.package, may_be_found)
 
 
 def _read_by_getter(site: Site, effects: Effects) -> bool:

@@ -25,15 +25,15 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_SURE_FIRST = _words("set enable disable use configure install activate autolog")
+_SURE_FIRST = _words("set enable disable use configure install activate")
 _SURE_ANYWHERE = _words("register unregister deregister patch monkeypatch")
 _LIKELY_FIRST = _words(
     "add append extend insert update store remove discard pop clear reset setup config configurable"
-    " bind define override overload apply setdefault unset"
+    " bind define impl initialize override overload apply setdefault unset"
 )
 # What these store is a running thing, which belongs to one process.
 _RUNNING = _words(
-    "init initialize start stop launch connect login open close shutdown destroy finish end run"
+    "init start stop launch connect login open close shutdown destroy finish end run"
     " log save dump show plot seed device ensure lazy"
 )
 # If these are lost, a cell still gives the same answers.
@@ -59,6 +59,10 @@ _LEFT_ALONE = re.compile(
 
 REMOVERS = _words("pop popitem remove discard clear __delitem__")
 MUTATORS = REMOVERS | _words("append appendleft extend insert add update setdefault __setitem__")
+
+
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))
 
 
 @lru_cache(8192)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ...debug import suppress
+from .. import libraries
 from ..context import Context, Namespace
 from ..importing import after_import
 from ..pickling.pickler import fixture_numbers
@@ -15,11 +16,12 @@ from ..records import SETUP
 from ..settings import assignments
 from . import entries, screening, sources
 from .describing import describe
-from .effects import Call, Cause, Target
+from .effects import Call, Target
 from .entries import Entry
-from .journal import Journal, journal_of, registrations, words_of
-from .naming import Grade
+from .journal import Journal, journal_of
+from .naming import Grade, words_of
 from .places import Place
+from .registrations import registrations
 from .sending import Packer
 from .shipment import Shipment, Table
 
@@ -68,6 +70,12 @@ def _not_brought_back(label: str, reason: str) -> str:
     )
 
 
+def _exists(target: Target) -> bool:
+    with suppress(AttributeError):
+        return target.holder.find() is not None
+    return False
+
+
 class _Absent(Exception):
     """An entry that could not be pickled, and that this side's library does not have."""
 
@@ -95,9 +103,9 @@ def _fill(table: Table, journal: Journal) -> list[Entry]:
         if data is not None and digests.get(slot) != digest:
             entries.merge(entry := Entry(table.target, *pickle.loads(data)))
             written.append(entry)
-    if table.cause.grade is Grade.SURE:
-        if any(data is None and slot not in digests for slot, _, data in table.packed):
-            raise _Absent("part of it cannot be pickled")
+    is_short = any(data is None and slot not in digests for slot, _, data in table.packed)
+    if is_short and table.cause.grade is Grade.SURE:
+        raise _Absent("part of it cannot be pickled")
     return written
 
 
@@ -109,6 +117,7 @@ class JobSetup:
         self._tables: list[Table] = []  # those that are in place
         self._before: dict[Target, dict[str, tuple[object, str]]] = {}  # value and digest, by slot
         self._registered: list[object] = []
+        self._staying = frozenset[str]()  # modules that the kernel must not be made to import
         self._notes: list[str] | None = []  # None once they can be shown at once
 
     def enter(self, shipment: Shipment | None) -> None:
@@ -125,6 +134,7 @@ class JobSetup:
             self._when_loaded(module, call.label, Call.run, call)
         for package, labels in shipment.held_back.items():
             after_import(package, partial(self._note_held_back, labels))
+        self._staying = frozenset(libraries.MODULES_WITH_EFFECTS - sys.modules.keys())
         self._registered = [each.subject for each in registrations()]
         self._journal.after_repeated.append(self._fill_again)
 
@@ -148,6 +158,9 @@ class JobSetup:
 
     def _enter_table(self, table: Table) -> None:
         self._tables.append(table)
+        if table.spare_calls and not _exists(table.target):
+            for call in table.spare_calls:
+                call.run()
         try:
             _fill(table, self._journal)
         finally:
@@ -186,15 +199,15 @@ class JobSetup:
         else:
             self._notes.append(note)
 
-    def changes(self, source: str, staying: frozenset[str]) -> dict[str, Shipment]:
+    def changes(self, source: str) -> dict[str, Shipment]:
         """Under SETUP, what the cell has done to libraries, if anything. `source` is its Python."""
         try:
-            shipment = self._changes(source, staying)
+            shipment = self._changes(source)
         except Exception as error:  # it must not cost the cell's results
             shipment = Shipment(notes=[_not_brought_back("its set-up", repr(error))])
         return {SETUP: shipment} if shipment else {}
 
-    def _changes(self, source: str, staying: frozenset[str]) -> Shipment:
+    def _changes(self, source: str) -> Shipment:
         journal, namespace = self._journal, self._journal.namespace
         source = sources.python_of(source, namespace)
         # The notebook's functions and the user's modules came with their text.
@@ -203,12 +216,12 @@ class JobSetup:
         ]
         if any(screening.may_set_up(text, namespace) for text in (source, *texts)):
             journal.read(source)
-        context = Context(namespace, known=fixture_numbers(namespace), staying=staying)
+        context = Context(namespace, known=fixture_numbers(namespace), staying=self._staying)
         packer = Packer(journal, assignments.keys_in(namespace, [source]), context)
         packer.add_all(self._is_news)
         for table in self._tables:
             if table.target not in journal.effects.targets:  # changed, if at all, out of sight
-                packer.add_table(table.target, Cause(table.cause.label, Grade.NO), self._is_news)
+                packer.add_table(table.target, table.cause._replace(removes=False), self._is_news)
         for table in packer.tables:
             if (before := self._before.get(table.target)) is not None:
                 now = {each.slot for each in entries.entries_at(table.target)}

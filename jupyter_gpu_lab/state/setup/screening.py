@@ -20,6 +20,7 @@ _STORE = re.compile(
 _BASES = re.compile(rf"^[ \t]*class +\w+\(({_PATH})", re.M)
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^;\n#]*)", re.M)
 _ALIAS = re.compile(r"([\w.]+)(?:\s+as\s+(\w+))?")
+_LOGGING = re.compile(r"\b(?:addHandler|addFilter|dictConfig|fileConfig)\(")
 # Sets something on a class that the code does not name.
 _DYNAMIC = re.compile(r"\bsetattr\((?!self\b)|(?:type\(\w+\)|__class__|\bcls)\.\w+ *=(?!=)")
 
@@ -67,7 +68,8 @@ def may_set_up(source: str, scope: Namespace) -> bool:
         if not is_assignment and _resolve(path, scope, imports):  # see `settings.assignments`
             return True
     bases = filter(None, (_resolve(path, scope, imports) for path in mentions.bases))
-    return any(registering_hooks(each.value) for each in bases) or bool(_DYNAMIC.search(source))
+    is_plain_to_see = _DYNAMIC.search(source) or _LOGGING.search(source)
+    return bool(is_plain_to_see) or any(registering_hooks(each.value) for each in bases)
 
 
 class _Found(NamedTuple):
@@ -121,5 +123,10 @@ def registering_hooks(base: Any) -> list[FunctionType]:
         if type(hook) is FunctionType
         and not is_users(hook.__module__)
         and hook.__module__.partition(".")[0] not in sys.stdlib_module_names
-        and any(re.search("regist|^add_", name, re.I) for name in hook.__code__.co_names)
+        and any(map(_names_a_registry, (hook, *map(hook.__globals__.get, hook.__code__.co_names))))
     ]
+
+
+def _names_a_registry(function: Any) -> bool:
+    names = function.__code__.co_names if type(function) is FunctionType else ()
+    return any(re.search("regist|^add_", name, re.I) for name in names)

@@ -15,8 +15,8 @@ from . import naming, searching
 from .describing import Description, describe
 from .effects import ATTRIBUTES, CONTENTS, Call, Cause, Target
 from .entries import Entry, Position, entries_at
-from .journal import Journal, journal_of, words_of
-from .naming import Grade
+from .journal import Journal, journal_of
+from .naming import Grade, words_of
 from .places import Place, is_a
 from .shipment import Packed, Shipment, Table
 
@@ -46,6 +46,12 @@ class Packer:
     def add_all(self, is_news: Callable[[Entry], bool] = lambda entry: True) -> None:
         for target, cause in self._targets().items():
             self.add_table(target, cause, is_news)
+        for label in {label for label, _, reason in self.lost if reason}:
+            if calls := self._journal.effects.instead_of_copying(label):
+                self.tables = [each for each in self.tables if each.cause.label != label]
+                self.lost = [each for each in self.lost if each[0] != label]
+                for call in calls:
+                    self.add_call(call)
         for call in self._journal.calls():
             self.add_call(call)
         for label, setter, getter, is_by_keyword in self._journal.effects.settings.values():
@@ -62,7 +68,7 @@ class Packer:
                 for target in set(searching.tables_in(loss.package)) - effects.targets.keys():
                     effects.add_target(target, Cause(loss.label, Grade.BY_ITS_CODE))
                     effects.losses.pop(loss.label, None)
-        losses = [each for each in effects.losses.values()]
+        losses = effects.losses.values()
         self.lost += [(n, p, "") for n, p, _ in losses if n not in journal.repeated_labels]
         targets = dict(effects.targets)
         if effects.patches_unseen:
@@ -90,6 +96,8 @@ class Packer:
         is_numbered = bool(table.live) and all(type(each.key) is int for each in held)
         if (cause.removes or is_numbered) and target.part != ATTRIBUTES:
             table.kept = [each.slot for each in held]
+        spare = self._journal.effects.instead_of_copying(cause.label)
+        table.spare_calls = spare if all(map(_is_plain, spare)) else []
         self.tables.append(table)
 
     def _mentions(self, entry: Entry) -> list[bool]:

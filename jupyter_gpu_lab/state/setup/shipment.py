@@ -32,6 +32,7 @@ class Table:
     live: list[Entry] = field(default_factory=list)  # these may share objects with the variables
     removed: list[str] = field(default_factory=list)  # slots
     kept: list[str] | None = None  # if given, every other slot is removed
+    spare_calls: list[Call] = field(default_factory=list)  # for a table that is made on first use
 
 
 @dataclass

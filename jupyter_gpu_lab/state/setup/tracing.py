@@ -42,6 +42,10 @@ class _Returned:
     value: Value
 
 
+class _Compiled:
+    """What a library's compiled function gave."""
+
+
 class Tracer(Reader):
     """Fills `effects` with what assignments do, and `sites` with the calls to be judged."""
 
@@ -97,7 +101,7 @@ class Tracer(Reader):
             for parameter in node.args.args[:1] if node.decorator_list else ():
                 self.value(parameter.annotation or ast.Constant(None), scope)
             return
-        for base in (each for base in node.bases for each in self.value(base, scope)):
+        for base in (each for written in node.bases for each in self.value(written, scope)):
             for hook in screening.registering_hooks(getattr(base, "object", None)):
                 package = hook.__module__.partition(".")[0]
                 site = Site(f"class {node.name}", "", None, package, Grade.BY_ITS_CODE, False)
@@ -118,6 +122,8 @@ class Tracer(Reader):
             holders = []
         arguments, found = self.arguments(node, scope), []
         for holder in holders:
+            if isinstance(holder, _Compiled) and self._site and name in _COMPILED_VERBS:
+                self._site.is_compiled = True
             if (items := self._container_call(holder, name, arguments, scope, node)) is not None:
                 found += items
                 continue
@@ -251,7 +257,8 @@ class Tracer(Reader):
 
     def _invoke_real(self, callee: Real, name: str, arguments: Arguments, caller: Scope) -> Value:
         found, site = callee.object, self._site
-        if site and callee.place and _is_left_alone(callee.place, callee):
+        is_elsewhere = site and callee.place and callee.place.package != site.package
+        if site and callee.place and is_elsewhere and _is_left_alone(callee.place, callee):
             site.is_carried |= bool(naming.grade_of_name(name)) and callee.place.package != "atexit"
             site.is_compiled |= name == "get_ipython"  # a job's shell is another, so it is repeated
             return []
@@ -270,7 +277,8 @@ class Tracer(Reader):
                 return [instance]
         if site and callee.place and _is_compiled_setter(name, callee.place, site, caller):
             site.is_compiled = True
-        return []
+        is_general = not callee.place or callee.place.package in sys.stdlib_module_names
+        return [] if is_general else [_Compiled()]
 
     def _invoke_function(
         self, callee: Real, name: str, arguments: Arguments, caller: Scope

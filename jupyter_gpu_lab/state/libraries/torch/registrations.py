@@ -1,4 +1,4 @@
-"""What code registers with PyTorch where plain copying fails: operators, and global hooks' handles."""
+"""What is registered with PyTorch and cannot be copied: operators, and handles of global hooks."""
 
 import sys
 from collections.abc import Iterator
@@ -16,9 +16,12 @@ _WITH_GLOBAL_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")
 
 
 def operators() -> Iterator[Registration]:
-    """`torch.ops.space.name` reaches one with no variable, so each travels. Loading registers it."""
+    """`torch.ops.space.name` reaches one with no variable, so each travels."""
     for name, operator in list(getattr(sys.modules.get(_OPERATORS), "OPDEFS", {}).items()):
         yield Registration(f"custom_op({name!r})", operator._init_fn, same, (operator,))
+    for name, value in list(vars(sys.modules["__main__"]).items()):
+        if type(value) is torch.library.Library:  # it keeps no kernel to read, so this is a warning
+            yield Registration(f"{name}.define()", value, same, (value,))
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -42,7 +45,7 @@ def _reduce_operator(context: Context, operator: Any) -> Reduced:
         "autograd": (operator._backward_fn, operator._setup_context_fn),
         "vmap": getattr(operator, "_vmap_fn", None),
         "dispatch": dict(getattr(operator, "_torch_dispatch_fns", {})),
-        "autocast": {key: each for key, each in getattr(operator, "_autocast_dtype", {}).items()},
+        "autocast": dict(getattr(operator, "_autocast_dtype", {})),
     }
     return _operator, arguments, state, None, None, _set_operator
 
