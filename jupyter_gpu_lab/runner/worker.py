@@ -17,7 +17,7 @@ from ..store.folder import JobFolder
 from ..store.manifest import has_lost_files
 from . import boards
 from .channel import Channel
-from .exiting import leave_mpi
+from .exiting import close_libraries, leave_mpi
 from .programs import run_program
 
 
@@ -47,6 +47,8 @@ def work(
         outcome, message = "requeue", ""
     except GpulabError as error:
         outcome, message = "failed", str(error)
+    if channel.is_ours() and not folder.spec.is_program:
+        close_libraries()
     _report_and_exit(channel, outcome, message)
 
 
