@@ -1,6 +1,7 @@
 """h5py. A file is opened again by its name, and a group or a dataset is found again in it."""
 
 import os
+import time
 import uuid
 from typing import Any
 
@@ -8,6 +9,9 @@ from ..context import Context, Reduced, Reducer, Unpicklable
 from .base import Library, lazy
 
 h5py = lazy("h5py")
+
+_BESIDE_A_WRITER = "beside a writer"  # a mode
+_LOCK_SECONDS = 20
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -27,7 +31,7 @@ def _reduce(context: Context, node: Any) -> Reduced:
     if mode != "r":
         file.flush()
     if mode != "r" and not context.returning:
-        mode = "beside a writer"
+        mode = _BESIDE_A_WRITER
         warning = (
             f"{os.path.basename(path)} is open for writing here, so the job can only read it. "
             "To write to it, close it here and open it in the cell."
@@ -37,15 +41,28 @@ def _reduce(context: Context, node: Any) -> Reduced:
 
 
 def _open(path: str, mode: str, name: str | None) -> Any:
-    """HDF5 lets one process write, and its lock would keep even a reader out."""
-    if mode in ("r", "r+"):
-        file = h5py.File(path, mode)
-    else:
-        try:
-            file = h5py.File(path, "r", locking=False)
-        except OSError:  # this process is the writer, as when `result()` loads the inputs
-            file = h5py.File(path, "r")
+    file = _beside_a_writer(path) if mode == _BESIDE_A_WRITER else _when_unlocked(path, mode)
     return file if name is None else file[name]
+
+
+def _beside_a_writer(path: str) -> Any:
+    """HDF5 lets one process write, and its lock would keep even a reader out."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError:  # this process is the writer, as when `result()` loads the inputs
+        return h5py.File(path, "r")
+
+
+def _when_unlocked(path: str, mode: str) -> Any:
+    """A pull can begin before the process of the job that wrote it has gone."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            return h5py.File(path, mode)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 def _closed(kind: type) -> Any:

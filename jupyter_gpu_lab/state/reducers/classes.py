@@ -4,7 +4,14 @@ import abc
 import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from ...store.blobs import digest_of
@@ -15,6 +22,7 @@ from .functions import note_definition
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
+_NATIVE_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _MADE_BY_PYTHON = ("_abc_impl", "__slotnames__", "__slots__", "__module__")
 
 
@@ -24,7 +32,16 @@ def is_mutable(cls: type) -> bool:
 
 
 def travels_by_value(cls: type) -> bool:
-    return is_mutable(cls) and not is_importable(cls)
+    return is_mutable(cls) and not is_importable(cls) and not _is_native(cls)
+
+
+def _is_native(cls: type) -> bool:
+    """Made by Rust or C++. Its module may be one that pickle can import, though nothing has."""
+    return any(
+        (type(each) in _NATIVE_METHODS and each.__objclass__ is cls)
+        or (type(each) is BuiltinFunctionType and each.__self__ is cls)
+        for each in vars(cls).values()
+    )
 
 
 def reduce_class(context: Context, cls: type) -> Reduced:
