@@ -1,0 +1,229 @@
+"""What a job's ranks hold in parts comes back whole. Each is compared with one process's run."""
+
+import pytest
+from support.harness import RESET
+
+pytestmark = pytest.mark.slow
+
+TWO = "%%submit --nproc-per-node 2 --wait --as run\n"
+FOUR = "%%submit --nproc-per-node 4 --wait --as run\n"
+EARLIER_CELLS = """
+import copy, os, torch, torch.distributed as dist
+from torch import nn
+
+torch.manual_seed(0)
+x, y = torch.randn(24, 5), torch.randn(24, 3)
+
+def new_net():
+    return nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 7), nn.Tanh(), nn.Linear(7, 3))
+
+def train(model, optimizer, rows=slice(None), steps=3):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(model(x[rows]), y[rows])
+        loss.backward()
+        optimizer.step()
+    return loss
+
+def mine():
+    return slice(dist.get_rank(), None, dist.get_world_size())
+
+def adam(model):
+    return torch.optim.Adam(model.parameters(), 0.05)
+
+def gap(first, second):
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
+    return max(max((a - b).abs().max().item(), (a.grad - b.grad).abs().max().item()) for a, b in pairs)
+
+net = new_net()
+original, weights, alone = net, list(net.parameters()), copy.deepcopy(net)
+untrained = copy.deepcopy(net)
+steps = adam(alone)
+train(alone, steps)
+"""
+FULLY_SHARD = """
+from torch.distributed.fsdp import fully_shard
+dist.init_process_group("gloo")
+fully_shard(net[0]); fully_shard(net)
+optimizer = adam(net)
+loss = train(net, optimizer, mine())
+"""
+FSDP1 = """
+from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+dist.init_process_group("gloo")
+net = FSDP(net, device_id=torch.device("cpu"), %s)
+optimizer = adam(net)
+loss = train(net, optimizer, mine())
+"""
+TENSOR_PARALLEL = """
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+mesh = init_device_mesh("cpu", (2,))
+parallelize_module(net, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+optimizer = adam(net)
+loss = train(net, optimizer)
+"""
+ZERO = """
+from torch.distributed.optim import ZeroRedundancyOptimizer
+dist.init_process_group("gloo")
+net = nn.parallel.DistributedDataParallel(net)
+optimizer = ZeroRedundancyOptimizer(net.parameters(), torch.optim.Adam, lr=0.05)
+loss = train(net, optimizer, mine())
+"""
+TWO_DIMENSIONS = """
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+parallelize_module(net, mesh["tp"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+fully_shard(net, mesh=mesh["dp"])
+optimizer = torch.optim.Adam(net.parameters(), 0.05, foreach=False)
+loss = train(net, optimizer, slice(mesh["dp"].get_local_rank(), None, 2))
+"""
+HYBRID = """
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+fully_shard(net, mesh=init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards")))
+optimizer = adam(net)
+loss = train(net, optimizer, mine())
+"""
+END = "dist.destroy_process_group()"
+long = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(shared_local):
+    return shared_local.kernel(imported=("torch", "torch._dynamo"))
+
+
+@pytest.fixture
+def kernel(shared_kernel):
+    shared_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
+    shared_kernel.ok(EARLIER_CELLS)
+    return shared_kernel
+
+
+def check_whole(kernel):
+    """The notebook's own objects are trained, and go on as one process's do."""
+    assert kernel.value("net is original and type(net) is nn.Sequential")
+    assert kernel.value("all(a is b for a, b in zip(net.parameters(), weights, strict=True))")
+    assert kernel.value(
+        "[vars(each).keys() for each in net.modules()] == [vars(each).keys() for each in alone.modules()]"
+    )
+    assert kernel.value("gap(net, alone)") < 1e-5
+    kernel.ok(
+        "train(net, optimizer); train(alone, steps); copy.deepcopy(net).load_state_dict(net.state_dict())"
+    )
+    assert kernel.value("gap(net, alone)") < 1e-4
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        pytest.param(TWO + FULLY_SHARD, id="fully_shard"),
+        pytest.param(TWO + FSDP1 % "auto_wrap_policy=ModuleWrapPolicy([nn.Linear])", id="FSDP1"),
+        pytest.param(TWO + FSDP1 % "use_orig_params=True", id="FSDP1 keeping", marks=long),
+        pytest.param(
+            TWO + FSDP1 % "sharding_strategy=torch.distributed.fsdp.ShardingStrategy.NO_SHARD",
+            id="FSDP1 whole",
+            marks=long,
+        ),
+        pytest.param(TWO + TENSOR_PARALLEL, id="tensor parallel", marks=long),
+        pytest.param(TWO + ZERO, id="ZeRO", marks=long),
+        pytest.param("%%submit --wait --as run\n" + FULLY_SHARD, id="one rank", marks=long),
+        pytest.param(FOUR + TWO_DIMENSIONS, id="two dimensions", marks=long),
+        pytest.param(FOUR + HYBRID, id="hybrid", marks=long),
+    ],
+)
+def test_a_sharded_model_and_its_optimizer_come_back_whole(kernel, cell):
+    ran = kernel.ok(cell + END)
+    assert "Could not" not in ran.said
+    assert kernel.value("gap(run.result()['net'], alone)") < 1e-5
+    check_whole(kernel)
+
+
+@long
+def test_it_can_be_sharded_again_and_another_job_can_come_after(kernel):
+    kernel.ok(TWO + FULLY_SHARD)
+    ran = kernel.ok(TWO.replace("--wait", "") + FULLY_SHARD)
+    assert "differed" not in ran.said
+    kernel.ok("%%submit --after run --wait\ntrain(net, optimizer);")
+    kernel.ok("steps = adam(alone); train(alone, steps, steps=6)")
+    check_whole(kernel)
+
+
+def test_dtensors_and_one_that_the_ranks_name_differently(kernel):
+    kernel.ok("table, older = torch.arange(35.0).view(7, 5), 'as it was'")
+    ran = kernel.ok(f"""{TWO}from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+mesh = init_device_mesh("cpu", (2,))
+def split(*placements): return distribute_tensor(table, mesh, placements)
+held = {{"rows": split(Shard(0)), "others": [split(Shard(1)), split(Replicate()), split(Shard(0)).full_tensor()]}}
+one = distribute_tensor(table[:1], mesh, [Shard(0)])
+total, largest = held["rows"].sum(), held["rows"].max()
+norm = torch.linalg.vector_norm(held["rows"])
+stray = split(Shard(0)) * 2
+if dist.get_rank() == 0: first, older, both = stray, stray, [stray, held]
+else: second = stray
+del stray
+""")
+    every = "[held['rows'], *held['others']]"
+    assert (
+        kernel.value(f"[type(t) is torch.Tensor and t.equal(table) for t in {every}]") == [True] * 4
+    )
+    assert kernel.value("one.equal(table[:1]) and run.result(rank=1)['one'].equal(one)")
+    assert kernel.value("(total.item(), largest.item())") == (595, 34)
+    assert kernel.value("abs(norm - table.norm()).item()") < 1e-3
+    assert kernel.value("(older, 'first' in dir(), 'both' in dir())") == ("as it was", False, False)
+    for name in ("'first'", "'both'", "the changes to older"):
+        assert f"Could not bring back {name} (it is sharded, and not every rank has" in ran.said
+
+
+@long
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "if dist.get_rank(): raise KeyError('only here')",
+        "if dist.get_rank(): __import__('time').sleep(3); os._exit(1)",
+        "if not dist.get_rank(): raise KeyError('only here')\n__import__('time').sleep(600)",
+    ],
+    ids=["another raises", "another dies", "the first raises"],
+)
+def test_after_a_ranks_failure_the_notebooks_model_is_untouched(kernel, ending):
+    kernel.ok("net.register_buffer('passes', torch.zeros(3)); log, epoch = [], torch.zeros(2)")
+    ran = kernel.run(
+        f"{TWO}{FULLY_SHARD}net.passes += 1; net.eval(); epoch += 1; log.append(1)\n{ending}"
+    )
+    assert ran.error and "Could not bring back the changes to net (it is sharded" in ran.said
+    assert kernel.value("(log, epoch.tolist(), 'optimizer' in dir())") == ([1], [1, 1], False)
+    assert kernel.value("(net is original, net.training, net.passes.sum().item())") == (
+        True,
+        True,
+        0,
+    )
+    assert kernel.value("net(x).equal(untrained(x))")
+
+
+@long
+def test_an_error_on_all_ranks_alike_keeps_the_training(kernel):
+    assert kernel.run(TWO + FULLY_SHARD + "a_typo").error == "NameError"
+    check_whole(kernel)
+
+
+@long
+def test_a_model_made_in_the_cell_and_left_in_the_midst_of_things(kernel):
+    """Tied weights, low precision, a state dict, and a forward pass with no backward one."""
+    ran = kernel.ok(f"""{TWO}from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+dist.init_process_group("gloo")
+def tied():
+    torch.manual_seed(1)
+    made = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5)); made[1].weight = made[0].weight
+    return made
+fresh = fully_shard(tied(), mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+saved = fresh.state_dict()
+pending = fresh(x).sum()
+""")
+    assert "Could not" not in ran.said
+    assert kernel.value("fresh[0].weight is fresh[1].weight and fresh(x).equal(tied()(x))")
+    assert kernel.value("all(saved[k].equal(v) for k, v in tied().state_dict().items())")
