@@ -1,15 +1,22 @@
 """PyTorch, which takes several files: this record, and what it names."""
 
+from ...context import Reducer
 from ..base import Library, Settings, lazy
 from ..ranks import Ranks
-from . import generators, idioms, registrations, settings, tensors
+from . import generators, idioms, registrations, scripted, settings, tensors
 
 distributed = lazy(f"{__name__}.distributed")
+
+
+def reducer_for(kind: type) -> Reducer | None:
+    found = scripted.reducer_for(kind) or registrations.reducer_for(kind)
+    return found or tensors.reducer_for(kind)
+
 
 LIBRARY = Library(
     "torch",
     oldest="2.1",
-    reducer_for=lambda kind: registrations.reducer_for(kind) or tensors.reducer_for(kind),
+    reducer_for=reducer_for,
     former_modules={"tensors": tensors.__name__},
     is_immutable=tensors.is_immutable,
     internal_modules=("torch.storage",),
