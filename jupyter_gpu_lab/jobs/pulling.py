@@ -16,7 +16,7 @@ from ..state.rewinding import Rewind
 from ..state.selection import Progress
 from ..state.submitted import keys_changed_by
 from ..store.blobs import Blobs
-from . import hardware, notebook, pulled, submitted, unpulled
+from . import everywhere, hardware, notebook, pulled, submitted, unpulled
 from .pulled import Record
 from .stored import StoredJob
 from .submitted import Kept
@@ -101,6 +101,7 @@ def pull_result(
         inputs = inputs_of(job.spec)
         done = pull.pull_as_new(inputs, result, blobs, notebook.namespace(), force, scope)
 
+    everywhere.note_pull(result, done)
     hardware.note_pull(folder, done.bound, is_in_place)
     for objects, keys in zip(others, untouched, strict=True):
         is_own = kept is not None and objects is kept.objects

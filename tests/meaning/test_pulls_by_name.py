@@ -151,6 +151,7 @@ def test_inputs_are_let_go_once_only_numbers_are_left(kernel):
     assert kernel.value("(acc, model)") == (0.1, "mine")
 
 
+@pytest.mark.long
 def test_a_job_comes_after_one_that_is_partly_pulled(kernel):
     trained(kernel)
     kernel.ok("run.pull('model')")
@@ -160,7 +161,7 @@ def test_a_job_comes_after_one_that_is_partly_pulled(kernel):
     assert kernel.value("(seen, optimizer.rate)") == (([1], [1, 1, 1], 2), 2)
 
 
-@pytest.mark.parametrize("where", ["kernel", "other"])
+@pytest.mark.parametrize("where", ["kernel", pytest.param("other", marks=pytest.mark.long)])
 def test_a_sweeps_tasks_take_each_others_place(kernel, where, request):
     kernel.ok(f"{MODEL}extra = []; alias = model")
     background(kernel, f"{TRAIN}\nif rate == 3: extra.append(3); late = 1", "--sweep rate=1,2,3")
@@ -210,7 +211,9 @@ def test_a_pulled_sweep_keeps_nothing_alive(kernel):
     assert kernel.value("model.seen") == [2]
 
 
-@pytest.mark.parametrize("options", ["", "--wait", "--sweep rate=1"])
+@pytest.mark.parametrize(
+    "options", ["", "--wait", pytest.param("--sweep rate=1", marks=pytest.mark.long)]
+)
 def test_a_result_is_loaded_again_after_its_model_is_remade(kernel, options):
     trained(kernel, options)
     kernel.ok("run = run[0]; run.pull()")

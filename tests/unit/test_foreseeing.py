@@ -68,7 +68,7 @@ NAMES = "x y model teacher X frame linear history config order trainer".split() 
         "X[0] = 5; config.update(a=1); random.shuffle(order)",
         "X.sort(axis=0); del config['epochs']",
         "frame.sort_values('a'); frame.assign(b=1); frame.add(1)",
-        "frame.sort_values('a', inplace=True)",
+        "frame.replace(2, 3, inplace=True)",
         "frame.loc[0, 'a'] = 7; np.multiply(X, 2, out=X)",
         "for each in (order, history['loss']): each.append(1)",
         "order = order + [1]; order.append(2)",
