@@ -23,7 +23,10 @@ def judge(site: Site, effects: Effects) -> None:
     is_untraceable = site.grade is Grade.SURE and site.patches_unseen
     if call and is_untraceable and describe(call.arguments).is_data:
         effects.add_call(call)
-    elif site.is_compiled and site.grade >= Grade.LIKELY:
+    elif site.name.startswith("listen"):  # events keep their listeners in webs of weak references
+        if call:
+            effects.add_call(call)
+    elif site.is_compiled and (site.grade is Grade.SURE or site.name in ("define", "impl")):
         if call:
             effects.add_call(call)
         else:

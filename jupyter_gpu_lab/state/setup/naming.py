@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import libraries
 from ..analysis.code import nested_code
+from ..context import MISSING
 from .places import Place, is_a, stored_attribute
 
 
@@ -28,13 +29,14 @@ def _words(text: str) -> frozenset[str]:
 _SURE_FIRST = _words("set enable disable use configure install activate")
 _SURE_ANYWHERE = _words("register unregister deregister patch monkeypatch")
 _LIKELY_FIRST = _words(
-    "add append extend insert update store remove discard pop clear reset setup config configurable"
-    " bind define impl initialize override overload apply setdefault unset"
+    "add append extend insert update store remove discard pop setup config configurable"
+    " listen listens bind define impl initialize override overload apply setdefault unset"
 )
+_LIKELY_LAST = _words("config option options store resolver resolvers registry")
 # What these store is a running thing, which belongs to one process.
 _RUNNING = _words(
     "init start stop launch connect login open close shutdown destroy finish end run"
-    " log save dump show plot seed device ensure lazy"
+    " log save dump show plot seed device ensure lazy reset session"
 )
 # If these are lost, a cell still gives the same answers.
 _HARMLESS = re.compile(r"seed|verbos|log(?!$)|progress|thread|device|memory_growth|warn", re.I)
@@ -79,7 +81,7 @@ def grade_of_name(name: str) -> Grade:
     if words[0] in _SURE_FIRST or not _SURE_ANYWHERE.isdisjoint(words):
         is_plain_class = name[:1].isupper()  # as `PatchEmbed` or `SetTransformer`
         return Grade.NO if is_plain_class or "device" in words else Grade.SURE
-    is_likely = words[0] in _LIKELY_FIRST or words[-1] in ("config", "options", "option")
+    is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST
     if is_likely and name[:1].islower() and words[0] != "get" and not is_about_running(name):
         return Grade.LIKELY
     return Grade.NO
@@ -111,9 +113,10 @@ def grade_of_call(name: str, function: Any, holder: Any, is_for_effect: bool) ->
     if is_module and callable(stored_attribute(holder, getter_name(name) or "")):
         return Grade.SURE if getter_name(name) else Grade.NO  # as `seterr` beside `geterr`
     is_method = not (holder is None or is_module or is_a(holder, type))
-    if grade is Grade.LIKELY and (is_for_effect or is_method):
-        return grade
     function = getattr(function, "__func__", function) if _is_method(function) else function
+    can_be_read = is_a(function, (FunctionType, type)) or function is MISSING
+    if grade is Grade.LIKELY and (is_method or (is_for_effect and can_be_read)):
+        return grade
     if is_for_effect and type(function) is FunctionType and not is_about_running(name):
         return Grade.BY_ITS_CODE if _stores_for_good(function) else Grade.NO
     return Grade.NO

@@ -85,7 +85,7 @@ def place_by_name(value: Any) -> Place | None:
     """For a library's module, class or function, which knows its own name."""
     if is_a(value, ModuleType):
         name = attributes_of(value).get("__name__")
-        return Place(name) if sys.modules.get(name) is value and not is_users(name) else None
+        return Place(name) if name in sys.modules and not is_users(name) else None
     is_named = is_a(value, (type, FunctionType, BuiltinFunctionType)) and is_importable(value)
     if is_named and not is_users(value.__module__):
         return Place(value.__module__, tuple(value.__qualname__.split(".")))

@@ -181,7 +181,7 @@ class Reader:
                 origin = "." * node.level + (node.module or "")
                 package = scope.globals.get("__package__")
                 module = sys.modules.get(importlib.util.resolve_name(origin, package))
-            found = [values.attribute(values.real(module), alias.name)] if module else []
+            found = self.attribute([values.real(module)], alias.name, scope) if module else []
             scope.names[alias.asname or alias.name] = found
 
     def value(self, node: ast.expr, scope: Scope) -> Value:
@@ -228,6 +228,9 @@ class Reader:
                 found += holder.attributes[name]
                 continue
             each = values.attribute(holder, name)
+            if scope.is_users and self.is_certain and _is_unloaded(each, holder):
+                with suppress(Exception):  # the user's code has got it, so this imports nothing
+                    each = values.real(getattr(holder.object, name), each.place)
             if isinstance(each, Method) and not each.name:
                 found += self.read_property(each, scope)
             elif each is not None:
@@ -269,6 +272,12 @@ def forced(value: Value) -> Value:
     for each in value:
         found += forced(each.read()) if isinstance(each, Deferred) else [each]
     return found
+
+
+def _is_unloaded(found: Any, holder: Any) -> bool:
+    """Whether it is a name that a lazy module gives only when it is asked."""
+    is_absent = isinstance(found, Real) and found.object is MISSING
+    return is_absent and is_a(holder.object, ModuleType)
 
 
 def _items_in(container: Any, key: Any) -> list[Any]:

@@ -85,7 +85,8 @@ def _resolve(path: str, scope: Namespace, imports: dict[str, str]) -> _Found | N
     """None unless the path starts at something of a library's, whose state may have to travel."""
     name, *rest = path.replace("()", "").split(".")
     holder, value, place = None, scope.get(name, MISSING), None
-    if name in imports and (package := sys.modules.get(imports[name].partition(".")[0])):
+    package = sys.modules.get(imports[name].partition(".")[0]) if name in imports else None
+    if package and not place_by_name(value):
         value, rest = package, imports[name].split(".")[1:] + rest
     while value is not MISSING:
         place = place_by_name(value) or (place.then(name) if place else place_of(value))

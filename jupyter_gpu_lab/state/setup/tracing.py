@@ -113,6 +113,8 @@ class Tracer(Reader):
 
     def call(self, node: ast.Call, scope: Scope, is_for_effect: bool) -> Value:
         name = _name_of(node.func)
+        if name == "get_ipython" and self._site and scope.is_direct:
+            self._site.is_compiled = True  # the job's shell is another, so the call is made again
         if isinstance(node.func, ast.Attribute):
             holders = self.value(node.func.value, scope)
             if scope.is_users and not naming.grade_of_name(name):  # not worth reading a function
@@ -260,7 +262,6 @@ class Tracer(Reader):
         is_elsewhere = site and callee.place and callee.place.package != site.package
         if site and callee.place and is_elsewhere and _is_left_alone(callee.place, callee):
             site.is_carried |= bool(naming.grade_of_name(name)) and callee.place.package != "atexit"
-            site.is_compiled |= name == "get_ipython"  # a job's shell is another, so it is repeated
             return []
         if type(found) is FunctionType:
             return self._invoke_function(callee, name, arguments, caller)
@@ -392,12 +393,15 @@ class Tracer(Reader):
             return
         holder = _placed(holder)
         setter = values.attribute(holder, "__setitem__")
-        if holder.is_inside or is_a(holder.object, _CONTAINERS):
+        is_carried = holder.place and naming.is_left_alone(holder.place)  # as os.environ is
+        if is_carried or holder.is_inside or is_a(holder.object, _CONTAINERS):
             self._write(holder, CONTENTS, scope, node, removes)
-        elif holder.place and naming.is_left_alone(holder.place):
-            self._write(holder, CONTENTS, scope, node, removes)  # such as os.environ
-            return
-        if holder.place and isinstance(setter, Method) and not _is_weak(holder.object):
+        if (
+            holder.place
+            and not is_carried
+            and isinstance(setter, Method)
+            and not _is_weak(holder.object)
+        ):
             site = self._site
             if site is None:
                 site = Site(_label(node), "", None, holder.place.package, Grade.LIKELY, False)
@@ -444,7 +448,7 @@ class Tracer(Reader):
     def _write(self, holder: Real, part: str, scope: Scope, node: ast.AST, removes: bool) -> None:
         if holder.place is None or not (scope.is_users or self._site):
             return
-        if not (scope.is_users or scope.is_direct or scope.mentions_given(node)):
+        if not (scope.is_users or scope.mentions_given(node) or self._is_meant(holder, scope)):
             return
         place = holder.place
         if place.steps[-1:] == ("__dict__",):
@@ -458,6 +462,13 @@ class Tracer(Reader):
             self._site.targets[target] = removes or self._site.targets.get(target, False)
         else:
             self.effects.add_target(target, Cause(_label(node), Grade.SURE, removes))
+
+    def _is_meant(self, holder: Real, scope: Scope) -> bool:
+        """For a store of nothing that the user gave: `disable()` means its flag, and a patch its
+        class. Elsewhere a flag says that something was done, which in the job it was not."""
+        assert self._site and holder.place
+        is_patch = is_a(holder.object, type) and holder.place.package != self._site.package
+        return scope.is_direct and (is_patch or self._site.grade > Grade.BY_ITS_CODE)
 
 
 def _name_of(node: ast.expr) -> str:

@@ -26,9 +26,10 @@ _FLAGS = (
 )
 # The functions whose doing is read here, or is for one process, or is in `registrations`.
 LEFT_ALONE = (
-    r"torch\.(cuda|distributed|random|backends\.cudnn|_library\.custom_ops|nn\.init)[.:]"
+    r"torch\.(cuda|distributed|jit|random|backends\.cudnn|_library\.custom_ops|nn\.init)[.:]"
     r"|torch[\w.]*:(set_(default_(dtype|device)|grad_enabled|detect_anomaly|printoptions|rng_state"
     r"|float32_matmul_precision|flush_denormal)|use_deterministic_algorithms|enable_grad|save|load"
+    r"|compile$"
     r"|enable_(flash|mem_efficient|math)_sdp|matmul\.|fp32_precision)"
 )
 _NO_SUCH_FLAG = (AttributeError, AssertionError)  # older versions raise the second

@@ -1,0 +1,51 @@
+"""Set-up that is read in a way of its own: that which libraries' files give, and loggers."""
+
+import logging
+import sys
+from collections.abc import Collection, Iterator
+
+from ...debug import suppress
+from .. import libraries
+from ..context import same
+from .effects import Call
+from .naming import words_of
+from .places import is_users
+
+# These on the root travel as settings, and these on a library's logger are likely its own.
+_ON_THE_ROOT = (logging.StreamHandler, logging.FileHandler, logging.NullHandler)
+_OF_A_LIBRARY = (logging.StreamHandler, logging.NullHandler)
+
+
+def registrations(words: Collection[str] | None = None) -> list[Call]:
+    """With `words`, a logger is left out unless those, or the user's modules, name it."""
+    found = list(_loggers(words))
+    for library in libraries.ALL:
+        if library.is_loaded and library.is_supported:
+            with suppress(Exception):  # another version may keep them in another way
+                found += [
+                    Call(label, library.name, function, ((arguments, {}),), subject)
+                    for label, subject, function, arguments in library.registrations()
+                    if is_users(subject.__module__) or not callable(subject)
+                ]
+    return found
+
+
+def _loggers(words: Collection[str] | None) -> Iterator[Call]:
+    """Those with handlers or filters of the user's. Loading one sets it up."""
+    for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
+        if not (isinstance(logger, logging.Logger) and (logger.handlers or logger.filters)):
+            continue
+        package = logger.name.partition(".")[0]
+        library = None if is_users(package) else sys.modules.get(package)
+        usual = _ON_THE_ROOT if logger is logging.root else _OF_A_LIBRARY if library else ()
+        is_named = words is None or is_users(package) or words_of(logger.name) <= set(words)
+        is_usual = all(_is_usual(type(each), usual) for each in logger.handlers)
+        if (is_named or logger is logging.root) and not (is_usual and usual):
+            arguments = ((library, logger),)  # the library first, which adds its own handlers
+            label = f"the handlers of the logger {logger.name!r}"
+            yield Call(label, package if library else "logging", same, ((arguments, {}),), logger)
+
+
+def _is_usual(kind: type, usual: tuple[type, ...]) -> bool:
+    is_a_librarys = not (kind.__module__.startswith("logging") or is_users(kind.__module__))
+    return is_a_librarys or kind in usual
