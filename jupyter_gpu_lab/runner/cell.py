@@ -303,7 +303,7 @@ class CellRun:
             extras=extras,
             only=[] if is_function else self.spec.outputs,
             # What a rank's libraries put in the environment describes that rank.
-            settings=settings.changes(lambda name, _: travels(name) and not self.spec.distributed),
+            settings=settings.changes(lambda *each: travels(*each) and not self.spec.distributed),
             extensions=sorted(self.shell.extension_manager.loaded - set(self.inputs["extensions"])),
         )
         if rank_run and self.rank:
