@@ -16,7 +16,7 @@ from ..debug import suppress
 from ..errors import JobError, StoreError, TransferError
 from ..resources import format_duration
 from ..schedulers.environment import travels
-from ..state import chaining, fields, load
+from ..state import chaining, fields, load, setup
 from ..state.analysis import variables
 from ..state.analysis.user_modules import SnapshotFinder, is_own_path
 from ..state.collect import Ran, collect
@@ -30,6 +30,7 @@ from ..state.records import (
     ERROR,
     LAST,
     PARENT,
+    SETUP,
     SWEEP,
     Result,
     inputs_of,
@@ -117,6 +118,7 @@ class CellRun:
         with self._own_shell():
             self._everywhere = self._everywhere_cells()
             self._loaded = loaded = self._load()
+            self._setup.show_notes()
             rechoosing = self._choose_anew(loaded)
             if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
                 fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
@@ -156,6 +158,7 @@ class CellRun:
         self.shell.extensions = list(inputs["extensions"])
         settings = transfer.JobSettings(load.read_marshalled(blobs, inputs["surroundings"]))
         settings.prepare(self._choose_path)
+        self._setup = setup.JobSetup(self.namespace)
         values, originals = self._load_variables()
         if self._everywhere:
             self._everywhere.loaded(originals.objects)
@@ -203,6 +206,7 @@ class CellRun:
             elif is_variable(key):
                 namespace[key] = value
         namespace.update(self.spec.variables)
+        self._setup.enter(values.get(SETUP))
         os.environ.update(environment)  # a module may set a default that the notebook overrode
         return values, originals
 
@@ -298,6 +302,8 @@ class CellRun:
         is_function = self.spec.kind == "function"
         if is_function or (self.shell.last_value is not None and self.spec.outputs is None):
             extras[LAST] = self.shell.last_value
+        if self.rank == 0 and not is_function and self.spec.outputs is None:
+            extras |= self._setup.changes(self.shell.python_source)
         ran = Ran(
             source=self.spec.source,
             extras=extras,

@@ -70,7 +70,7 @@ def test_an_old_version_costs_only_its_own_objects(monkeypatch):
         captured("len(frames)", frames=[frame])
     assert re.fullmatch(
         r"Cannot send 'frames' \(it holds a DataFrame of pandas 1.5.3, which is too old\): "
-        r"upgrade to pandas 2.0 or later, or create it inside the cell instead\.",
+        r"upgrade to pandas 2.0 or later, or put %%everywhere on the cell that makes it\.",
         str(refusal.value),
     )
 
