@@ -13,6 +13,11 @@ from .code import is_importable
 from .user_modules import is_own
 
 _HISTORY = re.compile(r"_i{1,3}|_i?\d+|_[iod]h|In|Out|__\w+__")
+# What a compiler puts among the globals of the functions that it compiles, by its own count.
+_GENERATED = re.compile(
+    r"__(builtins_dict__|compiled_fn|resume_at|gen_rand_values|warnings_warn_wrapper|import"
+    r"|comprehension)_\w+|\w*_\d{10,}_c\d+"
+)
 
 
 def lookup(namespace: Namespace, key: str) -> Any:
@@ -76,7 +81,7 @@ def display_name(key: str) -> str:
 
 
 def user_names(namespace: Namespace) -> list[str]:
-    """Without what IPython put there."""
+    """Without what IPython or a compiler put there."""
     hidden = _hidden(namespace)
     return [
         name
@@ -84,6 +89,7 @@ def user_names(namespace: Namespace) -> list[str]:
         if isinstance(name, str)
         and hidden.get(name, MISSING) is not value
         and not _HISTORY.fullmatch(name)
+        and not _GENERATED.fullmatch(name)
         and ":" not in name
     ]
 

@@ -6,17 +6,19 @@ compare with. Instead the code says where to look, and the live process says wha
 1. `screening` rules out, by a glance, the code that sets nothing up. That is most code.
 2. `tracing` reads the rest, and follows its calls into the libraries' source, to the tables and
    variables that they write. `journal` keeps what was found.
-3. `sending` takes what those hold now. So a hook that was removed is gone, and the last of several
+3. `packing` takes what those hold now. So a hook that was removed is gone, and the last of several
    settings counts, whatever branches and loops led there.
+   `outgoing` chooses what one job gets.
 4. `receiving` puts in place what differs from the other side's own.
 
 Compiled code has no tables to read. Such a call is made again if its arguments are beyond doubt,
 and is named in a warning if not. The same steps bring a job's set-up back.
 """
 
+from .job import JobSetup
 from .journal import repeated
-from .receiving import JobSetup, accept
-from .sending import Outgoing
+from .outgoing import Outgoing
+from .receiving import accept
 from .shipment import arriving
 
 __all__ = ["JobSetup", "Outgoing", "accept", "arriving", "repeated"]

@@ -92,7 +92,8 @@ class Effects:
     def packages(self) -> set[str]:
         """Those that are changed."""
         found = {target.holder.package for target in self.targets}
-        found |= {each.package for each in (*self.calls, *self.losses.values())}
+        found |= {each.package for each in self.calls}
+        found |= {each.package for each in self.losses.values()}
         return found | {place.package for place in self.settings}
 
 

@@ -8,18 +8,17 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ...debug import suppress
 from .. import libraries
 from ..analysis import user_modules
 from ..context import Namespace
 from . import entries, screening, sources
 from .effects import Call, Effects, Target
-from .naming import words_of
-from .places import is_users
+from .naming import is_left_alone, words_of
+from .places import Place, is_users
 from .registrations import registrations
 
-if TYPE_CHECKING:
-    from .values import Scope
+if TYPE_CHECKING:  # few notebooks need it, so it is imported where it is used
+    from .tracing import Scope
 
 _LARGEST_PLUGIN = 30  # modules
 _PLUGS_IN = re.compile(r"^ {0,8}@?[\w.]*(?:regist|patch|setattr)\w*\(", re.M)
@@ -84,11 +83,11 @@ class Journal:
 
     def read(self, source: str, is_certain: bool = True) -> None:
         """Add what this code, which has run, did."""
-        from .values import Scope
+        from .tracing import Scope, trace
 
         self._scope = self._scope or Scope(self.namespace, is_users=True)
         self.words |= words_of(source)
-        _trace(source, self._scope, self.effects, is_certain)
+        trace(source, self._scope, self.effects, is_certain)
 
     def modules_that_set_up(self, used: Collection[str]) -> dict[str, set[str]]:
         """With the packages that each changes. Some libraries are imported only for that."""
@@ -115,10 +114,10 @@ class Journal:
     @contextmanager
     def repeating(self, source: str) -> Iterator[None]:
         def look() -> tuple[Effects, dict[tuple[Target, str], Any], dict[int, Any]]:
-            from .values import Scope
+            from .tracing import Scope, trace
 
             found = Effects()
-            _trace(source, Scope(self.namespace, is_users=True), found, True)
+            trace(source, Scope(self.namespace, is_users=True), found, True)
             targets = found.targets.keys() | self.effects.targets.keys()
             held = [each for target in targets for each in entries.entries_at(target)]
             subjects = [each.subject for each in registrations()]
@@ -138,7 +137,7 @@ class Journal:
             self._repeated_objects |= {
                 n: objects[n] for n in objects.keys() - objects_before.keys()
             }
-            self.repeated_labels |= {each.label for each in (*found.calls, *found.losses.values())}
+            self.repeated_labels |= {each.label for each in found.calls} | found.losses.keys()
             for function in self.after_repeated:
                 function()
 
@@ -158,21 +157,11 @@ def repeated(namespace: Namespace, source: str) -> Any:
     return journal_of(namespace).repeating(source)
 
 
-def _trace(source: str, scope: "Scope", effects: Effects, is_certain: bool) -> None:
-    """The modules that this takes are imported only by the few who need them."""
-    from .judging import judge
-    from .tracing import Tracer
-
-    for site in Tracer(effects).trace(source, scope, is_certain):
-        with suppress(Exception):
-            judge(site, effects)
-
-
 def _set_up_by(module: ModuleType, source: str) -> set[str]:
     """The other packages that a module changes as it is imported."""
-    from .values import Scope
+    from .tracing import Scope, trace
 
-    _trace(source, Scope(vars(module), is_users=True), found := Effects(), False)
+    trace(source, Scope(vars(module), is_users=True), found := Effects(), False)
     changed = found.packages() | {place.package for place in found.named if found.patches_unseen}
     return changed - {module.__name__.partition(".")[0]}
 
@@ -180,7 +169,7 @@ def _set_up_by(module: ModuleType, source: str) -> set[str]:
 @cache
 def _set_up_by_plugin(name: str) -> set[str]:
     package = name.partition(".")[0]
-    is_known = any(package in (each.name, *each.styled_by) for each in libraries.ALL)
+    is_known = is_left_alone(Place(package)) or any(package == each.name for each in libraries.ALL)
     if is_known or package in sys.stdlib_module_names or is_users(name):
         return set()
     members = [each for each in list(sys.modules) if each.startswith(f"{package}.")]

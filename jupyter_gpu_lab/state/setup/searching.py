@@ -19,9 +19,9 @@ _DEEPEST = 3  # attributes below a module
 def patched_attributes(named: Iterable[Place], namespace: Namespace) -> Iterator[Target]:
     """Of the classes and modules that the code names, and of the variables' classes."""
     holders = [type(value) for value in list(namespace.values())]
-    for place in named:
+    for each in named:
         with suppress(Exception):
-            holders.append(place.find())
+            holders.append(each.find())
     holders += [base for each in holders if is_a(each, type) for base in each.__mro__]
     for holder in {id(each): each for each in holders}.values():
         place = place_by_name(holder)

@@ -34,6 +34,10 @@ class Table:
     kept: list[str] | None = None  # if given, every other slot is removed
     spare_calls: list[Call] = field(default_factory=list)  # for a table that is made on first use
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.packed or self.live or self.removed) and self.kept is None
+
 
 @dataclass
 class Shipment:
@@ -60,7 +64,8 @@ def arriving() -> Iterator[None]:
     A library may rebuild an object by looking its class up in a registry. Whether the set-up then
     stays is for the caller to say: a pull accepts it, and `result()` does not.
     """
-    token = _undo.set(undos := [])
+    undos: list[Undo] = []
+    token = _undo.set(undos)
     try:
         yield
     finally:

@@ -74,6 +74,12 @@ def text_of_file(path: object) -> str:
     return ""
 
 
+def sent_texts() -> list[str]:
+    """In a job: the cells that the notebook's functions came from, and the user's modules."""
+    held: list[tuple] = list(linecache.cache.values())
+    return ["".join(each[2]) for each in held if each[1:2] == (None,)]  # no file is behind these
+
+
 def parse(source: str) -> list[ast.stmt]:
     with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         return ast.parse(source).body

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from ...debug import suppress
-from ..context import MISSING, Namespace
-from .places import Place, is_a, is_users, place_by_name, stored_attribute
+from ....debug import suppress
+from ...context import MISSING, Namespace
+from ..places import Place, is_a, is_users, place_by_name, stored_attribute
 
 # All that an expression may stand for. It is empty if nothing is known.
 Value = list[Any]

@@ -5,13 +5,14 @@ import copy
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ...debug import suppress
-from ..context import MISSING
-from . import naming, values
-from .describing import describe
-from .effects import Call, Cause, Effects, Loss, Setting, Site
-from .naming import Grade
-from .places import Place, is_a
+from ....debug import suppress
+from ...context import MISSING
+from .. import naming
+from ..describing import describe
+from ..effects import Call, Cause, Effects, Loss, Setting, Site
+from ..naming import Grade
+from ..places import Place, is_a
+from . import values
 from .values import Arguments, Definition, Real, Value
 
 

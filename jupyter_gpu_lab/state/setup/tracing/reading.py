@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from ...debug import suppress
-from ..context import MISSING
+from ....debug import suppress
+from ...context import MISSING
+from ..places import is_a
 from . import values
-from .places import is_a
 from .values import Arguments, Deferred, Definition, Display, Instance, Method, Real, Scope, Value
 
 _MOST_OPTIONS = 16
