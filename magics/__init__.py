@@ -84,7 +84,7 @@ class GpuLabMagics(Magics):
 
             %jobs [--all | ID]
             %jobs logs ID [--rank N]
-            %jobs pull ID [--force]
+            %jobs pull ID [NAME...] [--force]
             %jobs rerun ID [--failed]
             %jobs wait|cancel ID
             %jobs rm [ID] [--older-than AGE] [--state STATES] [--all] [--data] [--dry-run]

@@ -14,7 +14,7 @@ from ..analysis.needs import Needs, analyse
 from ..context import MISSING, Namespace
 from . import snapshot
 from .made import Made, numbers_of
-from .parts import Kind, differing, is_same, is_sequence
+from .parts import Kind, differing, is_sequence
 from .records import Rewind
 from .snapshot import Nodes
 from .trials import try_pickling
@@ -46,6 +46,7 @@ class Inputs:
     large: set[str] = field(default_factory=set)
     released: dict[str, Callable[[], Any]] = field(default_factory=dict)  # gives None once gone
     copies: dict[str, Any] = field(default_factory=dict)
+    devices: dict[int, str | None] = field(default_factory=dict)  # of the arrays, by id
     before: Nodes = field(default_factory=dict)
     after: Nodes = field(default_factory=dict)  # those that the cell changed
 
@@ -87,6 +88,7 @@ class Inputs:
     def note_before(self, nodes: Nodes) -> None:
         """An open object can be put back part by part. For any other, only a copy will do."""
         self.before, small, self.copies = nodes, self.copies, {}
+        self.devices = {address: _device_of(node) for address, node in nodes.items()}
         for key in small:
             node = nodes.get(id(self.values[key]))
             with suppress(Exception):
@@ -122,19 +124,30 @@ class Inputs:
             rewinds.append(Rewind(before.value, earlier, absent, [] if is_mixed else own))
         return rewinds
 
-    def changed_arrays(self, now: Nodes, held: set[int]) -> Iterator[tuple[str, bool]]:
-        """The keys with a change that cannot be undone, each with whether the cell made it.
+    def keys_holding(self, addresses: set[int]) -> set[str]:
+        """The inputs that are, or hold, one of these which cannot be put back part by part."""
+        wholes = {address for address in addresses if self.before[address].kind is Kind.WHOLE}
+        return {
+            key
+            for key, value in (self.values.items() if wholes else ())
+            if not wholes.isdisjoint(snapshot.under(self.before, [value]))
+        }
 
-        An object that is `held` by what the cell made is meant to change along with it.
-        """
-        changed = {a for a in (*now, *self.after) if self.before[a].kind is Kind.WHOLE} - held
-        for key, value in self.values.items() if changed else ():
-            if inside := changed & snapshot.under(self.before, [value]).keys():
-                yield key, not inside.isdisjoint(self.after)
+    def changed_by_the_cell(self) -> set[int]:
+        """Not those that it moved to another device, which does no harm a second time."""
+        return {a for a, node in self.after.items() if self.devices.get(a) == _device_of(node)}
 
-    def has_copy(self, key: str) -> bool:
-        """A copy of a logger, say, is the logger itself."""
-        return not is_same(self.copies.get(key, self.values[key]), self.values[key])
+    def copy_of(self, key: str) -> Any:
+        """As it was before the cell, or MISSING. A new one each time, as a pull may change it."""
+        is_copy = self.copies.get(key, self.values[key]) is not self.values[key]  # not a logger's
+        return copy.deepcopy(self.copies[key]) if is_copy else MISSING
+
+
+def _device_of(node: snapshot.Node) -> str | None:
+    is_array = node.kind is Kind.WHOLE and hasattr(type(node.value), "device")
+    with suppress(Exception):
+        return str(node.value.device) if is_array else None
+    return None
 
 
 def _keys_read(needs: Needs, namespace: Namespace, modules: set[str]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """In the kernel: what a job is told of the cells, given what has changed since they ran."""
 
-import copy
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -55,13 +54,18 @@ class Sending:
 
     def _to_send(self, index: int, now: settings.Encoded) -> SentCell:
         cell, made = self._cells[index], self.made[index]
-        for name, fault in cell.inputs.unsendable.items():
+        if cell.inputs.unsendable:
+            name, fault = min(cell.inputs.unsendable.items())
             raise TransferError(
                 f"Cannot send {name!r} ({fault}), which the %%everywhere cell {cell.title} reads: "
                 "put %%everywhere on the cell that makes it, and run both again."
             )
         changed = snapshot.changes_in(cell.inputs.before, self._namespace)
-        remade = cell.pulled.keys() & self._for_one_process
+        copies = self._copies_for(cell, changed)
+        # Another name for an input must lead to the input itself, and not to its copy.
+        copied = {id(cell.inputs.values[key]) for key in copies}
+        names = {name for name, each in made.names.items() if id(each) not in copied}
+        names.update(cell.skipped, cell.pulled.keys() & self._for_one_process)
         seeds = any("seed" in word.lower() for word in cell.code.needs.words)
         with references.suspended():
             digests = WholeDigests(self._namespace)
@@ -70,22 +74,21 @@ class Sending:
                 key=made.key,
                 source=cell.code.source,
                 python=cell.code.python,
-                inputs=self._inputs_of(cell, changed),
+                inputs=cell.inputs.values | self._released_inputs(cell) | copies,
                 borrowed=dict(cell.inputs.borrowed),
                 rewinds=cell.inputs.rewinds(changed, self._changed.to_send),
                 settings=settings.to_send(cell.settings_before, cell.settings_after, now, seeds),
-                names=sorted({*made.names, *cell.skipped, *remade}),
+                names=sorted(names),
                 labels=list(made.labels().values()),
                 digests={name: digests.of(each) for name, each in roots.items()},
             )
 
-    def _inputs_of(self, cell: Cell, changed: snapshot.Nodes) -> dict[str, Any]:
-        """As they were when it ran, as far as that can be. The remarks say where it cannot."""
-        inputs, values = cell.inputs, dict(cell.inputs.values)
-        newer = sorted(cell.outdated)
-        for key, find in inputs.released.items():
+    def _released_inputs(self, cell: Cell) -> dict[str, Any]:
+        """The large ones whose names have been assigned again: the old value if it still lives."""
+        values, newer = {}, set(cell.outdated)
+        for key, find in cell.inputs.released.items():
             if (value := find()) is None:
-                newer.append(key)
+                newer.add(key)
                 value = variables.lookup(self._namespace, key)
             if value is MISSING:
                 raise TransferError(
@@ -93,23 +96,40 @@ class Sending:
                     "Make that in the same cell, or drop the cell with %everywhere rm."
                 )
             values[key] = value
-        held = reachable_from(cell.made.names.values()) if changed or inputs.after else set()
-        for key, is_its_doing in inputs.changed_arrays(changed, held):
-            if inputs.has_copy(key):
-                values[key] = copy.deepcopy(inputs.copies[key])  # which the pull may change
-            elif is_its_doing:
-                self._remarks.append(
-                    f"The %%everywhere cell {cell.title} changed {_shown(key)} in place, and the "
-                    "job does that a second time. If it matters, make that in the same cell."
-                )
-            elif any(map(_is_data, cell.made.names.values())):
-                newer.append(key)
-        if newer:
-            self._remarks.append(
-                f"{', '.join(map(_shown, newer))} changed after the %%everywhere cell {cell.title} "
-                "ran here, and the job runs it with the new value. Run it again here to match."
-            )
+        self._remark_on_newer(cell, newer)
         return values
+
+    def _copies_for(self, cell: Cell, changed: snapshot.Nodes) -> dict[str, Any]:
+        """Of the arrays that have changed in place. The remarks name those that have none.
+
+        One that the cell's new objects hold, as a trainer holds weights, changes along with them.
+        """
+        inputs, copies = cell.inputs, {}
+        if not (changed or inputs.after):
+            return {}
+        new = [each for each in cell.made.names.values() if id(each) not in inputs.before]
+        held = reachable_from(new)
+        twice = inputs.keys_holding(inputs.changed_by_the_cell())
+        newer = inputs.keys_holding(changed.keys() - held - inputs.after.keys())
+        for key in twice | newer:
+            if id(inputs.values[key]) not in held and (old := inputs.copy_of(key)) is not MISSING:
+                copies[key] = old
+        self._remarks += [
+            f"The %%everywhere cell {cell.title} changed {_shown(key)} in place, and the job does "
+            "that a second time. If it matters, make that in the same cell."
+            for key in sorted(twice - copies.keys())
+        ]
+        if any(map(_is_data, new)):
+            self._remark_on_newer(cell, newer - twice - copies.keys())
+        return copies
+
+    def _remark_on_newer(self, cell: Cell, keys: set[str]) -> None:
+        if keys:
+            self._remarks.append(
+                f"{', '.join(map(_shown, sorted(keys)))} changed after the %%everywhere cell "
+                f"{cell.title} ran here, and the job runs it with the new value. "
+                "Run it again here to match."
+            )
 
     @property
     def names(self) -> frozenset[str]:
