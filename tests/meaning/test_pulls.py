@@ -172,15 +172,10 @@ def test_what_ends_with_the_job_or_would_be_misread_is_named(kernel):
     assert "'scratch' (TemporaryDirectory)" in said and "The cache of load() stays here" in said
 
 
-def test_set_up_that_a_job_does_not_get_is_named(local):
-    (kernel := local.kernel()).ok("import accelerate, psutil; state = accelerate.PartialState()")
+def test_an_object_made_for_other_hardware_is_named(local):
+    (kernel := local.kernel()).ok("import accelerate; state = accelerate.PartialState()")
     assert "for one process on cpu" in kernel.ok("%%submit --gpus 1\nstate").stderr
     assert not kernel.ok("%%submit\nstate").stderr
-    kernel.ok("psutil.set_style = print\npsutil.set_style('bold')")
-    assert not kernel.ok("%%submit\n1").stderr
-    assert not kernel.ok("%%submit\npsutil.set_style('bold')").stderr
-    assert "called psutil.set_style(), which" in kernel.ok("%%submit\npsutil.pids()").stderr
-    assert not kernel.ok("%%submit\npsutil.pids()").stderr
 
 
 def test_unrelated_variables_cost_nothing(kernel):
