@@ -145,3 +145,33 @@ class Row:
     other = shared_local.kernel()
     other.ok(f"gpulab.get_job({kernel.value('run.id')!r}).pull()")
     assert other.value("row.cells") == [1, 1]
+
+
+def test_pulling_one_name_takes_no_other_along(kernel):
+    kernel.ok("""
+SIZE, other = 1, []
+class Row:
+    def __getstate__(self): return {"n": self.n}
+    def __setstate__(self, state): self.n, self.size = state["n"], SIZE
+row = Row(); row.n = 0
+""")
+    kernel.ok("%%submit --as run\nrow.n = 1; other.append(1)")
+    kernel.ok("run.wait(); run.pull('row')")
+    assert kernel.value("(vars(row), other)") == ({"n": 1}, [])
+
+
+def test_a_widgets_observers_are_said_to_wait_only_if_it_changes(kernel):
+    kernel.ok("import ipywidgets; rate = ipywidgets.IntSlider(1); rate.observe(print, 'value')")
+    assert not kernel.ok("%%submit --wait\nrate.description = str(rate.value)").stderr
+    said = kernel.ok("%%submit --wait\nrate.value = 2; rate.value = 3").stderr
+    assert said.count("observers of this IntSlider are in the notebook") == 1
+
+
+def test_a_handler_that_stays_is_named(kernel):
+    kernel.ok("""
+import logging, logging.handlers
+log = logging.getLogger("kept"); log.addHandler(logging.handlers.QueueHandler(None))
+""")
+    assert (
+        "The QueueHandler of the logger 'kept' stays" in kernel.ok("%%submit --dry-run\nlog").said
+    )

@@ -20,7 +20,8 @@ import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
+from itertools import chain
 from operator import is_
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -34,9 +35,10 @@ from ..memory import Region, RegionIndex
 from ..pickling.graph import Originals, is_too_deep, with_deep_stack
 from ..pickling.pickler import Pickler, fixture_numbers
 from ..reducers.instances import attributes_of, reduce_instance
-from . import fields, patches
+from . import patches
 from .digests import ShallowDigests
-from .fields import CellCode, Edits, Snapshot
+from .fields import FieldWatch, Probe
+from .keeping import is_users_class
 from .patches import Patch
 
 _LEAVES: tuple[type, ...] = (
@@ -45,7 +47,6 @@ _LEAVES: tuple[type, ...] = (
     *(Region, weakref.ProxyType, weakref.CallableProxyType),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
-_MOST_HIDDEN = 64 * 2**20  # bytes, of a field that __getstate__ leaves out and a job changed
 _LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)
 
 
@@ -58,6 +59,7 @@ class _Reduction(NamedTuple):
     objects: list[int]  # the inputs that it holds
     regions: list[int]
     outline: object = None  # an array's: see `Reshaping`
+    by_its_class: bool = False  # its state is set, and not by a function of ours
 
     def differs_from(self, other: object) -> bool:
         return not isinstance(other, _Reduction) or (self.head, self.body) != (
@@ -86,13 +88,10 @@ class Baseline:
         self._reshaping_for: Callable[[type], Reshaping | None] = cache(libraries.reshaping_for)
         self._before: dict[int, Any] = {}
         self._after: dict[int, Any] = {}
-        self._snapshots: dict[int, Snapshot] = {}  # of objects that their own code unpickles
+        self._fields = FieldWatch(namespace)
         self._owners: dict[int, Any] = {}  # by the id of a dict that is their attributes
         self._strangers: set[int] = set()  # numbers that the kernel has no originals for
         self._gone: set[int] = set()  # the ids of the replaced objects
-        self._assumed: dict[int, list[str]] = {}  # plain objects' fields that count as changed
-        self._unpickled_by_class: set[int] = set()  # and not by a setter of ours
-        self._cell = CellCode("", namespace)
 
     @classmethod
     def take(cls, originals: Originals, namespace: Namespace) -> "Baseline":
@@ -108,14 +107,13 @@ class Baseline:
         return self
 
     def _note_fields(self) -> None:
-        @cache
-        def runs_own_code(kind: type) -> bool:
-            is_reduced = any(each.reducer_for(kind) for each in libraries.behind(kind))
-            return not is_reduced and bool(kind.__dictoffset__ or hasattr(kind, "__slots__"))
-
-        for number in self._unpickled_by_class:
-            if runs_own_code(type(value := self.objects[number])):
-                self._snapshots[number] = Snapshot.take(value, self._digests)
+        own_dicts = {k for k in self._kinds if self._digests.reducer_for(k) is reduce_instance}
+        for number, state in self._before.items():
+            value = self.objects[number]
+            if type(value) in own_dicts:
+                self._owners[id(attributes_of(value))] = value
+            elif type(state) is _Reduction and state.by_its_class:
+                self._fields.note(number, value, self._digests)
 
     def _index_regions(self) -> None:
         self._intact = {n for n, region in enumerate(self.regions) if region and region.intact()}
@@ -162,24 +160,20 @@ class Baseline:
             if is_too_deep(error):
                 return with_deep_stack(lambda: self._reduction(value))
             return _Reduction("unpicklable", "", (), [], [])  # which writing the result will report
-        if parts[5] is None:
-            self._unpickled_by_class.add(self.known.get(id(value), -1))
-        elif digests.reducer_for(type(value)) is reduce_instance and type(parts[2][0]) is dict:
-            self._owners[id(parts[2][0])] = value
         reshaping = self._reshaping_for(type(value))
         outline = reshaping.outline(value) if reshaping else None
-        return _Reduction(head, body, tuple(attributes_of(value)), *digests.take_met(), outline)
+        attributes = tuple(attributes_of(value))
+        return _Reduction(head, body, attributes, *digests.take_met(), outline, parts[5] is None)
 
     def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
         """Have these sent back even if they end as they began."""
         numbers = {self.known.get(id(each), -1) for each in objects}
         self.changes.patched |= numbers & self._before.keys()
         for number in numbers & self._before.keys():
-            value = self.objects[number]
-            if snapshot := self._snapshots.get(number):
-                snapshot.changed.update(fields.rebound(snapshot.values, fields.fields_of(value)))
-            elif self._has_plain_fields(number):
-                self._assumed[number] = fields.rebound(*self._plain_fields(number))
+            if plain := self._plain_fields(number):
+                self._fields.assume_changed(number, plain[1], plain[0])
+            else:
+                self._fields.assume_changed(number, self.objects[number], None)
         places = (self.index.find(each.device, each.start, each.size) for each in regions)
         self.changes.regions |= {place[0] for place in places if place}
 
@@ -192,7 +186,7 @@ class Baseline:
 
     def compare(self, source: str = "") -> None:
         """Fill `changes`, and take the replaced objects out of `known`. `source` is the cell's."""
-        self._cell = CellCode(source, self._namespace)
+        self._fields.source = source
         self.known |= fixture_numbers(self._namespace)
         self._index_regions()
         changes = self.changes
@@ -216,37 +210,24 @@ class Baseline:
             self._spread_replacements()
         changes.replaced -= self._strangers
         self._compare_fields()
-        for value in (self.objects[number] for number in changes.patched):
-            if self._kinds[type(value)] == _PLAIN and id(attributes_of(value)) in self.known:
-                self._owners[id(attributes_of(value))] = value
 
     def _compare_fields(self) -> None:
-        """Of the patched objects, and of the user's own, where a change may be in no state."""
+        """A field that the state lacks goes back too, so what it holds counts as held."""
         changes, clean = self.changes, set[int]()
-        hides_fields = cache(_hides_fields)
-        for number, snapshot in self._snapshots.items():
-            value, after = self.objects[number], self._after.get(number)
-            is_watched = hides_fields(type(value))
-            if type(after) is not _Reduction or number in changes.replaced:
-                continue
-            if number in changes.patched or is_watched:
-                has_changed = partial(self._has_changed, number, clean)
-                objects, regions = snapshot.compare(value, self._digests, has_changed)
-                if is_watched and snapshot.hidden:
-                    changes.patched.add(number)
-                    after.objects.extend(objects)
-                    after.regions.extend(regions)
-                else:
-                    snapshot.hidden = []
 
-    def _has_changed(
-        self, holder: int, clean: set[int], objects: list[int], regions: list[int], deep: bool
-    ) -> bool:
-        changes, others = self.changes, [n for n in objects if n >= 0 and n != holder]
-        regions = [*regions, *(region for n in others for region in self._regions_of(n))]
-        if not (changes.regions.isdisjoint(regions) and changes.patched.isdisjoint(others)):
-            return True
-        return deep and any(self.is_touched(self.objects[n], clean) for n in others)
+        def has_new_bytes(objects: Iterable[int], regions: Iterable[int]) -> bool:
+            held = chain(regions, *map(self._regions_of, objects)) if changes.regions else ()
+            return not changes.regions.isdisjoint(held)
+
+        def is_touched(number: int) -> bool:
+            return self.is_touched(self.objects[number], clean)
+
+        probe = Probe(self._digests, changes.patched, has_new_bytes, is_touched)
+        for number, (objects, regions) in self._fields.compare(self.objects, probe):
+            if type(after := self._after.get(number)) is _Reduction:
+                changes.patched.add(number)
+                after.objects.extend(objects)
+                after.regions.extend(regions)
 
     def _can_patch(self, number: int) -> bool:
         value, before, after = self.objects[number], self._before[number], self._after.get(number)
@@ -349,80 +330,40 @@ class Baseline:
     def patch(self, number: int, pickler: Pickler) -> Patch:
         """The patch for one of `changes.patched`."""
         value, before, after = self.objects[number], self._before[number], self._after[number]
-        if self._has_plain_fields(number):
-            return self._attribute_patch(number)
+        if plain := self._plain_fields(number):
+            target = self._owners[id(value)] if type(value) is dict else value
+            attributes = self._fields.plain_edits(number, *plain, self._gone)
+            return patches.set_attributes, target, (type(target), *attributes)
         if type(value) in (list, dict, set, bytearray):
             return patches.refill, value, patches.contents_of(value)
         parts = patches.parts_of(pickler, value)
         assert parts is not None
+        edits = pickler.globals_for(type(value)), self._fields.edits(number, value, pickler)
         reshaping = self._reshaping_for(type(value))
         if reshaping and before.head != after.head:
             return reshaping.follow, value, patches.Fresh(parts)
         # A constructor may fill in what __setstate__ only adds to.
         constructed = isinstance(parts[0], type) and hasattr(value, "__setstate__")
         if before.head != after.head or (constructed and patches.is_transparent(type(value))):
-            return patches.rebuild, value, (*self._edits(number, pickler), patches.Fresh(parts))
+            return patches.rebuild, value, (*edits, patches.Fresh(parts))
         stale = [name for name in before.attributes if name not in after.attributes]
         if patches.is_transparent(type(value)) and parts[5] is None and parts[0] is _NEW:
             stale = list({*before.attributes, *after.attributes})  # as blank as a new one
-        return patches.restate, value, (stale, *parts[2:], *self._edits(number, pickler))
+        return patches.restate, value, (stale, *parts[2:], *edits)
 
-    def _has_plain_fields(self, number: int) -> bool:
+    def _plain_fields(self, number: int) -> tuple[tuple, dict[str, Any]] | None:
+        """As they were and as they are, for a plain instance or a dict that is one's attributes."""
         value = self.objects[number]
-        if (owner := self._owners.get(id(value))) is not None:
-            return id(owner) in self.known and attributes_of(owner) is value
-        return self._kinds[type(value)] == _PLAIN
-
-    def _plain_fields(self, number: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """As they were, and as they are."""
-        value, before = self.objects[number], self._before[number]
-        if type(value) is not dict:
-            value, before = attributes_of(value), before[1:]
-        half = len(before) // 2
-        return dict(zip(before[:half], before[half:], strict=True)), value
-
-    def _attribute_patch(self, number: int) -> Patch:
-        value = self.objects[number]
-        target = self._owners.get(id(value), value)
-        before, now = self._plain_fields(number)
-        names = fields.rebound(before, now)
-        names += self._assumed.get(number, ())
-        names += self._cell.assigned.intersection(now)
-        if self._gone:
-            names += [name for name, each in now.items() if id(each) in self._gone]
-        changed = {name: now[name] for name in names if name in now}
-        kept = [name for name in before if name in now]
-        if kept != list(now)[: len(kept)]:  # only setting them all can change their order
-            return patches.set_attributes, target, (type(target), dict(now))
-        return patches.set_attributes, target, (type(target), changed, names)
-
-    def _edits(self, number: int, pickler: Pickler) -> tuple[list[Any], Edits | None]:
-        """The globals that the object's code reads, and which of its fields are to change."""
-        value = self.objects[number]
-        needed = pickler.globals_for(type(value))
-        if (snapshot := self._snapshots.get(number)) is None:
-            return needed, None
-        now, hidden = fields.fields_of(value), {}
-        for name in snapshot.hidden:
-            size = pickler.size_of(now[name])
-            if size is not None and size <= _MOST_HIDDEN:
-                hidden[name] = now[name]
-        changed = {*snapshot.changed, *snapshot.doubtful(), *self._cell.assigned.intersection(now)}
-        return needed, (sorted(changed, key=str), hidden, self._cell.words, self._namespace)
-
-
-def _hides_fields(kind: type) -> bool:
-    """Whether the user's own code says what its state is."""
-    return any(
-        name in vars(base)
-        for base in kind.__mro__
-        if fields.is_users_class(base)
-        for name in ("__getstate__", "__reduce__", "__reduce_ex__")
-    )
+        if self._kinds[type(value)] == _PLAIN:
+            return self._before[number][1:], attributes_of(value)
+        owner = self._owners.get(id(value)) if type(value) is dict else None
+        if owner is not None and id(owner) in self.known and attributes_of(owner) is value:
+            return self._before[number], value
+        return None
 
 
 def _never_changes(kind: type) -> bool:
-    if fields.is_users_class(kind) or hasattr(kind, "_member_map_"):
+    if is_users_class(kind) or hasattr(kind, "_member_map_"):
         return False  # the user's subclass of a number or of text, or an enum, may have attributes
     if issubclass(kind, _LEAVES):
         return True

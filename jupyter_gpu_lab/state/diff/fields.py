@@ -1,141 +1,180 @@
-"""An object's fields, which are its attributes and its slots, and which of them a cell changed.
+"""Finds which of an object's fields a cell changed. Those are its attributes and its slots.
 
 An object with `__getstate__` or `__reduce__` is patched by running its own code, which sets every
-field, also those that it left out of the job. So the job names the fields that it changed, and the
-pull puts the others back.
+field, also those that it left out of the job. So its patch names the fields that changed, and
+`keeping` puts the others back.
 """
 
-import pickle
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from types import FunctionType, MethodType
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from itertools import compress
+from operator import is_not
+from typing import Any, NamedTuple
 
 from ...debug import suppress
+from .. import libraries
 from ..analysis import reach, variables
 from ..analysis.needs import analyse
-from ..analysis.user_modules import is_own
 from ..context import MISSING, Namespace, Unpicklable
-from ..reducers.instances import CONTAINERS, attributes_of, slots_of
+from ..pickling.pickler import Pickler
 from .digests import ShallowDigests
-
-Fields = dict[str, Any]
-# The changed fields' names, the values of those that the state lacks, the cell's words, and its
-# globals. Stored results hold these.
-Edits = tuple[list[str], Fields, list[str], Namespace]
+from .keeping import Clues, Edits, Fields, fields_of, has_fields, is_users_class, rebound
 
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None), object})
 _LEAST_ADDRESS = 2**32
 _POINTERS = ("PyCapsule", "SwigPyObject")
+_MOST_HIDDEN = 64 * 2**20  # bytes, of a field that the state lacks and a job changed
+
+Met = tuple[list[int], list[int]]  # the numbers of some inputs, and of some regions
 
 
-def fields_of(value: Any) -> Fields:
-    fields = dict(attributes_of(value))
-    for slot in slots_of(type(value)):
-        with suppress(AttributeError):
-            fields[slot.__name__] = slot.__get__(value)
-    return fields
+class Probe(NamedTuple):
+    """What the baseline knows once it has compared."""
+
+    digests: ShallowDigests
+    patched: set[int]
+    has_new_bytes: Callable[[Iterable[int], Iterable[int]], bool]  # these inputs, or these regions
+    is_touched: Callable[[int], bool]  # the input, or anything that it holds
 
 
-def set_field(target: Any, name: str, value: Any) -> None:
-    """Delete it if the value is MISSING. None of the class's code is run."""
-    slot = next((each for each in slots_of(type(target)) if each.__name__ == name), None)
-    if slot is None and value is MISSING:
-        attributes_of(target).pop(name, None)
-    elif slot is None:
-        attributes_of(target)[name] = value
-    elif value is MISSING:
-        with suppress(AttributeError):
-            slot.__delete__(target)
-    else:
-        slot.__set__(target, value)
+class FieldWatch:
+    """The fields of the inputs, by the inputs' numbers."""
 
+    def __init__(self, namespace: Namespace) -> None:
+        self.source = ""  # the cell's
+        self._namespace = namespace
+        self._before: dict[int, Fields] = {}
+        self._digests: dict[int, dict[str, str | None]] = {}  # of fields that are not inputs
+        self._changed: dict[int, set[str]] = {}
+        self._hidden: dict[int, list[str]] = {}  # the changed fields that the state lacks
+        self._is_watched = cache(_is_watched)
+        self._hides_fields = cache(_hides_fields)
 
-def rebound(before: Fields, after: Fields) -> list[str]:
-    """The names that were added, deleted, or given another object."""
-    names = [name for name, value in after.items() if before.get(name, MISSING) is not value]
-    return names + [name for name in before if name not in after]
+    def note(self, number: int, value: Any, digests: ShallowDigests) -> None:
+        """Before the cell, for an object that its class's code unpickles."""
+        if not self._is_watched(type(value)):
+            return
+        known = digests.context.known
+        self._before[number] = values = fields_of(value)
+        if made := [n for n, v in values.items() if id(v) not in known and type(v) not in _ATOMS]:
+            self._digests[number] = {name: _digest(digests, values[name]) for name in made}
+            digests.take_met()
 
+    def assume_changed(self, number: int, value: Any, before: tuple | None) -> None:
+        """What has been set so far counts as changed, even if it ends as it began."""
+        if number in self._before:
+            self._changed[number] = set(rebound(self._before[number], fields_of(value)))
+        elif before is not None:
+            self._changed[number] = set(rebound(_as_dict(before), value))
 
-def is_users_class(kind: type) -> bool:
-    return kind.__module__ == "__main__" or is_own(sys.modules.get(kind.__module__))
+    def compare(self, objects: list[Any], probe: Probe) -> Iterator[tuple[int, Met]]:
+        """Yields the user's objects that changed outside their state, with what that holds."""
+        for number in self._before:
+            value = objects[number]
+            hides = self._hides_fields(type(value))
+            if (hides or number in probe.patched) and id(value) in probe.digests.context.known:
+                now = fields_of(value)
+                changed = self._changed.setdefault(number, set())
+                changed.update(rebound(self._before[number], now))
+                hidden = self._compare_contents(number, value, now, hides, probe)
+                if hides and hidden:
+                    self._hidden[number] = hidden
+                    for name in hidden:
+                        _digest(probe.digests, now[name])
+                    yield number, probe.digests.take_met()
 
+    def _compare_contents(
+        self, number: int, value: Any, now: Fields, hides: bool, probe: Probe
+    ) -> list[str]:
+        """Add the fields that hold a change. Returns the changed ones that the state lacks."""
+        changed, known = self._changed[number], probe.digests.context.known
+        made = self._digests.get(number, {})
+        held = [n for n, v in now.items() if type(v) not in _ATOMS and n not in changed]
+        shown = _shown_in_state(probe.digests, value) if held or hides else {}
+        for name in held:
+            each = now[name]
+            if name in made:
+                digest = _digest(probe.digests, each)
+                objects, regions = probe.digests.take_met()
+                has_changed = digest != made[name] or probe.has_new_bytes((), regions)
+            else:  # an input, which is no longer known if it was replaced
+                objects, has_changed = [known.get(id(each), -1)], id(each) not in known
+            if shown.get(name) is each:  # then the changes deeper in it have patches of their own
+                has_changed |= not probe.patched.isdisjoint(objects)
+                has_changed |= probe.has_new_bytes(objects, ())
+            else:
+                has_changed |= any(probe.is_touched(n) for n in objects if n >= 0 and n != number)
+            if has_changed:
+                changed.add(name)
+        return [n for n in now if n in changed and shown.get(n, MISSING) is not now[n]]
 
-class CellCode:
-    """What the cell's own text says about fields. It is read only if asked."""
+    def edits(self, number: int, value: Any, pickler: Pickler) -> Edits | None:
+        """For the patch of an object that was noted."""
+        if number not in self._before:
+            return None
+        now, hidden = fields_of(value), {}
+        for name in self._hidden.get(number, ()):
+            size = pickler.size_of(now[name])
+            if size is not None and size <= _MOST_HIDDEN:
+                hidden[name] = now[name]
+        changed = self._changed.get(number, set()) | self._assigned.intersection(now)
+        # What is behind a native handle, or a number that may be one, only the state shows.
+        changed.update(n for n, digest in self._digests.get(number, {}).items() if digest is None)
+        changed.update(n for n, v in now.items() if type(v) is int and v >= _LEAST_ADDRESS)
+        return list(changed), hidden, self._clues
 
-    def __init__(self, source: str, namespace: Namespace) -> None:
-        self._source, self._namespace = source, namespace
+    def plain_edits(self, number: int, before: tuple, now: Fields, gone: set[int]) -> tuple:
+        """The end of a `set_attributes` payload. `before` has the names, and then their values."""
+        count = len(before) // 2
+        if before[:count] == (*now,):
+            names = [*compress(now, map(is_not, before[count:], now.values()))]
+        else:
+            kept = [name for name in before[:count] if name in now]
+            if kept != [*now][: len(kept)]:  # only setting them all can change their order
+                return (dict(now),)
+            names = rebound(_as_dict(before), now)
+        if self._assigned or self._changed:
+            names += self._assigned.intersection(now).union(self._changed.get(number, ()))
+        if gone:  # the ids of the replaced objects
+            names += [name for name, each in now.items() if id(each) in gone]
+        return {name: now[name] for name in names if name in now}, tuple(names)
 
     @cached_property
     def _code(self) -> list[Any]:
         shell = variables.shell_of(self._namespace)
         with suppress(SyntaxError):  # then it has changed nothing
-            return analyse(self._source, shell.transform_cell if shell else str).code
+            return analyse(self.source, shell.transform_cell if shell else str).code
         return []
 
     @cached_property
-    def assigned(self) -> set[str]:
-        """`a.n = 0` over a 0 leaves no trace, yet must win over a later `a.n = 1` here."""
+    def _assigned(self) -> set[str]:
+        """`a.n = 0` over a 0 leaves no trace, yet must win over a later `a.n = 1`."""
         return {name for code in self._code for name in reach.attributes_assigned(code)}
 
     @cached_property
-    def words(self) -> list[str]:
-        return sorted({name for code in self._code for name in code.co_names})
+    def _clues(self) -> Clues:
+        return sorted({name for code in self._code for name in code.co_names}), self._namespace, {}
 
 
-@dataclass
-class Snapshot:
-    """One object's fields before the cell."""
+def _as_dict(flat: tuple) -> Fields:
+    count = len(flat) // 2
+    return dict(zip(flat[:count], flat[count:], strict=True))
 
-    values: Fields
-    digests: dict[str, str | None]  # of the values that loading made, which are not inputs
-    changed: set[str] = field(default_factory=set)
-    hidden: list[str] = field(default_factory=list)  # the changed ones that its state lacks
 
-    @classmethod
-    def take(cls, value: Any, digests: ShallowDigests) -> "Snapshot":
-        values, known = fields_of(value), digests.context.known
-        made = [n for n, v in values.items() if type(v) not in _ATOMS and id(v) not in known]
-        snapshot = cls(values, {name: _digest(digests, values[name]) for name in made})
-        digests.take_met()
-        return snapshot
+def _is_watched(kind: type) -> bool:
+    """Not one whose library's file says how it is patched."""
+    return has_fields(kind) and not any(each.reducer_for(kind) for each in libraries.behind(kind))
 
-    def compare(
-        self,
-        value: Any,
-        digests: ShallowDigests,
-        has_changed: Callable[[list[int], list[int], bool], bool],
-    ) -> tuple[list[int], list[int]]:
-        """Fill `changed` and `hidden`. Returns the inputs and regions that the hidden ones hold.
 
-        `has_changed` says so of some inputs and regions, and if asked, of all that they hold.
-        """
-        now, known = fields_of(value), digests.context.known
-        shown = _shown_in_state(digests, value)
-        self.changed.update(rebound(self.values, now))
-        for name, each in now.items():
-            if name in self.changed or type(each) in _ATOMS:
-                continue
-            if name in self.digests:
-                digest = _digest(digests, each)
-                if has_changed(*digests.take_met(), True) or digest != self.digests[name]:
-                    self.changed.add(name)
-            elif id(each) not in known or has_changed(
-                [known[id(each)]], [], shown.get(name) is not each
-            ):
-                self.changed.add(name)
-        self.hidden = [n for n in now if n in self.changed and shown.get(n, MISSING) is not now[n]]
-        for name in self.hidden:
-            _digest(digests, now[name])
-        return digests.take_met()
-
-    def doubtful(self) -> list[str]:
-        """Native handles, and numbers that may be such. Only the state shows what they hold."""
-        names = [name for name, digest in self.digests.items() if digest is None]
-        return names + [n for n, v in self.values.items() if type(v) is int and v >= _LEAST_ADDRESS]
+def _hides_fields(kind: type) -> bool:
+    """Whether the user's own code says what its state is."""
+    return any(
+        name in vars(base) and getattr(vars(base)[name], "__module__", "") != "dataclasses"
+        for base in kind.__mro__
+        if is_users_class(base)
+        for name in ("__getstate__", "__reduce__", "__reduce_ex__")
+    )
 
 
 def _shown_in_state(digests: ShallowDigests, value: Any) -> Fields:
@@ -154,61 +193,3 @@ def _digest(digests: ShallowDigests, value: Any) -> str | None:
         return "" if is_pythons and error.kind.__name__ not in _POINTERS else None
     except Exception:
         return None
-
-
-def keep_unchanged(target: Any, before: Fields, edits: Edits | None) -> None:
-    """After a patch, put back the fields that the job did not change."""
-    after = fields_of(target)
-    changed, hidden, words, namespace = edits or (None, {}, [], {})
-    for name in dict.fromkeys([*rebound(before, after), *hidden]):
-        old, new = before.get(name, MISSING), after.get(name, MISSING)
-        if changed is None or name in changed:
-            # A connection or a lock that __getstate__ left out never went to the job.
-            is_kept = (new is None or new is MISSING) and _is_resource(old)
-        else:
-            is_kept = _is_resource(old) or not _may_be_stale(target, name, old, words, namespace)
-        if is_kept:
-            set_field(target, name, old)
-        elif name in hidden and not _is_resource(new):
-            set_field(target, name, hidden[name])
-    scope = attributes_of(target)
-    if edits and list(scope) != (order := [n for n in before | scope if n in scope]):
-        for name in order:
-            scope[name] = scope.pop(name)
-
-
-def _may_be_stale(target: Any, name: str, old: Any, words: list[str], namespace: Namespace) -> bool:
-    """Whether it may be a cache that the job emptied.
-
-    A cache that `__getstate__` leaves out is empty in the job from the start, so emptying it there
-    leaves no trace. We look for code that does so, among what the cell may have called.
-    """
-    kind = type(target)
-    if old is MISSING or isinstance(old, FunctionType | MethodType):
-        return False
-    if not is_users_class(kind) and "cache" in name.lower():  # other classes' code may empty it
-        return True
-    words = [word for word in (*words, *reach.OPERATORS) if word not in reach.CONSTRUCTORS]
-    return any(
-        reach.resets(function.__code__, name)
-        for function in reach.functions_reached(words, kind, namespace, constructors=False)
-        if function.__name__ not in (*reach.CONSTRUCTORS, "__getstate__", "__setstate__")
-    )
-
-
-def _is_resource(value: Any) -> bool:
-    if value is MISSING or isinstance(value, (*CONTAINERS, str, bytes, tuple, type, FunctionType)):
-        return False
-    try:
-        pickle.Pickler(Discard(), 5, buffer_callback=lambda _: None).dump(value)
-    except TypeError:
-        return True
-    except Exception:
-        return False
-    return False
-
-
-class Discard:
-    """A file for a pickler whose output is not wanted."""
-
-    def write(self, data: object) -> None: ...

@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any
 
 from .. import libraries
-from ..context import MISSING
 from ..pickling.hook_globals import bound
 from ..pickling.pickler import Pickler
 from ..reducers.instances import (
@@ -23,8 +22,8 @@ from ..reducers.instances import (
     set_slots,
     slot_values,
 )
-from .fields import Discard as Discard
-from .fields import fields_of, keep_unchanged
+from .keeping import Discard as Discard
+from .keeping import fields_of, keep_unchanged
 
 Patch = tuple[Callable[[Any, Any], None], Any, Any]
 
@@ -41,7 +40,7 @@ def set_attributes(target: Any, payload: tuple) -> None:
     if only:
         for name in only[0]:
             if name not in attributes:
-                dict.pop(scope, name, MISSING)
+                dict.pop(scope, name, None)
     else:
         scope.clear()
     dict.update(scope, attributes)

@@ -24,10 +24,10 @@ _SIMPLE = (str, bytes, int, float, complex, bool, type(None), ModuleType)
 class Binding(NamedTuple):
     """What a `Global` is once it has loaded."""
 
-    scopes: list[Namespace]
     name: str
     value: Any
-    is_coming: bool  # it will be bound for good. If not, the reader's own value is the one to see
+    scopes: list[Namespace]  # where it takes the place of the present value
+    fallback: Namespace  # and where it is bound only if there is none
 
 
 class Global:
@@ -106,9 +106,11 @@ def _bind(loader: Any, kind: type, name: str, value: Any, contents: list | None)
     """A class of the live notebook may stand for the stored one, and has the notebook's globals."""
     methods = (each for base in kind.__mro__ for each in vars(base).values())
     scopes = [function.__globals__ for each in methods for function in reach.functions_in(each)]
-    scopes = [loader.namespace, *(each for each in scopes if each.get("__name__") == "__main__")]
-    scopes = list({id(each): each for each in scopes}.values())
-    binding = Binding(scopes, name, value, name in loader.keys)
+    live = {id(each): each for each in scopes if each.get("__name__") == "__main__"}
+    live.pop(id(loader.namespace), None)
+    # If the graph does not assign the name, the reader's own value is the one to see.
+    own = [loader.namespace] if name in loader.keys else []
+    binding = Binding(name, value, [*own, *live.values()], loader.namespace)
     loader.globals.bind(binding)
     if contents is not None:
         loader.globals.fill(value, contents)
@@ -135,10 +137,10 @@ class BoundGlobals:
         self._contents: dict[int, tuple[Any, Any]] = {}  # by the id of the global's value
 
     def bind(self, binding: Binding) -> None:
-        for scope in binding.scopes:
-            if binding.is_coming or binding.name not in scope:
-                self._before.append((scope, binding.name, scope.get(binding.name, MISSING)))
-                scope[binding.name] = binding.value
+        name, value, scopes, fallback = binding
+        for scope in scopes if name in fallback else [fallback, *scopes]:
+            self._before.append((scope, name, scope.get(name, MISSING)))
+            scope[name] = value
 
     def fill(self, value: Any, contents: list) -> None:
         container = _container_of(value)

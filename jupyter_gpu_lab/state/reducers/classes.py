@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import (
@@ -52,10 +53,25 @@ def reduce_class(context: Context, cls: type) -> Reduced:
     context.names += names_in_annotations(vars(cls).get("__annotations__"))
     body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
     body |= {key: vars(cls)[key] for key in ("__slots__", "__orig_bases__") if key in vars(cls)}
+    body |= _declared_fields(cls)
     # An attribute that was added later must not make it look like another class.
     mark = "" if context.comparing else _fingerprint(cls)
     arguments = (LOADER, type(cls), cls.__name__, cls.__bases__, body, mark)
     return _class, arguments, (LOADER, _attributes(cls), _registered(cls)), None, None, _set_class
+
+
+def _declared_fields(cls: type) -> dict[str, Any]:
+    """For a library's metaclass that makes a dataclass and registers its fields, as Equinox's."""
+    makes_one = any("dataclass" in word for word in _words_of(type(cls).__new__))
+    if not makes_one or "__dataclass_fields__" not in vars(cls):
+        return {}
+    dataclasses, declared = sys.modules["dataclasses"], vars(cls).get("__annotations__", ())
+    fields = [each for each in dataclasses.fields(cls) if each.name in declared]
+    body = {
+        each.name: dataclasses.field(init=each.init, kw_only=True, metadata=dict(each.metadata))
+        for each in fields
+    }
+    return body | {"__annotations__": dict.fromkeys(body, object)}
 
 
 def _attributes(cls: type) -> dict[str, Any]:
@@ -125,8 +141,11 @@ def _without_subclass_hooks(bases: tuple) -> Iterator[None]:
 
 def _makes_dataclass(base: type) -> bool:
     """Such a hook of a library's would register the still empty class as one with no fields."""
-    code = getattr(base.__init_subclass__, "__code__", None)
-    return code is not None and "dataclass" in code.co_names
+    return "dataclass" in _words_of(base.__init_subclass__)
+
+
+def _words_of(function: Any) -> tuple[str, ...]:
+    return getattr(getattr(function, "__code__", None), "co_names", ())
 
 
 def _set_class(cls: Any, state: tuple) -> None:
