@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import TransferError, suggest
 from ..store.blobs import Blobs
@@ -18,6 +18,9 @@ from .pickling.graph import GraphWriter, collector_paused, is_too_deep, with_dee
 from .pickling.pickler import fixture_numbers, why_unpicklable
 from .records import CALL, SETUP, SWEEP, Inputs, is_variable
 from .settings import assignments, hash_seed, transfer
+
+if TYPE_CHECKING:
+    from .setup.outgoing import Outgoing
 
 # Code with these words can tell a mapped array, or a view, from one that owns its memory.
 OWNERSHIP_WORDS = frozenset({"base", "flags", "owndata", "resize", "resize_", "resize_as_"})
@@ -105,18 +108,18 @@ def capture(request: Request) -> Capture:
         *warnings.on_edited_modules(snapshot),
         *graph.context.warnings,
         *hash_seed.warnings_for(needs, values),
-        *outgoing.warnings(left_out),
+        *(outgoing.warnings(left_out) if outgoing else ()),
         *warnings.on_unread_settings(settings, packages),
     ]
     return Capture(request, graph, values, left_out, size, snapshot, settings, said)
 
 
-def _outgoing_setup(request: Request) -> setup.Outgoing:
+def _outgoing_setup(request: Request) -> "Outgoing | None":
     """It starts from a guess at the packages in use, which mostly spares pickling a second time."""
     namespace, needs = request.namespace, request.needs
-    outgoing = setup.Outgoing(
-        namespace, needs.words, assignments.keys_in(namespace, request.history)
-    )
+    assigned = assignments.keys_in(namespace, request.history)
+    if (outgoing := setup.for_job(namespace, needs.words, assigned)) is None:
+        return None
     named = [namespace.get(name) for name in needs.required.keys() - request.provided]
     modules = [
         each.__name__ if type(each) is ModuleType else type(each).__module__ for each in named
@@ -137,7 +140,7 @@ class _Unsendable(Exception):
 
 
 def _pickle_what_can_go(
-    request: Request, outgoing: setup.Outgoing, left_out: dict[str, str]
+    request: Request, outgoing: "Outgoing | None", left_out: dict[str, str]
 ) -> tuple[GraphWriter, dict[str, Any]]:
     """The graph and its values. Fills `left_out`.
 
@@ -157,7 +160,9 @@ def _pickle_what_can_go(
             left_out[failure.key] = why_unpicklable(failure.error)
             continue
         new_words = request.needs.words - words_before
-        has_more = outgoing.note_use(_packages_of(graph.context.modules | request.needs.imports))
+        has_more = outgoing and outgoing.note_use(
+            _packages_of(graph.context.modules | request.needs.imports)
+        )
         if new_words.isdisjoint(OWNERSHIP_WORDS | {"backward"}) and not has_more:
             return graph, values
 
@@ -181,7 +186,7 @@ def _refuse_if_needed(request: Request, failure: _Unsendable) -> None:
 
 
 def _pickle_all(
-    request: Request, outgoing: setup.Outgoing, left_out: dict[str, str]
+    request: Request, outgoing: "Outgoing | None", left_out: dict[str, str]
 ) -> tuple[GraphWriter, dict[str, Any]]:
     """Add values until none is wanted: a function that is pickled may need further names."""
     namespace, needs = request.namespace, request.needs
@@ -203,7 +208,8 @@ def _pickle_all(
         found = {key: variables.lookup(namespace, key) for key in sorted(keys)}
         return {key: value for key, value in found.items() if value is not MISSING}
 
-    if shipment := outgoing.shipment():  # first, as loading a value may need what it registers
+    # First, since loading a value may need what it registers.
+    if outgoing and (shipment := outgoing.shipment()):
         values[SETUP] = shipment
         graph.add(SETUP, shipment)
         context.modules.update(shipment.imports)

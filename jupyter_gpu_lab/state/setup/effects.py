@@ -38,6 +38,11 @@ class Call(NamedTuple):
     arguments: tuple[tuple[tuple, dict[str, Any]], ...]  # for it, then for what it returns
     subject: Any = None  # what it registers, if a library's file gave it
 
+    @property
+    def is_setter(self) -> bool:
+        """Whether a later such call undoes it."""
+        return self.label.rpartition(".")[2].startswith("set")
+
     def run(self) -> None:
         result = self.function.find() if isinstance(self.function, Place) else self.function
         for positional, named in self.arguments:
@@ -88,6 +93,11 @@ class Effects:
         calls = self.spare_calls.get(label, [])
         distinct = {describe(each).digest: each for each in calls if each}
         return list(distinct.values()) if all(calls) else []
+
+    def labels(self) -> set[str]:
+        """Of the calls that are not copied."""
+        settings = {each.label for each in self.settings.values()}
+        return {each.label for each in self.calls} | self.losses.keys() | settings
 
     def packages(self) -> set[str]:
         """Those that are changed."""

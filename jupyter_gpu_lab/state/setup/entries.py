@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
@@ -11,11 +10,10 @@ from typing import Any, NamedTuple
 from ...debug import suppress
 from ..context import MISSING
 from ..reducers.instances import contents_of, native_base, refill, slots_of
+from .arrival import Undo
 from .describing import describe
 from .effects import ATTRIBUTES, CONTENTS, Target
 from .places import attributes_in, is_a
-
-Undo = Callable[[], object]
 
 _WORKING_STATE = re.compile("cache(?!_?(dir|path|root|home|size|enabled))|lock|warned|memo$", re.I)
 

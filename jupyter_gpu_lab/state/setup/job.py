@@ -1,159 +1,54 @@
-"""The job's side: puts the notebook's set-up in place, and finds what the cell adds to it."""
+"""What the runner asks of set-up. For most jobs that is a glance at the cell."""
 
-import importlib
 import sys
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ...debug import suppress
 from .. import libraries
-from ..context import Context, Namespace
-from ..importing import after_import
-from ..pickling.pickler import fixture_numbers
+from ..context import Namespace
 from ..records import SETUP
-from ..settings import assignments
-from . import entries, screening, sources
-from .effects import Call, Target
-from .entries import Entry
-from .journal import journal_of
-from .packing import Packer
-from .places import Place
-from .receiving import Absent, fill, not_brought_back
+from . import screening, sources
+from .history import history_of
 from .registrations import registrations
-from .shipment import Shipment, Table
+
+if TYPE_CHECKING:
+    from .placing import Placer
+    from .shipment import Shipment
 
 
 class JobSetup:
     def __init__(self, namespace: Namespace) -> None:
-        self._journal = journal_of(namespace)
-        self._tables: list[Table] = []  # those that are in place
-        self._before: dict[Target, dict[str, tuple[object, str]]] = {}  # value and digest, by slot
-        self._registered: list[object] = []
+        self._namespace = namespace
+        self._has_shipment = False
+        self._registered: dict[int, object] = {}  # by id, before the cell
         self._staying = frozenset[str]()  # modules that the kernel must not be made to import
-        self._notes: list[str] | None = []  # None once they can be shown at once
 
-    def enter(self, shipment: Shipment | None) -> None:
-        """Each part waits for its library, which is never imported for the sake of its options."""
-        shipment = shipment or Shipment()
-        for name in shipment.imports:
-            self._attempt(f"import {name}", partial(importlib.import_module, name))
-        for table in shipment.tables:
-            self._when_loaded(
-                table.target.holder.module, table.cause.label, self._enter_table, table
-            )
-        for call in shipment.calls:
-            module = call.function.module if isinstance(call.function, Place) else "builtins"
-            self._when_loaded(module, call.label, Call.run, call)
-        for package, labels in shipment.held_back.items():
-            after_import(package, partial(self._note_held_back, labels))
+    @cached_property
+    def _placer(self) -> "Placer":
+        from .placing import Placer
+
+        return Placer(self._namespace)
+
+    def enter(self, shipment: "Shipment | None") -> None:
+        """Put the notebook's set-up in place."""
+        if shipment:
+            self._has_shipment = True
+            self._placer.enter(shipment)
         self._staying = frozenset(libraries.MODULES_WITH_EFFECTS - sys.modules.keys())
-        self._registered = [each.subject for each in registrations()]
-        self._journal.after_repeated.append(self._fill_again)
+        self._registered = {id(each.subject): each.subject for _, each in registrations()}
 
     def show_notes(self) -> None:
-        """Call it once output is shown."""
-        notes, self._notes = self._notes or [], None
-        for note in dict.fromkeys(notes):
-            self._note(note)
+        """Say what could not be put in place. Call it once output is shown."""
+        if self._has_shipment:
+            self._placer.show_notes()
 
-    def _when_loaded(self, module: str, label: str, step: Callable, argument: object) -> None:
-        """A package often fills a table of one of its modules, so each above it is waited for."""
-        parts = module.split(".")
-
-        def wait(depth: int, _: object = None) -> None:
-            if depth > len(parts):
-                self._attempt(label, partial(step, argument))
-            else:
-                after_import(".".join(parts[:depth]), partial(wait, depth + 1))
-
-        wait(1)
-
-    def _enter_table(self, table: Table) -> None:
-        self._tables.append(table)
-        if table.spare_calls and not _exists(table.target):
-            for call in table.spare_calls:
-                call.run()
-        try:
-            fill(table, self._journal)
-        finally:
-            held = entries.entries_at(table.target)
-            self._before[table.target] = {each.slot: (each.value, each.digest) for each in held}
-
-    def _fill_again(self) -> None:
-        """What a plain cell changed after a repeated one had run, it changed last."""
-        for table in self._tables:
-            if table.target not in self._journal.effects.targets:  # else a parent job changed it
-                with suppress(Exception):  # reported the first time
-                    fill(table, self._journal)
-
-    def _attempt(self, label: str, step: Callable[[], object]) -> None:
-        try:
-            step()
-        except Exception as error:
-            reason = str(error) if isinstance(error, Absent) else f"{type(error).__name__}: {error}"
-            self._note_absent(label, reason)
-
-    def _note_held_back(self, labels: list[str], module: object) -> None:
-        for label in dict.fromkeys(labels):
-            self._note_absent(label, "nothing showed that the cell uses that library")
-
-    def _note_absent(self, label: str, reason: str) -> None:
-        self._note(
-            f"What an earlier cell did by {label} is missing in this job ({reason}). "
-            "If it matters, put %%everywhere on that cell."
-        )
-
-    def _note(self, note: str) -> None:
-        if self._notes is None:
-            print(note, file=sys.stderr)
-        else:
-            self._notes.append(note)
-
-    def changes(self, source: str) -> dict[str, Shipment]:
+    def changes(self, source: str) -> "dict[str, Shipment]":
         """Under SETUP, what the cell has done to libraries, if anything. `source` is its Python."""
-        try:
-            shipment = self._changes(source)
-        except Exception as error:  # it must not cost the cell's results
-            shipment = Shipment(notes=[not_brought_back("its set-up", repr(error))])
+        source = sources.python_of(source, self._namespace)
+        texts = (source, *sources.sent_texts())
+        has_hint = any(screening.may_set_up(text, self._namespace) for text in texts)
+        has_new = any(id(each.subject) not in self._registered for _, each in registrations(()))
+        if not (has_hint or has_new or history_of(self._namespace).journal):
+            return {}
+        shipment = self._placer.changes(source, has_hint, self._registered, self._staying)
         return {SETUP: shipment} if shipment else {}
-
-    def _changes(self, source: str) -> Shipment:
-        journal, namespace = self._journal, self._journal.namespace
-        source = sources.python_of(source, namespace)
-        if any(screening.may_set_up(text, namespace) for text in (source, *sources.sent_texts())):
-            journal.read(source)
-        context = Context(namespace, known=fixture_numbers(namespace), staying=self._staying)
-        packer = Packer(journal, assignments.keys_in(namespace, [source]), context)
-        packer.add_all(self._is_news)
-        for table in self._tables:
-            if table.target not in journal.effects.targets:  # as by a hook's `remove()`
-                packer.add_table(table.target, table.cause, self._is_news)
-        for table in packer.tables:
-            self._note_removals(table)
-        old = set(map(id, self._registered))
-        return Shipment(
-            tables=[table for table in packer.tables if not table.is_empty],
-            calls=[call for call in packer.calls if id(call.subject) not in old],
-            notes=[not_brought_back(label, reason) for label, _, reason in packer.lost],
-        )
-
-    def _note_removals(self, table: Table) -> None:
-        """Only what the job has removed, since the notebook may have added to it meanwhile."""
-        if (before := self._before.get(table.target)) is not None:
-            now = {each.slot for each in entries.entries_at(table.target)}
-            table.removed, table.kept = sorted(before.keys() - now), None
-        elif not table.cause.removes:
-            table.kept = None
-
-    def _is_news(self, entry: Entry) -> bool:
-        """A change within one of the user's objects goes back as a patch, and is no news here."""
-        value, digest = self._before.get(entry.target, {}).get(entry.slot, (self, ""))
-        if value is entry.value and any(value is e.value for t in self._tables for e in t.live):
-            return False
-        return value is not entry.value or digest != entry.digest
-
-
-def _exists(target: Target) -> bool:
-    with suppress(AttributeError):
-        return target.holder.find() is not None
-    return False

@@ -3,7 +3,7 @@
 import dis
 import re
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -43,21 +43,11 @@ _HARMLESS = re.compile(r"seed|verbos|log(?!$)|progress|thread|device|memory_grow
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+")
 
 # Their state describes one process, or travels as settings.
-_OF_ONE_PROCESS = (
+_PACKAGES_LEFT_ALONE = _words(
     "sys os posix builtins signal _signal atexit gc asyncio threading time importlib site resource"
     " faulthandler tracemalloc warnings _warnings logging random locale _locale decimal csv _csv"
     " typing dataclasses contextlib shutil subprocess unittest IPython ipykernel jupyter_gpu_lab"
-)
-_LEFT_ALONE = re.compile(
-    "|".join(
-        [
-            *(rf"{package}[.:]" for package in _OF_ONE_PROCESS.split()),
-            *(rf"{package}[.:]" for each in libraries.ALL for package in each.styled_by),
-            *(each.settings_keys for each in libraries.ALL if each.settings_keys),
-            *(each.left_alone for each in libraries.ALL if each.left_alone),
-        ]
-    )
-)
+) | {package for each in libraries.ALL for package in each.styled_by}
 
 REMOVERS = _words("pop popitem remove discard clear __delitem__")
 MUTATORS = REMOVERS | _words("append appendleft extend insert add update setdefault __setitem__")
@@ -78,6 +68,11 @@ def grade_of_name(name: str) -> Grade:
     words = words_in(name)
     if words[:2] == ("init", "printing"):
         return Grade.SURE
+    if words[:2] in (
+        ("set", "seed"),
+        ("set", "verbosity"),
+    ):  # for generators and loggers that travel
+        return Grade.NO
     if words[0] in _SURE_FIRST or not _SURE_ANYWHERE.isdisjoint(words):
         is_plain_class = name[:1].isupper()  # as `PatchEmbed` or `SetTransformer`
         return Grade.NO if is_plain_class or "device" in words else Grade.SURE
@@ -97,7 +92,18 @@ def is_harmless(name: str) -> bool:
 
 def is_left_alone(place: Place) -> bool:
     """Whether this function's doing, or this state, travels in another way or must not at all."""
-    return bool(_LEFT_ALONE.match(str(place)))
+    pattern = _patterns().get(place.package)
+    return place.package in _PACKAGES_LEFT_ALONE or bool(pattern and re.match(pattern, str(place)))
+
+
+@cache
+def _patterns() -> dict[str, str]:
+    """By package."""
+    return {
+        package: "|".join(filter(None, (each.settings_keys, each.left_alone)))
+        for each in libraries.ALL
+        for package in (each.name, *each.other_packages)
+    }
 
 
 def getter_name(setter: str) -> str | None:
@@ -110,14 +116,19 @@ def grade_of_call(name: str, function: Any, holder: Any, is_for_effect: bool) ->
     if grade is Grade.SURE:
         return grade
     is_module = is_a(holder, ModuleType)
-    if is_module and callable(stored_attribute(holder, getter_name(name) or "")):
-        return Grade.SURE if getter_name(name) else Grade.NO  # as `seterr` beside `geterr`
+    if is_module and name.isalpha() and (getter := getter_name(name)):
+        has_getter = callable(stored_attribute(holder, getter))  # as `seterr` has `geterr`
+        return Grade.SURE if has_getter else Grade.NO
     is_method = not (holder is None or is_module or is_a(holder, type))
     function = getattr(function, "__func__", function) if _is_method(function) else function
     can_be_read = is_a(function, (FunctionType, type)) or function is MISSING
     if grade is Grade.LIKELY and (is_method or (is_for_effect and can_be_read)):
         return grade
-    if is_for_effect and type(function) is FunctionType and not is_about_running(name):
+    if (
+        is_for_effect
+        and type(function) is FunctionType
+        and not (is_about_running(name) or is_harmless(name))
+    ):
         return Grade.BY_ITS_CODE if _stores_for_good(function) else Grade.NO
     return Grade.NO
 

@@ -66,8 +66,7 @@ class Packer:
                 for target in set(searching.tables_in(loss.package)) - effects.targets.keys():
                     effects.add_target(target, Cause(loss.label, Grade.BY_ITS_CODE))
                     effects.losses.pop(loss.label, None)
-        losses = effects.losses.values()
-        self.lost += [(n, p, "") for n, p, _ in losses if n not in journal.repeated_labels]
+        self.lost += [(label, package, "") for label, package, _ in effects.losses.values()]
         targets = dict(effects.targets)
         if effects.patches_unseen:
             found = searching.patched_attributes(effects.named, journal.namespace)

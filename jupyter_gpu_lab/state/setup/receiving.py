@@ -16,10 +16,8 @@ from .places import Place
 from .shipment import Shipment, Table
 
 
-def accept(shipment: Shipment | None, namespace: Namespace) -> list[str]:
-    """Do here what a job did to libraries, for good. Returns notes on what could not be done."""
-    if not shipment:
-        return []
+def accept(shipment: Shipment, namespace: Namespace) -> list[str]:
+    """Returns notes on what could not be done."""
     journal, notes = journal_of(namespace), list(shipment.notes)
     journal.catch_up()  # calls are kept in the order that they were made
     steps: list[tuple[str, Callable[[], object]]] = []

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from ...debug import suppress
 from .. import libraries
 from ..context import same
-from .effects import Call
+from ..libraries.base import Registration
 from .naming import words_of
 from .places import is_users
 
@@ -16,21 +16,21 @@ _ON_THE_ROOT = (logging.StreamHandler, logging.FileHandler, logging.NullHandler)
 _OF_A_LIBRARY = (logging.StreamHandler, logging.NullHandler)
 
 
-def registrations(words: Collection[str] | None = None) -> list[Call]:
-    """With `words`, a logger is left out unless those, or the user's modules, name it."""
+def registrations(words: Collection[str] | None = None) -> list[tuple[str, Registration]]:
+    """Each with its package. With `words`, only the loggers that those name, or the user's."""
     found = list(_loggers(words))
     for library in libraries.ALL:
-        if library.is_loaded and library.is_supported:
+        if library.is_loaded:
             with suppress(Exception):  # another version may keep them in another way
                 found += [
-                    Call(label, library.name, function, ((arguments, {}),), subject)
-                    for label, subject, function, arguments in library.registrations()
-                    if is_users(subject.__module__) or not callable(subject)
+                    (library.name, each)
+                    for each in library.registrations()
+                    if is_users(each.subject.__module__) or not callable(each.subject)
                 ]
     return found
 
 
-def _loggers(words: Collection[str] | None) -> Iterator[Call]:
+def _loggers(words: Collection[str] | None) -> Iterator[tuple[str, Registration]]:
     """Those with handlers or filters of the user's. Loading one sets it up."""
     for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
         if not (isinstance(logger, logging.Logger) and (logger.handlers or logger.filters)):
@@ -43,7 +43,7 @@ def _loggers(words: Collection[str] | None) -> Iterator[Call]:
         if (is_named or logger is logging.root) and not (is_usual and usual):
             arguments = ((library, logger),)  # the library first, which adds its own handlers
             label = f"the handlers of the logger {logger.name!r}"
-            yield Call(label, package if library else "logging", same, ((arguments, {}),), logger)
+            yield package if library else "logging", Registration(label, logger, same, arguments)
 
 
 def _is_usual(kind: type, usual: tuple[type, ...]) -> bool:

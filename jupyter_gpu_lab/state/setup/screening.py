@@ -15,20 +15,29 @@ _PATH = r"[^\W\d]\w*(?:\.\w+|\(\))*"
 _CALL = re.compile(rf"(?<![\w.])({_PATH})\(")
 _STATEMENT = re.compile(rf"(?:^|[;:])[ \t]*(?:@({_PATH})|({_PATH})\()", re.M)
 _STORE = re.compile(
-    rf"(?:^|[;:])[ \t]*(?:del +({_PATH})|({_PATH})(?:(\[.*\])|\.\w+)[ \t]*[-+*/|]?=(?!=))", re.M
+    rf"(?:^|[;:])[ \t]*(?:del +({_PATH})|({_PATH})(?:(\[.{{0,200}}\])|\.\w+)[ \t]*[-+*/|]?=(?!=))",
+    re.M,
 )
 _BASES = re.compile(rf"^[ \t]*class +\w+\(({_PATH})", re.M)
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^;\n#]*)", re.M)
 _ALIAS = re.compile(r"([\w.]+)(?:\s+as\s+(\w+))?")
-_LOGGING = re.compile(r"\b(?:addHandler|addFilter|dictConfig|fileConfig)\(")
-# Sets something on a class that the code does not name.
-_DYNAMIC = re.compile(r"\bsetattr\((?!self\b)|(?:type\(\w+\)|__class__|\bcls)\.\w+ *=(?!=)")
+# Patterns, by a word that is quick to look for. They set up a logger, or a class that is not named.
+_SUSPECT = {
+    "addHandler": r"\.addHandler\(",
+    "addFilter": r"\.addFilter\(",
+    "Config(": r"\b(dict|file)Config\(",
+    "setattr": r"\bsetattr\((?!self\b)",
+    "type(": r"\btype\(\w+\)\.\w+ *=(?!=)",
+    "__class__": r"\.__class__\.\w+ *=(?!=)",
+    "cls.": r"\bcls\.\w+ *=(?!=)",
+}
 
 
 class _Mentions(NamedTuple):
     calls: frozenset[tuple[str, bool]]  # each with whether it is made for its effect
     stores: frozenset[tuple[str, bool]]  # what is assigned into, and whether by an attribute
     bases: frozenset[str]
+    is_suspect: bool  # whatever its names stand for
 
 
 @lru_cache(8192)
@@ -48,9 +57,12 @@ def _mentions(source: str) -> _Mentions:
     calls = {(decorator or call, True) for decorator, call in _STATEMENT.findall(source)}
     calls |= {(path, False) for path in _CALL.findall(source) if _is_telling(path)}
     stores = {(gone or path, not (gone or item)) for gone, path, item in _STORE.findall(source)}
-    return _Mentions(frozenset(calls), frozenset(stores), frozenset(_BASES.findall(source)))
+    bases = _BASES.findall(source) if "class " in source else ()
+    is_suspect = any(word in source and re.search(form, source) for word, form in _SUSPECT.items())
+    return _Mentions(frozenset(calls), frozenset(stores), frozenset(bases), is_suspect)
 
 
+@lru_cache(8192)
 def _is_telling(path: str) -> bool:
     name = path.removesuffix("()").rpartition(".")[2]
     return bool(naming.grade_of_name(name) or naming.getter_name(name)) or name == "instance"
@@ -68,8 +80,17 @@ def may_set_up(source: str, scope: Namespace) -> bool:
         if not is_assignment and _resolve(path, scope, imports):  # see `settings.assignments`
             return True
     bases = filter(None, (_resolve(path, scope, imports) for path in mentions.bases))
-    is_plain_to_see = _DYNAMIC.search(source) or _LOGGING.search(source)
-    return bool(is_plain_to_see) or any(registering_hooks(each.value) for each in bases)
+    return mentions.is_suspect or any(registering_hooks(each.value) for each in bases)
+
+
+def absent_names(source: str, scope: Namespace) -> set[str]:
+    """The variables and packages that its functions name, and that do not exist as yet."""
+    if "def " not in source:
+        return set()
+    mentions, imports = _mentions(source), imports_in(source)
+    roots = {path.partition(".")[0] for path, _ in mentions.calls | mentions.stores}
+    packages = {imports[root].partition(".")[0] for root in roots if root in imports}
+    return (roots - imports.keys() - scope.keys()) | {n for n in packages if n not in sys.modules}
 
 
 class _Found(NamedTuple):

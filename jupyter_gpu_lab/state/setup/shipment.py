@@ -1,16 +1,13 @@
 """Set-up as it is stored, under SETUP, first in a graph of inputs or of results."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...debug import suppress
 from ..context import Reduced
-from . import entries
+from . import arrival, entries
 from .effects import Call, Cause, Target
-from .entries import Entry, Undo
+from .entries import Entry
 
 
 class Packed(NamedTuple):
@@ -54,29 +51,8 @@ class Shipment:
         return _arrived, tuple(vars(self).values())
 
 
-_undo: ContextVar[list[Undo] | None] = ContextVar("undo", default=None)
-
-
-@contextmanager
-def arriving() -> Iterator[None]:
-    """While a graph loads, what its shipment registers is in place, and afterwards it is not.
-
-    A library may rebuild an object by looking its class up in a registry. Whether the set-up then
-    stays is for the caller to say: a pull accepts it, and `result()` does not.
-    """
-    undos: list[Undo] = []
-    token = _undo.set(undos)
-    try:
-        yield
-    finally:
-        _undo.reset(token)
-        for undo in reversed(undos):
-            with suppress(Exception):
-                undo()
-
-
 def _arrived(imports: list, tables: list, calls: list, held_back: dict, notes: list) -> Shipment:
-    if (undos := _undo.get()) is not None:
+    if (undos := arrival.undos.get()) is not None:
         for entry in (entry for table in tables for entry in table.live):
             with suppress(Exception):  # it is reported when the shipment is accepted
                 undos.append(entries.put(entry))

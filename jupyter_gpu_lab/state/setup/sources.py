@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 import shlex
+import sys
 import tokenize
 import warnings
 from functools import lru_cache
@@ -13,6 +14,7 @@ from types import CodeType, FunctionType
 
 from ...debug import suppress
 from ..analysis import variables
+from ..analysis.user_modules import file_of
 from ..context import Namespace
 
 _CELL_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic\((.*)\)\s*\Z")
@@ -72,6 +74,10 @@ def text_of_file(path: object) -> str:
             with tokenize.open(path) as file:
                 return file.read()
     return ""
+
+
+def text_of_module(name: str) -> str:
+    return text_of_file(file_of(sys.modules.get(name)))
 
 
 def sent_texts() -> list[str]:
