@@ -45,6 +45,9 @@ class Watcher:
             return self._shell.input_transformer_manager.transform_cell(body).splitlines(True)
         return ["\n", *_dedented(rest)]
 
+    # So a console, which asks whether a cell is complete, still sees a cell magic.
+    take_off_line.has_side_effects = True  # type: ignore[attr-defined]
+
     def _body_of(self, text: str) -> str | None:
         """None unless it is such a cell, and a sound one."""
         magic = MAGIC.match(text)
@@ -62,7 +65,9 @@ class Watcher:
             self._running[-1] = _Recording.start(self._shell, body, cell_id)
 
     def after_cell(self, result: Any) -> None:
-        """There was no event before the cell that loaded this extension."""
+        """No event comes before a blank cell, nor came before the one that loaded this code."""
+        if result is not None and not result.info.raw_cell.strip():
+            return
         recording = self._running.pop() if self._running else None
         if recording:
             recording.stop(has_succeeded=result is not None and result.success)

@@ -47,4 +47,4 @@ def other_cells() -> list[str]:
 def note_pull(result: "Result", pulled: "Pulled") -> None:
     """What such a cell made, and the job changed, has come back as new objects."""
     if cells := cells_of(notebook.shell()):
-        pulled.replaced += cells.note_pull(set(result["succeeded"]) & set(pulled.bound))
+        pulled.notes += cells.note_pull(set(result["succeeded"]) & set(pulled.bound))

@@ -85,11 +85,11 @@ class EverywhereCells:
         saved = [os.dup(1), os.dup(2)]
         os.dup2(self._stderr, 1)
         os.dup2(self._stderr, 2)
-        vars(self._shell)["emit"] = lambda *_, **__: None
+        self._shell.__dict__["emit"] = lambda *_, **__: None
         try:
             yield
         finally:
-            del vars(self._shell)["emit"]
+            del self._shell.__dict__["emit"]
             for target, source in enumerate(saved, 1):
                 os.dup2(source, target)
                 os.close(source)

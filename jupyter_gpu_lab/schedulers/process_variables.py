@@ -33,7 +33,7 @@ def points_at_this_process(name: str, value: str) -> bool:
     paths = [path for path in _PATH.findall(value) if _is_socket(path)]
     if has_id and _SOCKET_WORD.search(value) and (paths or _LOOPBACK.search(value)):
         return True
-    return any(os.path.realpath(path) in set(_own_addresses()) for path in paths)
+    return bool(paths) and not set(_own_addresses()).isdisjoint(map(os.path.realpath, paths))
 
 
 def names_own_port(name: str, value: str) -> bool:
@@ -64,7 +64,7 @@ def _own_addresses() -> Iterator[str | int]:
         with suppress(psutil.Error):
             connections = getattr(process, "net_connections", None) or process.connections
             for each in connections("all"):
-                if isinstance(each.laddr, str) and each.laddr:
-                    yield os.path.realpath(each.laddr)
-                elif each.status == psutil.CONN_LISTEN:
-                    yield each.laddr.port
+                if isinstance(address := each.laddr, str):
+                    yield address and os.path.realpath(address)
+                elif address and each.status == psutil.CONN_LISTEN:
+                    yield address.port

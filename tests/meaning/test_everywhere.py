@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from support.harness import RESET, TORCH
+from support import second_device
+from support.harness import RESET, TORCH, Driver
 
 pytestmark = pytest.mark.slow
 
@@ -211,6 +212,15 @@ def test_a_generator_that_has_moved_on_is_refused_where_it_is_needed(kernel):
     assert kernel.ok("%%submit --wait\nprint(take())").stdout == "0\n"
 
 
+def test_another_kind_of_iterator_that_has_moved_on_is_named(kernel):
+    kernel.ok("open('lines', 'w').write('a\\nb\\n')")
+    kernel.ok(
+        "%%everywhere\nimport csv, fileinput\nrows = csv.reader(fileinput.FileInput('lines'))"
+    )
+    kernel.ok("next(rows)")
+    assert "'rows' changed after" in kernel.ok("%%submit --dry-run\nnext(rows)").said
+
+
 def test_a_changed_connection_is_named_to_the_jobs_that_use_it(kernel):
     kernel.ok(OPEN)
     kernel.ok(COUNT)
@@ -251,7 +261,9 @@ def test_a_pull_sees_a_conflict_over_its_names(kernel):
 def test_a_holder_that_a_pull_leaves_behind_is_named(kernel):
     kernel.ok("%%everywhere\nstate = {'seen': []}")
     kernel.ok("kept = [state['seen']]")
-    assert "still holds the old one" in kernel.ok("%%submit --wait\nstate['seen'] += [1]").stderr
+    assert (
+        "kept still holds the old one" in kernel.ok("%%submit --wait\nstate['seen'] += [1]").stderr
+    )
 
 
 def test_functions_sweeps_and_reruns(kernel):
@@ -334,6 +346,38 @@ class Box: pass
         assert (ran.stdout, ran.stderr) == ("1 2 text/x-notes generator\n", "")
         assert kernel.value(f"({shown})") == (1, 2, "text/x-notes")
     assert kernel.ok("%%submit --wait\nbox; print(*helpers.source)").stdout == "g i v e n\n"
+
+
+@pytest.mark.long
+def test_it_sees_the_jobs_device(local):
+    second_device.add_to(local)
+    Driver(local).use(0)
+    kernel = local.kernel()
+    kernel.ok('import torch; device = "npu" if torch.npu.is_available() else "cpu"')
+    kernel.ok(
+        "%%everywhere\nclass Net(torch.nn.Linear): pass\nmade = Net(2, 1).to(device); early = device"
+    )
+    kernel.ok("sent, plain = Net(2, 1).to(device), torch.nn.Linear(2, 1); weight = plain.weight")
+    kernel.ok("%%everywhere\nlate = sent.weight.device.type\nplain.to(device);")
+    for count in (1, 2):
+        ran = kernel.ok(
+            """%%submit --wait --gpus 1
+print(early, late, *(each.weight.device.type for each in (made, sent, plain)))
+for each in (made, sent, plain): each.bias.data.fill_(count)
+""".replace("count", str(count))
+        )
+        assert ran.stdout.split() == ["npu"] * 5 and "still holds" not in ran.stderr
+        assert kernel.value("[each.bias.item() for each in (made, sent, plain)]") == [count] * 3
+        assert kernel.value("(early, late, plain.weight is weight)") == ("cpu", "cpu", True)
+
+
+@pytest.mark.long
+def test_a_data_loaders_iterator_that_has_moved_on_is_named(local):
+    kernel = local.kernel(imported=TORCH)
+    kernel.ok("%%everywhere\nimport torch\nbatches = iter(torch.utils.data.DataLoader(range(8)))")
+    assert "changed" not in kernel.ok("%%submit --dry-run\nnext(batches)").said
+    kernel.ok("next(batches)")
+    assert "'batches' changed after" in kernel.ok("%%submit --dry-run\nnext(batches)").said
 
 
 TRAINER = """%%everywhere

@@ -156,29 +156,33 @@ class Cells:
             handles = {a: node.path for a, node in each.nodes.items() if node.kind is Kind.HANDLE}
             references.numbers |= numbers_of({a: each.label(path) for a, path in handles.items()})
 
-    def note_pull(self, names: Collection[str]) -> list[Any]:
-        """A job changed these in place, and they came back as new objects. Returns the old ones.
+    def note_pull(self, names: Collection[str]) -> list[str]:
+        """A job changed these in place, and they came back as new objects. Returns what to say.
 
-        The notebook's other names for them are given the new ones.
+        The notebook's other names for the old ones are given the new. Other holders cannot be.
         """
-        replaced = {}
+        namespace, stale = self.namespace, {}
         for cell in self.all:
             for name in (cell.made.names | cell.pulled).keys() & names:
                 old = (cell.made.names | cell.pulled)[name]
-                new = variables.lookup(self.namespace, name)
+                new = variables.lookup(namespace, name)
                 if new is old or new is MISSING:
                     continue
-                for alias in variables.user_names(self.namespace):
-                    if self.namespace[alias] is old:
-                        self.namespace[alias] = new
+                for alias in variables.user_names(namespace):
+                    if namespace[alias] is old:
+                        namespace[alias] = new
                 cell.pulled[name] = new
-                kept = reachable_from([new])
-                replaced[id(old)] = old
-                for address, node in snapshot.under(cell.made.nodes, [old]).items():
-                    if address not in kept and is_known_by_identity(node.value):
-                        replaced[address] = node.value
+                parts = snapshot.under(cell.made.nodes, [old]).items()
+                addresses = {a for a, node in parts if is_known_by_identity(node.value)}
+                stale[name] = (addresses | {id(old)}) - reachable_from([new])
+        notes = [
+            f"{name!r} could not be changed in place, as a %%everywhere cell made it, and was "
+            f"replaced. {', '.join(holders)} still holds the old one, or a part of it: make that "
+            f"again, or make {name} in an ordinary cell."
+            for name, holders in _holders_of(stale, namespace)
+        ]
         self.catch_up()
-        return list(replaced.values())
+        return notes
 
 
 class Run:
@@ -229,6 +233,17 @@ class Run:
 
 def _still_bound(values: dict[str, Any], namespace: Namespace) -> dict[str, Any]:
     return {key: each for key, each in values.items() if variables.lookup(namespace, key) is each}
+
+
+def _holders_of(
+    stale: dict[str, set[int]], namespace: Namespace
+) -> Iterator[tuple[str, list[str]]]:
+    """Each name whose old objects, given by id, some variables still lead to; and those."""
+    values = {name: namespace[name] for name in variables.user_names(namespace)}
+    in_use = reachable_from(values.values()) if stale else set()
+    for name, addresses in sorted(stale.items()):
+        if addresses & in_use:
+            yield name, [key for key, each in values.items() if addresses & reachable_from([each])]
 
 
 def _key_of(label: str) -> str:

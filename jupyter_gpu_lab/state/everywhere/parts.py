@@ -96,7 +96,7 @@ class Inspector:
         return not self._try(private)[0] and not self._try(value)[0]
 
     def _visible_parts(self, value: Any) -> Parts:
-        """What tells that a handle has changed: its public state, and any arrays that it holds."""
+        """What tells that a handle has changed: mostly, its public state."""
         if is_builtin_iterator(value):
             frame = value.gi_frame if type(value) is GeneratorType else None
             parts: Parts = dict(enumerate(p for p in gc.get_referents(value) if p is not frame))
@@ -104,13 +104,19 @@ class Inspector:
         parts = {
             name: each
             for name, each in list(attributes_of(value).items())
-            if not name.startswith("_") or (type(each) not in ATOMS and self._try(each)[1])
+            if not name.startswith("_") or self._matters_though_private(each, value)
         }
         for name, field in _native_fields(type(value)):
             with suppress(Exception):
                 if type(each := field.__get__(value)) in ATOMS:
                     parts[name] = each
         return parts
+
+    def _matters_though_private(self, part: Any, handle: Any) -> bool:
+        """Arrays do, and so does whatever tells where an iterator stands."""
+        if type(part) in ATOMS or is_builtin_iterator(part):
+            return hasattr(type(handle), "__next__") or hasattr(type(part), "__next__")
+        return self._try(part)[1]
 
     def _try(self, value: Any) -> tuple[bool, bool]:
         """Whether it can be pickled, and whether an array was met in trying."""
@@ -155,18 +161,24 @@ def open_parts(value: Any) -> Parts:
         return {}
     if kind is MethodType:
         return {"__func__": value.__func__, "__self__": value.__self__}
-    if issubclass(kind, type):  # Python and libraries keep caches under the other names
-        return {
-            name: each
-            for name, each in vars(value).items()
-            if not name.startswith("_") or type(each) is FunctionType
-        } | {"__bases__": value.__bases__}
+    if issubclass(kind, type):
+        own = {name: each for name, each in vars(value).items() if _is_users_member(name, each)}
+        return own | {"__bases__": value.__bases__}
     base: Any = native_base(kind)
     if base in _MAPPINGS:
         return dict(contents_of(value))
     if base in (*_SEQUENCES, tuple):
         return dict(enumerate(base.__iter__(value)))
     return dict(attributes_of(value)) | {"__class__": kind}
+
+
+def _is_users_member(name: str, member: Any) -> bool:
+    """A library's base class keeps descriptors and caches there, which any use changes."""
+    kind = type(member)
+    if kind is FunctionType:
+        return True
+    is_librarys = kind.__module__ != "builtins" and is_transparent(kind) and is_importable(kind)
+    return not (name.startswith("_") or hasattr(kind, "__get__") or is_librarys)
 
 
 def set_parts(value: Any, parts: Parts) -> None:
