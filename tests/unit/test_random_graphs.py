@@ -11,7 +11,7 @@ from jupyter_gpu_lab.state.analysis.needs import Needs
 from jupyter_gpu_lab.state.capture import Request, capture
 from jupyter_gpu_lab.state.collect import Ran, collect
 from jupyter_gpu_lab.state.diff.tracker import Tracker
-from jupyter_gpu_lab.state.submitted import Submitted
+from jupyter_gpu_lab.state.submitted import Submitted, keys_changed_by
 from jupyter_gpu_lab.store.home import Home
 
 NAMES = ["a", "b", "c", "d"]
@@ -154,23 +154,68 @@ def run_cell(seed, namespace):
         mutate(dice, namespace)
 
 
+class Submit:
+    """A notebook whose names have been sent off."""
+
+    def __init__(self, seed, tmp_path):
+        self.notebook, self.blobs = build(seed), Home(tmp_path).create().blobs()
+        captured = capture(Request(self.notebook, Needs(optional=set(NAMES))))
+        self.inputs, self.submitted = captured.store(self.blobs), Submitted.of(captured)
+        self.submitted.detach()
+
+    def result_of(self, seed):
+        loaded, originals = load.load_inputs(self.inputs, self.blobs, job := {})
+        job |= {name: value for name, value in loaded.items() if name in NAMES}
+        tracker = Tracker.start(job, self.inputs, loaded, originals)
+        run_cell(seed, job)
+        ran = Ran("", {}, None, {"aspects": {}, "environment": {}}, [])
+        return collect(tracker, ran, self.blobs)
+
+
+def only(names, namespace):
+    return {name: namespace[name] for name in sorted(names) if name in namespace}
+
+
 @pytest.mark.parametrize("seed", range(1, 151))
 def test_a_round_trip_equals_a_plain_run(seed, tmp_path):
-    plain, notebook, job = build(seed), build(seed), {}
-    run_cell(seed, plain)
-
-    blobs = Home(tmp_path).create().blobs()
-    captured = capture(Request(notebook, Needs(optional=set(NAMES))))
-    inputs, submitted = captured.store(blobs), Submitted.of(captured)
-    submitted.detach()
-    loaded, originals = load.load_inputs(inputs, blobs, job)
-    job |= {name: value for name, value in loaded.items() if name in NAMES}
-    tracker = Tracker.start(job, inputs, loaded, originals)
-    run_cell(seed, job)
-    result = collect(tracker, Ran("", {}, None, {"aspects": {}, "environment": {}}, []), blobs)
+    run_cell(seed, plain := build(seed))
+    sent = Submit(seed, tmp_path)
+    result = sent.result_of(seed)
 
     restarted = {}
-    pull.pull_as_new(inputs, result, blobs, restarted, force=False)
-    assert shape_of(restarted) == shape_of({name: plain[name] for name in NAMES if name in plain})
-    pull.pull_in_place(submitted, result, blobs, force=False)
-    assert shape_of(notebook) == shape_of(plain)
+    pull.pull_as_new(sent.inputs, result, sent.blobs, restarted, force=False)
+    assert shape_of(restarted) == shape_of(only(NAMES, plain))
+    pull.pull_in_place(sent.submitted, result, sent.blobs, force=False)
+    assert shape_of(sent.notebook) == shape_of(plain)
+
+
+@pytest.mark.parametrize("seed", range(1, 61))
+def test_so_do_pulls_of_one_name_at_a_time(seed, tmp_path):
+    run_cell(seed, plain := build(seed))
+    sent, piecemeal = Submit(seed, tmp_path), pull.Piecemeal()
+    result = sent.result_of(seed)
+    names = sorted(keys_changed_by(result))
+    random.Random(seed).shuffle(names)
+
+    def pull_only(keys):
+        scope = pull.Scope(keys, piecemeal=piecemeal)
+        pull.pull_in_place(sent.submitted, result, sent.blobs, True, scope)
+
+    for name in names[:3]:
+        if name not in piecemeal.progress.keys:
+            pull_only({name})
+        done = piecemeal.progress.keys
+        assert shape_of(only(done, sent.notebook)) == shape_of(only(done, plain))
+    pull_only(None)
+    assert shape_of(sent.notebook) == shape_of(plain)
+
+
+@pytest.mark.parametrize("seed", range(1, 61))
+def test_so_does_one_task_pulled_over_another(seed, tmp_path):
+    run_cell(seed, plain := build(seed))
+    sent = Submit(seed, tmp_path)
+    first = pull.pull_in_place(sent.submitted, sent.result_of(seed + 1), sent.blobs, False)
+    scope = pull.Scope(earlier=first.rewind)
+    pull.pull_in_place(sent.submitted, sent.result_of(seed), sent.blobs, True, scope)
+    if not first.replaced:  # after which the submitted objects are not kept
+        assert shape_of(sent.notebook) == shape_of(plain)
