@@ -154,7 +154,7 @@ class Baseline:
         try:
             if (parts := patches.parts_of(digests, value)) is None:
                 return None
-            head, body = digests.of(parts[:2]), digests.of(parts[2:])
+            head, body = digests.of_maker(*parts[:2]), digests.of(parts[2:])
         except Exception as error:
             digests.take_met()
             if is_too_deep(error):

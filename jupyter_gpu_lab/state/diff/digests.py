@@ -1,5 +1,6 @@
 """Digests that tell whether something has changed, without keeping a copy of it."""
 
+import copyreg
 import pickle
 from collections.abc import Iterable
 from typing import Any
@@ -87,6 +88,13 @@ class ShallowDigests(Pickler):
         self.memo: Any = {}
         self.dump(value)
         return self._hash.take()
+
+    def of_maker(self, maker: Any, arguments: tuple) -> str:
+        """Most objects are made blank from a known class, which needs no pickling to tell."""
+        is_blank = maker is copyreg.__newobj__ and len(arguments) == 1  # type: ignore[attr-defined]
+        if is_blank and (number := self.persistent_id(arguments[0])) is not None:
+            return f"blank {number}"
+        return self.of((maker, arguments))
 
     def take_met(self) -> tuple[list[int], list[int]]:
         """The numbers of the objects, and of the regions, met since the last call."""

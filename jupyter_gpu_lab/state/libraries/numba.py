@@ -1,11 +1,12 @@
-"""Numba: its typed containers and stencils, and the globals that it froze when it compiled."""
+"""Numba: its classes and containers, its random streams, and the globals that it has frozen."""
 
 import sys
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
-from ..context import Context, Reduced, Reducer
-from .base import Library, lazy
+from ..context import Context, Reduced, Reducer, refuse
+from .base import Library, Settings, Values, lazy
 
 numba = lazy("numba")
 
@@ -18,7 +19,10 @@ def reducer_for(kind: type) -> Reducer | None:
         ("numba.typed.typeddict", "Dict"): _reduce_dict,
         ("numba.stencils.stencil", "StencilFunc"): _reduce_stencil,
         ("numba.core.registry", "CPUDispatcher"): _reduce_dispatcher,
+        ("numba.experimental.jitclass.base", "JitClassType"): _reduce_class,
     }
+    if kind.__module__ == "numba.experimental.jitclass.boxing":
+        return _reduce_instance
     return reducers.get((kind.__module__, kind.__name__))
 
 
@@ -50,6 +54,40 @@ def _set_dict(table: Any, state: tuple) -> None:
         vars(table).update(vars(type(table).empty(*types)))
     for key, value in pairs:
         table[key] = value
+
+
+def _reduce_class(context: Context, cls: Any) -> Reduced:
+    """A jitclass derives from the class that was decorated."""
+    return _jitclass, (cls.__bases__[0], list(cls.class_type.struct.items()))
+
+
+def _jitclass(original: type, fields: list[tuple]) -> Any:
+    return import_module("numba.experimental").jitclass(original, fields)
+
+
+def _reduce_instance(context: Context, instance: Any) -> Reduced:
+    """Its type does not lead to its jitclass, so that is looked for among the variables."""
+    class_type = instance._numba_type_.class_type
+    for cls in list(context.namespace.values()):
+        if type(cls).__name__ == "JitClassType" and cls.class_type is class_type:
+            fields = {name: getattr(instance, name) for name in class_type.struct}
+            return _instance, (cls,), fields, None, None, _set_instance
+    return refuse(context, instance)
+
+
+def _instance(cls: Any) -> Any:
+    """Only compiled code can make one, and that always calls `__init__`."""
+    methods = cls.class_type.jit_methods
+    start, methods["__init__"] = methods["__init__"], numba.njit(lambda self: None)
+    try:
+        return numba.njit(lambda: cls())()
+    finally:
+        methods["__init__"] = start
+
+
+def _set_instance(instance: Any, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(instance, name, value)
 
 
 def _reduce_stencil(context: Context, stencil: Any) -> Reduced:
@@ -96,4 +134,27 @@ def _with_globals(function: Any, frozen: dict[str, Any]) -> Any:
     return copy
 
 
-LIBRARY = Library("numba", reducer_for=reducer_for)
+def _streams(helpers: Any) -> dict[str, int]:
+    """The addresses of this thread's two, for `np.random` and `random` in compiled code."""
+    return {"np": helpers.rnd_get_np_state_ptr(), "py": helpers.rnd_get_py_state_ptr()}
+
+
+def _read_streams(helpers: Any) -> Values:
+    return {name: helpers.rnd_get_state(at) for name, at in _streams(helpers).items()}
+
+
+def _write_streams(helpers: Any, values: Values) -> None:
+    for name, state in values.items():
+        helpers.rnd_set_state(_streams(helpers)[name], state)
+
+
+def _reseed(helpers: Any, seed: int) -> None:
+    for offset, at in enumerate(_streams(helpers).values()):
+        helpers.rnd_seed(at, (seed + offset) % 2**32)
+
+
+LIBRARY = Library(
+    "numba",
+    reducer_for=reducer_for,
+    settings={"numba.random": Settings("numba._helperlib", _read_streams, _write_streams, _reseed)},
+)

@@ -176,7 +176,8 @@ class Pickler(cloudpickle.Pickler):
         if kind.__module__ in self.context.staying:
             return _refuse_staying
         if issubclass(kind, type):
-            return classes.reduce_class
+            made = (each.reducer_for(kind) for each in libraries.behind(kind) if each.is_supported)
+            return next(filter(None, made), classes.reduce_class)
         if issubclass(kind, enum.Enum):
             return classes.reduce_member
         if issubclass(kind, ModuleType):
@@ -193,7 +194,7 @@ class Pickler(cloudpickle.Pickler):
                 return functools.partial(_refuse_old, library)
             if reducer := library.reducer_for(kind):
                 return reducer
-        return saved.reducer_for(kind) or instances.reducer_for(kind) or _singleton_reducer(kind)
+        return _with_singletons(kind, saved.reducer_for(kind) or instances.reducer_for(kind))
 
 
 class _Trial(Pickler):
@@ -210,18 +211,19 @@ class _Counter:
         self.size += len(pickle.PickleBuffer(data).raw())
 
 
-def _singleton_reducer(kind: type) -> Reducer | None:
+def _with_singletons(kind: type, usual: Reducer | None) -> Reducer | None:
     """For a library's class of which its module keeps an instance, such as `os.environ`."""
     module = sys.modules.get(kind.__module__)
     if kind.__module__ in ("__main__", "builtins") or module is None or is_own(module):
-        return None
+        return usual
     singletons = stdlib.singletons_of(kind)
 
     def reduce(context: Context, value: Any) -> Reduced:
-        place = singletons.get(id(value))
-        return (stdlib.module_attribute, place) if place else NotImplemented
+        if place := singletons.get(id(value)):
+            return stdlib.module_attribute, place
+        return usual(context, value) if usual else NotImplemented
 
-    return reduce if singletons else None
+    return reduce if singletons else usual
 
 
 def _is_users_own(error: BaseException) -> bool:

@@ -98,17 +98,23 @@ def set_slots(target: Any, values: dict[int, Any]) -> None:
 
 
 def reducer_for(kind: type) -> Reducer | None:
-    """For the user's classes that say nothing of pickling, and that it could get wrong."""
+    """For classes that say nothing of pickling, and that it could get wrong.
+
+    Of a library's, only those with `__getattr__`, which pickle calls while the object is empty.
+    """
     base = native_base(kind)
     written = [each for each in kind.__mro__ if each not in base.__mro__]
     own = [c for c in written if travels_by_value(c) or is_own(sys.modules.get(c.__module__))]
     hooks = [vars(each)[name] for each in written for name in _HOOKS & vars(each).keys()]
     if len(written) > 1:  # those of a named tuple or a Counter know nothing of a subclass
         hooks = [hook for hook in hooks if getattr(hook, "__module__", "") != "collections"]
-    if not own or hooks or kind in copyreg.dispatch_table:
+    if hooks or kind in copyreg.dispatch_table:
         return None
     if base is object:
-        return reduce_instance if any(map(_meddles, own)) else None
+        delegates = any("__getattr__" in vars(each) for each in written)
+        return reduce_instance if delegates or any(map(_meddles, own)) else None
+    if not own:
+        return None
     is_error = issubclass(base, BaseException) and base.__module__ == "builtins"
     return reduce_instance if base in _COPIED or is_error else None
 

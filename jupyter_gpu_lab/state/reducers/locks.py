@@ -26,6 +26,8 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce_local
     if kind.__module__ == "multiprocessing.synchronize" and kind.__name__ in ("Lock", "RLock"):
         return _reduce_process_lock
+    if (kind.__module__, kind.__name__) == ("concurrent.futures.thread", "ThreadPoolExecutor"):
+        return _reduce_pool
     future = getattr(sys.modules.get("concurrent.futures._base"), "Future", None)
     return _reduce_future if future and issubclass(kind, future) else None
 
@@ -78,6 +80,21 @@ def _reduce_future(context: Context, future: Any) -> Reduced:
     if not future.done():
         raise Unpicklable(type(future), "Future that is not done", "wait for its result first")
     return NotImplemented
+
+
+def _reduce_pool(context: Context, pool: Any) -> Reduced:
+    """It starts threads as it needs them, so one that has no work waiting is as good as new."""
+    if not (pool._shutdown or pool._work_queue.empty()):
+        raise Unpicklable(type(pool), "ThreadPoolExecutor that is busy", "let it finish first")
+    if not hasattr(pool, "_initializer"):  # from Python 3.14 that is in a closure
+        return refuse(context, pool)
+    arguments = (pool._max_workers, pool._thread_name_prefix, pool._initializer, pool._initargs)
+    return type(pool), arguments, [pool._shutdown], None, None, _set_pool
+
+
+def _set_pool(pool: Any, state: list[bool]) -> None:
+    if state[0]:
+        pool.shutdown(wait=False)
 
 
 def _reduce_simple_queue(context: Context, queue: SimpleQueue) -> Reduced:
