@@ -160,9 +160,8 @@ def _pickle_what_can_go(
             left_out[failure.key] = why_unpicklable(failure.error)
             continue
         new_words = request.needs.words - words_before
-        has_more = outgoing and outgoing.note_use(
-            _packages_of(graph.context.modules | request.needs.imports)
-        )
+        packages = _packages_of(graph.context.modules | request.needs.imports)
+        has_more = outgoing and outgoing.note_use(packages)
         if new_words.isdisjoint(OWNERSHIP_WORDS | {"backward"}) and not has_more:
             return graph, values
 

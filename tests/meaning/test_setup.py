@@ -119,6 +119,40 @@ def test_helpers_methods_magics_and_scripts_are_followed(workspace, kernel):
     assert in_job(kernel, seen) == ("method", 3, "scripted")
 
 
+def test_a_helper_may_be_older_than_its_library(new_kernel):
+    kernel = new_kernel()
+    kernel.ok("def prepare():\n    import kit\n    kit.set_options(width=9)")
+    assert in_job(kernel, "1") == 1
+    kernel.ok("prepare()")
+    assert in_job(kernel, "kit.OPTIONS['width']", before="import kit") == 9
+
+
+def test_calls_by_an_alias_from_a_table_and_by_a_mock_are_found(kernel):
+    kernel.ok("import functools\nuse = functools.partial(kit.use_mode, 'aliased')\nuse()")
+    assert in_job(kernel, "kit._mode.get()") == "aliased"
+    kernel.ok("def fast(): kit.enable_fast()\nsteps = dict(a=fast)\n[f() for f in steps.values()]")
+    kernel.ok("from unittest import mock\nmock.patch('kit.run', lambda: 'mocked').start()")
+    assert in_job(kernel, "kit._is_fast, kit.run()") == (True, "mocked")
+
+
+def test_the_users_magics_and_printers_work_in_a_job(kernel):
+    kernel.ok(
+        "from IPython.core.magic import register_line_magic\n"
+        "@register_line_magic\ndef greet(line): print('hello', line)\n"
+        "plain = get_ipython().display_formatter.formatters['text/plain']\n"
+        "plain.for_type(complex, lambda value, printer, cycle: printer.text('complex'))"
+    )
+    ran = kernel.ok("%%submit --wait\n%greet you\n1j")
+    assert ran.meaning == ([("stdout", "hello you\n"), ("execute_result", "complex")], "")
+
+
+def test_a_pull_keeps_an_option_that_was_set_after_the_submit(kernel):
+    kernel.ok("%%submit --as job\nkit.set_options(width=5)")
+    kernel.ok("job.wait(); kit.set_options(nested=2)")
+    kernel.ok("job.pull()")
+    assert kernel.value("kit.OPTIONS") == {"width": 5, "nested": 2}
+
+
 def test_modules_that_set_a_library_up_are_imported_and_their_helpers_followed(workspace, kernel):
     source = "import kit\nkit.set_options(width=7)\nkit.register_hook(lambda: 'own')\n"
     workspace.write("habits.py", source + "def prepare(): kit.enable_fast()")

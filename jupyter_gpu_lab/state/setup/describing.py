@@ -4,7 +4,7 @@ import functools
 import pickle
 import sys
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -32,6 +32,7 @@ class Description:
     digest: str = ""
     is_users: bool = False  # it holds a function, a class or a variable's value of the user's
     is_data: bool = True  # it holds nothing but numbers, text and containers of them
+    packages: set[str] = field(default_factory=set)  # that its classes and functions are from
 
 
 def describe(value: Any, variables: frozenset[int] = frozenset()) -> Description:
@@ -76,6 +77,7 @@ class _Describer:
         if not (is_a(value, type) or (is_function and is_importable(value))):
             return None
         self.found.is_users |= is_users(value.__module__)
+        self.found.packages.add(str(value.__module__).partition(".")[0])
         return f"{value.__module__}:{value.__qualname__}"
 
     def _parts_of(self, value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from contextvars import ContextVar
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ...debug import suppress
@@ -14,6 +14,8 @@ from .arrival import Undo
 from .describing import describe
 from .effects import ATTRIBUTES, CONTENTS, Target
 from .places import attributes_in, is_a
+
+VALUE = "<value>"  # the key of a context variable's one entry
 
 _WORKING_STATE = re.compile("cache(?!_?(dir|path|root|home|size|enabled))|lock|warned|memo$", re.I)
 
@@ -26,10 +28,21 @@ class Entry(NamedTuple):
     value: Any
 
     @property
+    def name(self) -> str:
+        """What the user's code may have called it."""
+        named = self._identity
+        if type(named) is str:
+            return named
+        return named.__name__ if is_a(named, (type, FunctionType)) else type(named).__name__
+
+    @property
+    def _identity(self) -> Any:
+        return self.value if self.key is None or type(self.key) is Position else self.key
+
+    @property
     def slot(self) -> str:
         """Equal, in any process, for entries that replace each other."""
-        is_keyless = self.key is None or type(self.key) is Position
-        return describe(self.value if is_keyless else self.key).digest
+        return describe(self._identity).digest
 
     @property
     def digest(self) -> str:
@@ -69,7 +82,7 @@ def _contents(table: Any) -> list[tuple[Any, Any]]:
     if is_a(table, set):
         return [(None, item) for item in contents_of(table)]
     if is_a(table, ContextVar) and (value := table.get(MISSING)) is not MISSING:
-        return [("value", value)]
+        return [(VALUE, value)]
     return []
 
 

@@ -46,11 +46,13 @@ class Journal:
 
     def read(self, source: str, is_certain: bool = True) -> None:
         """Add what this code, which has run, did."""
-        from .tracing import Scope, trace
+        from .tracing import Scope, trace, trace_functions
 
         self._scope = self._scope or Scope(self.namespace, is_users=True)
         self.words |= words_of(source)
         trace(source, self._scope, self.effects, is_certain)
+        if "def " in source and screening.may_set_up(source, self.namespace):
+            trace_functions(source, self._scope, self.effects)
 
     def modules_that_set_up(self, used: Collection[str]) -> dict[str, set[str]]:
         """With the packages that each changes. A plugin of a package in use is imported anyway."""
@@ -95,11 +97,8 @@ class Journal:
 
     def _effects_of(self, source: str) -> Effects:
         found = Effects()
-        if (
-            self.history.has_hint
-            or self.after_repeated
-            or screening.may_set_up(source, self.namespace)
-        ):
+        has_other = self.history.has_hint or self.after_repeated or self.effects.targets
+        if has_other or screening.may_set_up(source, self.namespace):
             from .tracing import Scope, trace
 
             trace(source, Scope(self.namespace, is_users=True), found)

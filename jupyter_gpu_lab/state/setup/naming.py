@@ -39,7 +39,9 @@ _RUNNING = _words(
     " log save dump show plot seed device ensure lazy reset session"
 )
 # If these are lost, a cell still gives the same answers.
-_HARMLESS = re.compile(r"seed|verbos|log(?!$)|progress|thread|device|memory_growth|warn", re.I)
+_HARMLESS = _words(
+    "seed verbose verbosity log logs logging progress thread threads device growth warn warnings"
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+")
 
 # Their state describes one process, or travels as settings.
@@ -68,15 +70,12 @@ def grade_of_name(name: str) -> Grade:
     words = words_in(name)
     if words[:2] == ("init", "printing"):
         return Grade.SURE
-    if words[:2] in (
-        ("set", "seed"),
-        ("set", "verbosity"),
-    ):  # for generators and loggers that travel
-        return Grade.NO
+    if words[0] == "set" and words[1:2] in (("seed",), ("verbosity",)):
+        return Grade.NO  # the generators and loggers behind these travel as settings
     if words[0] in _SURE_FIRST or not _SURE_ANYWHERE.isdisjoint(words):
         is_plain_class = name[:1].isupper()  # as `PatchEmbed` or `SetTransformer`
         return Grade.NO if is_plain_class or "device" in words else Grade.SURE
-    is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST
+    is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST or name == "clear"
     if is_likely and name[:1].islower() and words[0] != "get" and not is_about_running(name):
         return Grade.LIKELY
     return Grade.NO
@@ -87,7 +86,7 @@ def is_about_running(name: str) -> bool:
 
 
 def is_harmless(name: str) -> bool:
-    return bool(_HARMLESS.search(name))
+    return not _HARMLESS.isdisjoint(words_in(name))
 
 
 def is_left_alone(place: Place) -> bool:
@@ -124,11 +123,8 @@ def grade_of_call(name: str, function: Any, holder: Any, is_for_effect: bool) ->
     can_be_read = is_a(function, (FunctionType, type)) or function is MISSING
     if grade is Grade.LIKELY and (is_method or (is_for_effect and can_be_read)):
         return grade
-    if (
-        is_for_effect
-        and type(function) is FunctionType
-        and not (is_about_running(name) or is_harmless(name))
-    ):
+    is_of_note = not (is_about_running(name) or is_harmless(name))
+    if is_for_effect and is_of_note and type(function) is FunctionType:
         return Grade.BY_ITS_CODE if _stores_for_good(function) else Grade.NO
     return Grade.NO
 

@@ -8,7 +8,7 @@ from types import CodeType
 from ..analysis.needs import Needs
 from ..context import Context, Namespace
 from ..pickling.pickler import fixture_numbers
-from . import naming, searching
+from . import searching
 from .journal import journal_of
 from .packing import Packer, is_plain
 from .shipment import Shipment
@@ -28,6 +28,9 @@ class Outgoing:
         self._packer = Packer(self._journal, assigned, context)
         self._packer.add_all()
         self._words = frozenset(words)
+        unused = {call.label for call in self._packer.calls if call.label.startswith("%")}
+        unused -= {f"%{word}" for word in words}  # magics
+        self._packer.calls = [call for call in self._packer.calls if call.label not in unused]
         self._needs = Needs()  # of the functions in the shipment
         self._used: set[str] = set()
         self._wanted: set[str] = set()  # the packages whose set-up goes
@@ -40,7 +43,7 @@ class Outgoing:
         waiting = {table.target.holder.package for table in packer.tables if table.live}
         waiting |= {call.package for call in packer.calls if not is_plain(call)}
         changed = waiting.union(*modules.values(), (package for _, package, _ in packer.lost))
-        wanted = changed & (self._used | sys.stdlib_module_names)
+        wanted = changed & {*self._used, *sys.stdlib_module_names, "IPython"}
         if changed - wanted:
             wanted |= changed & searching.with_dependencies(self._used)
         imports = sorted({*self._imports, *(n for n, each in modules.items() if each & wanted)})
@@ -91,7 +94,6 @@ class Outgoing:
             f"What an earlier cell did by {label} cannot be sent to the job{reason}: "
             "put %%everywhere on that cell."
             for label, reason in reasons.items()
-            if not naming.is_harmless(label) or reason
         ]
 
 

@@ -7,12 +7,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ...debug import suppress
-from ..context import Context
+from ..context import Context, Unpicklable
 from ..pickling.pickler import Pickler, why_unpicklable
 from . import searching
 from .describing import Description, describe
 from .effects import ATTRIBUTES, CONTENTS, Call, Cause, Target
-from .entries import Entry, Position, entries_at
+from .entries import VALUE, Entry, entries_at
 from .journal import Journal
 from .naming import Grade, words_of
 from .places import Place, is_a
@@ -85,9 +85,10 @@ class Packer:
             if (is_old and not is_named) or self._journal.is_repeated(entry) or not is_news(entry):
                 continue
             found = describe(entry.compared, self._variables)
-            if found.is_users or (
-                _is_worth_sending(entry, cause, found) and (is_named or not is_large)
-            ):
+            # Another library's entry is there because that was imported, and would import it.
+            is_own = found.packages <= {target.holder.package, *sys.stdlib_module_names}
+            is_wanted = is_named or (is_own and not is_large)
+            if found.is_users or (is_wanted and _is_worth_sending(entry, cause, found)):
                 self._add_entry(table, entry, found, is_named)
         # A table of hooks is numbered, and the job's own imports may number the same ones anew.
         is_numbered = bool(table.live) and all(type(each.key) is int for each in held)
@@ -99,36 +100,25 @@ class Packer:
 
     def _mentions(self, entry: Entry) -> list[bool]:
         """For each word in its name, whether the user's code has it."""
-        if entry.target.part not in (ATTRIBUTES, CONTENTS) or type(entry.key) is int:
+        is_alone = entry.target.part not in (ATTRIBUTES, CONTENTS) or entry.key is VALUE
+        if is_alone or type(entry.key) is int:
             return [True]
-        named = entry.value if entry.key is None or type(entry.key) is Position else entry.key
-        name = (
-            named
-            if type(named) is str
-            else str(
-                getattr(named, "__name__", "")
-                if is_a(named, (type, FunctionType))
-                else type(named).__name__
-            )
-        )
-        return [word in self._journal.words for word in words_of(name)] or [False]
+        return [word in self._journal.words for word in words_of(entry.name)] or [False]
 
     def _add_entry(self, table: Table, entry: Entry, found: Description, is_named: bool) -> None:
-        data = None
+        """One that cannot be pickled is taken for the library's own, unless the code names it."""
+        data = b""
         if not found.is_users:
             with suppress(Exception):
                 data = pickle.dumps(entry[1:])
-            data = data if data and len(data) <= _LARGEST_PACKED else None
-        if data is None and (found.is_users or is_named):
-            fault = self._fault(entry)
-            if not fault:
+        if 0 < len(data) <= _LARGEST_PACKED:
+            table.packed.append(Packed(entry.slot, found.digest, data, is_named))
+        elif found.is_users or is_named:
+            is_meant = table.cause.grade > Grade.BY_ITS_CODE and all(self._mentions(entry))
+            if not (fault := self._fault(entry)):
                 table.live.append(entry)
-                return
-            if found.is_users or all(self._mentions(entry)):
-                if table.cause.grade > Grade.BY_ITS_CODE or found.is_users:
-                    self.lost.append((table.cause.label, entry.target.holder.package, fault))
-                return
-        table.packed.append(Packed(entry.slot, found.digest, data))
+            elif found.is_users or is_meant:
+                self.lost.append((table.cause.label, entry.target.holder.package, fault))
 
     def add_call(self, call: Call) -> None:
         if fault := self._fault(call):
@@ -142,11 +132,8 @@ class Packer:
         try:
             Pickler(_Discard(), context).dump(value)
         except Exception as error:
-            return (
-                f"it holds a {why_unpicklable(error)}"
-                if isinstance(error, TypeError)
-                else why_unpicklable(error)
-            )
+            holds = "it holds a " if isinstance(error, Unpicklable) else ""
+            return holds + why_unpicklable(error)
         return None
 
 
@@ -160,14 +147,13 @@ def _is_worth_sending(entry: Entry, cause: Cause, found: Description) -> bool:
 
 def _is_foreign(entry: Entry) -> bool:
     """Whether it is a function that one library has set on another's class."""
-    home = (
-        getattr(entry.value, "__globals__", {}).get("__name__") if callable(entry.value) else None
-    )
-    is_in_class = entry.target.part != CONTENTS and is_a(entry.target.holder.find(), type)
-    if not (is_in_class and isinstance(home, str)):
+    target = entry.target
+    if target.part == CONTENTS or type(entry.value) is not FunctionType:
         return False
+    home = str(entry.value.__globals__.get("__name__"))
     package = home.partition(".")[0]
-    return package != entry.target.holder.package and package not in sys.stdlib_module_names
+    is_another = package != target.holder.package and package not in sys.stdlib_module_names
+    return is_another and is_a(target.holder.find(), type)
 
 
 def _attribute_of(key: str) -> tuple[int, str]:

@@ -3,9 +3,11 @@
 import importlib
 import sys
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from functools import partial
 
 from ...debug import suppress
+from ..analysis import variables
 from ..context import Context, Namespace
 from ..importing import after_import
 from ..pickling.pickler import fixture_numbers
@@ -16,13 +18,15 @@ from .entries import Entry
 from .journal import journal_of
 from .packing import Packer
 from .places import Place
-from .receiving import Absent, fill, not_brought_back
+from .receiving import fill, not_brought_back
 from .shipment import Shipment, Table
 
 
 class Placer:
     def __init__(self, namespace: Namespace) -> None:
         self._journal = journal_of(namespace)
+        # It gives libraries `get_ipython`.
+        self._as_in_a_cell = getattr(variables.shell_of(namespace), "builtin_trap", nullcontext())
         self._tables: list[Table] = []  # those that are in place
         self._calls: list[Call] = []
         self._before: dict[Target, dict[str, tuple[object, str]]] = {}  # value and digest, by slot
@@ -84,10 +88,10 @@ class Placer:
 
     def _attempt(self, label: str, step: Callable[[], object]) -> None:
         try:
-            step()
+            with self._as_in_a_cell:
+                step()
         except Exception as error:
-            reason = str(error) if isinstance(error, Absent) else f"{type(error).__name__}: {error}"
-            self._note_absent(label, reason)
+            self._note_absent(label, f"{type(error).__name__}: {error}")
 
     def _note_held_back(self, labels: list[str], module: object) -> None:
         for label in dict.fromkeys(labels):
@@ -137,8 +141,8 @@ class Placer:
         if (before := self._before.get(table.target)) is not None:
             now = {each.slot for each in entries.entries_at(table.target)}
             table.removed, table.kept = sorted(before.keys() - now), None
-        elif not table.cause.removes:
-            table.kept = None
+        else:
+            table.is_whole, table.kept = True, table.kept if table.cause.removes else None
 
     def _is_news(self, entry: Entry) -> bool:
         """A change within one of the user's objects goes back as a patch, and is no news here."""

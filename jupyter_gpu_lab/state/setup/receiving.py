@@ -3,6 +3,7 @@
 import importlib
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ..context import Namespace
@@ -11,7 +12,7 @@ from .describing import describe
 from .effects import Call
 from .entries import Entry
 from .journal import Journal, journal_of
-from .naming import Grade, words_of
+from .naming import words_of
 from .places import Place
 from .shipment import Shipment, Table
 
@@ -40,6 +41,9 @@ def accept(shipment: Shipment, namespace: Namespace) -> list[str]:
 def _adopt(table: Table, journal: Journal) -> None:
     """Later jobs get it too."""
     table.target.holder.find()
+    if table.is_whole and table.target in journal.effects.targets:
+        # It was set up here after the submit, which the job's defaults must not undo.
+        table = replace(table, packed=[each for each in table.packed if each.is_named], kept=None)
     journal.effects.add_target(table.target, table.cause)
     for entry in fill(table, journal):
         journal.words |= words_of(entry.key) if isinstance(entry.key, str) else set()
@@ -58,21 +62,15 @@ def not_brought_back(label: str, reason: str) -> str:
     )
 
 
-class Absent(Exception):
-    """An entry that could not be pickled, and that this side's library does not have."""
-
-
 def fill(table: Table, journal: Journal) -> list[Entry]:
     """Make this side's table agree, and return the entries that were put in it."""
     table.target.holder.find()  # raises if this version has none
     present = entries.entries_at(table.target)
-    if table.removed or table.kept is not None:
-        for entry in present:
-            is_gone = (
-                entry.slot in table.removed if table.kept is None else entry.slot not in table.kept
-            )
-            if is_gone and not journal.is_repeated(entry):
-                entries.remove(entry)
+    removed, kept = set(table.removed), set(table.kept or ())
+    for entry in present if removed or table.kept is not None else ():
+        is_gone = entry.slot in removed if table.kept is None else entry.slot not in kept
+        if is_gone and not journal.is_repeated(entry):
+            entries.remove(entry)
     wanted = {each.slot for each in table.packed} | {each.slot for each in table.live}
     digests = {slot: each.digest for each in present if (slot := each.slot) in wanted}
     written = []
@@ -81,11 +79,8 @@ def fill(table: Table, journal: Journal) -> list[Entry]:
         if found.is_users or digests.get(entry.slot) != found.digest:
             entries.put(entry)
             written.append(entry)
-    for slot, digest, data in table.packed:
-        if data is not None and digests.get(slot) != digest:
+    for slot, digest, data, _ in table.packed:
+        if digests.get(slot) != digest:
             entries.merge(entry := Entry(table.target, *pickle.loads(data)))
             written.append(entry)
-    is_short = any(data is None and slot not in digests for slot, _, data in table.packed)
-    if is_short and table.cause.grade is Grade.SURE:
-        raise Absent("part of it cannot be pickled")
     return written

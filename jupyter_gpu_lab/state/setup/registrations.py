@@ -1,8 +1,9 @@
-"""Set-up that is read in a way of its own: that which libraries' files give, and loggers."""
+"""Set-up that is read in a way of its own: from libraries' files, loggers and the shell."""
 
 import logging
 import sys
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from ...debug import suppress
 from .. import libraries
@@ -18,7 +19,7 @@ _OF_A_LIBRARY = (logging.StreamHandler, logging.NullHandler)
 
 def registrations(words: Collection[str] | None = None) -> list[tuple[str, Registration]]:
     """Each with its package. With `words`, only the loggers that those name, or the user's."""
-    found = list(_loggers(words))
+    found = [*_loggers(words), *(("IPython", each) for each in _of_the_shell())]
     for library in libraries.ALL:
         if library.is_loaded:
             with suppress(Exception):  # another version may keep them in another way
@@ -44,6 +45,36 @@ def _loggers(words: Collection[str] | None) -> Iterator[tuple[str, Registration]
             arguments = ((library, logger),)  # the library first, which adds its own handlers
             label = f"the handlers of the logger {logger.name!r}"
             yield package if library else "logging", Registration(label, logger, same, arguments)
+
+
+def _of_the_shell() -> Iterator[Registration]:
+    """The user's magics, and the user's ways to show a class."""
+    if (shell := _shell()) is None:
+        return
+    for kind, magics in shell.magics_manager.magics.items():
+        for name, magic in list(magics.items()):
+            if is_users(getattr(magic, "__module__", None)):
+                yield Registration(f"%{name}", magic, _set_magic, (kind, name, magic))
+    for form, formatter in shell.display_formatter.formatters.items():
+        for shown, printer in list(formatter.type_printers.items()):
+            if is_users(getattr(printer, "__module__", None)):
+                label = f"for_type({shown.__name__})"
+                yield Registration(label, printer, _set_printer, (form, shown, printer))
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
+
+
+def _set_magic(kind: str, name: str, magic: Any) -> None:
+    if shell := _shell():
+        shell.magics_manager.magics[kind][name] = magic
+
+
+def _set_printer(form: str, shown: type, printer: Any) -> None:
+    if shell := _shell():
+        shell.display_formatter.formatters[form].type_printers[shown] = printer
 
 
 def _is_usual(kind: type, usual: tuple[type, ...]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ _SUSPECT = {
     "addHandler": r"\.addHandler\(",
     "addFilter": r"\.addFilter\(",
     "Config(": r"\b(dict|file)Config\(",
+    "patch": r"\bpatch(\.object)?\(",
     "setattr": r"\bsetattr\((?!self\b)",
     "type(": r"\btype\(\w+\)\.\w+ *=(?!=)",
     "__class__": r"\.__class__\.\w+ *=(?!=)",
@@ -106,6 +107,7 @@ def _resolve(path: str, scope: Namespace, imports: dict[str, str]) -> _Found | N
     """None unless the path starts at something of a library's, whose state may have to travel."""
     name, *rest = path.replace("()", "").split(".")
     holder, value, place = None, scope.get(name, MISSING), None
+    value = value.func if type(value) is partial else value
     package = sys.modules.get(imports[name].partition(".")[0]) if name in imports else None
     if package and not place_by_name(value):
         value, rest = package, imports[name].split(".")[1:] + rest
@@ -128,7 +130,9 @@ def _is_setup_call(found: _Found, is_for_effect: bool) -> bool:
         return grade is Grade.SURE or (grade is Grade.LIKELY and is_for_effect)
     if found.name == "instance":
         return True
-    return bool(naming.grade_of_call(found.name, found.value, found.holder, is_for_effect))
+    is_alias = found.holder is None and is_a(found.value, (type, FunctionType))
+    name = found.value.__name__ if is_alias else found.name
+    return bool(naming.grade_of_call(name, found.value, found.holder, is_for_effect))
 
 
 def registering_hooks(base: Any) -> list[FunctionType]:

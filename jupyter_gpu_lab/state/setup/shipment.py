@@ -18,7 +18,8 @@ class Packed(NamedTuple):
 
     slot: str
     digest: str
-    data: bytes | None  # None if it cannot be pickled
+    data: bytes
+    is_named: bool  # by the code
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Table:
     removed: list[str] = field(default_factory=list)  # slots
     kept: list[str] | None = None  # if given, every other slot is removed
     spare_calls: list[Call] = field(default_factory=list)  # for a table that is made on first use
+    is_whole: bool = False  # from a job that has no earlier state of it to compare with
 
     @property
     def is_empty(self) -> bool:

@@ -19,8 +19,9 @@ def operators() -> Iterator[Registration]:
     """`torch.ops.space.name` reaches one with no variable, so each travels."""
     for name, operator in list(getattr(sys.modules.get(_OPERATORS), "OPDEFS", {}).items()):
         yield Registration(f"custom_op({name!r})", operator._init_fn, same, (operator,))
+    library = torch.library.Library
     for name, value in list(vars(sys.modules["__main__"]).items()):
-        if type(value) is torch.library.Library:  # it keeps no kernel to read, so this is a warning
+        if type(value) is library:  # it keeps no kernel to read, so this is a warning
             yield Registration(f"{name}.define()", value, same, (value,))
 
 

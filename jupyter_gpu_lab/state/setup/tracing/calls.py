@@ -6,15 +6,17 @@ as starting lazily, which a job must do for itself.
 """
 
 import ast
+import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ....debug import suppress
 from .. import naming, screening, sources
-from ..effects import Site
+from ..effects import Cause, Site, Target
 from ..naming import Grade
-from ..places import attributes_in, is_a, is_users
+from ..places import attributes_in, is_a, is_users, place_by_name
 from . import values
 from .functions import COMPILED_VERBS, Compiled, is_left_alone
 from .reading import forced
@@ -40,6 +42,17 @@ class Tracer(StoreReader):
                 self.block([statement], scope)
         return self.sites
 
+    def trace_functions(self, source: str, scope: Scope) -> list[Site]:
+        """As if each function and method that it defines were called."""
+        self.is_certain = False
+        for statement in sources.parse(source):
+            for node in statement.body if isinstance(statement, ast.ClassDef) else [statement]:
+                if isinstance(node, ast.FunctionDef):
+                    with suppress(Exception):
+                        unknown = Arguments(is_whole=False)
+                        self._invoke(Definition(node, scope), node.name, unknown, scope)
+        return self.sites
+
     def bind(self, name: str, value: Value, scope: Scope) -> None:
         """A cell's variable is not remembered if that could keep the user's data alive."""
         if scope.is_function or (value and all(map(_is_light, value))):
@@ -61,12 +74,6 @@ class Tracer(StoreReader):
             made = [Definition(node, scope)]
         elif not scope.is_function and node.name in scope.globals:
             made = [values.real(scope.globals[node.name])]
-        elif scope.is_users:  # the class is gone, so any of its methods may have been called
-            for method in node.body:
-                if isinstance(method, ast.FunctionDef):
-                    with self.in_doubt():
-                        unknown = Arguments(is_whole=False)
-                        self._invoke(Definition(method, scope), method.name, unknown, scope)
         if scope.is_users:
             self._read_header(node, made, scope)
         self.bind(node.name, made, scope)
@@ -150,6 +157,10 @@ class Tracer(StoreReader):
     ) -> Value:
         name = _name_of(written)
         callee = values.as_method(callee, name)
+        if isinstance(callee, Real) and type(callee.object) is partial:
+            callee, arguments = values.without_partial(callee.object, arguments)
+        if isinstance(callee, Real) and callee.place and callee.place.module == "unittest.mock":
+            self._note_mock(arguments, written)
         if isinstance(callee, _Returned):
             return self._enter(callee.site, callee.value, arguments, scope)
         if _is_users_code(callee):
@@ -180,6 +191,17 @@ class Tracer(StoreReader):
         self.sites.append(site)
         return self._enter(site, [callee], arguments, scope)
 
+    def _note_mock(self, arguments: Arguments, written: ast.expr) -> None:
+        """`patch("a.b")` and `patch.object(a, "b")` last if they are started."""
+        first, second = map(values.fixed_value, (*arguments.positional, [], [])[:2])
+        if type(first) is str:
+            module, _, second = first.rpartition(".")
+            first = sys.modules.get(module)
+        if type(second) is str and (place := place_by_name(first)):
+            cause = Cause(f"{ast.unparse(written)}()", Grade.BY_ITS_CODE)
+            if not naming.is_left_alone(place):
+                self.effects.add_target(Target(place, second), cause)
+
     def _enter(self, site: Site, callees: Value, arguments: Arguments, scope: Scope) -> Value:
         site.arguments.append(arguments)
         given, found = replace(arguments, is_given=True), []
@@ -195,7 +217,7 @@ def _name_of(node: ast.expr) -> str:
 
 def _is_light(each: Any) -> bool:
     if isinstance(each, Real):
-        return each.place is not None or (each.is_fixed and not callable(each.object))
+        return each.place is not None or each.is_fixed
     if isinstance(each, values.Display):
         return all(_is_light(inner) for item in each.items for inner in item)
     return isinstance(each, Definition | Deferred)

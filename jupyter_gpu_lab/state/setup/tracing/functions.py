@@ -4,7 +4,6 @@ import ast
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -96,9 +95,8 @@ class FunctionReader(Reader):
         if type(found) is FunctionType:
             return self._invoke_function(callee, name, arguments, caller)
         if type(found) is partial:
-            first = [[values.real(each)] for each in found.args]
-            arguments = replace(arguments, positional=first + arguments.positional)
-            return self._invoke(values.real(found.func), name, arguments, caller)
+            function, arguments = values.without_partial(found, arguments)
+            return self._invoke(function, name, arguments, caller)
         if isinstance(call := values.attribute(callee, "__call__"), Method):
             return self._invoke(call, name, arguments, caller)
         if is_a(found, type):

@@ -60,7 +60,7 @@ def _as_call(site: Site) -> Call | None:
 
 
 def _read_or_lose(site: Site, effects: Effects, may_be_found: bool) -> None:
-    if not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
+    if not _read_by_getter(site, effects) and not naming.is_harmless(site.name):
         effects.losses[site.label] = Loss(site.label, site.package, may_be_found)
 
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -103,13 +103,20 @@ class Scope:
             scope = scope.outer
         if name in self.globals:
             place = self.place
-            return [real(self.globals[name], place and place.then(name))]
+            found = real(self.globals[name], place and place.then(name))
+            is_variable = self.is_users and not _is_called(found.object, name)
+            return [replace(found, is_fixed=False) if is_variable else found]
         built_in = self.globals.get("__builtins__", {})
         built_in = vars(built_in) if is_a(built_in, ModuleType) else built_in
         return [real(built_in[name])] if name in built_in else []
 
     def mentions_given(self, node: ast.AST) -> bool:
         return any(isinstance(each, ast.Name) and each.id in self.given for each in ast.walk(node))
+
+
+def _is_called(value: Any, name: str) -> bool:
+    """Under any other name, a class or a function may have been another when the code ran."""
+    return is_a(value, ModuleType) or (callable(value) and getattr(value, "__name__", "") == name)
 
 
 def real(value: Any, place: Place | None = None, is_inside: bool = False) -> Real:
@@ -171,6 +178,13 @@ def as_method(callee: Any, name: str) -> Any:
     place = callee.place and (callee.place if callee.is_inside else callee.place.then("__self__"))
     owner = real(callee.object.__self__, place, callee.is_inside)
     return Method(real(callee.object.__func__), owner, name)
+
+
+def without_partial(function: Any, arguments: Arguments) -> tuple[Real, Arguments]:
+    """The function under a `functools.partial`, and all that it is given."""
+    positional = [[real(each)] for each in function.args] + arguments.positional
+    named = {name: [real(each)] for name, each in function.keywords.items()} | arguments.named
+    return real(function.func), replace(arguments, positional=positional, named=named)
 
 
 def fixed_value(value: Value) -> Any:
