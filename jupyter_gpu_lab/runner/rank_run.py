@@ -14,7 +14,7 @@ from ..state.ranks import differing
 from ..state.ranks.gathering import Gathering
 from ..state.ranks.reading import record_name
 from ..state.ranks.records import differing_in
-from ..state.records import Result
+from ..state.records import ERROR, Result
 from ..store.blobs import Blobs
 from ..store.files import touch
 from ..store.folder import Attempt
@@ -49,22 +49,35 @@ class RankRun:
             touch(self._attempt.path / storing_mark(self._rank))
 
     def collect(self, ran: Ran, blobs: Blobs) -> Result:
-        """Its parts of sharded values come first, since no other rank has those."""
-        shared = RankBlobs(blobs, self._ranks) if self._ranks > 1 else blobs
-        with collector_paused():
-            self._gathering.after_cell(ran.extras, ran.only, shared)
-        if self._rank:
-            shared = RankBlobs(Blobs(blobs.root, blobs.refs, sync=True), self._ranks, sparing=True)
+        """For the first rank."""
+        shared = self._store_parts(ran, blobs)
         result = collect(self._tracker, ran, shared, self._gathering)
         result["rank"] = self._gathering.record
         return result
 
     def store_other(self, ran: Ran, blobs: Blobs, put_back: Callable[[], None]) -> None:
-        """For a rank but the first."""
+        """For any other. One whose cell raised stores only its parts, and reports the sooner."""
+        record = self._gathering.record
+        stored: dict[str, Any] = {"rank": record}
         try:
-            put_back()
-            record: Any = self.collect(ran, blobs)
+            if ERROR in ran.extras:
+                self._store_parts(ran, blobs)
+                record["failure"] = "its cell raised"
+            else:
+                put_back()
+                self._store_parts(ran, blobs)
+                impatient = Blobs(blobs.root, blobs.refs, sync=True)
+                sparing = RankBlobs(impatient, self._ranks, sparing=True)
+                stored |= collect(self._tracker, ran, sparing, self._gathering)
+                record["left_out"] = sparing.left_out
         except Exception as error:
-            record = {"rank": self._gathering.record | {"failure": why_unpicklable(error)}}
+            record["failure"] = why_unpicklable(error)
         with suppress(OSError):
-            self._attempt.write(record_name(self._rank), record, sync=True)
+            self._attempt.write(record_name(self._rank), stored, sync=True)
+
+    def _store_parts(self, ran: Ran, blobs: Blobs) -> Blobs:
+        """They come before its variables, since no other rank has them."""
+        shared = RankBlobs(blobs, self._ranks) if self._ranks > 1 else blobs
+        with collector_paused():
+            self._gathering.after_cell(ran.extras, ran.only, shared)
+        return shared

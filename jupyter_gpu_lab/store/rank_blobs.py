@@ -11,7 +11,6 @@ import os
 import time
 from collections.abc import Sequence
 
-from ..resources import format_size
 from . import nfs
 from .blobs import IN_PARTS, Blobs, digest_of
 from .files import Bytes, open_private
@@ -21,16 +20,21 @@ _TINY = 2**12  # chunks under this size are likely to be a rank's own, and cost 
 _PART = 2**18  # about the size of the parts that ranks can share
 _SLOWEST_WRITE = 20 * 2**20  # bytes a second, after which we stop waiting for another rank
 _FIRST_SECONDS, _LOOK_SECONDS = 2, 0.05
-_WORTH_ASKING = 2**24
+_LARGE, _WORTH_ASKING = 2**20, 2**24
 
 
 class RankBlobs(Blobs):
-    """Writes through `blobs`. With `sparing`, it takes no room that another rank may need."""
+    """Writes through `blobs`.
+
+    With `sparing`, it takes no room that the first rank may need: large blobs past its allowance
+    are only named in `left_out`. They are there all the same if another rank writes them.
+    """
 
     def __init__(self, blobs: Blobs, ranks: int, sparing: bool = False) -> None:
         super().__init__(blobs.root, blobs.refs, blobs.sync)
         self._blobs, self._ranks, self._sparing = blobs, ranks, sparing
         self._written, self._allowance = 0, -1.0
+        self.left_out: list[str] = []
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         """Without a digest, what it returns is only for `read`."""
@@ -47,12 +51,13 @@ class RankBlobs(Blobs):
     def _put_once(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         digest, size = digest or digest_of(chunks), sum(map(len, chunks))
         path = self.root / digest
+        if self._sparing and not nfs.exists(self.refs / digest) and not self._can_afford(size):
+            self.left_out.append(digest)
+            return digest
         if size >= _PART and not self._is_first_to_claim(digest):
             deadline = time.monotonic() + _FIRST_SECONDS + size / _SLOWEST_WRITE
             while not nfs.exists(path) and time.monotonic() < deadline:
                 time.sleep(_LOOK_SECONDS)
-        if self._sparing and not nfs.exists(path):
-            self._spend(size)
         return self._blobs.put(chunks, digest)
 
     def _is_first_to_claim(self, digest: str) -> bool:
@@ -62,16 +67,15 @@ class RankBlobs(Blobs):
             return error.errno != errno.EEXIST
         return True
 
-    def _spend(self, size: int) -> None:
+    def _can_afford(self, size: int) -> bool:
         """The ranks that are sparing take at most half of the room between them."""
+        if size >= _LARGE and self._written + size > _WORTH_ASKING:
+            if self._allowance < 0:
+                self._allowance = room_in(self.root).size / (2 * self._ranks)
+            if self._written + size > self._allowance:
+                return False
         self._written += size
-        if self._written < _WORTH_ASKING:
-            return
-        if self._allowance < 0:
-            self._allowance = room_in(self.root).size / (2 * self._ranks)
-        if self._written > self._allowance:
-            words = f"they come to more than its {format_size(int(self._allowance))} of the room"
-            raise OSError(errno.ENOSPC, words)
+        return True
 
 
 def _parts_of(chunks: Sequence[Bytes]) -> list[list[int]]:

@@ -70,6 +70,15 @@ if rank:
     assert "Rank 1 could not store its variables" in kernel.refused("run.result(rank=1)")
 
 
+def test_other_ranks_leave_room_for_the_first(kernel):
+    kernel.ok(f"""{TWO}{RANK}own = np.full(3_000_000, rank + 0.25)
+from jupyter_gpu_lab.store import quota, rank_blobs
+rank_blobs.room_in = lambda folder: quota.Room(40e6, 1000)
+""")
+    assert kernel.value("float(own[-1])") == 0.25
+    assert "more than its share of the free room" in kernel.refused("run.result(rank=1)")
+
+
 def test_a_failure_on_another_rank_waits_for_the_first_to_store(kernel):
     kernel.ok("""import time
 class Slow:

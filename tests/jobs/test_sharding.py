@@ -227,3 +227,52 @@ pending = fresh(x).sum()
     assert "Could not" not in ran.said
     assert kernel.value("fresh[0].weight is fresh[1].weight and fresh(x).equal(tied()(x))")
     assert kernel.value("all(saved[k].equal(v) for k, v in tied().state_dict().items())")
+
+
+@long
+def test_only_the_model_is_pulled_and_a_new_kernel_gets_the_rest(kernel, shared_local):
+    kernel.ok(TWO.replace("--wait", "") + FULLY_SHARD + END)
+    kernel.ok("run.wait(); run.pull('net')")
+    assert kernel.value("(gap(net, alone) < 1e-5, 'optimizer' in dir())") == (True, False)
+    other = shared_local.kernel()
+    other.ok(f"gpulab.get_job({kernel.value('run.id')!r}).pull()")
+    assert other.value("net[0].weight.tolist()") == kernel.value("net[0].weight.tolist()")
+    assert other.value("optimizer.state[net[0].weight]['exp_avg'].shape == (8, 5)")
+
+
+@long
+def test_batch_norms_statistics_earn_no_warning_but_a_ranks_own_model_does(kernel):
+    kernel.ok("normed = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3))")
+    kernel.ok(f"""{TWO}dist.init_process_group("gloo")
+train(nn.parallel.DistributedDataParallel(normed), adam(normed), mine())
+train(net, adam(net), mine());
+""")
+    said = kernel.ok("%%submit --nproc-per-node 2 --dry-run\nnormed, net").said
+    assert "'net' differed by rank" in said and "'normed'" not in said
+
+
+@long
+def test_a_jax_array_over_two_processes(local):
+    kernel = local.kernel()
+    ran = kernel.ok(f"""{TWO}import os, jax, numpy as np
+address = f"{{os.environ['MASTER_ADDR']}}:{{os.environ['MASTER_PORT']}}"
+jax.distributed.initialize(address, 2, int(os.environ["RANK"]), coordinator_bind_address=address)
+def spread(values):
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
+    return jax.make_array_from_callback(values.shape, rows, values.__getitem__)
+weights = {{"w": spread(np.arange(8.0).reshape(4, 2)) * 2}}
+""")
+    assert "Could not" not in ran.said
+    assert kernel.value("weights['w'].ravel().tolist()") == list(range(0, 16, 2))
+
+
+@long
+def test_torchs_generators_part_unless_they_were_seeded(kernel):
+    draw = "v = [torch.rand(1, generator=each).item() for each in (None, loose, fixed)]"
+    kernel.ok("loose, fixed = torch.Generator(), torch.Generator().manual_seed(1); loose.seed();")
+    for seeding, is_alike in (("torch.seed()", False), ("torch.manual_seed(5)", True)):
+        kernel.ok(seeding)
+        kernel.ok(TWO.replace("--wait --as run", "") + "pass")  # moves the notebook's stream on
+        kernel.ok(TWO + draw)
+        first, second = kernel.value("[run.result(rank=n)['v'] for n in (0, 1)]")
+        assert [a == b for a, b in zip(first, second, strict=True)] == [is_alike, False, True]

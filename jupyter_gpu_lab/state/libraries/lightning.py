@@ -42,7 +42,11 @@ def _warnings(context: Context, resources: Resources) -> list[str]:
 
 
 def _after_cell(packages: tuple[str, str], gathering: Gathering) -> None:
-    _, fabric = packages
+    trainer, fabric = packages
+    logged = sys.modules.get(f"{trainer}.trainer.connectors.logger_connector.result")
+    if logged and gathering.ranks > 1:  # each entry remembers that it was reduced over ranks
+        for results in gathering.find(logged._ResultCollection):
+            results.clear()
     if wrappers := sys.modules.get(f"{fabric}.wrappers"):
         for kind, attribute in _WRAPPED.items():
             for wrapper in gathering.find(getattr(wrappers, kind)):

@@ -33,7 +33,7 @@ def _is_seeded(generator: Any, seeds: Seeds) -> bool:
     if entropy is not None or not isinstance(bits, random.MT19937):
         return True
     words = tuple(bits.state["state"]["key"].tolist())
-    if bits is _default() and seeds.last_calls.get("numpy.random") is False:
+    if bits is _default() and seeds.calls.get("numpy.random") is False:
         return bool(mersenne.was_seeded(words))
     return mersenne.was_seeded(words, twists=0) is not False
 
@@ -65,7 +65,7 @@ def _set_origin(bits: Any, seed: Any) -> None:
 
 def reduce_generator(context: Context, generator: Any) -> Reduced:
     """Before NumPy 2, a pickled generator forgets how it was seeded."""
-    maker, arguments, state = (*generator.__reduce__(), None)[:3]
+    maker, arguments, state = generator.__reduce__()
     if any(isinstance(each, random.BitGenerator) for each in arguments):
         return NotImplemented
     return maker, arguments, (state, _bits_of(generator)._seed_seq), None, None, _set_state

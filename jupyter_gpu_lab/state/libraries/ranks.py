@@ -1,6 +1,6 @@
 """What a library's record says about jobs with several ranks or tasks."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from ..context import Context, Reduced, same
@@ -10,7 +10,9 @@ class Seeds(NamedTuple):
     """What the notebook's cells show of seeding, for a generator whose own state leaves doubt."""
 
     long: frozenset[int]  # long numbers that were chosen, and so are not the system's entropy
-    last_calls: dict[str, bool]  # by what was seeded: whether the last call gave a seed
+    # By a global generator's group, whether the last call to seed it gave a seed. Calls for other
+    # generators are there by their form, as `Random()` or `seed(seed)`.
+    calls: dict[str, bool]
 
 
 class Generators(NamedTuple):
@@ -28,7 +30,7 @@ class Generators(NamedTuple):
 class Share(NamedTuple):
     """Which of a value's parts this rank holds."""
 
-    signature: Hashable  # its repr is the same on the ranks that hold the parts of one value
+    signature: object  # its repr is the same on the ranks that hold the parts of one value
     slot: int | None  # None if it holds none
     slots: int  # 0 if any number of ranks may add to it, and none is needed
 
@@ -57,6 +59,9 @@ class Gathering(Protocol):
 
     def remark(self, value: Any, why: str) -> None:
         """It comes back as this rank has it, and what holds it is named."""
+
+    def ignore_differences(self, values: Iterable[Any]) -> None:
+        """These differ by rank in the usual course of things, and the first rank's will do."""
 
     def shard(
         self, share: Share, part: Callable[[], Any], join: Callable[..., Any], *arguments: Any

@@ -29,7 +29,14 @@ class Gathering:
         self.rank, self.ranks, self.has_failed = rank, ranks, False
         self.notes: dict[str, Any] = {}
         self.record = RankRecord(
-            count=ranks, ending="", parts=None, shards=[], held={}, digests={}, generators={}
+            count=ranks,
+            ending="",
+            parts=None,
+            size=0,
+            shards=[],
+            held={},
+            digests={},
+            generators={},
         )
         self._tracker, self._namespace = tracker, tracker.namespace
         self._objects: list[Any] = []
@@ -38,6 +45,7 @@ class Gathering:
         self._refused: dict[int, tuple[Any, str]] = {}  # by id, with why
         self._remarks: dict[int, tuple[Any, str]] = {}
         self._remarked: dict[str, str] = {}  # for the result's `lost`
+        self._ignored: list[Any] = []
         self._roots_after: dict[str, Any] = {}
 
     def find(self, kind: Any) -> list[Any]:
@@ -63,6 +71,9 @@ class Gathering:
 
     def remark(self, value: Any, why: str) -> None:
         self._remarks[id(value)] = value, why
+
+    def ignore_differences(self, values: Iterable[Any]) -> None:
+        self._ignored += values
 
     def shard(
         self, share: Share, part: Callable[[], Any], join: Callable[..., Any], *arguments: Any
@@ -147,7 +158,7 @@ class Gathering:
         try:
             for number, shard in shards.items():
                 graph.add(str(number), shard.part())
-            graph.measure()
+            self.record["size"] = graph.measure()
             self.record["parts"] = graph.store(blobs)
         except Exception as error:  # such as after a CUDA error, or on a full disk
             why = f"rank {self.rank} could not store its part: {why_unpicklable(error)}"
@@ -174,7 +185,8 @@ class Gathering:
 
     def _note_digests(self, values: dict[str, Any]) -> None:
         """For a reader to see what differs by rank. An unseeded generator does in every job."""
-        digests = WholeDigests(self._namespace, ignored=GeneratorObjects(self._objects).unseeded())
+        ignored = self._ignored + GeneratorObjects(self._objects).unseeded()
+        digests = WholeDigests(self._namespace, ignored=ignored)
         for key in filter(is_variable, values):
             self.record["digests"][key] = digests.of(values[key]) or ""
         self.record["generators"] = transfer.digests_of_generators()

@@ -4,8 +4,9 @@ from collections import Counter
 from typing import cast
 
 from ...errors import JobError, StoreError
+from ...store import nfs
 from ...store.files import wait_for_file
-from ...store.folder import Attempt
+from ...store.folder import Attempt, JobFolder
 from ..records import AS_SENT, PATCHES, Held, Inputs, RankRecord, Result, ShardRecord
 from .records import ComparedResult, JoinedGraph
 
@@ -28,6 +29,12 @@ def read_result(attempt: Attempt, inputs: Inputs, rank: int = 0) -> Result | Non
     own = result["rank"]
     if "graph" not in result:
         raise JobError(f"Rank {rank} could not store its variables ({own.get('failure')}).")
+    claims = JobFolder(attempt.path.parents[2]).refs
+    if not all(nfs.exists(claims / digest) for digest in own.get("left_out", ())):
+        raise JobError(
+            f"Rank {rank}'s variables were not stored, since they would have taken more than its "
+            "share of the free room. Name the ones that you want with -o, and submit again."
+        )
     records = {rank: own}
     for other in set(range(own["count"])) - {rank}:
         if found := _read(attempt, other, is_expected=bool(own["shards"])):
@@ -141,6 +148,7 @@ def _join(result: Result, records: dict[int, RankRecord], rank: int, inputs: Inp
             owners.update(_owners(shard))
     parts = {other: each["parts"] for other, each in records.items() if each["parts"]}
     cast(JoinedGraph, result["graph"]).update({"sources": sources, "parts": parts, "withheld": []})
+    result["size"] += sum(each["size"] for each in records.values())
     if lacking:
         _withhold_values(result, lacking, inputs)
         _withhold_changes(result, own["held"], owners, lacking)

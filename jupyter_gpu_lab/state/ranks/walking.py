@@ -88,7 +88,7 @@ class Ways:
                 continue
             seen.add(id(value))
             for label, each in _steps_from(value):
-                if gc.is_tracked(each):
+                if type(each) not in _KEYS:
                     self._steps_to.setdefault(id(each), []).append((id(value), label))
                     todo.append(each)
 

@@ -8,87 +8,17 @@ in a way that still looks unseeded, so that the next job tells them apart again.
 
 import hashlib
 import random
-import re
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 from ...debug import suppress
 from .. import libraries
 from ..libraries import mersenne
-from ..libraries.base import Settings, Values
 from ..libraries.ranks import Generators, Seeds
+from .seed_calls import known_seeds
 
 _STATE_BYTES = 624 * 4
-_LONG_NUMBER = re.compile(r"\b(?:0[xX][\da-fA-F_]{10,40}|[1-9][\d_]{11,52})\b")
-_SEEDING_CALL = re.compile(
-    r"^[^#\n]*?(?<!def )\b((?:\w+\.)*\w*(?:seed\w*|Random))\(\s*(None\s*\)|\))?", re.M
-)
-_SEEDS_ALL = re.compile(r"(set|fix)_\w*seeds?|seed_(everything|all)")
-_SUBMITTED = "get_ipython().run_cell_magic('submit'"
-
-# What another process has told us, and the seeds that we chose ourselves.
-_long: set[int] = set()
-_last_calls: dict[str, bool] = {}
-
-
-def _seeded_by(function: str, has_seed: bool) -> list[str]:
-    """What a call of this dotted name seeds, as keys of `Seeds.last_calls`.
-
-    We cannot tell which object a call was for, so of those only the ones with no seed count.
-    """
-    name = function.rpartition(".")[2]
-    if function == "random.seed":
-        return ["random"]
-    if function.endswith(".random.seed"):
-        return ["numpy.random"]
-    if _SEEDS_ALL.fullmatch(name):
-        return ["random", "numpy.random"]
-    return [] if has_seed else {"Random": ["Random"], "seed": ["other"]}.get(name, [])
-
-
-@lru_cache(8192)
-def _seeds_in(cell: str) -> Seeds:
-    long, calls = set(), {}
-    for number in _LONG_NUMBER.findall(cell):
-        with suppress(ValueError):
-            long.add(int(number, 0))
-    if ("seed" in cell or "Random" in cell) and not cell.startswith(_SUBMITTED):
-        for statement in cell.split(";"):
-            for function, is_empty in _SEEDING_CALL.findall(statement):
-                has_seed = not is_empty or bool(_SEEDS_ALL.search(function))
-                calls |= dict.fromkeys(_seeded_by(function, has_seed), has_seed)
-    return Seeds(frozenset(long), calls)
-
-
-def _known_seeds() -> Seeds:
-    long, calls = set(_long), dict(_last_calls)
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
-    for seeds in map(_seeds_in, shell.history_manager.input_hist_parsed if shell else ()):
-        long |= seeds.long
-        calls |= seeds.last_calls
-    return Seeds(frozenset(long), calls)
-
-
-def _read(_: Any) -> Values:
-    seeds = _known_seeds()
-    return {"long": sorted(seeds.long), "calls": seeds.last_calls}
-
-
-def _write(_: Any, values: Values) -> None:
-    _long.update(values.get("long", ()))
-    _last_calls.update(values.get("calls", {}))
-
-
-GROUP = "seeds"
-SETTINGS = Settings("sys", _read, _write)
-
-
-def note_chosen(seed: int) -> None:
-    """For a long seed that follows from a seeded generator."""
-    _long.add(seed)
 
 
 def _is_pythons_seeded(generator: random.Random, seeds: Seeds) -> bool:
@@ -96,8 +26,8 @@ def _is_pythons_seeded(generator: random.Random, seeds: Seeds) -> bool:
     if found is not None:
         return found
     if generator is _PYTHONS.default():
-        return seeds.last_calls.get("random", False)
-    return seeds.last_calls.get("Random", True)
+        return seeds.calls.get("random", False)
+    return "Random(seed)" in seeds.calls and "Random()" not in seeds.calls
 
 
 _PYTHONS = Generators(
@@ -121,7 +51,7 @@ def is_seeded(group: str) -> bool:
     """Of a global generator. Where that cannot be told it counts as seeded, and is left alone."""
     with suppress(Exception):
         kind = _BY_GROUP[group]
-        return kind.is_seeded(kind.default(), _known_seeds())
+        return kind.is_seeded(kind.default(), known_seeds())
     return True
 
 
@@ -157,7 +87,7 @@ class GeneratorObjects:
             _restart(kind, each, label)
 
     def _unseeded(self) -> list[tuple[Generators, Any]]:
-        seeds = _known_seeds()
+        seeds = known_seeds()
         return [(kind, each) for kind, each in self._found if not kind.is_seeded(each, seeds)]
 
 

@@ -19,12 +19,12 @@ from ...debug import note_swallowed, suppress
 from ...store.blobs import digest_of
 from .. import libraries
 from ..importing import after_import
-from . import seeding, stdlib
+from . import seed_calls, seeding, stdlib
 
 # By group and key. Values stay pickled until their library is imported: loading one may import it.
 Encoded = dict[str, dict[str, bytes]]
 
-_ALL = stdlib.GROUPS | {seeding.GROUP: seeding.SETTINGS}
+_ALL = stdlib.GROUPS | {seed_calls.GROUP: seed_calls.SETTINGS}
 _ALL |= {name: group for each in libraries.ALL for name, group in each.settings.items()}
 GENERATORS = [name for name, group in _ALL.items() if group.reseed]
 # Generators are set last, since setting another group may import code that draws from one.
@@ -86,7 +86,7 @@ def _branch(name: str, label: str, is_seeded: bool) -> None:
     state = repr(group.read(module))
     seed = int(digest_of([state.encode(), label.encode()])[:15], 16)
     group.reseed(module, seed)
-    seeding.note_chosen(seed)
+    seed_calls.note_chosen(seed)
 
 
 def branch_generators() -> Encoded:
@@ -127,11 +127,12 @@ class JobSettings:
         self._notebooks_path = pickle.loads(process["path"])
         process["path"] = pickle.dumps(choose_path(self._notebooks_path))
         write("process", process)
+        write(seed_calls.GROUP, self._sent.get(seed_calls.GROUP, {}))
 
     @property
     def knows_seeds(self) -> bool:
         """False for a job that an older release stored. All its generators count as seeded."""
-        return seeding.GROUP in self._sent
+        return seed_calls.GROUP in self._sent
 
     def enter(
         self,

@@ -20,7 +20,7 @@ def _is_chosen(seed: int, seeds: Seeds) -> bool:
 
 def _is_seeded(generator: Any, seeds: Seeds) -> bool:
     """Libraries often give a generator of their own a long seed, drawn from a seeded one."""
-    may_be_random = generator is torch.default_generator or seeds.last_calls.get("other") is False
+    may_be_random = generator is torch.default_generator or "seed()" in seeds.calls
     return not may_be_random or _is_chosen(generator.initial_seed(), seeds)
 
 

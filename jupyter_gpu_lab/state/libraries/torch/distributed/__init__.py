@@ -22,6 +22,9 @@ def before_cell(gathering: Gathering) -> None:
 
 def after_cell(gathering: Gathering) -> None:
     samplers.cover_all(gathering)
+    for norm in gathering.find(torch.nn.modules.batchnorm._NormBase):
+        statistics = norm._buffers.values()  # which DDP too takes from the first rank
+        gathering.ignore_differences(each for each in statistics if each is not None)
     wholes = Wholes(gathering)
     if fsdp := sys.modules.get("torch.distributed.fsdp"):
         unflattening = flat.Unflattening(gathering, wholes)

@@ -21,7 +21,9 @@ def convert(gathering: Gathering, wholes: Wholes, tensor: Any, into: Any = None)
     if not tensors.is_distributed(type(tensor)) or gathering.is_input(tensor):
         return tensor
     gathering.replace(tensor, None)  # so that the rest can be stored, should this fail
-    if is_dtensor(tensor):
+    if is_dtensor(tensor) and into is None and _is_whole_already(tensor):
+        whole = _arrived(gathering, tensor._local_tensor).detach()
+    elif is_dtensor(tensor):
         grad = tensor.grad if tensor.is_leaf else None
         of_grad = None if grad is None else _layout(gathering, grad)
         whole = wholes.tensor(tensor, _layout(gathering, tensor), of_grad, into)
@@ -31,6 +33,14 @@ def convert(gathering: Gathering, wholes: Wholes, tensor: Any, into: Any = None)
         whole = wholes.tensor(tensor, _layout_of_sharded_tensor(tensor), None)
     gathering.replace(tensor, whole)
     return whole
+
+
+def _is_whole_already(tensor: Any) -> bool:
+    """Such as a loss. A parameter may have a gradient that is not."""
+    if isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad):
+        return False
+    is_held = tensor.device_mesh.get_coordinate() is not None
+    return is_held and all(each.is_replicate() for each in tensor.placements)
 
 
 def _arrived(gathering: Gathering, tensor: Any) -> Any:
@@ -52,7 +62,8 @@ def _layout(gathering: Gathering, tensor: Any) -> Layout:
         for n, each in zip(position, placements, strict=True)
     ]
     members = _ranks_of(mesh, gathering.rank)[tuple(index)].flatten().tolist()
-    local, runs, slot = _arrived(gathering, tensor._local_tensor), (), None
+    local, slot = _arrived(gathering, tensor._local_tensor), None
+    runs: tuple[Runs, ...] = ()
     if coordinate is not None:
         slot = members.index(_ranks_of(mesh, gathering.rank)[tuple(coordinate)])
         runs = _runs(tensor, coordinate)

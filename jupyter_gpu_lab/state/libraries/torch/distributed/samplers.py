@@ -46,5 +46,5 @@ def split_again(gathering: Gathering) -> None:
 def _length(sampler: Any) -> int | None:
     for name in ("dataset", "data_source", "lengths"):
         if hasattr(source := vars(sampler).get(name), "__len__"):
-            return len(source)  # type: ignore[arg-type]
+            return len(source)
     return None
