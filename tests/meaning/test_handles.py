@@ -175,3 +175,39 @@ log = logging.getLogger("kept"); log.addHandler(logging.handlers.QueueHandler(No
     assert (
         "The QueueHandler of the logger 'kept' stays" in kernel.ok("%%submit --dry-run\nlog").said
     )
+
+
+def test_a_librarys_object_keeps_a_field_whose_new_value_is_lost(kernel):
+    kernel.ok("import argparse; options = argparse.Namespace(rows=[1], n=0)")
+    said = kernel.ok("%%submit --wait\noptions.rows = (n for n in ()); options.n = 1").stderr
+    assert "options.rows (generator)" in said
+    assert kernel.value("vars(options)") == {"rows": [1], "n": 1}
+
+
+SAVING = '''
+import ctypes, pathlib
+class Counter:
+    """Its count is behind a pointer, as a native library's state is."""
+    def __init__(self, n=0): self.handle = ctypes.pointer(ctypes.c_int(n))
+    def add(self): self.handle[0] += 1
+    def __del__(self): self.handle[0] = -1
+class ByPath(Counter):
+    def save(self, path): pathlib.Path(path + ".txt").write_text(str(self.handle[0]))
+    @classmethod
+    def load(cls, path): return cls(int(pathlib.Path(path + ".txt").read_text()))
+class ByBytes(Counter):
+    def to_bytes(self): return bytes([self.handle[0]])
+    def from_bytes(self, data): self.handle[0] = data[0]
+class Forgetful(ByBytes):
+    def from_bytes(self, data): pass
+'''
+
+
+def test_any_library_that_saves_and_loads_its_native_objects(kernel, shared_local):
+    folder = shared_local.write("site-packages/native.py", SAVING)
+    kernel.ok(f"import sys; sys.path.append({str(folder.parent)!r}); import native")
+    kernel.ok("a, b = held = native.ByPath(1), native.ByBytes(5); a.label = 'mine'")
+    kernel.ok("%%submit --wait\na.add(); b.add(); c = native.ByPath(len(a.label))")
+    assert kernel.value("[each.handle[0] for each in (*held, c)]") == [2, 6, 4]
+    kernel.ok("lossy = native.Forgetful(3)")
+    assert "Cannot send 'lossy' (Forgetful)" in kernel.refused("%%submit\nlossy")

@@ -332,8 +332,8 @@ class Baseline:
         value, before, after = self.objects[number], self._before[number], self._after[number]
         if plain := self._plain_fields(number):
             target = self._owners[id(value)] if type(value) is dict else value
-            attributes = self._fields.plain_edits(number, *plain, self._gone)
-            return patches.set_attributes, target, (type(target), *attributes)
+            payload = self._fields.plain_edits(number, type(target), *plain, self._gone)
+            return patches.set_attributes, target, payload
         if type(value) in (list, dict, set, bytearray):
             return patches.refill, value, patches.contents_of(value)
         parts = patches.parts_of(pickler, value)

@@ -48,6 +48,8 @@ class FieldWatch:
         self._digests: dict[int, dict[str, str | None]] = {}  # of fields that are not inputs
         self._changed: dict[int, set[str]] = {}
         self._hidden: dict[int, list[str]] = {}  # the changed fields that the state lacks
+        self._lists: dict[tuple, tuple] = {}  # of names, so that each is written once
+        self._is_users = cache(is_users_class)
         self._is_watched = cache(_is_watched)
         self._hides_fields = cache(_hides_fields)
 
@@ -124,21 +126,28 @@ class FieldWatch:
         changed.update(n for n, v in now.items() if type(v) is int and v >= _LEAST_ADDRESS)
         return list(changed), hidden, self._clues
 
-    def plain_edits(self, number: int, before: tuple, now: Fields, gone: set[int]) -> tuple:
-        """The end of a `set_attributes` payload. `before` has the names, and then their values."""
+    def plain_edits(
+        self, number: int, kind: type, before: tuple, now: Fields, gone: set[int]
+    ) -> tuple:
+        """The payload for `set_attributes`. `before` has the names, and then their values."""
         count = len(before) // 2
         if before[:count] == (*now,):
             names = [*compress(now, map(is_not, before[count:], now.values()))]
         else:
             kept = [name for name in before[:count] if name in now]
             if kept != [*now][: len(kept)]:  # only setting them all can change their order
-                return (dict(now),)
+                return kind, dict(now)
             names = rebound(_as_dict(before), now)
         if self._assigned or self._changed:
             names += self._assigned.intersection(now).union(self._changed.get(number, ()))
         if gone:  # the ids of the replaced objects
             names += [name for name, each in now.items() if id(each) in gone]
-        return {name: now[name] for name in names if name in now}, tuple(names)
+        values = {name: now[name] for name in names if name in now}
+        # If a value cannot go, the user's attribute must not show its old one. But a library's
+        # object would break without it.
+        if not self._is_users(kind):
+            names = [name for name in names if name not in now]
+        return kind, values, self._lists.setdefault(key := tuple(names), key)
 
     @cached_property
     def _code(self) -> list[Any]:

@@ -31,7 +31,8 @@ Patch = tuple[Callable[[Any, Any], None], Any, Any]
 def set_attributes(target: Any, payload: tuple) -> None:
     """For an object that is nothing but its class and its `__dict__`.
 
-    If the payload ends with names, only those are set, or deleted where it has no value for them.
+    If the payload ends with names, its attributes are only the changed ones, and a name that has
+    no value among them is deleted.
     """
     kind, attributes, *only = payload
     if type(target) is not kind:

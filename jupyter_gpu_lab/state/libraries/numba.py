@@ -1,12 +1,14 @@
 """Numba: its classes and containers, its random streams, and the globals that it has frozen."""
 
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 from ..context import Context, Reduced, Reducer, refuse
-from .base import Library, Settings, Values, lazy
+from ..reducers.functions import note_definition
+from .base import Library, Registration, Settings, Values, lazy
 
 numba = lazy("numba")
 
@@ -70,6 +72,7 @@ def _reduce_instance(context: Context, instance: Any) -> Reduced:
     class_type = instance._numba_type_.class_type
     for cls in list(context.namespace.values()):
         if type(cls).__name__ == "JitClassType" and cls.class_type is class_type:
+            note_definition(context, cls)  # so that the job finds it too
             fields = {name: getattr(instance, name) for name in class_type.struct}
             return _instance, (cls,), fields, None, None, _set_instance
     return refuse(context, instance)
@@ -134,6 +137,33 @@ def _with_globals(function: Any, frozen: dict[str, Any]) -> Any:
     return copy
 
 
+def _templates() -> list[tuple[Any, Any]]:
+    """Each function that has an `@overload` or is `@register_jitable`, with Numba's record."""
+    registry = sys.modules["numba.core.typing.templates"].builtin_registry
+    return [
+        (function, template)
+        for function, kind in registry.globals
+        for template in getattr(kind, "templates", ())
+        if hasattr(template, "_overload_func")
+    ]
+
+
+def _overloads() -> Iterator[Registration]:
+    for function, template in _templates():
+        chooser = template._overload_func
+        subject = function if chooser.__module__ == "numba.core.extending" else chooser
+        if type(subject) is FunctionType and not (subject.__module__ or "numba").startswith("numba"):
+            options = {"jit_options": template._jit_options, "strict": template._strict}
+            options |= {"inline": template._inline.value, **template.metadata}
+            label = f"overload({subject.__name__})"
+            yield Registration(label, subject, overload, (function, chooser, options))
+
+
+def overload(function: Any, chooser: Any, options: dict[str, Any]) -> None:
+    if not any(f is function and t._overload_func is chooser for f, t in _templates()):
+        import_module("numba.extending").overload(function, **options)(chooser)
+
+
 def _streams(helpers: Any) -> dict[str, int]:
     """The addresses of this thread's two, for `np.random` and `random` in compiled code."""
     return {"np": helpers.rnd_get_np_state_ptr(), "py": helpers.rnd_get_py_state_ptr()}
@@ -156,5 +186,7 @@ def _reseed(helpers: Any, seed: int) -> None:
 LIBRARY = Library(
     "numba",
     reducer_for=reducer_for,
+    left_alone=r"numba\.(experimental|core\.(extending|decorators)|np\.ufunc|stencils|typed)[.:]",
+    registrations=_overloads,
     settings={"numba.random": Settings("numba._helperlib", _read_streams, _write_streams, _reseed)},
 )

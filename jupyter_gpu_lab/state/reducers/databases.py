@@ -31,6 +31,7 @@ _LISTS = {
     "collation": "select name from pragma_collation_list",
     "extension": "select name from pragma_module_list where name not glob 'pragma_*'",
 }
+_NOTHING = "pragma gpulab_nothing"  # SQLite ignores a pragma that it does not know
 _LIMITS = range(12)  # SQLITE_LIMIT_LENGTH to SQLITE_LIMIT_WORKER_THREADS
 
 
@@ -318,6 +319,8 @@ def _set_cursor(cursor: Any, state: tuple) -> None:
         _sqlite().Cursor.close(cursor)
         return
     columns, count, last_row, _ = outcome
+    if cursor.description or cursor.rowcount >= 0:
+        _sqlite().Cursor.execute(cursor, _NOTHING)
     if count >= 0 or last_row:
         _repeat_counts(cursor, count, last_row)
     if columns is not None and count < 0:
@@ -336,7 +339,7 @@ def _repeat_counts(cursor: Any, count: int, last_row: int | None) -> None:
             _ask(connection, "create table gpulab_scratch.many (x primary key) without rowid")
             _ask(connection, "insert into gpulab_scratch.last (rowid) values (?)", last_row or 0)
             if last_row is not None:
-                base.execute(cursor, "pragma gpulab_nothing")
+                base.execute(cursor, _NOTHING)  # which reads the last row's id
             if count >= 0:
                 numbers = "with recursive n(x) as (values (1) union all select x + 1 from n)"
                 sql = f"insert into gpulab_scratch.many {numbers} select x from n limit ?"
