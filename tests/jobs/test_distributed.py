@@ -68,6 +68,7 @@ def test_ddp_on_two_nodes_matches_one_process_and_two_jobs_share_them(slurm):
 
 @pytest.mark.parametrize("options", ["", "--nproc-per-node 2"])
 def test_the_same_cell_on_one_machine(local, options):
+    local.keep_warm(*TORCH)
     kernel = local.kernel(imported=TORCH)
     kernel.ok(EARLIER_CELLS + "together = 1")
     kernel.ok(f"%%submit --wait {options}" + DDP)

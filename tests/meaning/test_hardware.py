@@ -41,7 +41,8 @@ def with_a_device(workspace):
 
 @pytest.fixture(scope="module")
 def kernels(shared_local):
-    kernel = with_a_device(shared_local).kernel()
+    with_a_device(shared_local).keep_warm("torch", "torch._dynamo")
+    kernel = shared_local.kernel()
     shared_local.environment["CUDA_VISIBLE_DEVICES"] = "0"
     plain = shared_local.kernel(load=False)
     del shared_local.environment["CUDA_VISIBLE_DEVICES"]

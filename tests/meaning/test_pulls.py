@@ -8,6 +8,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def session(shared_local):
+    shared_local.keep_warm()
     return shared_local.kernel()
 
 

@@ -3,7 +3,7 @@
 A helper process imports some modules once, and forks for each start. The child takes a workspace's
 user, folder and variables, and runs the real program as `python -m` would. It has no memory of an
 earlier child, but it shares the helper's hash seed and what Python and the linker read as they
-start. Jobs are never started this way.
+start. Jobs are not started this way.
 """
 
 import atexit
@@ -50,10 +50,10 @@ class Process:
         os.kill(self.pid, number)
 
 
-def start(workspace, imported, argv, stdout=os.devnull, stderr=os.devnull):
+def start(workspace, imported, argv, stdout=os.devnull, stderr=os.devnull, variables=None):
     """Runs `python -m *argv`, with the modules `imported` loaded. The outputs are files' names."""
     ask = _helper(imported, frozenset(read_at_start(workspace.environment).items()))
-    place = [workspace.user, str(workspace.cwd), workspace.environment]
+    place = [workspace.user, str(workspace.cwd), workspace.environment | (variables or {})]
     return Process(ask, ask("start", *place, argv, stdout, stderr))
 
 
@@ -92,7 +92,7 @@ def _serve():
 def _become(user, cwd, environment, argv, stdout, stderr):
     os.setsid()
     for target, path in enumerate([os.devnull, stdout, stderr]):
-        opened = os.open(path, os.O_RDWR)
+        opened = os.open(path, os.O_RDWR | os.O_APPEND)
         os.dup2(opened, target)
         os.close(opened)
     if user:

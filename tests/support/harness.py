@@ -187,7 +187,7 @@ class Workspace:
     def __init__(self, root, backend, user=None):
         self.root, self.backend, self.user, self.kernels = root, backend, user, []
         self.cwd, self.private, self.home = root / "work", root / "user", root / "gpulab"
-        self._usual = None
+        self._usual = self._warm = None
         self.cwd.mkdir()
         self.private.mkdir()
         self.hand_over(root, self.cwd, self.private)
@@ -210,9 +210,19 @@ class Workspace:
         self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
     def start_quickly(self):
-        """For tests, and not for benchmarks: see the one file in STARTUP, and forking.py."""
+        """For tests, and not for benchmarks: see sitecustomize.py in STARTUP, and forking.py."""
         self.add_to_path(STARTUP)
         self._usual = forking.read_at_start(self.environment)
+
+    def keep_warm(self, *imported):
+        """The local jobs of later kernels have these modules loaded: see warm_jobs.py in STARTUP."""
+        address = str(self.private / "warm")
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(address)
+            listener.listen()
+            argv = [sys.executable, "-P", "-m", "warm_jobs", listener.fileno(), *imported]
+            self._warm = self.start(argv, pass_fds=[listener.fileno()])
+        self.environment["WARM_JOBS"] = address
 
     def starts_as_usual(self):
         """Whether a forked Python is like a new one. Not if a test has set LD_PRELOAD, say."""
@@ -297,6 +307,9 @@ class Workspace:
         ]
         for job in unfinished:
             self.gpulab("cancel", job)  # one that a test has damaged may refuse
+        if self._warm:
+            os.killpg(self._warm.pid, signal.SIGKILL)
+            self._warm.wait(30)
 
 
 class Driver:

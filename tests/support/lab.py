@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -10,7 +12,8 @@ from pathlib import Path
 
 import nbformat
 
-from support.harness import BIN, eventually, free_port
+from support import forking
+from support.harness import eventually, free_port
 
 BASE = "/user/some%40one/"
 SHOTS = os.environ.get("GPULAB_SCREENSHOTS")  # a folder to save screenshots in
@@ -26,6 +29,7 @@ HIDE = """hidden => {
     Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
     document.dispatchEvent(new Event('visibilitychange'));
 }"""
+_SERVER = ("jupyterlab.labapp", "jupyter_gpu_lab.server.handlers")
 # Notes each query, and fails as in an outage while there is a file named down.
 _WRAPPER = """#!/bin/sh
 echo "{name} $*" >>{folder}/calls
@@ -34,18 +38,20 @@ exec /usr/bin/{name} "$@"
 """
 
 
+def _start(workspace, argv, log):
+    with open(log, "wb") as file:
+        if workspace.starts_as_usual():
+            return forking.start(workspace, _SERVER, argv, str(log), str(log), NO_NODE)
+        argv = [sys.executable, "-m", *argv]
+        return workspace.start(argv, env=workspace.environment | NO_NODE, stdout=file, stderr=file)
+
+
 class Server:
     def __init__(self, workspace, *options):
         self.workspace, self.token = workspace, os.urandom(12).hex()
         port = free_port()
         self.url, self.log = f"http://127.0.0.1:{port}{BASE}", workspace.root / "server.log"
-        argv = [
-            BIN / "jupyter-lab",
-            "--no-browser",
-            "--allow-root",
-            "--ip=127.0.0.1",
-            f"--port={port}",
-        ]
+        argv = ["jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
         argv += [
             f"--ServerApp.base_url={BASE}",
             f"--IdentityProvider.token={self.token}",
@@ -57,9 +63,7 @@ class Server:
         workspace.ok("mkdir", "-p", settings)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
         self.leave_out(UNUSED)
-        with open(self.log, "wb") as log:
-            environment = workspace.environment | NO_NODE
-            self.process = workspace.start(argv, env=environment, stdout=log, stderr=log)
+        self.process = _start(workspace, argv, self.log)
         workspace.kernels.append(self)
         eventually(self._is_up, 120)
 
@@ -108,11 +112,11 @@ class Server:
             assert self.request(f"api/sessions/{session['id']}", "DELETE")[0] in (204, 404)
 
     def kill(self):
-        self.process.terminate()
+        self.process.send_signal(signal.SIGTERM)
         try:
             self.process.wait(30)
         except subprocess.TimeoutExpired:
-            self.process.kill()
+            self.process.send_signal(signal.SIGKILL)
 
 
 class Notebook:
