@@ -33,11 +33,12 @@ def kernel(session):
         ("x = [threading.RLock()]; x[0].acquire()", "it holds a lock that is held"),
         ("x = multiprocessing.Lock(); x.acquire()", "lock that is held"),
         ("x = threading.Thread(target=print)", "(Thread)"),
+        ("x = subprocess.Popen(['sleep', '3'])", "(Popen that is running)"),
         ("x = concurrent.futures.Future()", "(Future that is not done)"),
     ],
 )
 def test_what_is_in_use_is_refused(kernel, making, words):
-    kernel.ok(f"import concurrent.futures, multiprocessing, threading; {making}")
+    kernel.ok(f"import concurrent.futures, multiprocessing, subprocess, threading; {making}")
     message = kernel.refused("%%submit\nx")
     assert message.startswith("Cannot send 'x'") and words in message
 
@@ -77,6 +78,16 @@ def test_what_lives_only_in_a_connection_is_refused(kernel, step, words):
     kernel.ok(DATABASE + step)
     message = kernel.refused("%%submit\ndb")
     assert message.startswith("Cannot send 'db' (sqlite3.C") and words in message
+
+
+def test_a_write_ahead_log_on_a_file_server_is_warned_of(kernel):
+    kernel.ok(DATABASE + "db.execute('pragma journal_mode = wal').fetchall()")
+    assert "WAL" not in kernel.ok("%%submit --dry-run\ndb").said
+    kernel.ok("from unittest import mock; from jupyter_gpu_lab.state.reducers import databases")
+    kernel.ok("(remote := mock.patch.object(databases, 'is_remote', bool)).start()")
+    said = kernel.ok("%%submit --dry-run\ndb").said
+    kernel.ok("remote.stop()")
+    assert "a.db is in WAL mode" in said
 
 
 def test_what_a_job_leaves_in_a_connection_is_named(kernel):
@@ -211,3 +222,35 @@ def test_any_library_that_saves_and_loads_its_native_objects(kernel, shared_loca
     assert kernel.value("[each.handle[0] for each in (*held, c)]") == [2, 6, 4]
     kernel.ok("lossy = native.Forgetful(3)")
     assert "Cannot send 'lossy' (Forgetful)" in kernel.refused("%%submit\nlossy")
+
+
+@pytest.mark.long
+def test_what_other_libraries_cannot_send_is_named(heavy):
+    kernel = heavy.kernel()
+    kernel.ok("""
+import h5py, numpy as np, sqlalchemy as sa, xgboost
+scratch, open_one = sa.create_engine("sqlite://"), sa.create_engine("sqlite:///a.db").connect()
+binned = xgboost.QuantileDMatrix(np.eye(3))
+unsaved, writing = h5py.File("x", "w", driver="core", backing_store=False), h5py.File("a.h5", "w")
+""")
+    for name, words in {
+        "scratch": "Engine with a database in memory",
+        "open_one": "Connection that is open",
+        "binned": "QuantileDMatrix",
+        "unsaved": "h5py.File that is not in an ordinary file",
+    }.items():
+        assert f"Cannot send {name!r} ({words})" in kernel.refused(f"%%submit\n{name}")
+    assert "the job can only read it" in kernel.ok("%%submit --dry-run\nwriting").said
+
+
+@pytest.mark.long
+def test_keras_on_another_backend_says_that_layers_are_parted(heavy):
+    kernel = heavy.kernel()
+    kernel.ok("""
+import os; os.environ["KERAS_BACKEND"] = "jax"
+import keras, jupyter_gpu_lab.state.libraries.keras as ours
+layer = keras.layers.Dense(1); model = keras.Sequential([keras.Input((1,)), layer], name="net")
+""")
+    assert "no longer shares" not in kernel.ok("%%submit --dry-run\nmodel").said
+    kernel.ok("ours._BACKENDS = ()")
+    assert "'net' travels as a copy" in kernel.ok("%%submit --dry-run\nmodel").said

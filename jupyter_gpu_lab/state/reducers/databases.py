@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from ...debug import suppress
+from ...store.nfs import is_remote
 from ..context import Context, Reduced, Reducer, Unpicklable
 from .instances import attributes_of
 
@@ -104,9 +105,20 @@ def _reduce_connection(context: Context, connection: Any) -> Reduced:
         return _connect, (), [state], None, None, _set_connection
     if obstacle:
         raise _refusal(context, connection, "sqlite3.Connection", obstacle)
+    _warn_of_shared_log(context, connection)
     address = _addresses(connection, with_modes=True)["main"]
     arguments = (kind, address, _detected_types(connection), _is_for_one_thread(connection))
     return _connect, arguments, [_state_of(connection, True)], None, None, _set_connection
+
+
+def _warn_of_shared_log(context: Context, connection: Any) -> None:
+    """Connections coordinate a write-ahead log through memory, which two hosts do not share."""
+    path = Path(_ask(connection, "pragma database_list")[0][2])
+    if _ask(connection, "pragma journal_mode") == [("wal",)] and is_remote(path.parent):
+        context.warnings.append(
+            f"{path.name} is in WAL mode, which two hosts cannot use at once without damage. "
+            "Run `pragma journal_mode = delete` first, or close it here and open it in the cell."
+        )
 
 
 def _obstacle(connection: Any) -> _Obstacle | None:

@@ -28,6 +28,8 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce_process_lock
     if (kind.__module__, kind.__name__) == ("concurrent.futures.thread", "ThreadPoolExecutor"):
         return _reduce_pool
+    if (kind.__module__, kind.__name__) == ("subprocess", "Popen"):
+        return _reduce_process
     future = getattr(sys.modules.get("concurrent.futures._base"), "Future", None)
     return _reduce_future if future and issubclass(kind, future) else None
 
@@ -79,6 +81,13 @@ def _process_lock(kind: type, is_for_fork: bool) -> Any:
 def _reduce_future(context: Context, future: Any) -> Reduced:
     if not future.done():
         raise Unpicklable(type(future), "Future that is not done", "wait for its result first")
+    return NotImplemented
+
+
+def _reduce_process(context: Context, process: Any) -> Reduced:
+    """On another node its number would be some other process's."""
+    if process.poll() is None:
+        raise Unpicklable(type(process), "Popen that is running")
     return NotImplemented
 
 
