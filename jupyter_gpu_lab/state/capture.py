@@ -173,6 +173,7 @@ def _refuse_if_needed(request: Request, failure: _Unsendable) -> None:
     remedy += "put %%everywhere on the cell that makes it."
     if not is_variable(key):
         what = {CALL: "the function or its arguments", SWEEP: "the sweep's values"}
+        what[SETUP] = "what earlier cells did to libraries"
         raise TransferError(
             f"Cannot send {what.get(key, 'the inputs')} ({reason}): {remedy}"
         ) from None
@@ -207,22 +208,24 @@ def _pickle_all(
         found = {key: variables.lookup(namespace, key) for key in sorted(keys)}
         return {key: value for key, value in found.items() if value is not MISSING}
 
+    def add(key: str, value: Any) -> None:
+        values[key] = value
+        try:
+            graph.add(key, value)
+        except Exception as error:
+            raise _Unsendable(key, value, error) from None
+
     # First, since loading a value may need what it registers.
     if outgoing and (shipment := outgoing.shipment()):
-        values[SETUP] = shipment
-        graph.add(SETUP, shipment)
+        add(SETUP, shipment)
         context.modules.update(shipment.imports)
         outgoing.add_needs(needs, context.code)
     batch = dict(request.extras) or wanted()
     while batch:
         for key, value in batch.items():
-            values[key] = value
             if type(value) is str and len(value) < _LONGEST_FORMULA:
                 context.names += names_in_text(value)
-            try:
-                graph.add(key, value)
-            except Exception as error:
-                raise _Unsendable(key, value, error) from None
+            add(key, value)
         while context.code:
             needs.add_function(context.code.pop())
         batch = wanted()

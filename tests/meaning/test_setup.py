@@ -40,6 +40,7 @@ def register_hook(hook):
 def run(): return [hook() for hook in HOOKS.values()]
 def register_out_of_sight(value): eval("_hidden").update(value=value)
 def set_nothing_seen(value): pass
+def set_size(frame, size): frame.resize(size)
 
 @functools.singledispatch
 def show(value): return "anything"
@@ -52,7 +53,8 @@ def _rebuild(name): return MODELS[name]()
 class Plugin:
     def __init_subclass__(cls): register(cls.__name__)(cls)
 
-class Frame: pass
+class Frame:
+    def resize(self, size): self.length = size
 """
 
 
@@ -146,11 +148,11 @@ def test_the_users_magics_and_printers_work_in_a_job(kernel):
     assert ran.meaning == ([("stdout", "hello you\n"), ("execute_result", "complex")], "")
 
 
-def test_a_pull_keeps_an_option_that_was_set_after_the_submit(kernel):
-    kernel.ok("%%submit --as job\nkit.set_options(width=5)")
-    kernel.ok("job.wait(); kit.set_options(nested=2)")
+def test_a_pull_keeps_an_option_set_since_and_empties_stale_caches(kernel):
+    kernel.ok("%%submit --as job\nkit.set_options(width=5); kit.show.register(int, hex)")
+    kernel.ok("job.wait(); kit.set_options(nested=2); kit.show(1)")
     kernel.ok("job.pull()")
-    assert kernel.value("kit.OPTIONS") == {"width": 5, "nested": 2}
+    assert kernel.value("(kit.OPTIONS, kit.show(1))") == ({"width": 5, "nested": 2}, "0x1")
 
 
 def test_modules_that_set_a_library_up_are_imported_and_their_helpers_followed(workspace, kernel):
@@ -226,6 +228,7 @@ def test_compiled_setters_are_repeated_or_read_and_else_named(kernel):
 def test_what_cannot_travel_is_named_only_to_a_job_that_uses_its_library(kernel):
     kernel.ok("kit.register('stream')(each for each in ()); kit.register('mine')(lambda: 1)")
     kernel.ok("rows = (each for each in ()); kit.register_hook(lambda: next(rows))")
+    kernel.ok("frame = kit.Frame(); kit.set_size(frame, 2)")
     kernel.ok("kit.set_nothing_seen(1)\ndef never(): kit.set_nothing_seen(2); kit.set_other(3)")
     assert in_job(kernel, "1") == 1
     ran = kernel.ok("%%submit --wait\nprint(kit.MODELS['mine']())")

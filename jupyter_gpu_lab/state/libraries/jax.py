@@ -10,7 +10,9 @@ from typing import Any
 from ...debug import suppress
 from ..analysis.code import is_importable
 from ..context import Context, Reduced, Reducer
+from . import jax_ranks
 from .base import Library, Registration, Settings, Values, lazy
+from .ranks import STAND_INS, reduce_to_stand_in
 
 jax = lazy("jax")
 numpy = lazy("numpy")
@@ -36,6 +38,8 @@ def _is_array(kind: type) -> bool:
 
 
 def _reduce(context: Context, array: Any) -> Reduced:
+    if id(array) in STAND_INS:
+        return reduce_to_stand_in(context, array)
     is_wide = array.dtype.name in ("float64", "int64", "uint64", "complex128")
     if (cpus := _cpu_devices()) > 1 or len(array.sharding.device_set) > 1:
         return _spread, (array.__reduce__()[:2], is_wide, cpus, _layout_of(array.sharding))
@@ -163,6 +167,7 @@ LIBRARY = Library(
     # With keys, the function for them cannot be read back, so the call itself is repeated.
     left_alone=r"jax\._src\.((distributed|config):|tree_util:(?!register_pytree_with_keys$))",
     registrations=_tree_nodes,
+    ranks=jax_ranks.RANKS,
     probes=r"jax\.(default_backend|(local_)?devices)",
     finds_a_gpu=True,
 )

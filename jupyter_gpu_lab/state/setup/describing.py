@@ -52,7 +52,7 @@ class _Describer:
 
     def text_of(self, value: Any, depth: int) -> str:
         if type(value) in _ATOMS:
-            return repr(value)
+            return hex(value) if type(value) is int else repr(value)  # Python limits the digits
         self.found.is_data &= type(value) in _CONTAINERS
         if name := self._name_of(value):
             return name
@@ -63,7 +63,7 @@ class _Describer:
         # Arrays and their like are the user's data, which other objects may share.
         self.found.is_users |= is_shared or _is_array(type(value))
         self._open.add(id(value))
-        parts = [self.text_of(part, depth + 1) for part in self._parts_of(value)]
+        parts = [self.text_of(part, depth + 1) for part in self._parts_of(value)[:_MOST_OBJECTS]]
         self._open.discard(id(value))
         if is_a(value, (set, frozenset)):
             parts.sort()

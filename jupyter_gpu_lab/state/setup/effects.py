@@ -27,6 +27,7 @@ class Cause(NamedTuple):
     label: str  # as the user wrote it
     grade: Grade
     removes: bool = False
+    clears: tuple[Place, ...] = ()  # the methods with which it empties the caches of that table
 
 
 class Call(NamedTuple):
@@ -70,8 +71,8 @@ class Loss(NamedTuple):
 class Effects:
     targets: dict[Target, Cause] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
-    # By label, the calls behind the targets, for where copying fails. None is one that is in doubt.
-    spare_calls: dict[str, list[Call | None]] = field(default_factory=dict)
+    # By label and digest, the calls behind the targets, in case copying fails. None is in doubt.
+    spare_calls: dict[str, dict[str, Call | None]] = field(default_factory=dict)
     settings: dict[Place, Setting] = field(default_factory=dict)
     losses: dict[str, Loss] = field(default_factory=dict)  # by label
     imports: dict[str, set[str]] = field(default_factory=dict)  # module -> packages that it sets up
@@ -88,11 +89,15 @@ class Effects:
         digest = describe(call).digest
         self.calls = [each for each in self.calls if describe(each).digest != digest] + [call]
 
+    def add_spare_call(self, label: str, call: Call | None) -> None:
+        calls, digest = self.spare_calls.setdefault(label, {}), describe(call).digest
+        calls.pop(digest, None)
+        calls[digest] = call
+
     def instead_of_copying(self, label: str) -> list[Call]:
         """Empty unless all such calls can be made again."""
-        calls = self.spare_calls.get(label, [])
-        distinct = {describe(each).digest: each for each in calls if each}
-        return list(distinct.values()) if all(calls) else []
+        calls = self.spare_calls.get(label, {}).values()
+        return list(filter(None, calls)) if all(calls) else []
 
     def labels(self) -> set[str]:
         """Of the calls that are not copied."""
@@ -119,6 +124,7 @@ class Site:
     is_certain: bool  # it surely ran
     arguments: list[Any] = field(default_factory=list)  # `values.Arguments`, for each call in turn
     targets: dict[Target, bool] = field(default_factory=dict)  # with whether it removes
+    clears: list[Place] = field(default_factory=list)
     is_compiled: bool = False  # it hands the set-up to compiled code
     is_carried: bool = False  # it changes something that travels in another way
     patches_unseen: bool = False

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..context import Namespace
-from . import entries, screening, sources
+from . import entries, screening, searching, sources
 from .describing import describe
 from .effects import Call, Effects, Target
 from .history import History, history_of
@@ -106,6 +106,8 @@ class Journal:
 
     def _held(self, more: Effects) -> _Held:
         targets = more.targets.keys() | self.effects.targets.keys()
+        for each in (more, self.effects):
+            targets.update(searching.patched_attributes(each, self.namespace))
         found = [entry for target in targets for entry in entries.entries_at(target)]
         return _Held(
             {(entry.target, entry.slot): entry.value for entry in found},

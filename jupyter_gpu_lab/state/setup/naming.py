@@ -33,6 +33,8 @@ _LIKELY_FIRST = _words(
     " listen listens bind define impl initialize override overload apply setdefault unset"
 )
 _LIKELY_LAST = _words("config option options store resolver resolvers registry")
+_DEVICES = _words("device devices")  # which a job chooses anew
+_TAKING_AWAY = _words("remove unregister deregister unset discard clear pop disable")
 # What these store is a running thing, which belongs to one process.
 _RUNNING = _words(
     "init start stop launch connect login open close shutdown destroy finish end run"
@@ -40,7 +42,7 @@ _RUNNING = _words(
 )
 # If these are lost, a cell still gives the same answers.
 _HARMLESS = _words(
-    "seed verbose verbosity log logs logging progress thread threads device growth warn warnings"
+    "seed verbose verbosity log logs logging progress thread threads growth warn warnings"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+")
 
@@ -74,8 +76,9 @@ def grade_of_name(name: str) -> Grade:
         return Grade.NO  # the generators and loggers behind these travel as settings
     if words[0] in _SURE_FIRST or not _SURE_ANYWHERE.isdisjoint(words):
         is_plain_class = name[:1].isupper()  # as `PatchEmbed` or `SetTransformer`
-        return Grade.NO if is_plain_class or "device" in words else Grade.SURE
-    is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST or name == "clear"
+        return Grade.NO if is_plain_class or not _DEVICES.isdisjoint(words) else Grade.SURE
+    is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST
+    is_likely |= name == "clear" or name.startswith("add")
     if is_likely and name[:1].islower() and words[0] != "get" and not is_about_running(name):
         return Grade.LIKELY
     return Grade.NO
@@ -83,6 +86,10 @@ def grade_of_name(name: str) -> Grade:
 
 def is_about_running(name: str) -> bool:
     return not _RUNNING.isdisjoint(words_in(name))
+
+
+def takes_away(name: str) -> bool:
+    return not _TAKING_AWAY.isdisjoint(words_in(name))
 
 
 def is_harmless(name: str) -> bool:

@@ -43,7 +43,10 @@ class Packer:
 
     def add_all(self, is_news: Callable[[Entry], bool] = lambda entry: True) -> None:
         for target, cause in self._targets().items():
-            self.add_table(target, cause, is_news)
+            try:
+                self.add_table(target, cause, is_news)
+            except Exception as error:  # it looks into objects of any class
+                self.lost.append((cause.label, target.holder.package, why_unpicklable(error)))
         for label in {label for label, _, reason in self.lost if reason}:
             if calls := self._journal.effects.instead_of_copying(label):
                 self.tables = [each for each in self.tables if each.cause.label != label]
@@ -63,14 +66,15 @@ class Packer:
         for loss in list(effects.losses.values()):
             if loss.may_be_found:
                 effects.losses[loss.label] = loss._replace(may_be_found=False)
-                for target in set(searching.tables_in(loss.package)) - effects.targets.keys():
+                found: set[Target] = set()
+                with suppress(Exception):
+                    found.update(searching.tables_in(loss.package))
+                for target in found - effects.targets.keys():
                     effects.add_target(target, Cause(loss.label, Grade.BY_ITS_CODE))
                     effects.losses.pop(loss.label, None)
         self.lost += [(label, package, "") for label, package, _ in effects.losses.values()]
-        targets = dict(effects.targets)
-        if effects.patches_unseen:
-            found = searching.patched_attributes(effects.named, journal.namespace)
-            targets = dict.fromkeys(found, _PATCHED) | targets
+        patched = searching.patched_attributes(effects, journal.namespace)
+        targets = dict.fromkeys(patched, _PATCHED) | effects.targets
         taken = {_attribute_of(key) for key in self._assigned}
         return {t: cause for t, cause in targets.items() if _attribute_at(t) not in taken}
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from ...debug import suppress
 from ..context import Namespace
 from . import entries
 from .describing import describe
@@ -83,4 +84,7 @@ def fill(table: Table, journal: Journal) -> list[Entry]:
         if digests.get(slot) != digest:
             entries.merge(entry := Entry(table.target, *pickle.loads(data)))
             written.append(entry)
+    for method in table.cause.clears:
+        with suppress(AttributeError):
+            method.find()()
     return written

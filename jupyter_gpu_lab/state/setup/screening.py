@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from ...debug import note_swallowed
 from ..context import MISSING, Namespace
 from . import naming
 from .naming import Grade
@@ -71,6 +72,14 @@ def _is_telling(path: str) -> bool:
 
 def may_set_up(source: str, scope: Namespace) -> bool:
     """`scope` holds the code's globals."""
+    try:
+        return _may_set_up(source, scope)
+    except Exception as error:  # it looks into objects of any class
+        note_swallowed(error)
+        return True
+
+
+def _may_set_up(source: str, scope: Namespace) -> bool:
     mentions, imports = _mentions(source), imports_in(source)
     for path, is_for_effect in mentions.calls:
         if (found := _resolve(path, scope, imports)) and _is_setup_call(found, is_for_effect):

@@ -10,25 +10,27 @@ from ...debug import suppress
 from ..context import Namespace
 from . import naming
 from .describing import describe
-from .effects import CONTENTS, Target
+from .effects import CONTENTS, Effects, Target
 from .places import Place, attributes_in, is_a, is_users, place_by_name
 
 _DEEPEST = 3  # attributes below a module
 
 
-def patched_attributes(named: Iterable[Place], namespace: Namespace) -> Iterator[Target]:
+def patched_attributes(effects: Effects, namespace: Namespace) -> Iterator[Target]:
     """Of the classes and modules that the code names, and of the variables' classes."""
+    if not effects.patches_unseen:
+        return
     holders = [type(value) for value in list(namespace.values())]
-    for each in named:
+    for named in effects.named:
         with suppress(Exception):
-            holders.append(each.find())
+            holders.append(named.find())
     holders += [base for each in holders if is_a(each, type) for base in each.__mro__]
     for holder in {id(each): each for each in holders}.values():
-        place = place_by_name(holder)
-        if place and not naming.is_left_alone(place):
-            for name, value in list(vars(holder).items()):
-                if _is_users_code(value):
-                    yield Target(place, name)
+        with suppress(Exception):  # it looks into objects of any class
+            place = place_by_name(holder)
+            if place and not naming.is_left_alone(place):
+                held = list(vars(holder).items())
+                yield from (Target(place, name) for name, each in held if _is_users_code(each))
 
 
 def _is_users_code(value: Any) -> bool:

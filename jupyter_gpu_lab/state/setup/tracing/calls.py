@@ -112,6 +112,9 @@ class Tracer(StoreReader):
             holders = []
         arguments, found = self.arguments(node, scope), []
         for holder in holders:
+            if self._site and _empties_a_cache(node, holder):
+                self._site.clears.append(holder.place.then(name))
+                continue
             if isinstance(holder, Compiled) and self._site and name in COMPILED_VERBS:
                 self._site.is_compiled = True
             if (items := self._container_call(holder, name, arguments, scope, node)) is not None:
@@ -213,6 +216,12 @@ class Tracer(StoreReader):
 
 def _name_of(node: ast.expr) -> str:
     return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def _empties_a_cache(node: ast.Call, holder: Any) -> bool:
+    if _name_of(node.func) not in ("clear", "cache_clear") or not isinstance(holder, Real):
+        return False
+    return bool(holder.place) and not holder.is_inside and "cache" in ast.unparse(node).lower()
 
 
 def _is_light(each: Any) -> bool:

@@ -13,7 +13,7 @@ from ..effects import Call, Cause, Effects, Loss, Setting, Site
 from ..naming import Grade
 from ..places import Place, is_a
 from . import values
-from .values import Arguments, Definition, Real, Value
+from .values import Arguments, Deferred, Definition, Instance, Real, Value
 
 
 def judge(site: Site, effects: Effects) -> None:
@@ -39,16 +39,29 @@ def judge(site: Site, effects: Effects) -> None:
 def _copy(site: Site, call: Call | None, effects: Effects) -> None:
     effects.patches_unseen |= site.patches_unseen
     for target, removes in site.targets.items():
-        effects.add_target(target, Cause(site.label, site.grade, removes))
+        is_meant = removes and naming.takes_away(site.name)  # else it only makes room
+        effects.add_target(target, Cause(site.label, site.grade, is_meant, tuple(site.clears)))
     if site.targets:
-        effects.spare_calls.setdefault(site.label, []).append(call)
+        effects.add_spare_call(site.label, call)
     if site.grade is not Grade.SURE or site.targets or site.is_carried or site.patches_unseen:
         return
     if modules := _modules_given(site):  # it only makes sure that they have been imported
         for name in modules:
             effects.imports.setdefault(name, set()).add(site.package)
-    else:
+    elif not _is_about_an_object(site):
         _read_or_lose(site, effects, may_be_found=True)
+    else:
+        _read_by_getter(site, effects)
+
+
+def _is_about_an_object(site: Site) -> bool:
+    """As `set_weights(model, weights)` is, which changes the model and not its library."""
+    for first in site.arguments[0].positional[:1]:
+        if not first or any(isinstance(each, Instance | Deferred) for each in first):
+            return True
+        objects = [each.object for each in first if isinstance(each, Real) and not each.is_fixed]
+        return any(type(each).__module__ != "builtins" and not is_a(each, type) for each in objects)
+    return False
 
 
 def _as_call(site: Site) -> Call | None:
