@@ -25,4 +25,7 @@ def checked_rank(job: StoredJob, rank: Any) -> int:
 def note_pull(job_id: str, result: Result, names: list[str]) -> None:
     """The notebook now holds one rank's values, and the next job with ranks must know which."""
     differing.note_pull(job_id, result, names, notebook.namespace())
-    transfer.part_generators(parted_in(result))
+    if parted := parted_in(result):
+        # Not one that the pull has left alone, as it does after the notebook has seeded it anew.
+        here, in_job = transfer.digests_of_generators(), result["rank"]["generators"]
+        transfer.part_generators(name for name in parted if here.get(name) == in_job.get(name))

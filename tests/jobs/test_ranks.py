@@ -137,6 +137,9 @@ def test_ranks_that_were_seeded_apart_stay_apart(kernel):
     kernel.ok(TWO + RANK + "random.seed(rank); np.random.seed(7)")
     kernel.ok(TWO + DRAW)
     assert same_places(*kernel.value(BY_RANK)) == [False, True]
+    kernel.ok(TWO.replace("--wait", "") + RANK + "random.seed(rank)")
+    kernel.ok("random.seed(3); run.wait(); run.pull()")
+    assert kernel.value("random.random() == random.Random(3).random()")
 
 
 def test_a_sweeps_tasks_draw_apart_from_unseeded_objects(kernel):

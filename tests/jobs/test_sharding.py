@@ -276,3 +276,63 @@ def test_torchs_generators_part_unless_they_were_seeded(kernel):
         kernel.ok(TWO + draw)
         first, second = kernel.value("[run.result(rank=n)['v'] for n in (0, 1)]")
         assert [a == b for a, b in zip(first, second, strict=True)] == [is_alike, False, True]
+
+
+@long
+def test_a_model_with_no_weights_yet_that_is_checkpointed_and_compiled(kernel):
+    kernel.ok("with torch.device('meta'): empty = new_net()\nfirst = empty[0].weight")
+    ran = kernel.ok(f"""{TWO}from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import distribute_tensor
+dist.init_process_group("gloo")
+empty[2] = checkpoint_wrapper(empty[2])
+fully_shard([empty[0], empty[4]]); fully_shard(empty).to_empty(device="cpu")
+with torch.no_grad():
+    for ours, theirs in zip(empty.parameters(), net.parameters()):
+        ours.copy_(distribute_tensor(theirs.detach(), ours.device_mesh, ours.placements))
+train(empty, adam(empty), mine())
+norm = nn.utils.clip_grad_norm_(empty.parameters(), 100.0)
+compiled = torch.compile(empty, backend="eager")
+""")
+    assert "Could not" not in ran.said
+    assert kernel.value("empty[0].weight is first and gap(empty, alone) < 1e-5")
+    assert (
+        kernel.value("abs(norm - nn.utils.clip_grad_norm_(alone.parameters(), 100.0)).item()")
+        < 1e-5
+    )
+    assert kernel.value("(compiled(x) - alone(x)).abs().max().item()") < 1e-5
+
+
+@long
+def test_fsdp1_with_the_notebooks_optimizer_and_a_sharded_state_dict(kernel):
+    kernel.ok("optimizer = adam(net); schedule = torch.optim.lr_scheduler.StepLR(optimizer, 9)")
+    ran = kernel.ok(f"""{TWO}from torch.distributed.fsdp import FullyShardedDataParallel as FSDP, StateDictType
+dist.init_process_group("gloo")
+wrapped = FSDP(net, device_id=torch.device("cpu"), use_orig_params=True)
+train(wrapped, optimizer, mine()); schedule.step()
+with FSDP.state_dict_type(wrapped, StateDictType.SHARDED_STATE_DICT): saved = wrapped.state_dict()
+""")
+    assert "Could not" not in ran.said
+    assert kernel.value("wrapped is net and schedule.optimizer is optimizer")
+    assert kernel.value("all(saved[k].equal(v) for k, v in net.state_dict().items())")
+    check_whole(kernel)
+
+
+@long
+def test_a_function_returns_a_zero_optimizer_with_its_schedule(kernel):
+    kernel.ok("""
+def work():
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+    dist.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(net)
+    optimizer = ZeroRedundancyOptimizer(net.parameters(), torch.optim.Adam, parameters_as_bucket_view=True, lr=0.05)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    train(model, optimizer, mine()); schedule.step()
+    return model, optimizer, schedule
+job = gpulab.submit(work, nproc_per_node=2, wait=True)
+model, optimizer, schedule = job.result()
+train(model, optimizer); schedule.step()
+steps.param_groups[0]["lr"] = 0.025; train(alone, steps)
+""")
+    assert kernel.value("(type(optimizer).__name__, schedule.get_last_lr())") == ("Adam", [0.0125])
+    assert kernel.value("gap(model, alone)") < 1e-4

@@ -91,17 +91,22 @@ class Gathering:
                     each.before_cell(self)
 
     def after_cell(self, extras: dict[str, Any], only: Iterable[str] | None, blobs: Blobs) -> None:
-        """Change this process's objects to those of a single one, and store the parts."""
+        """Change this process's objects to those of a single one, and store the parts.
+
+        No fault here may cost the result. A sharded value that is left refuses to be pickled.
+        """
         self.has_failed = ERROR in extras
         self.record["ending"] = _ending(extras.get(ERROR))
         roots = self._roots_after = self._roots(extras)
-        self._look_among(reachable(roots.values(), self._namespace))
+        with suppress(Exception):
+            self._look_among(reachable(roots.values(), self._namespace))
         for each in _libraries_with_ranks():
-            with suppress(Exception):  # a sharded value that is left refuses to be pickled
+            with suppress(Exception):
                 each.after_cell(self)
         if self._shards or self._refused or self._remarks:
-            shards = self._record_ways(roots, None if only is None else {*only, *extras})
-            self._store_parts(shards, blobs)
+            with suppress(Exception):
+                shards = self._record_ways(roots, None if only is None else {*only, *extras})
+                self._store_parts(shards, blobs)
 
     def _roots(self, extras: dict[str, Any]) -> dict[str, Any]:
         before = self._tracker.before
@@ -181,7 +186,8 @@ class Gathering:
                 objects, regions = self._tracker.changes_held_by(self._roots_after[name])
                 self.record["held"][name] = Held(objects=objects, regions=regions)
         if self.ranks > 1:
-            self._note_digests({key: self._tracker.before[key] for key in touched} | values)
+            with suppress(Exception):  # it serves only a warning
+                self._note_digests({key: self._tracker.before[key] for key in touched} | values)
 
     def _note_digests(self, values: dict[str, Any]) -> None:
         """For a reader to see what differs by rank. An unseeded generator does in every job."""

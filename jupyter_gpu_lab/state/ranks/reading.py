@@ -5,7 +5,7 @@ from typing import cast
 
 from ...errors import JobError, StoreError
 from ...store import nfs
-from ...store.files import wait_for_file
+from ...store.files import Unreadable, wait_for_file
 from ...store.folder import Attempt, JobFolder
 from ..records import AS_SENT, PATCHES, Held, Inputs, RankRecord, Result, ShardRecord
 from .records import ComparedResult, JoinedGraph
@@ -39,10 +39,8 @@ def read_result(attempt: Attempt, inputs: Inputs, rank: int = 0) -> Result | Non
     for other in set(range(own["count"])) - {rank}:
         if found := _read(attempt, other, is_expected=bool(own["shards"])):
             records[other] = found["rank"]
-    compared, stored = (
-        cast(ComparedResult, result),
-        [r for r in records.values() if _has_variables(r)],
-    )
+    compared = cast(ComparedResult, result)
+    stored = [each for each in records.values() if "failure" not in each]
     compared["differing"] = _differing([each["digests"] for each in stored])
     compared["parted"] = _differing([each["generators"] for each in stored])
     if own["shards"]:
@@ -60,13 +58,9 @@ def _read(attempt: Attempt, rank: int, is_expected: bool) -> Result | None:
     try:
         return cast(Result | None, attempt.read(name))
     except StoreError as error:
-        if rank == 0 or type(error) is not StoreError:  # the others are passing faults
+        if rank == 0 or isinstance(error, Unreadable):
             raise
-        return None
-
-
-def _has_variables(record: RankRecord) -> bool:
-    return "failure" not in record
+        return None  # another rank's damaged record costs only what it held
 
 
 def _differing(by_rank: list[dict[str, str]]) -> list[str]:
@@ -98,9 +92,8 @@ class _Matcher:
             return sorted([own, *fellows])
         by_slot: dict[int | None, Source] = {}
         for rank, its_number in [own, *fellows]:
-            by_slot.setdefault(
-                self._records[rank]["shards"][its_number]["slot"], (rank, its_number)
-            )
+            slot = self._records[rank]["shards"][its_number]["slot"]
+            by_slot.setdefault(slot, (rank, its_number))
         if not by_slot.keys() >= set(range(shard["slots"])):
             raise _NotWhole(self._why_missing({rank for rank, _ in fellows}))
         return [by_slot[slot] for slot in range(shard["slots"])]

@@ -21,7 +21,6 @@ def before_cell(gathering: Gathering) -> None:
 
 
 def after_cell(gathering: Gathering) -> None:
-    samplers.cover_all(gathering)
     for norm in gathering.find(torch.nn.modules.batchnorm._NormBase):
         statistics = norm._buffers.values()  # which DDP too takes from the first rank
         gathering.ignore_differences(each for each in statistics if each is not None)
@@ -34,3 +33,4 @@ def after_cell(gathering: Gathering) -> None:
         gathering.each(zero.ZeroRedundancyOptimizer, partial(optimizers.unzero, gathering, wholes))
     gathering.each(torch.nn.Module, partial(modules.unshard, gathering, wholes))
     gathering.each(torch.Tensor, partial(dtensors.convert, gathering, wholes))
+    samplers.cover_all(gathering)

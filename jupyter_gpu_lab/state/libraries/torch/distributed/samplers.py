@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from .....debug import suppress
 from ...base import lazy
 from ...ranks import Gathering
 
@@ -45,6 +46,6 @@ def split_again(gathering: Gathering) -> None:
 
 def _length(sampler: Any) -> int | None:
     for name in ("dataset", "data_source", "lengths"):
-        if hasattr(source := vars(sampler).get(name), "__len__"):
-            return len(source)
+        with suppress(KeyError, TypeError):
+            return len(vars(sampler)[name])
     return None
