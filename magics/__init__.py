@@ -61,7 +61,7 @@ class GpuLabMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def everywhere(self, line: str, cell: str | None = None) -> None:
-        """Run this cell here now, and again on each rank of every later job.
+        """A cell under %%everywhere runs here now, and again on each rank of every later job.
 
             %%everywhere
             %everywhere

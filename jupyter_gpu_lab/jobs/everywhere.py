@@ -45,6 +45,13 @@ def other_cells() -> list[str]:
 
 
 def note_pull(result: "Result", pulled: "Pulled") -> None:
-    """What such a cell made, and the job changed, has come back as new objects."""
+    """What such a cell made, and the job changed, has come back as new objects if it could."""
+    from ..state.references import changes_kept
+
+    pulled.notes += [
+        f"The job's changes to {name!r} ({why}) cannot come back. Here, and in the next job, it is "
+        "as its %%everywhere cell made it."
+        for name, why in changes_kept(pulled.lost).items()
+    ]
     if cells := cells_of(notebook.shell()):
         pulled.notes += cells.note_pull(set(result["succeeded"]) & set(pulled.bound))

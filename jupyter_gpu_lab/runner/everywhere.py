@@ -1,6 +1,7 @@
 """Runs the notebook's `%%everywhere` cells in a rank's shell."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,8 @@ from ..state.everywhere.records import SentCell, title_of
 from ..state.everywhere.replay import Replay
 from ..state.hardware.applying import Rechoosing
 from ..state.hardware.plan import Plan
-from ..state.records import Inputs
+from ..state.records import Inputs, Result
+from ..state.references import KEPT, changes_kept
 from ..store.outputs import stream
 from .hints import hint_for
 from .shell import ZMQInteractiveShell
@@ -28,21 +30,29 @@ class EverywhereCells:
         self._replay = Replay(shell.user_ns, task, rank, self._run, travels)
         self._stderr = os.dup(2)  # while the inputs load, the descriptor itself leads nowhere
         self._objects: list[Any] = []
+        self._kept_by_parent: dict[str, str] = {}
 
     def loaded(self, objects: list[Any]) -> None:
         """The inputs are bound, and the tracker has yet to start."""
         self._objects = objects
         self._replay.loaded()
 
-    def finish(self, rechoosing: Rechoosing | None, tracker: Tracker | None) -> None:
+    def note_parent(self, result: Result) -> None:
+        """That of the job that this one comes --after."""
+        self._kept_by_parent = changes_kept(result["lost"])
+
+    def finish(self, rechoosing: Rechoosing | None, tracker: Tracker) -> None:
         """Run those that no input has needed so far."""
         self._replay.finish(self._objects, rechoosing.rebound if rechoosing else ())
-        if tracker:
-            returning.exclude_from_results(self._replay, tracker)
+        returning.exclude_from_results(self._replay, tracker)
+        for name in sorted(self._kept_by_parent.keys() & self._inputs["words"]):
+            text = f"The job before this one changed {name!r}, which %%everywhere has made anew."
+            print(text, file=sys.stderr)
 
     def prepare_result(self, tracker: Tracker, only: list[str] | None) -> dict[str, str]:
         """Returns the changes that cannot go back, and why."""
-        return returning.prepare(self._replay, tracker, only)
+        inherited = {KEPT + name: why for name, why in self._kept_by_parent.items()}
+        return inherited | returning.prepare(self._replay, tracker, only)
 
     def _run(self, cell: SentCell) -> None:
         shell = self._shell

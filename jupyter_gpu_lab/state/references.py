@@ -13,6 +13,7 @@ from ..errors import TransferError
 from .context import Namespace, Unpicklable
 
 _HIGHEST = -(2**32)
+KEPT = "<kept> "  # and a name, among what a result has lost
 
 # By id, the objects that new picklers write as references. Whoever adds one keeps it alive.
 numbers: dict[int, int] = {}
@@ -74,3 +75,8 @@ def suspended() -> Iterator[None]:
         yield
     finally:
         numbers.update(saved)
+
+
+def changes_kept(lost: dict[str, str]) -> dict[str, str]:
+    """From a result's `lost`: by name, why the changes to a made object stayed in the job."""
+    return {key.removeprefix(KEPT): why for key, why in lost.items() if key.startswith(KEPT)}

@@ -166,6 +166,7 @@ def test_wandb_runs_that_a_job_starts(heavy):
     kernel.ok(WANDB)
     kernel.ok("%%submit --wait\nwith wandb.init(config={'a': 1}) as first: first.log({'x': 1})")
     assert kernel.value("(history(first.id), first.config.a)") == ([(0, {"x": 1})], 1)
+    assert kernel.value("first.summary") == {"x": 1}
     kernel.ok("%%submit --wait\nsecond = wandb.init(); wandb.log({'x': 2})")
     kernel.ok("second.log({'x': 3}); wandb.log({'x': 4}); wandb.init().finish()")
     assert kernel.value("[(step, row['x']) for step, row in history(second.id)]") == [
@@ -177,3 +178,12 @@ def test_wandb_runs_that_a_job_starts(heavy):
     kernel.ok("%%submit --wait\nwandb.log({'x': 5}); name, same = own.id, wandb.run is own")
     assert kernel.value("(same, name != own.id, wandb.run is own)") == (True, True, True)
     assert kernel.value("history(name)") == [(0, {"x": 5})]
+
+
+@pytest.mark.long
+def test_a_disabled_wandb_run_stays_so(heavy):
+    kernel = heavy.kernel()
+    kernel.ok("import glob, wandb; run = wandb.init(mode='disabled', config={'rate': 2})")
+    ran = kernel.ok("%%submit --wait\nwandb.log({'x': 1}); print(run.config.rate, run.disabled)")
+    assert (ran.stdout, ran.stderr) == ("2 True\n", "")
+    assert kernel.value("(wandb.run is run, glob.glob('wandb/*run-*'))") == (True, [])

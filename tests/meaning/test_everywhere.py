@@ -70,7 +70,7 @@ has_helper = "helper" in globals()
 """
     )
     assert ran.stdout == "" and "set up 0" in ran.stderr
-    assert "changes to shard (generator)" in ran.stderr
+    assert "changes to 'shard' (generator) cannot come back" in ran.stderr
     for rank in (0, 1):
         kernel.ok(f"result = job.result(rank={rank})")
         assert kernel.value("[result[n] for n in ('mine', 'is_own', 'has_helper')]") == [
@@ -282,16 +282,18 @@ def test_functions_sweeps_and_reruns(kernel):
 
 def test_a_job_after_another(kernel):
     kernel.ok("table = 't'")
-    kernel.ok(OPEN + "log, name, spare = [], table, 0\nclass Row: pass")
+    kernel.ok(OPEN + "log, name, spare, ids = [], table, 0, (n for n in [1, 2])\nclass Row: pass")
     kernel.ok("holder = {'db': db}")
     kernel.ok(
-        "%%submit --as first\nlog.append(1); row = Row(); table = 'u'; holder['n'] = 1; del spare"
+        "%%submit --as first\nlog.append(next(ids)); row = Row(); table = 'u'\n"
+        "holder['n'] = 1; del spare"
     )
     ran = kernel.ok(
         f"%%submit --wait --after first\nlog.append({COUNT})\n"
         "print(log, name, table, isinstance(row, Row), holder['db'] is db, 'spare' in globals())"
     )
     assert ran.stdout == "[1, 2] t u True True False\n"
+    assert "before this one changed 'ids'" in ran.stderr
     assert kernel.value("(log, holder['n'], holder['db'] is db, type(row) is Row)") == (
         [1, 2],
         1,

@@ -38,7 +38,7 @@ def prepare(replay: Replay, tracker: Tracker, only: Collection[str] | None) -> d
             if id(value) in changed.to_send:
                 tracker.inherited.add(key)
             if id(value) in changed.stuck:
-                lost[f"the changes to {variables.display_name(key)}"] = changed.stuck[id(value)]
+                lost[references.KEPT + variables.display_name(key)] = changed.stuck[id(value)]
     return lost
 
 

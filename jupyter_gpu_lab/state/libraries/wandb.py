@@ -77,7 +77,7 @@ def _is_in_job() -> bool:
 
 
 def _is_open(run: Any) -> bool:
-    return isinstance(run, wandb.sdk.wandb_run.Run) and not run._is_finished
+    return isinstance(run, wandb.sdk.wandb_run.Run) and not vars(run).get("_is_finished")
 
 
 def _identity(run: Any) -> Identity:
@@ -102,12 +102,20 @@ def _progress(run: Any) -> Progress:
     if isinstance(run, ClosedRun):
         return Progress(run.config.as_dict(), run.summary, run.progress.step, True)
     progress = Progress(run.config.as_dict(), is_finished=not _is_open(run))
+    progress.summary = {key: each for key, each in _summary(run).items() if not key.startswith("_")}
     if not progress.is_finished:
-        summary = run.summary._as_dict() if hasattr(run.summary, "_as_dict") else run.summary
-        progress.summary = {key: each for key, each in summary.items() if not key.startswith("_")}
         with suppress(Exception):  # a run in shared mode has none
             progress.step = int(run.step)
     return progress
+
+
+def _summary(run: Any) -> dict[str, Any]:
+    if isinstance(run.summary, dict):  # a disabled run's, which keeps whatever was logged
+        return {k: each for k, each in run.summary.items() if isinstance(each, int | float | str)}
+    if _is_open(run):
+        return run.summary._as_dict()
+    final = getattr(run, "_final_summary", None)
+    return wandb.sdk.lib.proto_util.dict_from_proto_list(final.item) if final else {}
 
 
 def _open(identity: Identity, progress: Progress) -> Any:
@@ -222,6 +230,8 @@ def reducer_for(kind: type) -> Reducer | None:
 def _read(_: Any) -> Values:
     """A job tells only what it has changed, so as not to undo what the notebook did meanwhile."""
     current = wandb.run if _is_open(wandb.run) else None
+    if current is not None and not LIBRARY.is_supported:
+        raise NotImplementedError("it cannot open a run again")  # of which the submit then warns
     if current is not None:
         _runs[current.id] = current
     is_jobs_own = current is not None and _is_in_job() and current.id not in _as_given
@@ -259,7 +269,7 @@ def _end_job() -> None:
         print(note, file=sys.stderr)
 
 
-LIBRARY = Library(
+LIBRARY: Library = Library(
     "wandb",
     oldest="0.19.10",
     reducer_for=reducer_for,
