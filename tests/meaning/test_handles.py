@@ -228,14 +228,16 @@ def test_any_library_that_saves_and_loads_its_native_objects(kernel, shared_loca
 def test_what_other_libraries_cannot_send_is_named(heavy):
     kernel = heavy.kernel()
     kernel.ok("""
-import h5py, numpy as np, sqlalchemy as sa, xgboost
+import h5py, numpy as np, sqlalchemy as sa, sqlalchemy.orm, xgboost
 scratch, open_one = sa.create_engine("sqlite://"), sa.create_engine("sqlite:///a.db").connect()
+class Base(sqlalchemy.orm.DeclarativeBase): pass
 binned = xgboost.QuantileDMatrix(np.eye(3))
 unsaved, writing = h5py.File("x", "w", driver="core", backing_store=False), h5py.File("a.h5", "w")
 """)
     for name, words in {
         "scratch": "Engine with a database in memory",
         "open_one": "Connection that is open",
+        "Base": "class that SQLAlchemy maps",
         "binned": "QuantileDMatrix",
         "unsaved": "h5py.File that is not in an ordinary file",
     }.items():

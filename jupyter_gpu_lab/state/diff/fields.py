@@ -8,21 +8,24 @@ field, also those that it left out of the job. So its patch names the fields tha
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
-from itertools import compress
+from itertools import chain, compress
 from operator import is_not
 from typing import Any, NamedTuple
 
 from ...debug import suppress
+from ...store.blobs import digest_of
 from .. import libraries
 from ..analysis import reach, variables
 from ..analysis.needs import analyse
 from ..context import MISSING, Namespace, Unpicklable
 from ..pickling.pickler import Pickler
+from ..reducers.instances import ADDING_TO_STATE, CONTAINERS
 from .digests import ShallowDigests
 from .keeping import Clues, Edits, Fields, fields_of, has_fields, is_users_class, rebound
 
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None), object})
 _LEAST_ADDRESS = 2**32
+_DEEPEST = 4  # levels of a field that are gone through, to find what in it will not pickle
 _POINTERS = ("PyCapsule", "SwigPyObject")
 _MOST_HIDDEN = 64 * 2**20  # bytes, of a field that the state lacks and a job changed
 
@@ -49,9 +52,9 @@ class FieldWatch:
         self._changed: dict[int, set[str]] = {}
         self._hidden: dict[int, list[str]] = {}  # the changed fields that the state lacks
         self._lists: dict[tuple, tuple] = {}  # of names, so that each is written once
-        self._is_users = cache(is_users_class)
-        self._is_watched = cache(_is_watched)
-        self._hides_fields = cache(_hides_fields)
+        self._is_users: Callable[[type], bool] = cache(is_users_class)
+        self._is_watched: Callable[[type], bool] = cache(_is_watched)
+        self._hides_fields: Callable[[type], bool] = cache(_hides_fields)
 
     def note(self, number: int, value: Any, digests: ShallowDigests) -> None:
         """Before the cell, for an object that its class's code unpickles."""
@@ -120,11 +123,12 @@ class FieldWatch:
             size = pickler.size_of(now[name])
             if size is not None and size <= _MOST_HIDDEN:
                 hidden[name] = now[name]
-        changed = self._changed.get(number, set()) | self._assigned.intersection(now)
+        changed = {name for name in self._assigned.intersection(now) if type(now[name]) in _ATOMS}
+        changed.update(self._changed.get(number, ()))
         # What is behind a native handle, or a number that may be one, only the state shows.
         changed.update(n for n, digest in self._digests.get(number, {}).items() if digest is None)
         changed.update(n for n, v in now.items() if type(v) is int and v >= _LEAST_ADDRESS)
-        return list(changed), hidden, self._clues
+        return list(changed), hidden, self._lists.setdefault(names := (*now,), names), self._clues
 
     def plain_edits(
         self, number: int, kind: type, before: tuple, now: Fields, gone: set[int]
@@ -173,7 +177,8 @@ def _as_dict(flat: tuple) -> Fields:
 
 def _is_watched(kind: type) -> bool:
     """Not one whose library's file says how it is patched."""
-    return has_fields(kind) and not any(each.reducer_for(kind) for each in libraries.behind(kind))
+    reducers = filter(None, (each.reducer_for(kind) for each in libraries.behind(kind)))
+    return has_fields(kind) and ADDING_TO_STATE.issuperset(reducers)
 
 
 def _hides_fields(kind: type) -> bool:
@@ -193,12 +198,27 @@ def _shown_in_state(digests: ShallowDigests, value: Any) -> Fields:
     return {}
 
 
-def _digest(digests: ShallowDigests, value: Any) -> str | None:
-    """None if there is no telling whether it changes."""
+def _is_pythons(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def _digest(digests: ShallowDigests, value: Any, depth: int = 0) -> str | None:
+    """None if there is no telling whether it changes, as for a native handle."""
     try:
         return digests.of(value)
-    except Unpicklable as error:  # a thread, a socket or the like is no part of an object's state
-        is_pythons = error.kind.__module__.partition(".")[0] in sys.stdlib_module_names
-        return "" if is_pythons and error.kind.__name__ not in _POINTERS else None
+    except Unpicklable as error:
+        if not _is_pythons(error.kind) or error.kind.__name__ in _POINTERS or depth > _DEEPEST:
+            return None
     except Exception:
         return None
+    # A thread, a socket or the like is no part of an object's state, but what is beside it may be.
+    if isinstance(value, dict):
+        parts = [*value, *value.values()]
+    elif isinstance(value, (*CONTAINERS, tuple)):
+        parts = [*value]
+    elif _is_pythons(type(value)):
+        return f"the one at {id(value)}"
+    else:
+        parts = [*chain(*fields_of(value).items())]
+    found = [_digest(digests, each, depth + 1) for each in parts]
+    return None if None in found else digest_of([repr(found).encode()])

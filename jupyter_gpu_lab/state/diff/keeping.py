@@ -3,6 +3,7 @@
 import copyreg
 import pickle
 import sys
+from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -14,7 +15,8 @@ from ..reducers.instances import CONTAINERS, attributes_of, slots_of
 Fields = dict[str, Any]  # an object's attributes and slots
 # Stored results hold these two.
 Clues = tuple[list[str], Namespace, dict]  # the cell's words, its globals, and verdicts so far
-Edits = tuple[list[str], Fields, Clues]  # the changed fields, and the values that the state lacks
+# The changed fields, the values of those that the state lacks, and all that the job's object has.
+Edits = tuple[list[str], Fields, tuple[str, ...], Clues]
 
 _PLAIN_DATA = (*CONTAINERS, str, bytes, int, float, tuple, type, FunctionType, type(None))
 
@@ -61,23 +63,35 @@ def is_users_class(kind: type) -> bool:
     return kind.__module__ == "__main__" or is_own(sys.modules.get(kind.__module__))
 
 
+def _keep_resources(target: Any, before: Fields, names: Iterable[str]) -> None:
+    """A connection or a lock that `__getstate__` left out never went to the job."""
+    after = fields_of(target)
+    for name in names:
+        if after.get(name) is None and _is_resource(before.get(name)):
+            _set_field(target, name, before[name])
+
+
 def keep_unchanged(target: Any, before: Fields, edits: Edits | None) -> None:
     """With no edits, all fields count as changed."""
+    if edits is None:
+        _keep_resources(target, before, before)
+        return
+    changed, hidden, in_job, clues = edits
+    _keep_resources(target, before, changed)
     after = fields_of(target)
-    changed, hidden, clues = edits or (None, {}, None)
-    for name in dict.fromkeys([*rebound(before, after), *hidden]):
+    for name, value in hidden.items():
+        if not _is_resource(after.get(name)):
+            _set_field(target, name, value)
+    for name in (before | after).keys() - changed:
         old, new = before.get(name, MISSING), after.get(name, MISSING)
-        if changed is None or clues is None or name in changed:
-            # A connection or a lock that __getstate__ left out never went to the job.
-            is_kept = (new is None or new is MISSING) and _is_resource(old)
-        else:
-            is_kept = not _may_be_stale(type(target), name, old, clues) or _is_resource(old)
-        if is_kept:
+        if old is new and name in in_job:
+            continue
+        if not _may_be_stale(type(target), name, old, clues) or _is_resource(old):
             _set_field(target, name, old)
-        elif name in hidden and not _is_resource(new):
-            _set_field(target, name, hidden[name])
+        elif old is new:  # the job never had it, as with the value of a cached property
+            _set_field(target, name, MISSING)
     scope = attributes_of(target)
-    if edits and [*scope] != [*before]:
+    if [*scope] != [*before]:
         for name in [each for each in before | scope if each in scope]:  # in their old order
             scope[name] = scope.pop(name)
 

@@ -92,7 +92,7 @@ def restate(target: Any, payload: tuple) -> None:
     stale, state, items, pairs, setter, *rest = payload
     needed, edits = rest or ([], None)
     before = fields_of(target)
-    for name in stale:
+    for name in () if _holds(state, attributes_of(target)) else stale:
         if not isinstance(target, type):
             attributes_of(target).pop(name, None)
         elif name in before:
@@ -108,6 +108,12 @@ def restate(target: Any, payload: tuple) -> None:
         _set_default_state(target, state)
     if not isinstance(target, type | FunctionType):
         keep_unchanged(target, before, edits)
+
+
+def _holds(state: Any, attributes: dict) -> bool:
+    """Whether the state has the object's very `__dict__`, which then has a patch of its own."""
+    parts = state.values() if type(state) is dict else state if type(state) is tuple else ()
+    return any(each is attributes for each in parts)
 
 
 def _set_items(target: Any, items: list | None, pairs: list | None) -> None:

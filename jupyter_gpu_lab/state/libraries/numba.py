@@ -121,7 +121,8 @@ def _reduce_dispatcher(context: Context, dispatcher: Any) -> Reduced:
 
 def _globals_in(blocks: dict[int, Any]) -> dict[str, Any]:
     """By name, the values that are written into a function's intermediate code."""
-    values = (getattr(step, "value", None) for block in blocks.values() for step in block.body)
+    steps = (step for block in blocks.values() for step in block.body)
+    values = (step.value for step in steps if hasattr(step, "value"))
     return {each.name: each.value for each in values if type(each).__name__ == "Global"}
 
 
@@ -152,7 +153,9 @@ def _overloads() -> Iterator[Registration]:
     for function, template in _templates():
         chooser = template._overload_func
         subject = function if chooser.__module__ == "numba.core.extending" else chooser
-        if type(subject) is FunctionType and not (subject.__module__ or "numba").startswith("numba"):
+        if type(subject) is FunctionType and not (subject.__module__ or "numba").startswith(
+            "numba"
+        ):
             options = {"jit_options": template._jit_options, "strict": template._strict}
             options |= {"inline": template._inline.value, **template.metadata}
             label = f"overload({subject.__name__})"

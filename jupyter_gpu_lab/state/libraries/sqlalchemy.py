@@ -1,9 +1,11 @@
 """SQLAlchemy. An engine is made again from its address and its options, with an empty pool."""
 
 import inspect
+import os
 from typing import Any
 
 from ..context import MISSING, Context, Reduced, Reducer, Unpicklable
+from ..reducers import classes
 from .base import Library, lazy
 
 sqlalchemy = lazy("sqlalchemy")
@@ -19,11 +21,20 @@ _MAKERS = ("sqlalchemy.engine.create", "sqlalchemy.engine.default", "sqlalchemy.
 
 
 def reducer_for(kind: type) -> Reducer | None:
+    if issubclass(kind, type):
+        return _reduce_mapped if kind.__module__ == "sqlalchemy.orm.decl_api" else None
     if kind is sqlalchemy.engine.Engine:
         return _reduce_engine
     if issubclass(kind, sqlalchemy.engine.Engine):
         return _reduce_variant
     return _reduce_connection if kind is sqlalchemy.engine.Connection else None
+
+
+def _reduce_mapped(context: Context, cls: type) -> Reduced:
+    """Only its class statement can map a class to its table."""
+    if classes.travels_by_value(cls):
+        raise Unpicklable(type(cls), "class that SQLAlchemy maps")
+    return classes.reduce_class(context, cls)
 
 
 def _reduce_engine(context: Context, engine: Any) -> Reduced:
@@ -33,7 +44,14 @@ def _reduce_engine(context: Context, engine: Any) -> Reduced:
         raise Unpicklable(type(engine), "Engine with a database in memory", "keep that in a file")
     options = _dialect_options(engine.dialect) | _pool_options(engine.pool)
     options |= {"hide_parameters": engine.hide_parameters, "logging_name": engine.logging_name}
-    options |= _connection_options(engine)
+    if (held := _held_by_creator(engine)) is None:
+        options["creator"] = engine.pool._creator
+    else:
+        options["connect_args"] = dict(held["cparams"])
+        if is_sqlite and not (context.comparing or held["cparams"].get("uri")):
+            path = held.get("cargs_tup", held.get("cargs"))[0]
+            if path != os.path.abspath(url.database):  # it was made in another folder
+                url = url.set(database=path)
     state = (engine.echo, dict(engine.get_execution_options()), _listeners(engine))
     address = url.render_as_string(hide_password=False)
     return _engine, (address, options), state, None, None, _set_engine
@@ -60,13 +78,12 @@ def _pool_options(pool: Any) -> dict[str, Any]:
     return options | {"poolclass": type(pool)}
 
 
-def _connection_options(engine: Any) -> dict[str, Any]:
-    """They are kept only by the function that connects. It has an SQLite file's full path too."""
+def _held_by_creator(engine: Any) -> Any:
+    """The variables of the function that connects, which alone has the driver's arguments."""
     creator = engine.pool._creator
     if getattr(creator, "__module__", None) != "sqlalchemy.engine.create":
-        return {"creator": creator}
-    held = inspect.getclosurevars(creator).nonlocals
-    return {"connect_args": dict(held["cparams"])}
+        return None
+    return inspect.getclosurevars(creator).nonlocals
 
 
 def _listeners(engine: Any) -> list[tuple[int, str, Any]]:

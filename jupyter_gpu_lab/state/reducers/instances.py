@@ -97,6 +97,15 @@ def set_slots(target: Any, values: dict[int, Any]) -> None:
                 slot.__delete__(target)
 
 
+ADDING_TO_STATE: set[Reducer] = set()
+
+
+def adds_to_state(reducer: Reducer) -> Reducer:
+    """Marks a library's reducer that only adds to what the class pickles. See `diff.fields`."""
+    ADDING_TO_STATE.add(reducer)
+    return reducer
+
+
 def reducer_for(kind: type) -> Reducer | None:
     """For classes that say nothing of pickling, and that it could get wrong.
 
