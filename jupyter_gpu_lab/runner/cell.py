@@ -169,6 +169,8 @@ class CellRun:
         for name in snapshot.keys() - sys.modules.keys():
             after_import(name, tracker.watch_import)
         parents, inherited = self._inherit(values, tracker)
+        if parents and self._everywhere:
+            self._everywhere.note_parent(parents)
         if parents:
             self._separate_generators(settings, originals, inherited=True)
         if self.spec.sweep:
