@@ -88,10 +88,12 @@ class RankRecord(TypedDict):
     count: int  # of ranks
     ending: str  # empty if the cell completed, and else where it raised
     parts: StoredGraph | None  # keyed by their places in `shards`
+    size: int  # of those
     shards: list[ShardRecord]
     held: dict[str, Held]  # by key
     digests: dict[str, str]  # of the variables that it changed
     generators: dict[str, str]  # digests of the global ones, by group
+    left_out: NotRequired[list[str]]  # blobs that it had no room for, and another may have stored
     failure: NotRequired[str]  # why its variables could not be stored. The result has no more then
 
 
