@@ -158,7 +158,8 @@ def _drop_removed(shell: Any, cells: "Cells", text: str, cell_id: str | None) ->
     deleted = _request_metadata(shell).get("deletedCells") or ()
     for cell in [each for each in cells.all if each.code.cell_id in deleted]:
         _drop(cells, cell)
-    if not MAGIC.match(text) and (same := cells.same_as(text, cell_id)):
+    same = None if MAGIC.match(text) else cells.same_as(text, cell_id)
+    if same and (same.code.cell_id == cell_id or not (cell_id and same.code.cell_id)):
         _drop(cells, same)
 
 

@@ -39,6 +39,11 @@ class EverywhereCells:
 
     def note_parent(self, result: Result) -> None:
         """That of the job that this one comes --after."""
+        if self._replay.has_moved_inputs and result["regions"]:  # which lie where they were sent
+            raise JobError(
+                "A %%everywhere cell moved its inputs to the GPU before they had the results of "
+                "the job before. Pull that job, and submit this one without --after."
+            )
         self._kept_by_parent = changes_kept(result["lost"])
 
     def finish(self, rechoosing: Rechoosing | None, tracker: Tracker) -> None:

@@ -102,6 +102,7 @@ def test_cells_that_only_look_alike_are_both_kept(kernel):
     kernel.ok("%%everywhere\nright = [right]")
     from_front_end(kernel, "%%everywhere\nvalue = 1", cellId="one")
     from_front_end(kernel, "%%everywhere\nvalue = 2", cellId="two")
+    from_front_end(kernel, "value = 1", cellId="three")
     assert len(listed(kernel)) == 5
 
 
@@ -112,6 +113,16 @@ def test_a_later_cell_is_out_of_date_once_its_handle_is_made_again(kernel):
     assert "Run it again here" in kernel.ok("%%submit --dry-run\ncursor").said
     kernel.ok(cursor)
     assert "Run it again here" not in kernel.ok("%%submit --dry-run\ncursor").said
+
+
+def test_what_it_did_to_another_such_cells_object_stays_when_it_is_replaced(kernel):
+    first, second = "%%everywhere\nitems = [0]", "%%everywhere\nitems.append(1)"
+    for cell in (first, second, second):
+        kernel.ok(cell)
+    assert kernel.ok("%%submit --wait\nprint(items)").stdout == "[0, 1, 1]\n"
+    for cell in (first, second, "%everywhere rm 2"):
+        kernel.ok(cell)
+    assert kernel.ok("%%submit --wait\nprint(items)").stdout == "[0, 1]\n"
 
 
 def test_it_may_be_put_on_an_earlier_cell_afterwards(kernel):
@@ -371,6 +382,12 @@ for each in (made, sent, plain): each.bias.data.fill_(count)
         assert ran.stdout.split() == ["npu"] * 5 and "still holds" not in ran.stderr
         assert kernel.value("[each.bias.item() for each in (made, sent, plain)]") == [count] * 3
         assert kernel.value("(early, late, plain.weight is weight)") == ("cpu", "cpu", True)
+
+    kernel.ok("%%everywhere\nclass Step: pass\nplain.to(device);")
+    kernel.ok("%%submit --as first\nplain.bias.data.fill_(3)")
+    kernel.ok("step = Step()")
+    ran = kernel.run("%%submit --wait --gpus 1 --after first\nstep; print(plain.bias.item())")
+    assert ran.stdout == "" and "submit this one without --after" in ran.evalue
 
 
 @pytest.mark.long

@@ -12,11 +12,12 @@ from .. import references
 from ..analysis import variables
 from ..analysis.needs import Needs
 from ..context import MISSING, Namespace
+from ..diff.digests import WholeDigests
 from ..records import is_in_module
 from ..settings.transfer import Encoded
 from . import settings, snapshot
 from .inputs import Inputs, needs_while_running
-from .made import Made, Recorder, numbers_of
+from .made import Made, Recorder, all_nodes, numbers_of
 from .parts import Kind, is_known_by_identity, is_same, reachable_from
 from .records import title_of
 from .trials import try_pickling
@@ -99,55 +100,86 @@ class Cells:
             if must_move:
                 self.all.append(self.all.pop(place))
         self.catch_up()
+        self._release_objects()
 
     def hand_over(self, old: Cell, values: dict[str, Any], new: dict[str, Any]) -> None:
-        """Settle what later cells borrowed from `old`, whose `values` give way to `new`."""
+        """Settle what later cells borrowed from `old`, whose `values` give way to `new`.
+
+        Such a cell keeps the value that it had, if that differs and can be sent.
+        """
         for cell in self.all:
-            for name, label in list(cell.inputs.borrowed.items()):
+            inputs = cell.inputs
+            for name in [
+                n for n, label in inputs.borrowed.items() if _key_of(label) == old.made.key
+            ]:
                 was = values.get(name, MISSING)
-                if _key_of(label) != old.made.key or is_same(was, new.get(name, self)):
+                if name in new and self._are_equal(was, new[name]):
                     continue
-                can_go = was is not MISSING and not try_pickling(was, self.namespace, {}).fault
-                if can_go or name not in new:
-                    del cell.inputs.borrowed[name]
-                if can_go:
-                    cell.inputs.values[name] = was
+                held = snapshot.under(old.made.nodes, [was])
+                is_as_read = was is not MISSING and held.keys().isdisjoint(cell.made.altered)
+                if is_as_read and not try_pickling(was, self.namespace, {}).fault:
+                    del inputs.borrowed[name]
+                    inputs.values[name] = was
                 elif name in new:
                     cell.outdated.add(name)
                 else:
-                    cell.inputs.unsendable[name] = "no %%everywhere cell makes it any longer"
+                    del inputs.borrowed[name]
+                    inputs.unsendable[name] = "no %%everywhere cell makes it any longer"
+
+    def _are_equal(self, one: Any, other: Any) -> bool:
+        if is_same(one, other):
+            return True
+        if one is MISSING or try_pickling(one, self.namespace, {}).fault:
+            return False
+        with references.suspended():
+            digests = WholeDigests(self.namespace)
+            return digests.of(one) == digests.of(other)
+
+    def disown_changes(self, cell: Cell) -> None:
+        """What it did to other cells' objects now counts as the notebook's own change."""
+        altered, cell.made.altered = cell.made.altered, {}
+        for made in self.made:
+            made.nodes |= {address: altered[address] for address in altered.keys() & made.nodes}
 
     def drop(self, cell: Cell) -> None:
+        self.disown_changes(cell)
         self.all.remove(cell)
         self.hand_over(cell, cell.made.names, {})
-        self.catch_up()
+        self._release_objects()
 
     def catch_up(self) -> None:
         """After any cell: give up the names that have been assigned again, and their objects."""
-        namespace, has_lost_names = self.namespace, False
+        namespace, has_lost_objects = self.namespace, False
         for cell in self.all:
-            kept = _still_bound(cell.made.names, namespace)
-            has_lost_names |= len(kept) < len(cell.made.names)
+            names, kept = cell.made.names, _still_bound(cell.made.names, namespace)
+            has_lost_objects |= any(id(names[n]) in cell.made.nodes for n in names.keys() - kept)
             cell.made.names, cell.pulled = kept, _still_bound(cell.pulled, namespace)
             cell.skipped = _still_bound(cell.skipped, namespace)
             cell.inputs.release(namespace)
-        if has_lost_names:
+        if has_lost_objects:
             self._release_objects()
-        self._publish_handles()
 
     def _release_objects(self) -> None:
         """Keep those that a made name or an input leads to, and handles and classes in use."""
-        in_use = reachable_from(self.namespace[n] for n in variables.user_names(self.namespace))
-        roots: list[Any] = []
+        nodes, roots = all_nodes(self.made), list[Any]()
         for cell in self.all:
             roots += cell.made.names.values()
             roots += (part for node in cell.inputs.after.values() for part in node.parts.values())
-            for address, node in cell.made.nodes.items():
-                if address in in_use and (node.kind is Kind.HANDLE or isinstance(node.value, type)):
-                    roots.append(node.value)
-        kept = snapshot.under({a: n for each in self.made for a, n in each.nodes.items()}, roots)
+        kept = snapshot.under(nodes, roots)
+        nameless = [
+            node.value
+            for address, node in nodes.items()
+            if address not in kept and (node.kind is Kind.HANDLE or isinstance(node.value, type))
+        ]
+        if nameless:
+            in_use = reachable_from(self.namespace[n] for n in variables.user_names(self.namespace))
+            kept |= snapshot.under(nodes, [each for each in nameless if id(each) in in_use])
         for each in self.made:
             each.nodes = {address: node for address, node in each.nodes.items() if address in kept}
+            each.altered = {
+                address: node for address, node in each.altered.items() if address in kept
+            }
+        self._publish_handles()
 
     def _publish_handles(self) -> None:
         """So that what holds one can be given a digest, by which a pull sees a conflict."""
@@ -192,6 +224,8 @@ class Run:
         self._cells, self.code, namespace = cells, code, cells.namespace
         cells.catch_up()
         self.old = cells.replaced_by(code)
+        if self.old:
+            cells.disown_changes(self.old)
         self._old_values = dict(self.old.made.names) if self.old else {}
         earlier = [cell.made for cell in cells.all if cell is not self.old]
         self._recorder = Recorder(namespace, earlier)

@@ -46,7 +46,6 @@ class Inputs:
     large: set[str] = field(default_factory=set)
     released: dict[str, Callable[[], Any]] = field(default_factory=dict)  # gives None once gone
     copies: dict[str, Any] = field(default_factory=dict)
-    devices: dict[int, str | None] = field(default_factory=dict)  # of the arrays, by id
     before: Nodes = field(default_factory=dict)
     after: Nodes = field(default_factory=dict)  # those that the cell changed
 
@@ -88,7 +87,6 @@ class Inputs:
     def note_before(self, nodes: Nodes) -> None:
         """An open object can be put back part by part. For any other, only a copy will do."""
         self.before, small, self.copies = nodes, self.copies, {}
-        self.devices = {address: _device_of(node) for address, node in nodes.items()}
         for key in small:
             node = nodes.get(id(self.values[key]))
             with suppress(Exception):
@@ -135,19 +133,12 @@ class Inputs:
 
     def changed_by_the_cell(self) -> set[int]:
         """Not those that it moved to another device, which does no harm a second time."""
-        return {a for a, node in self.after.items() if self.devices.get(a) == _device_of(node)}
+        return {a for a, node in self.after.items() if self.before[a].device == node.device}
 
     def copy_of(self, key: str) -> Any:
         """As it was before the cell, or MISSING. A new one each time, as a pull may change it."""
         is_copy = self.copies.get(key, self.values[key]) is not self.values[key]  # not a logger's
         return copy.deepcopy(self.copies[key]) if is_copy else MISSING
-
-
-def _device_of(node: snapshot.Node) -> str | None:
-    is_array = node.kind is Kind.WHOLE and hasattr(type(node.value), "device")
-    with suppress(Exception):
-        return str(node.value.device) if is_array else None
-    return None
 
 
 def _keys_read(needs: Needs, namespace: Namespace, modules: set[str]) -> Iterator[str]:

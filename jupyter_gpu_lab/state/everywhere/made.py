@@ -18,6 +18,7 @@ class Made:
     key: str  # the cell's
     names: dict[str, Any] = field(default_factory=dict)  # what it bound
     nodes: Nodes = field(default_factory=dict)  # the new objects
+    altered: Nodes = field(default_factory=dict)  # earlier cells' that it changed, as they were
 
     def label(self, path: str) -> str:
         return f"{self.key} {path}"
@@ -134,4 +135,4 @@ class Recorder:
         old = self.inputs.keys() | all_nodes(self._earlier)
         nodes = snapshot.walk(roots, self._namespace, skip=old)
         snapshot.take_digests(nodes, self._namespace)
-        return Made(key, names, nodes)
+        return Made(key, names, nodes, {address: self._intact[address] for address in remade})

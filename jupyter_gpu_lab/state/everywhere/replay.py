@@ -42,6 +42,7 @@ class Replay:
         self.edits = rewinding.Edits()
         self.loader: Any = None  # while the inputs load
         self.is_last_moment = False
+        self.has_moved_inputs = False  # to another device, while they were still loading
         self._point: dict[str, Any] = {}
         self._stand_ins: dict[str, StandIn] = {}
         self._claims: dict[str, Any] | None = None  # what the cells' names were bound to by loading
@@ -121,6 +122,10 @@ class Replay:
         }
         made = recorder.finish(cell.key, names)
         forward()
+        if self._claims is None:
+            self.has_moved_inputs |= any(
+                node.device != node.present_device() for node in recorder.inputs.values()
+            )
         return made
 
     def _set_parameters(self, inputs: dict[str, Any]) -> bool:
@@ -134,7 +139,10 @@ class Replay:
 
     @contextmanager
     def _own_variables(self, inputs: dict[str, Any], names: list[str]) -> Iterator[None]:
-        """The cell sees its inputs, and none of its own names. Its bindings last for the block."""
+        """The cell sees its inputs, and none of its own names. Its bindings last for the block.
+
+        Those that are to stay are never undone, as a thread that it has started may read them.
+        """
         namespace = self.namespace
         in_modules = list(filter(is_in_module, inputs))
         for key in in_modules:
@@ -148,7 +156,12 @@ class Replay:
             variables.bind(namespace, key, value)
         yield
         for key in {*variables.user_names(namespace), *saved}:
-            variables.bind(namespace, key, saved.get(key, MISSING))
+            old = saved.get(key, MISSING)
+            is_free = old is (MISSING if self._claims is None else NOT_YET)
+            if not (is_free and key in names and key in namespace):
+                variables.bind(namespace, key, old)
+            elif self._claims is not None:
+                self._claims[key] = namespace[key]
 
     def _bind_names(self, cell: SentCell, made: Made) -> None:
         """Not those that a sweep, or the job that this one comes after, has assigned or deleted."""

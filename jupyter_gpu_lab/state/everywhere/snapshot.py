@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ...debug import suppress
 from .. import references
 from ..context import Namespace
 from ..diff.digests import WholeDigests
@@ -21,6 +22,16 @@ class Node:
     kind: Kind
     parts: Parts
     digest: str | None = None  # unless it is open
+    device: str | None = field(init=False)  # of an array
+
+    def __post_init__(self) -> None:
+        self.device = self.present_device()
+
+    def present_device(self) -> str | None:
+        if self.kind is Kind.WHOLE and hasattr(type(self.value), "device"):
+            with suppress(Exception):
+                return str(self.value.device)
+        return None
 
 
 Nodes = dict[int, Node]  # by the id of the value
