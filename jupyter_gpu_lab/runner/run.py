@@ -1,0 +1,69 @@
+"""What the steps of one rank's run work with."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from ..resources import format_duration
+from ..state.records import Inputs
+from ..store.blobs import Blobs
+from ..store.files import ROOM_SECONDS, Bytes, when_there_is_room
+from ..store.folder import Attempt, JobFolder
+from ..store.outputs import stream
+from .channel import Channel
+from .shell import ZMQInteractiveShell
+
+T = TypeVar("T")
+
+
+class PatientBlobs(Blobs):
+    """Waits for inputs that are slow to show, and for room to store the results."""
+
+    def __init__(self, folder: JobFolder, channel: Channel) -> None:
+        super().__init__(folder.blobs().root, folder.refs, sync=True)
+        self.written_after, self._channel, self._warned = folder.path / "job.json", channel, False
+        self.patience: float = ROOM_SECONDS
+
+    def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
+        return self.patiently(partial(super().put, chunks, digest))
+
+    def patiently(self, write: Callable[[], T]) -> T:
+        return when_there_is_room(write, self._warn, self.patience)
+
+    def _warn(self) -> None:
+        if not self._warned:
+            text = (
+                f"The disk under {self.root} is full. Make room within "
+                f"{format_duration(self.patience)}, or the results are lost.\n"
+            )
+            self._channel.send(output=stream("stderr", text))
+        self._warned = True
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: JobFolder
+    inputs: Inputs
+    task: int
+    attempt: Attempt
+    rank: int
+    blobs: PatientBlobs
+    shell: ZMQInteractiveShell
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drops all that is written to stdout and stderr."""
+    saved, void = [os.dup(1), os.dup(2)], os.open(os.devnull, os.O_WRONLY)
+    os.dup2(void, 1)
+    os.dup2(void, 2)
+    try:
+        yield
+    finally:
+        for target, source in enumerate(saved, 1):
+            os.dup2(source, target)
+        for descriptor in (*saved, void):
+            os.close(descriptor)
