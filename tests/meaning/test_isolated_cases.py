@@ -29,14 +29,20 @@ def new_kernel(is_heavy, **options):
         yield workspace.kernel(**options)
 
 
+def imported_early(case):
+    """For the plain kernel only. The other loads the extension before any library, as users do."""
+    code = "\n".join(cell.code for cell in case.cells)
+    if "environ" in code:  # a library may read it as it is imported
+        return ()
+    if "transformers" in code:
+        return ("transformers.modeling_utils",)
+    return ("torch", "torch._dynamo") if "torch" in code else ()
+
+
 @pytest.mark.parametrize(("case", "is_heavy"), list(all_cases()))
 def test_same_as_plain(case, is_heavy):
     """A case with `%%everywhere` also runs without it, and may then differ only by pointing to it."""
-    # Only the plain kernel is spared an import. The other loads the extension first, as users do.
-    imported = (
-        ("torch", "torch._dynamo") if any("torch" in cell.code for cell in case.cells) else ()
-    )
-    with new_kernel(is_heavy, load=False, imported=imported) as plain:
+    with new_kernel(is_heavy, load=False, imported=imported_early(case)) as plain:
         expectations = run_plainly(case, plain)
     with new_kernel(is_heavy) as submitting:
         difference = first_difference(case, submitting, expectations)
