@@ -6,7 +6,6 @@ restarted: on a stream that follows from their state and a label, so that a reru
 in a way that still looks unseeded, so that the next job tells them apart again.
 """
 
-import hashlib
 import random
 import sys
 from collections.abc import Iterable
@@ -43,6 +42,8 @@ _BY_GROUP = {each.group: each for each in _ALL}
 
 
 def _restart(kind: Generators, generator: Any, label: str) -> None:
+    import hashlib  # which loads OpenSSL, and few jobs come here
+
     text = f"{kind.state(generator)!r} {label}"
     kind.restart(generator, hashlib.shake_256(text.encode()).digest(_STATE_BYTES))
 
