@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,7 +54,7 @@ class EverywhereCells:
             text = f"The job before this one changed {name!r}, which %%everywhere has made anew."
             print(text, file=sys.stderr)
 
-    def prepare_result(self, tracker: Tracker, only: list[str] | None) -> dict[str, str]:
+    def prepare_result(self, tracker: Tracker, only: Sequence[str] | None) -> dict[str, str]:
         """Returns the changes that cannot go back, and why."""
         inherited = {KEPT + name: why for name, why in self._kept_by_parent.items()}
         return inherited | returning.prepare(self._replay, tracker, only)

@@ -244,6 +244,7 @@ def test_a_changed_connection_is_named_to_the_jobs_that_use_it(kernel):
     assert "has changed since" in kernel.refused("%%submit\ndb")
 
 
+@pytest.mark.long
 def test_large_inputs_that_have_changed_are_named_and_are_not_kept_alive(kernel):
     kernel.ok("import numpy as np, weakref; data, table = np.ones(2**18), np.empty(2**23 + 9)")
     kernel.ok("%%everywhere\nmean, size = data.mean(), len(table)")
@@ -313,6 +314,7 @@ def test_a_job_after_another(kernel):
     )
 
 
+@pytest.mark.long
 def test_in_an_allocation(anywhere):
     kernel = anywhere.kernel()
     kernel.ok(OPEN)
