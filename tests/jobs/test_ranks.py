@@ -70,6 +70,7 @@ if rank:
     assert "Rank 1 could not store its variables" in kernel.refused("run.result(rank=1)")
 
 
+@pytest.mark.long
 def test_other_ranks_leave_room_for_the_first(kernel):
     kernel.ok(f"""{TWO}{RANK}own = np.full(3_000_000, rank + 0.25)
 from jupyter_gpu_lab.store import quota, rank_blobs
@@ -79,6 +80,7 @@ rank_blobs.room_in = lambda folder: quota.Room(40e6, 1000)
     assert "more than its share of the free room" in kernel.refused("run.result(rank=1)")
 
 
+@pytest.mark.long
 def test_a_failure_on_another_rank_waits_for_the_first_to_store(kernel):
     kernel.ok("""import time
 class Slow:
@@ -115,8 +117,11 @@ made = loose + fixed
     "seeding",
     [
         "def prepare(n=4): random.seed(n); np.random.seed(n)\nprepare(); random.shuffle([*range(9999)])",
-        "random.seed(4); np.random.seed(4); random.randbytes(10**6); np.random.rand(10**6)",
-        "%%submit --wait\nrandom.seed(4); np.random.seed(4)",
+        pytest.param(
+            "random.seed(4); np.random.seed(4); random.randbytes(10**6); np.random.rand(10**6)",
+            marks=pytest.mark.long,
+        ),
+        pytest.param("%%submit --wait\nrandom.seed(4); np.random.seed(4)", marks=pytest.mark.long),
     ],
     ids=["in a helper", "long ago", "in a job"],
 )

@@ -122,7 +122,9 @@ def check_whole(kernel):
     "cell",
     [
         pytest.param(TWO + FULLY_SHARD, id="fully_shard"),
-        pytest.param(TWO + FSDP1 % "auto_wrap_policy=ModuleWrapPolicy([nn.Linear])", id="FSDP1"),
+        pytest.param(
+            TWO + FSDP1 % "auto_wrap_policy=ModuleWrapPolicy([nn.Linear])", id="FSDP1", marks=long
+        ),
         pytest.param(TWO + FSDP1 % "use_orig_params=True", id="FSDP1 keeping", marks=long),
         pytest.param(
             TWO + FSDP1 % "sharding_strategy=torch.distributed.fsdp.ShardingStrategy.NO_SHARD",
@@ -153,6 +155,7 @@ def test_it_can_be_sharded_again_and_another_job_can_come_after(kernel):
     check_whole(kernel)
 
 
+@long
 def test_dtensors_and_one_that_the_ranks_name_differently(kernel):
     kernel.ok("table, older = torch.arange(35.0).view(7, 5), 'as it was'")
     ran = kernel.ok(f"""{TWO}from torch.distributed.device_mesh import init_device_mesh
