@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -45,15 +46,13 @@ def is_users(module: object) -> bool:
     """Whether a module's name is the notebook's, or that of one of the user's own modules."""
     if module == "__main__":
         return True
-    if not isinstance(module, str) or not is_own(sys.modules.get(module)):
-        return False
-    package = module.partition(".")[0]
-    if package not in _is_small:  # a large editable install is a library like any other
-        _is_small[package] = bool(loaded_in(package))
-    return _is_small[package]
+    return isinstance(module, str) and _is_users(module, id(sys.modules.get(module)))
 
 
-_is_small: dict[str, bool] = {}
+@lru_cache(8192)
+def _is_users(name: str, module_id: int) -> bool:
+    """A large editable install is a library like any other."""
+    return is_own(sys.modules.get(name)) and bool(loaded_in(name.partition(".")[0]))
 
 
 def is_a(value: Any, kinds: Any) -> bool:

@@ -125,6 +125,7 @@ class Placer:
         context = Context(namespace, known=fixture_numbers(namespace), staying=staying)
         packer = Packer(journal, assignments.keys_in(namespace, [source]), context)
         packer.add_all(self._is_news)
+        lost = list(packer.lost)  # what a library adds to the other tables for itself is no loss
         for table in self._tables:
             if table.target not in journal.effects.targets:  # as by a hook's `remove()`
                 packer.add_table(table.target, table.cause, self._is_news)
@@ -133,7 +134,7 @@ class Placer:
         return Shipment(
             tables=[table for table in packer.tables if not table.is_empty],
             calls=[call for call in packer.calls if id(call.subject) not in old],
-            notes=[not_brought_back(label, reason) for label, _, reason in packer.lost],
+            notes=[not_brought_back(label, reason) for label, _, reason in lost],
         )
 
     def _note_removals(self, table: Table) -> None:

@@ -36,7 +36,7 @@ def reducer_for(kind: type) -> Reducer | None:
 def _reduce_operator(context: Context, operator: Any) -> Reduced:
     function = operator._init_fn
     module = sys.modules.get(function.__module__)
-    if function.__module__ != "__main__" and vars(module).get(function.__name__) is operator:
+    if function.__module__ != "__main__" and getattr(module, function.__name__, None) is operator:
         return getattr, (module, function.__name__)
     name = operator._namespace, operator._name
     arguments = (*name, operator._schema, function, getattr(operator, "_tags", None))
@@ -65,7 +65,10 @@ def _code_of(function: Any) -> object:
 
 
 def _set_operator(operator: Any, state: dict[str, Any]) -> None:
-    if operator._backend_fns and operator._init_fn.__globals__ is not _globals_in(state, operator):
+    scopes = [getattr(each, "__globals__", {}) for each in state["kernels"].values()]
+    notebook = vars(sys.modules["__main__"])
+    is_copy = any(each.get("__name__") == "__main__" and each is not notebook for each in scopes)
+    if is_copy and operator._backend_fns:
         return
     for device, kernel in state["kernels"].items():
         operator.register_kernel(device, kernel)
@@ -80,12 +83,6 @@ def _set_operator(operator: Any, state: dict[str, Any]) -> None:
         operator.register_torch_dispatch(kind, function)
     for device, dtype in state["autocast"].items():
         operator.register_autocast(device, dtype)
-
-
-def _globals_in(state: dict[str, Any], operator: Any) -> Any:
-    """Those of the kernels that arrive. A copy's are private."""
-    first = next(iter(state["kernels"].values()), operator._init_fn)
-    return getattr(first, "__globals__", None)
 
 
 def _reduce_overload(context: Context, value: Any) -> Reduced:
