@@ -235,6 +235,8 @@ def _is_users_own(error: BaseException) -> bool:
 
 def _is_unnamed(value: object) -> bool:
     """Such as a function made by exec, or the type of a bound method. cloudpickle knows these."""
+    if isinstance(value, type) and classes.is_mutable(value):
+        return False  # it is native, and pickle may import its module
     return isinstance(value, type | FunctionType) and not is_importable(value)
 
 

@@ -20,6 +20,7 @@ from ..analysis.code import fingerprint, is_importable
 from ..analysis.needs import names_in_annotations
 from ..context import LOADER, Context, Reduced
 from .functions import note_definition
+from .stdlib import module_attribute
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -33,7 +34,16 @@ def is_mutable(cls: type) -> bool:
 
 
 def travels_by_value(cls: type) -> bool:
-    return is_mutable(cls) and not is_importable(cls) and not _is_native(cls)
+    if not is_mutable(cls) or is_importable(cls):
+        return False
+    return not (_is_native(cls) or _public_name(cls))
+
+
+def _public_name(cls: type) -> str | None:
+    """For a library's class that its module has by its short name, and not its qualified one."""
+    name, module = cls.__name__.rpartition(".")[2], sys.modules.get(cls.__module__)
+    is_there = cls.__module__ != "__main__" and getattr(module, "__dict__", {}).get(name) is cls
+    return name if is_there and "<locals>" not in cls.__qualname__ else None
 
 
 def _is_native(cls: type) -> bool:
@@ -48,7 +58,8 @@ def _is_native(cls: type) -> bool:
 def reduce_class(context: Context, cls: type) -> Reduced:
     if not travels_by_value(cls):
         context.modules.add(cls.__module__)
-        return NotImplemented
+        name = None if is_importable(cls) else _public_name(cls)
+        return (module_attribute, (cls.__module__, name)) if name else NotImplemented
     note_definition(context, cls)
     context.names += names_in_annotations(vars(cls).get("__annotations__"))
     body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
