@@ -103,10 +103,14 @@ def _own_attribute(holder: Any, name: str) -> Any:
 
 
 def put(entry: Entry) -> Undo:
-    """A dict or a list is written past its class's methods, which have done their checks once."""
+    """A table is written past its class's methods, which have done their checks once."""
     target, key, value = entry
     holder = target.holder.find()
-    if target.part != CONTENTS:
+    if target.part == ATTRIBUTES and _keeps_in_dict(holder, key):
+        scope = attributes_in(holder)
+        undo: Undo = partial(_set_item, scope, key, scope.get(key, MISSING))
+        _set_item(scope, key, value)
+    elif target.part != CONTENTS:
         undo = partial(_set_attribute, holder, key, _own_attribute(holder, key))
         _set_attribute(holder, key, value)
     elif is_a(holder, dict):
@@ -125,6 +129,10 @@ def put(entry: Entry) -> Undo:
         undo = partial(_replace_item, holder, value, old)
         refill(holder, items)
     return undo
+
+
+def _keeps_in_dict(holder: Any, name: str) -> bool:
+    return not is_a(holder, type) and all(each.__name__ != name for each in slots_of(type(holder)))
 
 
 def merge(entry: Entry) -> None:

@@ -77,7 +77,7 @@ class Outgoing:
         needs.everything |= self._needs.everything
 
     def warnings(self, left_out: dict[str, str]) -> list[str]:
-        """`left_out` are the names that could not be sent. A call that the job's own code makes
+        """`left_out` are the names that could not be sent. A setter that the job's own code calls
         too earns none."""
         unsent = [
             f"Cannot send {name!r} ({left_out[name]}), which {user} uses if a library calls it: "
@@ -88,7 +88,7 @@ class Outgoing:
         reasons = {
             label: f" ({reason})" if reason else ""
             for label, package, reason in self._packer.lost
-            if package in self._wanted and _function_name(label) not in self._words
+            if package in self._wanted and (reason or _function_name(label) not in self._words)
         }
         return unsent + [
             f"What an earlier cell did by {label} cannot be sent to the job{reason}: "

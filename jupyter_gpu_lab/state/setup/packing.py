@@ -16,6 +16,7 @@ from .entries import VALUE, Entry, entries_at
 from .journal import Journal
 from .naming import Grade, words_of
 from .places import Place, is_a
+from .sentinels import with_references
 from .shipment import Packed, Table
 
 # Of a table with more entries, only the user's travel, and those that the code names.
@@ -112,6 +113,7 @@ class Packer:
     def _add_entry(self, table: Table, entry: Entry, found: Description, is_named: bool) -> None:
         """One that cannot be pickled is taken for the library's own, unless the code names it."""
         data = b""
+        entry = entry._replace(value=with_references(entry.value))
         if not found.is_users:
             with suppress(Exception):
                 data = pickle.dumps(entry[1:])

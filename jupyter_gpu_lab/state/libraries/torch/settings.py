@@ -33,6 +33,7 @@ LEFT_ALONE = (
     r"|enable_(flash|mem_efficient|math)_sdp|matmul\.|fp32_precision)"
 )
 _NO_SUCH_FLAG = (AttributeError, AssertionError)  # older versions raise the second
+_CAST_ON = ("cpu", "cuda")
 _ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp")
 
 
@@ -51,6 +52,10 @@ def read_settings(torch: Any) -> Values:
         "hooks": torch.utils.hooks.RemovableHandle.next_id,  # or a new hook replaces an old one
     }
     values |= {name: getattr(torch.backends.cuda, f"{name}_enabled")() for name in _ATTENTION}
+    with suppress(AttributeError, TypeError):  # before 2.4
+        for kind in _CAST_ON:  # a notebook may enter `autocast` and never leave it
+            state = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
+            values[f"autocast {kind}"] = state
     # Reading an older spelling raises once the newer ones have been used.
     with suppress(RuntimeError):
         values["matmul"] = torch.get_float32_matmul_precision()
@@ -77,6 +82,11 @@ def write_settings(torch: Any, values: Values) -> None:
         if torch.cuda.is_available() or not name.startswith("cuda"):
             torch.set_default_device(None if name == "cpu" else name)
 
+    def set_autocast(kind: str, state: tuple) -> None:
+        with suppress(AttributeError, TypeError):
+            torch.set_autocast_enabled(kind, state[0])
+            torch.set_autocast_dtype(kind, state[1])
+
     handle = torch.utils.hooks.RemovableHandle
     writers: dict[str, Callable[[Any], object]] = {
         "dtype": torch.set_default_dtype,
@@ -90,6 +100,7 @@ def write_settings(torch: Any, values: Values) -> None:
         "hooks": lambda number: setattr(handle, "next_id", max(number, handle.next_id)),
     }
     writers |= {name: getattr(torch.backends.cuda, f"enable_{name}") for name in _ATTENTION}
+    writers |= {f"autocast {kind}": partial(set_autocast, kind) for kind in _CAST_ON}
     for name, write in (writers | {name: partial(set_flag, name) for name in _FLAGS}).items():
         if name in values:
             write(values[name])

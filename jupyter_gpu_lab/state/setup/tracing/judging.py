@@ -27,6 +27,8 @@ def judge(site: Site, effects: Effects) -> None:
     elif site.name.startswith("listen"):  # events keep their listeners in webs of weak references
         if call:
             effects.add_call(call)
+        elif not _is_about_an_object(site):
+            _read_or_lose(site, effects, may_be_found=False)
     elif site.is_compiled and (site.grade is Grade.SURE or site.name in ("define", "impl")):
         if call:
             effects.add_call(call)
@@ -73,7 +75,7 @@ def _as_call(site: Site) -> Call | None:
 
 
 def _read_or_lose(site: Site, effects: Effects, may_be_found: bool) -> None:
-    if not _read_by_getter(site, effects) and not naming.is_harmless(site.name):
+    if not _read_by_getter(site, effects) and not naming.is_harmless(site.label):
         effects.losses[site.label] = Loss(site.label, site.package, may_be_found)
 
 

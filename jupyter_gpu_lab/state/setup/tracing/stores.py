@@ -61,12 +61,8 @@ class StoreReader(FunctionReader):
         is_carried = holder.place and naming.is_left_alone(holder.place)  # as os.environ is
         if is_carried or holder.is_inside or is_a(holder.object, _CONTAINERS):
             self._write(holder, CONTENTS, scope, node, removes)
-        if (
-            holder.place
-            and not is_carried
-            and isinstance(setter, Method)
-            and not _is_weak(holder.object)
-        ):
+        is_weak = type(holder.object).__module__ in ("weakref", "_weakrefset")
+        if holder.place and isinstance(setter, Method) and not (is_carried or is_weak):
             site = self._site
             if site is None:
                 site = Site(_label(node), "", None, holder.place.package, Grade.LIKELY, False)
@@ -152,7 +148,3 @@ def placed(holder: Real) -> Real:
 
 def _is_standard(function: Any) -> bool:
     return str(function.__module__).partition(".")[0] in sys.stdlib_module_names
-
-
-def _is_weak(container: Any) -> bool:
-    return type(container).__module__ in ("weakref", "_weakrefset")
