@@ -21,6 +21,7 @@ from . import (
     onnxruntime,
     optuna,
     pandas,
+    sentencepiece,
     sklearn,
     sqlalchemy,
     torch,
@@ -59,6 +60,7 @@ ALL: tuple[Library, ...] = (
     triton.LIBRARY,
     mlflow.LIBRARY,
     wandb.LIBRARY,
+    sentencepiece.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)
