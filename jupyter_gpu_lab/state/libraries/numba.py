@@ -20,11 +20,12 @@ def reducer_for(kind: type) -> Reducer | None:
         ("numba.typed.typedlist", "List"): _reduce_list,
         ("numba.typed.typeddict", "Dict"): _reduce_dict,
         ("numba.stencils.stencil", "StencilFunc"): _reduce_stencil,
-        ("numba.core.registry", "CPUDispatcher"): _reduce_dispatcher,
         ("numba.experimental.jitclass.base", "JitClassType"): _reduce_class,
     }
     if kind.__module__ == "numba.experimental.jitclass.boxing":
         return _reduce_instance
+    if hasattr(kind, "_reduce_states") and "__call__" in dir(kind):
+        return _reduce_compiled
     return reducers.get((kind.__module__, kind.__name__))
 
 
@@ -104,19 +105,26 @@ def _stencil(function: Any, options: dict[str, Any]) -> Any:
     return numba.stencil(function, **options)
 
 
-def _reduce_dispatcher(context: Context, dispatcher: Any) -> Reduced:
-    """It is compiled again on the other side, and must not see globals that have since changed."""
-    function = dispatcher.py_func
-    if context.comparing or function.__globals__ is not context.namespace:
-        return NotImplemented
-    frozen: dict[str, Any] = {}
-    for compiled in dispatcher.overloads.values():
-        frozen |= _globals_in(getattr(compiled.type_annotation, "blocks", {}))
-    now = context.namespace
-    if all(_is_same(now.get(name, value), value) for name, value in frozen.items()):
-        return NotImplemented
-    states = dispatcher._reduce_states() | {"py_func": _with_globals(function, frozen)}
-    return sys.modules["numba.core.serialize"].custom_reduce(type(dispatcher), states)
+def _reduce_compiled(context: Context, compiled: Any) -> Reduced:
+    """It is compiled again on the other side.
+
+    Numba's own way pickles its Python function apart, with copies of the globals. Those would miss
+    what the cell assigns, and the overloads of the functions among them.
+    """
+    states = compiled._reduce_states()
+    function = states.get("py_func")
+    if getattr(function, "__globals__", None) is context.namespace and not context.comparing:
+        frozen: dict[str, Any] = {}
+        for each in getattr(compiled, "overloads", {}).values():
+            frozen |= _globals_in(getattr(getattr(each, "type_annotation", None), "blocks", {}))
+        now = context.namespace
+        if not all(_is_same(now.get(name, value), value) for name, value in frozen.items()):
+            states["py_func"] = _with_globals(function, frozen)
+    return _compiled, (compiled._reduce_class(), states)
+
+
+def _compiled(kind: Any, states: dict[str, Any]) -> Any:
+    return kind._rebuild(**states)
 
 
 def _globals_in(blocks: dict[int, Any]) -> dict[str, Any]:
