@@ -339,3 +339,17 @@ steps.param_groups[0]["lr"] = 0.025; train(alone, steps)
 """)
     assert kernel.value("(type(optimizer).__name__, schedule.get_last_lr())") == ("Adam", [0.0125])
     assert kernel.value("gap(model, alone)") < 1e-4
+
+
+@long
+def test_sharding_that_cannot_be_undone_is_named(kernel):
+    ran = kernel.ok(f"""{TWO}from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
+mesh, done = init_device_mesh("cpu", (2,)), True
+uneven = DTensor.from_local(x[: 1 + 2 * dist.get_rank()], mesh, [Shard(0)], shape=(4, 5), stride=(5, 1))
+train(net, adam(net))
+net[0].weight.data = torch.empty(0)
+""")
+    assert "the changes to net (a library has taken its weights" in ran.said
+    assert "'uneven' (it could not be made whole" in ran.said
+    assert kernel.value("done and net(x).equal(untrained(x))")

@@ -181,13 +181,27 @@ class Gathering:
         values, touched = changed.values, changed.touched
         changed.lost |= self._remarked
         if self.record["shards"]:
-            holders = {name for each in self.record["shards"] for name in each["holders"]}
-            for name in sorted(holders | {AS_SENT + key for key in touched}):
-                objects, regions = self._tracker.changes_held_by(self._roots_after[name])
-                self.record["held"][name] = Held(objects=objects, regions=regions)
+            self._note_held(touched)
         if self.ranks > 1:
             with suppress(Exception):  # it serves only a warning
                 self._note_digests({key: self._tracker.before[key] for key in touched} | values)
+
+    def _note_held(self, touched: set[str]) -> None:
+        """The changes that a reader must withhold along with each variable.
+
+        A model may have let go of weights that the cell had changed, and the notebook's still has
+        them. So the changes that nothing holds any more go with every holder of a part.
+        """
+        held, changes = self.record["held"], self._tracker.baseline.changes
+        holders = {name for each in self.record["shards"] for name in each["holders"]}
+        for name in sorted(holders | {AS_SENT + key for key in touched}):
+            objects, regions = self._tracker.changes_held_by(self._roots_after[name])
+            held[name] = Held(objects=objects, regions=regions)
+        loose_objects = changes.patched.difference(*(each["objects"] for each in held.values()))
+        loose_regions = changes.regions.difference(*(each["regions"] for each in held.values()))
+        for name in holders:
+            held[name]["objects"] += sorted(loose_objects)
+            held[name]["regions"] += sorted(loose_regions)
 
     def _note_digests(self, values: dict[str, Any]) -> None:
         """For a reader to see what differs by rank. An unseeded generator does in every job."""
