@@ -8,6 +8,7 @@ from typing import Any
 from .base import Library, lazy
 from .ranks import Gathering, Made, Ranks
 from .torch.tensors import device_here
+from .transformers_outputs import SETTINGS
 
 torch = lazy("torch")
 
@@ -67,4 +68,4 @@ def _make_single(arguments: Any) -> None:
         scope["fsdp"] = []
 
 
-LIBRARY = Library("transformers", ranks=Ranks(_after_cell))
+LIBRARY = Library("transformers", settings=SETTINGS, ranks=Ranks(_after_cell))

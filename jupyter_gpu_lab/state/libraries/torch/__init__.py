@@ -3,14 +3,14 @@
 from ...context import Reducer
 from ..base import Library, Settings, lazy
 from ..ranks import Ranks
-from . import generators, idioms, registrations, scripted, settings, tensors
+from . import generators, idioms, profiler, registrations, scripted, settings, tensors
 
 distributed = lazy(f"{__name__}.distributed")
 
 
 def reducer_for(kind: type) -> Reducer | None:
     found = scripted.reducer_for(kind) or registrations.reducer_for(kind)
-    return found or tensors.reducer_for(kind)
+    return found or profiler.reducer_for(kind) or tensors.reducer_for(kind)
 
 
 LIBRARY = Library(

@@ -264,11 +264,10 @@ def _set_state(tensor: Any, state: tuple) -> None:
             # A job may have had another device for it, or another precision.
             is_alike = (grad.device, grad.dtype) == (tensor.device, tensor.dtype)
             tensor.grad = grad if is_alike else grad.to(tensor.device, tensor.dtype)
-    vars(tensor).update(attributes)
-    _set_hooks(tensor._backward_hooks, hooks, tensor.register_hook)
-    _set_hooks(
-        tensor._post_accumulate_grad_hooks, late_hooks, tensor.register_post_accumulate_grad_hook
-    )
+        vars(tensor).update(attributes)
+        _set_hooks(tensor._backward_hooks, hooks, tensor.register_hook)
+        register = tensor.register_post_accumulate_grad_hook
+        _set_hooks(tensor._post_accumulate_grad_hooks, late_hooks, register)
 
 
 def _set_whole(tensor: Any, state: tuple) -> None:
