@@ -81,6 +81,9 @@ class Effects:
 
     def add_target(self, target: Target, cause: Cause) -> None:
         old = self.targets.get(target, cause)
+        if old.label != cause.label:  # making the calls of one again would not do for both
+            self.add_spare_call(old.label, None)
+            self.add_spare_call(cause.label, None)
         best = cause if cause.grade >= old.grade else old
         self.targets[target] = best._replace(removes=old.removes or cause.removes)
 

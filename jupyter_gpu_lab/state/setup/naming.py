@@ -74,14 +74,14 @@ def grade_of_name(name: str) -> Grade:
         return Grade.SURE
     if words[0] == "set" and words[1:2] in (("seed",), ("verbosity",)):
         return Grade.NO  # the generators and loggers behind these travel as settings
+    if name[:1].isupper() and "_" not in name:
+        return Grade.NO  # a class, such as `PatchEmbed`
     if words[0] in _SURE_FIRST or not _SURE_ANYWHERE.isdisjoint(words):
-        is_plain_class = name[:1].isupper()  # as `PatchEmbed` or `SetTransformer`
-        return Grade.NO if is_plain_class or not _DEVICES.isdisjoint(words) else Grade.SURE
+        return Grade.SURE if _DEVICES.isdisjoint(words) else Grade.NO
     is_likely = words[0] in _LIKELY_FIRST or words[-1] in _LIKELY_LAST
     is_likely |= name == "clear" or name.startswith("add")
-    if is_likely and name[:1].islower() and words[0] != "get" and not is_about_running(name):
-        return Grade.LIKELY
-    return Grade.NO
+    is_other = name.startswith("_") or words[0] == "get" or is_about_running(name)
+    return Grade.LIKELY if is_likely and not is_other else Grade.NO
 
 
 def is_about_running(name: str) -> bool:

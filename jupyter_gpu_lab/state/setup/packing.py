@@ -108,12 +108,15 @@ class Packer:
         is_alone = entry.target.part not in (ATTRIBUTES, CONTENTS) or entry.key is VALUE
         if is_alone or type(entry.key) is int:
             return [True]
+        if entry.target.part == ATTRIBUTES and type(entry.value) is dict:  # a table in its turn
+            names = [words_of(key) for key in entry.value if type(key) is str]
+            return [any(words and words <= self._journal.words for words in names)]
         return [word in self._journal.words for word in words_of(entry.name)] or [False]
 
     def _add_entry(self, table: Table, entry: Entry, found: Description, is_named: bool) -> None:
         """One that cannot be pickled is taken for the library's own, unless the code names it."""
         data = b""
-        entry = entry._replace(value=with_references(entry.value))
+        entry = entry._replace(value=with_references(entry.value, entry.target.holder.module))
         if not found.is_users:
             with suppress(Exception):
                 data = pickle.dumps(entry[1:])
