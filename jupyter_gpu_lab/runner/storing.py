@@ -16,17 +16,18 @@ from .run import Run, silenced
 def store_result(
     run: Run, loaded: Loaded, put_back: Callable[[], None], error: BaseException | None
 ) -> None:
-    """`put_back` returns the tensors to the notebook's devices."""
+    """`put_back` undoes what was chosen anew, which must not go back as the job's change."""
     rank_run = loaded.rank_run
     if rank_run:
         rank_run.mark_storing()
-    ran = _what_ran(run, loaded, error)
     if rank_run and run.rank:
+        ran = _what_ran(run, loaded, error)
         with silenced():
             _prepare_everywhere(loaded, ran)
             rank_run.store_other(ran, run.blobs, put_back)
         return
     put_back()
+    ran = _what_ran(run, loaded, error)
     try:
         with silenced():
             lost = _prepare_everywhere(loaded, ran)
