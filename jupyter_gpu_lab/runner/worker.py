@@ -1,11 +1,14 @@
 """The process that runs the user's code."""
 
 import atexit
+import gc
 import io
 import os
 import signal
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -38,7 +41,8 @@ def work(
         _check_packages(folder)
         if folder.spec.is_program:
             run_program(folder, task)
-        from .cell import CellRun
+        with _as_permanent():
+            from .cell import CellRun
 
         # Held to the end: a copy's __del__ would release what the notebook's object still uses.
         run = CellRun(folder, task, attempt, rank, channel)
@@ -50,6 +54,20 @@ def work(
     if channel.is_ours() and not folder.spec.is_program:
         close_libraries()
     _report_and_exit(channel, outcome, message)
+
+
+@contextmanager
+def _as_permanent() -> Iterator[None]:
+    """Keep the garbage collector off what has been made by the end of the block.
+
+    Imports make little garbage, and searching their objects takes a tenth of a job's start.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _set_environment(folder: JobFolder, variables: dict[str, str]) -> None:
