@@ -24,6 +24,7 @@ from . import (
     sentencepiece,
     sklearn,
     sqlalchemy,
+    stable_baselines3,
     torch,
     torchmetrics,
     tqdm,
@@ -61,6 +62,7 @@ ALL: tuple[Library, ...] = (
     mlflow.LIBRARY,
     wandb.LIBRARY,
     sentencepiece.LIBRARY,
+    stable_baselines3.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)
