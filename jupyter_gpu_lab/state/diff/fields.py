@@ -19,7 +19,7 @@ from ..analysis import reach, variables
 from ..analysis.needs import analyse
 from ..context import MISSING, Namespace, Unpicklable
 from ..pickling.pickler import Pickler
-from ..reducers.instances import ADDING_TO_STATE, CONTAINERS
+from ..reducers.instances import ADDING_TO_STATE, CONTAINERS, attributes_of
 from .digests import ShallowDigests
 from .keeping import Clues, Edits, Fields, fields_of, has_fields, is_users_class, rebound
 
@@ -82,21 +82,22 @@ class FieldWatch:
                 now = fields_of(value)
                 changed = self._changed.setdefault(number, set())
                 changed.update(rebound(self._before[number], now))
-                hidden = self._compare_contents(number, value, now, hides, probe)
+                hidden = self._compare_contents(number, value, now, probe)
                 if hides and hidden:
                     self._hidden[number] = hidden
                     for name in hidden:
                         _digest(probe.digests, now[name])
                     yield number, probe.digests.take_met()
 
-    def _compare_contents(
-        self, number: int, value: Any, now: Fields, hides: bool, probe: Probe
-    ) -> list[str]:
+    def _compare_contents(self, number: int, value: Any, now: Fields, probe: Probe) -> list[str]:
         """Add the fields that hold a change. Returns the changed ones that the state lacks."""
         changed, known = self._changed[number], probe.digests.context.known
         made = self._digests.get(number, {})
         held = [n for n, v in now.items() if type(v) not in _ATOMS and n not in changed]
-        shown = _shown_in_state(probe.digests, value) if held or hides else {}
+        shown = _shown_in_state(probe.digests, value) if held or attributes_of(value) else {}
+        if number in probe.patched:
+            loaded = (name for name in shown if name in now and name not in made)
+            changed.update(name for name in loaded if _is_folded(now[name], shown[name]))
         for name in held:
             each = now[name]
             if name in made:
@@ -196,6 +197,18 @@ def _shown_in_state(digests: ShallowDigests, value: Any) -> Fields:
         state = (digests.reduce(value) or (None,) * 3)[2]
         return state if isinstance(state, dict) else {}
     return {}
+
+
+def _is_folded(field: Any, in_state: Any) -> bool:
+    """Whether `__getstate__` has put more under a field's name than the field holds.
+
+    So a gradient scaler stores its present scale, which it leaves out, as its first one.
+    """
+    if in_state is field or in_state is None or type(in_state) is not type(field):
+        return False
+    if type(field) in (list, tuple, set, dict):
+        return len(in_state) > len(field)
+    return type(field) in _ATOMS and in_state != field
 
 
 def _is_pythons(kind: type) -> bool:
