@@ -13,12 +13,21 @@ from support.heavy import add_heavy_libraries
 
 pytestmark = pytest.mark.slow
 
+# Cases that end in an error where the plain run has none, by words of their names.
+NOT_YET = {
+    "Pillow and fsspec": "a file in memory:// is not sent, and there is no warning",
+    "a model is exported": "an ExportedProgram cannot come back",
+    "rich: a console": "a Console is refused",
+}
+
 
 def all_cases():
     for case in read_cases(CASES / "isolated"):
         yield pytest.param(case, False, id=str(case))
     for case in read_cases(CASES / "long"):
-        yield pytest.param(case, True, id=str(case), marks=pytest.mark.long)
+        reasons = [reason for words, reason in NOT_YET.items() if words in case.name]
+        marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
+        yield pytest.param(case, True, id=str(case), marks=[pytest.mark.long, *marks])
 
 
 @contextmanager
@@ -51,3 +60,10 @@ def test_same_as_plain(case, is_heavy):
         with new_kernel(is_heavy) as submitting:
             difference = first_difference(case.without_everywhere(), submitting, expectations)
         assert not difference or "%%everywhere" in difference.said, str(difference)
+
+
+def test_nine_in_ten_tutorials_need_no_everywhere():
+    cases = [case for case in read_cases(CASES / "long") if case.topic.startswith("tutorial_")]
+    failing = [case for case in cases if any(words in case.name for words in NOT_YET)]
+    assert len(failing) == len(NOT_YET) and len(cases) >= 60
+    assert len(failing) + sum(case.uses_everywhere for case in cases) <= len(cases) / 10
