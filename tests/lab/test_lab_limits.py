@@ -212,3 +212,23 @@ def test_a_flood_of_output_is_not_sent_to_the_page(server, page):
     expect(card.locator(".gpulab-outputs")).to_have_text("100%")
     expect(card).to_contain_text("Completed")
     assert len(json.dumps(notebook.save())) < 50_000
+
+
+def test_an_everywhere_cell_is_known_by_its_place_in_the_notebook(server, page):
+    """Edited, it replaces itself though it assigns no name. Deleted, it is dropped."""
+    cells = [LOAD, "%%everywhere\nprint('first', 'text')", "%%submit --wait\n6 * 7"]
+    notebook = Notebook(page, server, *cells, "%everywhere", name="everywhere.ipynb")
+    notebook.run(0, 1)
+    edit = (
+        "text => { jupyterapp.shell.currentWidget.model.cells.get(1).sharedModel.source = text; }"
+    )
+    page.evaluate(edit, "%%everywhere\nprint('second', 'text')")
+    notebook.run(1, 2, 3)
+    expect(notebook.cell(2)).to_contain_text("second text")
+    expect(notebook.cell(2)).not_to_contain_text("first text")
+    notebook.screenshot("everywhere")
+    notebook.select(1)
+    notebook.command("notebook:delete-cell")
+    notebook.run(1)
+    expect(notebook.cell(1).locator(".jp-OutputArea-executeResult")).to_contain_text("42")
+    expect(notebook.cell(1)).not_to_contain_text("second text")

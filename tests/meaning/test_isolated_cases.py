@@ -15,7 +15,6 @@ pytestmark = pytest.mark.slow
 
 # Cases that end in an error where the plain run has none, by words of their names.
 NOT_YET = {
-    "Pillow and fsspec": "a file in memory:// is not sent, and there is no warning",
     "a model is exported": "an ExportedProgram cannot come back",
     "rich: a console": "a Console is refused",
 }

@@ -6,6 +6,7 @@ To support another, write a file with a `base.Library` record, and add it to the
 from . import (
     accelerate,
     faiss,
+    fsspec,
     h5py,
     ipywidgets,
     jax,
@@ -63,6 +64,7 @@ ALL: tuple[Library, ...] = (
     wandb.LIBRARY,
     sentencepiece.LIBRARY,
     stable_baselines3.LIBRARY,
+    fsspec.LIBRARY,
 )
 
 MODULES_WITH_EFFECTS = frozenset(name for each in ALL for name in each.modules_with_effects)
