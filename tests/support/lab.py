@@ -29,7 +29,8 @@ HIDE = """hidden => {
     Object.defineProperty(document, 'hidden', {value: hidden, configurable: true});
     document.dispatchEvent(new Event('visibilitychange'));
 }"""
-_SERVER = ("jupyterlab.labapp", "jupyter_gpu_lab.server.handlers")
+# Not jupyterlab's own application, which chooses the user's folders as it is imported.
+_SERVER = ("jupyter_server.serverapp", "jupyterlab_server", "jupyter_gpu_lab.server.handlers")
 # Notes each query, and fails as in an outage while there is a file named down.
 _WRAPPER = """#!/bin/sh
 echo "{name} $*" >>{folder}/calls
