@@ -47,7 +47,8 @@ class Process:
         return self.returncode
 
     def send_signal(self, number):
-        os.kill(self.pid, number)
+        if self.poll() is None:
+            os.kill(self.pid, number)
 
 
 def start(workspace, imported, argv, stdout=os.devnull, stderr=os.devnull, variables=None):
