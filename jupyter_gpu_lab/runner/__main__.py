@@ -3,11 +3,14 @@
 import sys
 from pathlib import Path
 
-from .. import debug
-from ..store.files import wait_for_file
-from ..store.folder import JobFolder
-from .leader import lead_task
-from .supervisor import supervise_launched_rank
+from .garbage import as_permanent
+
+with as_permanent():
+    from .. import debug
+    from ..store.files import wait_for_file
+    from ..store.folder import JobFolder
+    from .leader import lead_task
+    from .supervisor import supervise_launched_rank
 
 if __name__ == "__main__":
     folder = JobFolder(Path(sys.argv[1]))

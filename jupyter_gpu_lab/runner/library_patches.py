@@ -1,6 +1,5 @@
 """Makes libraries behave in a job as they do in a notebook."""
 
-import html
 import os
 import pickle
 import sys
@@ -34,6 +33,7 @@ def _select_gpu(torch: Any) -> None:
 
 def _bars_without_widgets(module: Any) -> None:
     """A widget needs a live kernel, so draw the bar as a display that is updated."""
+    import html  # most jobs draw no bar
     from IPython.display import display
     from tqdm.std import tqdm
 

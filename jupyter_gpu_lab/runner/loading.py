@@ -2,9 +2,8 @@
 
 import os
 import sys
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import JobError, StoreError
 from ..state import chaining, fields, load
@@ -27,8 +26,7 @@ if TYPE_CHECKING:  # most jobs have no need of them
     from .rank_run import RankRun
 
 
-@dataclass
-class Loaded:
+class Loaded(NamedTuple):
     values: dict[str, Any]  # the inputs, by key
     originals: Originals
     settings: transfer.JobSettings

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..resources import format_duration
 from ..state.records import Inputs
@@ -43,8 +42,7 @@ class PatientBlobs(Blobs):
         self._warned = True
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     folder: JobFolder
     inputs: Inputs
     task: int

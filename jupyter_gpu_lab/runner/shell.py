@@ -3,6 +3,7 @@
 import builtins
 import getpass
 import sys
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,6 +65,14 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def init_virtualenv(self) -> None: ...
     def enable_gui(self, gui: str | None = None) -> None: ...
+
+    def init_completer(self) -> None: ...
+
+    @cached_property
+    def Completer(self) -> Any:  # type: ignore[override]
+        """Made on first use. A job has no keyboard, and making it is a third of a shell's start."""
+        super().init_completer()
+        return vars(self)["Completer"]
 
     def ask_exit(self) -> None:
         raise SystemExit

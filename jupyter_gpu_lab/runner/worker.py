@@ -1,14 +1,11 @@
 """The process that runs the user's code."""
 
 import atexit
-import gc
 import io
 import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +18,7 @@ from ..store.manifest import has_lost_files
 from . import boards
 from .channel import Channel
 from .exiting import close_libraries, leave_mpi
+from .garbage import as_permanent
 from .programs import run_program
 
 
@@ -41,7 +39,7 @@ def work(
         _check_packages(folder)
         if folder.spec.is_program:
             run_program(folder, task)
-        with _as_permanent():
+        with as_permanent():
             from .cell import CellRun
 
         # Held to the end: a copy's __del__ would release what the notebook's object still uses.
@@ -54,20 +52,6 @@ def work(
     if channel.is_ours() and not folder.spec.is_program:
         close_libraries()
     _report_and_exit(channel, outcome, message)
-
-
-@contextmanager
-def _as_permanent() -> Iterator[None]:
-    """Keep the garbage collector off what has been made by the end of the block.
-
-    Imports make little garbage, and searching their objects takes a tenth of a job's start.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _set_environment(folder: JobFolder, variables: dict[str, str]) -> None:

@@ -120,11 +120,12 @@ def test_mpi(anywhere, mpi_program):
     kernel, line = anywhere.kernel(), "submit --wait --template mpi -N 2 --nproc-per-node 2"
     assert kernel.ok(f"%{line} -- ./sum").stdout == "6\n"
     kernel.ok("import socket, sys, numpy as np; values = np.arange(8.0); total = np.zeros(2)")
-    ran = kernel.ok(f"""%%{line}
+    ran = kernel.run(f"""%%{line} --as run
 from mpi4py import MPI
 world = MPI.COMM_WORLD
 world.Allreduce(values.reshape(4, 2)[world.rank], total)
 hosts = set(world.allgather(socket.gethostname()))""")
+    assert not ran.error, (ran.evalue, kernel.value("[run.logs(rank) for rank in range(4)]"))
     assert kernel.value("(total.tolist(), len(hosts))") == ([12, 16], 2 if anywhere.user else 1)
     assert "'world' (mpi4py.MPI)" in ran.stderr and not kernel.value("'mpi4py.MPI' in sys.modules")
     failing = "from mpi4py import MPI\n1 / (MPI.COMM_WORLD.rank - 3); MPI.COMM_WORLD.barrier()"
