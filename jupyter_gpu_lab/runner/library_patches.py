@@ -34,6 +34,7 @@ def _select_gpu(torch: Any) -> None:
 def _bars_without_widgets(module: Any) -> None:
     """A widget needs a live kernel, so draw the bar as a display that is updated."""
     import html  # most jobs draw no bar
+
     from IPython.display import display
     from tqdm.std import tqdm
 

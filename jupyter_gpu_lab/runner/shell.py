@@ -69,7 +69,7 @@ class ZMQInteractiveShell(InteractiveShell):
     def init_completer(self) -> None: ...
 
     @cached_property
-    def Completer(self) -> Any:  # type: ignore[override]
+    def Completer(self) -> Any:
         """Made on first use. A job has no keyboard, and making it is a third of a shell's start."""
         super().init_completer()
         return vars(self)["Completer"]
