@@ -101,6 +101,14 @@ def parse_memory(text: object) -> int:
     raise OptionError(f"{text!r} is not an amount of memory: write 500M, 4G or 1.5GiB.")
 
 
+def memory_remark(text: object) -> str | None:
+    """For a bare number under 1024, which is more often meant as GiB than as the MiB that it is."""
+    tidy = _tidy(text)
+    if re.fullmatch(_NUMBER, tidy) and 0 < float(tidy) < 1024:
+        return f"{tidy} with no unit is {tidy} MiB. For {tidy} GiB, write {tidy}G."
+    return None
+
+
 def parse_gpus(text: object) -> tuple[str | None, int]:
     """The type, if one is named, and the count, from `2`, `a100:2` or `gpu:a100:2`."""
     if match := re.fullmatch(r"(?:gpu:)?(?:([\w.+-]+):)?(\d+)", _tidy(text), re.ASCII):
