@@ -1,9 +1,10 @@
 """Readings over time, in bounded space: neighbouring rows merge, and keep their peaks."""
 
+from .idle import IDLE_PERCENT as IDLE_PERCENT
+from .idle import IdleClock, rates_of
 from .readings import HistoryRow, Sample, columns_of
 
 MAX_ROWS = 2048
-IDLE_PERCENT = 5
 
 
 def merge(older: HistoryRow | None, newer: HistoryRow) -> HistoryRow:
@@ -48,14 +49,13 @@ class History:
         self.open: HistoryRow | None = None  # the row being filled
         self.total: HistoryRow | None = None
         self.joules: float | None = None
-        self.busy_at: float | None = None  # when a GPU last did any work, or the first sample
+        self.idle = IdleClock()
         self._limit = limit
         self._samples_per_row = 1
 
     def add(self, sample: Sample) -> None:
         self._add_energy(sample)
-        if self.busy_at is None or _may_be_working(sample):
-            self.busy_at = sample["time"]
+        self.idle.add(sample["time"], rates_of(sample["gpus"]))
         columns = columns_of(sample)
         row = HistoryRow(time=sample["time"], samples=1, mean=columns, max=columns)
         self.total = merge(self.total, row)
@@ -72,9 +72,3 @@ class History:
         if watts and self.total:
             seconds = max(sample["time"] - self.total["time"], 0)
             self.joules = (self.joules or 0) + sum(watts) * seconds
-
-
-def _may_be_working(sample: Sample) -> bool:
-    """A GPU that gives no reading may be."""
-    rates = [gpu["utilisation"] for gpu in sample["gpus"]]
-    return any(rate is None or rate >= IDLE_PERCENT for rate in rates)

@@ -33,12 +33,12 @@ class Sampler:
         )
         history = self.history
         history.add(sample)
-        assert history.total is not None and history.busy_at is not None
+        assert history.total is not None and history.idle.busy_at is not None
         return {
             **sample,
             "problem": self._gpus.problem,
             "total": history.total,
             "open": history.open,
             "joules": history.joules,
-            "busy_at": history.busy_at,
+            "busy_at": history.idle.busy_at,
         }
