@@ -1,10 +1,11 @@
 """The records of what a backend has free, as the routes and `--json` give them."""
 
+import time
 from typing import TypedDict
 
 
 class Tally(TypedDict):
-    """What is down is neither busy nor free."""
+    """Free is what a new job could have. What is down or reserved is neither busy nor free."""
 
     total: int
     busy: int
@@ -21,11 +22,14 @@ class Partition(TypedDict):
     default: bool
     seconds: int | None  # its time limit
     gpus: dict[str, Tally]  # by type
+    shards: Tally
     nodes: Tally
     cpus: Tally
     memory: Tally  # bytes
     jobs: JobCounts
     my_jobs: JobCounts
+    notes: list[str]  # why GPUs that no job holds whole are not free
+    time: float  # when the figures were read
 
 
 class Account(TypedDict):
@@ -50,9 +54,12 @@ def blank_partition(name: str) -> Partition:
         default=False,
         seconds=None,
         gpus={},
+        shards=tally(),
         nodes=tally(),
         cpus=tally(),
         memory=tally(),
         jobs=JobCounts(running=0, pending=0),
         my_jobs=JobCounts(running=0, pending=0),
+        notes=[],
+        time=time.time(),
     )

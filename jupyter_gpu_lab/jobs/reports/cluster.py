@@ -1,5 +1,6 @@
 """What the cluster has free, and what is waiting for it."""
 
+import time
 from typing import TypedDict
 
 from ...config import GpuLab
@@ -15,6 +16,8 @@ from ..options.request import Options
 class Overview(TypedDict):
     backend: str
     partitions: list[Partition]
+    time: float  # when the figures were read
+    age: int  # the seconds since then, for a reader with another clock
 
 
 class Choices(TypedDict):
@@ -32,7 +35,10 @@ def _usual(settings: GpuLab) -> Resources:
 def overview(settings: GpuLab) -> Overview:
     backend = choose_backend(settings.backend)
     partitions = backend_named(backend, settings).overview(_usual(settings))
-    return {"backend": backend, "partitions": partitions}
+    now = time.time()
+    read = min((each["time"] for each in partitions), default=now)
+    age = max(round(now - read), 0)
+    return {"backend": backend, "partitions": partitions, "time": read, "age": age}
 
 
 def choices(settings: GpuLab) -> Choices:
