@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,8 +18,8 @@ _SAMPLES_TO_A_REMOTE_WRITE = 6  # a write is about ten calls to a file server
 
 
 @contextmanager
-def sampling(context: Context, rank: int, variables: dict[str, str]) -> Iterator[None]:
-    """The first rank on each host samples for all of them."""
+def sampling(context: Context, rank: int, variables: dict[str, str]) -> Iterator[deque[str]]:
+    """The first rank on each host samples for all of them. Yields notes for the rank's output."""
     resources, stop = context.spec.resources, threading.Event()
     on_a_host = resources.ranks if context.scheduler.is_one_machine else resources.ranks_per_node
     node, place = divmod(rank, on_a_host)
@@ -27,8 +28,9 @@ def sampling(context: Context, rank: int, variables: dict[str, str]) -> Iterator
         root = os.getppid() if context.spec.launched_ranks > 1 else os.getpid()
         arguments = (context.attempt, node, root, _gpus_on_host(context, variables), stop)
         threading.Thread(target=_sample, args=arguments, daemon=True).start()
+    notes: deque[str] = deque()
     try:
-        yield
+        yield notes
     finally:
         stop.set()
 
