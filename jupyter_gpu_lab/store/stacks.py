@@ -1,0 +1,43 @@
+"""Where a rank is: how a reader asks, and the record that the rank's supervisor answers with."""
+
+from typing import TypedDict
+
+from .folder import Attempt
+
+REQUEST = "show-stack-"  # and a word of the asker's: a mark in the attempt's folder
+KINDS = ("cell", "function", "script")  # the jobs whose process is a Python of ours
+
+
+class StackFrame(TypedDict):
+    place: str  # as in `Cell In[4], line 7`
+    function: str
+    code: str  # the line's text, where that is known
+    is_own: bool  # the user's code, and not a library's
+
+
+class ThreadStack(TypedDict):
+    name: str
+    frames: list[StackFrame]  # the outermost first
+
+
+class Stack(TypedDict):
+    """One rank's, at one moment."""
+
+    main: list[StackFrame]  # empty if the rank gave no answer
+    threads: list[ThreadStack]  # the other threads that are in the user's code
+    holds_gil: bool  # compiled code had kept every other thread from running
+    seconds: float  # since the rank started
+    is_near_end: bool  # the job was about to be stopped
+    requests: list[str]  # the marks that it answers
+
+
+def stack_file(rank: int) -> str:
+    return f"stack-{rank}.json"
+
+
+def write_stack(attempt: Attempt, rank: int, stack: Stack) -> None:
+    attempt.write(f"stack-{rank}", stack)
+
+
+def read_stack(attempt: Attempt, rank: int) -> Stack | None:
+    return attempt.read(f"stack-{rank}")
