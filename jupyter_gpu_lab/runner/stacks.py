@@ -21,14 +21,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..debug import suppress
-from ..store.stacks import KINDS, REQUEST, Stack, write_stack
+from ..store.requests import names_among
+from ..store.stacks import KINDS, Stack, write_stack
 
 if TYPE_CHECKING:
     from .context import Context
     from .stack_reading import RawThread
 
 VARIABLE = "GPULAB_STACK_FILES"  # the two descriptors, for the worker
-SIGNAL = signal.SIGURG  # ignored by default, so it is harmless if the user has reset its handler
+SIGNAL = signal.SIGWINCH  # ignored by default, so harmless if the user has reset its handler
 
 _ANSWER_SECONDS = 1
 _DUMP_SECONDS = 1
@@ -58,7 +59,7 @@ class StackTaker:
 
     def answer(self, marks: Iterable[str]) -> None:
         """Take a stack if one of the names in the attempt's folder is a new request."""
-        requests = [name for name in marks if name.startswith(REQUEST)]
+        requests = names_among(marks, "stack")
         if self.variables and not set(requests) <= set(self._answered):
             self._answered = requests
             with suppress(Exception):

@@ -1,10 +1,9 @@
-"""Where a rank is: how a reader asks, and the record that the rank's supervisor answers with."""
+"""Where a rank is: the record with which its supervisor answers a request for its stack."""
 
 from typing import TypedDict
 
 from .folder import Attempt
 
-REQUEST = "show-stack-"  # and a word of the asker's: a mark in the attempt's folder
 KINDS = ("cell", "function", "script")  # the jobs whose process is a Python of ours
 
 
@@ -28,7 +27,7 @@ class Stack(TypedDict):
     holds_gil: bool  # compiled code had kept every other thread from running
     seconds: float  # since the rank started
     is_near_end: bool  # the job was about to be stopped
-    requests: list[str]  # the marks that it answers
+    requests: list[str]  # the names of those that it answers
 
 
 def stack_file(rank: int) -> str:
