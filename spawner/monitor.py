@@ -47,6 +47,12 @@ class Watch:
         self._save()
         self._news.set()
 
+    def hear_of_work(self, busy: bool) -> None:
+        """Takes in whether a kernel or a GPU has been at work since the last report."""
+        if busy != self.job.busy:
+            self.job.busy = busy
+            self._save()
+
     @property
     def is_paused(self) -> bool:
         return self.row is not None and self.row.is_paused

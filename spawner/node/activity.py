@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from jupyter_gpu_lab.gpus.history import IDLE_PERCENT
+from jupyter_gpu_lab.gpus.idle import IDLE_PERCENT
 from jupyter_gpu_lab.gpus.readings import Sample
 from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.spawner.node.talk import request
@@ -42,6 +42,6 @@ def is_working(sample: Sample, shared: bool) -> bool:
         rate = gpu["utilisation"]
         if rate is None and driving:
             return True
-        if rate is not None and rate > IDLE_PERCENT and (driving or not shared):
+        if rate is not None and rate >= IDLE_PERCENT and (driving or not shared):
             return True
     return False
