@@ -11,9 +11,7 @@ from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission import Preview, submit_work
 from jupyter_gpu_lab.jobs.submission.work import Work, cell_work, command_work
-from jupyter_gpu_lab.magics.cards import show_live_card
 from jupyter_gpu_lab.magics.usage import show_usage
-from jupyter_gpu_lab.magics.waiting import wait_in_cell
 
 
 def submit(shell: Any, line: str, cell: str | None) -> None:
@@ -50,6 +48,10 @@ def launch(shell: Any, work: Work) -> StoredJob | None:
         shell.user_ns[name] = Job(job)
     if not receipt.is_new:
         notebook.say("This allocation is held already.")
+    # Imported only now, while the job starts.
+    from jupyter_gpu_lab.magics.cards import show_live_card
+    from jupyter_gpu_lab.magics.waiting import wait_in_cell
+
     if receipt.options.wait and work.kind != "allocation":
         wait_in_cell(shell, job, name)
     else:

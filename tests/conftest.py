@@ -99,6 +99,18 @@ def shared_local(request):
 
 
 @pytest.fixture(scope="module")
+def shared_kernel(shared_local):
+    """For the tests of one file, each of which resets it."""
+    return shared_local.kernel()
+
+
+@pytest.fixture(scope="module")
+def torch_kernel(shared_local):
+    """The same, forked from a process that has imported torch."""
+    return shared_local.kernel(imported=("torch", "torch._dynamo"))
+
+
+@pytest.fixture(scope="module")
 def shared_slurm(request):
     yield from open_workspace(request, "slurm")
 

@@ -1,11 +1,12 @@
 """What this kernel has pulled, and whether the notebook still holds it."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ..errors import TransferError
 from ..state.analysis import variables
 from ..state.context import MISSING
 from ..state.submitted import Digests, digests_of
@@ -53,6 +54,7 @@ class Standing:
 _records: dict[TaskId, Record] = {}
 _at_submit: dict[str, Digests] = {}  # by origin
 _last_writer: dict[str, Record] = {}  # by key
+_left_behind: dict[str, str] = {}  # names that pulls could not bring back, and why
 
 
 def record_of(task: TaskId, origin: str) -> Record:
@@ -82,6 +84,22 @@ def note_inputs(record: Record, digests: Digests) -> None:
     """The first are true: later ones may be of what a pull has put there."""
     first = _at_submit.setdefault(record.origin, {})
     first.update(digests | first)
+
+
+def note_lost(lost: dict[str, str]) -> None:
+    _left_behind.update(lost)
+
+
+def check_not_left_behind(names: Iterable[str]) -> None:
+    """Refuse a name that a pull lost: better now, with the reason, than as a NameError later."""
+    for name in _left_behind.keys() & notebook.namespace().keys():
+        del _left_behind[name]  # it has been defined since
+    if missing := _left_behind.keys() & set(names):
+        name = min(missing)
+        raise TransferError(
+            f"Cannot send {name!r} ({_left_behind[name]}), which could not come back from an "
+            "earlier job: make it in a %%everywhere cell instead."
+        )
 
 
 def _same_as(value: Any) -> Callable[[Any], bool]:

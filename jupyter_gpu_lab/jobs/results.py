@@ -1,6 +1,6 @@
 """Brings a task's results into this process: into the notebook's objects, or as a copy."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -18,8 +18,6 @@ from .progress import progress_bar
 from .pulling import PulledAlready, Wanted
 from .stored import StoredJob
 from .verdict import Status
-
-_left_behind: dict[str, str] = {}  # names that pulls could not bring back, and why
 
 
 class NotPulled(Enum):
@@ -52,7 +50,7 @@ def pull_job(
             return wanted
     with progress_bar(blobs, "Loading results", result["size"]):
         done = pulling.pull_result(job, result, blobs, wanted, force)
-    _left_behind.update(done.lost)
+    pulled.note_lost(done.lost)
     ranks.note_pull(job.id, result, done.names)
     if (shell := notebook.shell()) and not names:
         for name in result["extensions"]:
@@ -102,18 +100,6 @@ def _listed(keys: set[str]) -> str:
 def was_pulled(job: StoredJob) -> bool:
     """Whether this kernel has pulled all of it, and no other task of its sweep since."""
     return pulled.holds_whole((job.folder.id, job.task or 0))
-
-
-def check_not_left_behind(names: Iterable[str]) -> None:
-    """Refuse a name that a pull lost: better now, with the reason, than as a NameError later."""
-    for name in _left_behind.keys() & notebook.namespace().keys():
-        del _left_behind[name]  # it has been defined since
-    if missing := _left_behind.keys() & set(names):
-        name = min(missing)
-        raise TransferError(
-            f"Cannot send {name!r} ({_left_behind[name]}), which could not come back from an "
-            "earlier job: make it in a %%everywhere cell instead."
-        )
 
 
 def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> Result | None:

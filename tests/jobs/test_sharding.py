@@ -92,16 +92,11 @@ END = "dist.destroy_process_group()"
 long = pytest.mark.long
 
 
-@pytest.fixture(scope="module")
-def shared_kernel(shared_local):
-    return shared_local.kernel(imported=("torch", "torch._dynamo"))
-
-
 @pytest.fixture
-def kernel(shared_kernel):
-    shared_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
-    shared_kernel.ok(EARLIER_CELLS)
-    return shared_kernel
+def kernel(torch_kernel):
+    torch_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
+    torch_kernel.ok(EARLIER_CELLS)
+    return torch_kernel
 
 
 def check_whole(kernel):

@@ -29,15 +29,10 @@ def train(): return lr
 """
 
 
-@pytest.fixture(scope="module")
-def session(shared_local):
-    return shared_local.kernel()
-
-
 @pytest.fixture
-def kernel(session):
-    session.ok(RESET + EARLIER)
-    return session
+def kernel(shared_kernel):
+    shared_kernel.ok(RESET + EARLIER)
+    return shared_kernel
 
 
 def test_fields_of_every_kind_are_set_and_pulled(kernel):

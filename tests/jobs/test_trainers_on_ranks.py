@@ -50,16 +50,11 @@ originals = net, loader, optimizer, schedule
 """
 
 
-@pytest.fixture(scope="module")
-def shared_kernel(shared_local):
-    return shared_local.kernel(imported=("torch", "torch._dynamo"))
-
-
 @pytest.fixture
-def kernel(shared_kernel):
-    shared_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
-    shared_kernel.ok(EARLIER_CELLS)
-    return shared_kernel
+def kernel(torch_kernel):
+    torch_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
+    torch_kernel.ok(EARLIER_CELLS)
+    return torch_kernel
 
 
 def test_a_distributed_sampler_covers_all_here_and_a_share_in_the_next_job(kernel):

@@ -16,11 +16,6 @@ db.executescript("create table t (x); insert into t values (1), (2);")
 COUNT = "db.execute('select count(*) from t').fetchone()[0]"
 
 
-@pytest.fixture(scope="module")
-def shared_kernel(shared_local):
-    return shared_local.kernel()
-
-
 @pytest.fixture
 def kernel(shared_kernel):
     shared_kernel.ok(RESET + "import os, jupyter_gpu_lab as gpulab")

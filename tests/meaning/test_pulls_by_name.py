@@ -16,15 +16,10 @@ model = Model(); optimizer = Optimizer(model)
 TRAIN = "optimizer.w += rate; model.seen.append(rate); optimizer.rate = 2; acc = rate / 10"
 
 
-@pytest.fixture(scope="module")
-def session(shared_local):
-    return shared_local.kernel()
-
-
 @pytest.fixture
-def kernel(session):
-    session.ok(RESET + "import jupyter_gpu_lab as gpulab")
-    return session
+def kernel(shared_kernel):
+    shared_kernel.ok(RESET + "import jupyter_gpu_lab as gpulab")
+    return shared_kernel
 
 
 @pytest.fixture(scope="module")

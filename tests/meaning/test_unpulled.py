@@ -22,16 +22,11 @@ alias, bundle = model, {"model": model}
 TRAIN = "teacher.predict(data); train(model, data)\nfor i in range(2): acc = 1"
 
 
-@pytest.fixture(scope="module")
-def session(shared_local):
-    return shared_local.kernel()
-
-
 @pytest.fixture
-def kernel(session):
-    session.ok(RESET + EARLIER)
-    yield session
-    session.ok("for job in gpulab.list_jobs(): job.cancel()\n%jobs rm --all")
+def kernel(shared_kernel):
+    shared_kernel.ok(RESET + EARLIER)
+    yield shared_kernel
+    shared_kernel.ok("for job in gpulab.list_jobs(): job.cancel()\n%jobs rm --all")
 
 
 def finish(kernel):

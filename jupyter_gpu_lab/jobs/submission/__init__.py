@@ -6,7 +6,6 @@ from typing import Any
 
 from ...errors import OptionError
 from .. import notebook, unpulled
-from ..cleaning import tidy_now_and_then
 from ..job import Job
 from ..options.parser import from_keywords, keyword_hint
 from ..options.request import Options
@@ -55,6 +54,8 @@ def submit_work(work: Work) -> Receipt | Preview:
 
 def _finish(job: StoredJob, work: Work, resolved: Resolved, inputs: Captured) -> Receipt:
     """What is done only for a job that has been queued."""
+    from ..cleaning import tidy_now_and_then  # only now, while the job starts
+
     keep_for_pull(job.folder, resolved, inputs)
     unpulled.watch(job)
     if work.recipe:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import OptionError, TransferError
 from ...resources import format_size
 from ...schedulers.environment import environment_for_job
-from ...state import chaining, load, warnings
+from ...state import warnings
 from ...state.analysis import user_modules
 from ...state.analysis.needs import Needs
 from ...state.capture import Capture, Request, capture, store_snapshot
@@ -18,14 +18,15 @@ from ...state.settings import hash_seed, transfer
 from ...state.submitted import Submitted
 from ...store.folder import JobFolder
 from ...store.records import Spec
-from .. import everywhere, hardware, notebook, results, submitted, sweeping, unpulled
+from .. import everywhere, hardware, notebook, pulled, submitted, sweeping, unpulled
 from ..progress import progress_bar
 from ..stored import StoredJob
 from .resolving import Resolved
 from .software import Software, check_can_load
 from .work import Work
 
-if TYPE_CHECKING:  # most notebooks have no need of it
+if TYPE_CHECKING:  # most notebooks have no need of them
+    from ...state.chaining import ParentEntry
     from ...state.everywhere.sending import Sending
 
 MAX_STATE_BYTES = 2**40
@@ -51,7 +52,7 @@ class Captured:
 class _FromParent:
     """What a job needs in order to apply the results of the one that it comes --after."""
 
-    entry: chaining.ParentEntry | None = None  # its inputs, which its results are patches to
+    entry: "ParentEntry | None" = None  # its inputs, which its results are patches to
     ancestors: frozenset[str] = frozenset()
     remarks: list[str] = field(default_factory=list)
 
@@ -79,7 +80,7 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
     cells = _everywhere_cells(work, resolved)
     captured = _capture_with(cells, request, swept) if cells else capture(request)
     if not resolved.parent:
-        results.check_not_left_behind(needs.required.keys() - provided)
+        pulled.check_not_left_behind(needs.required.keys() - provided)
     plan = hardware.plan_for(captured)
     remarks = [
         *parent.remarks,
@@ -143,9 +144,12 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
     in one graph with this job's own inputs, and the node applies the patches before it runs the
     code. What the parent needed is added to `needs`.
     """
+    from ...state import chaining, load
+
     folder = parent.folder
     folder.check_has_data()
-    if parent.spec.kind != "cell" or parent.is_whole_sweep or results.was_pulled(parent):
+    was_pulled = pulled.holds_whole((folder.id, parent.task or 0))
+    if parent.spec.kind != "cell" or parent.is_whole_sweep or was_pulled:
         return _FromParent()
     inputs = inputs_of(parent.spec)
     needs.imports.update(inputs["modules"])

@@ -1,23 +1,20 @@
-"""The kernel's side: keeps up with the notebook's cells, plans a job, and settles a pull."""
+"""The kernel's side: keeps up with the notebook's cells, until one has to do with the hardware."""
 
 import re
-import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from ...debug import suppress
-from ..analysis import variables
 from ..context import Namespace
 from ..libraries import devices
 from ..libraries.devices import idioms as tensor_idioms
-from ..records import CALL
-from . import idioms, places
-from .finding import Finder, Found, Numbers, placements_in, worked_out
-from .plan import Place, Plan, description
-from .planning import Planner
-from .traced import Traced
-from .tracing import Tracer
+from . import idioms
+from .plan import Plan
+
+if TYPE_CHECKING:  # many notebooks have no need of them
+    from .finding import Numbers
+    from .reading import Reading
 
 
 class History:
@@ -25,11 +22,16 @@ class History:
 
     def __init__(self, namespace: Namespace, cells: Callable[[], Sequence[str]]) -> None:
         self.namespace, self._cells = namespace, cells
-        self._tracer = Tracer(namespace)
         self._unread: list[tuple[str, bool]] = []  # each with whether it ran as a job
         self._count = 0
         self._last: Sequence[str] = []  # the newest that was taken, to see that history was reset
         self._has_hint = False
+
+    @cached_property
+    def _reading(self) -> "Reading":
+        from .reading import Reading
+
+        return Reading(self.namespace)
 
     def _catch_up(self) -> None:
         cells = self._cells()
@@ -43,14 +45,14 @@ class History:
 
     def _read(self) -> None:
         for cell, in_job in self._unread:
-            self._tracer.read_cell(cell, in_job)
+            self._reading.tracer.read_cell(cell, in_job)
         self._unread.clear()
 
     def plan(
         self,
         values: Mapping[str, Any],
         absent: Collection[str],
-        numbers: Callable[[], Numbers],
+        numbers: "Callable[[], Numbers]",
         sources: Collection[bytes],
         modules: Collection[str],
     ) -> Plan:
@@ -65,32 +67,7 @@ class History:
             return Plan()
         with warnings.catch_warnings(action="ignore"):  # the cells have shown them
             self._read()
-            planner = Planner(numbers, {*values, *absent})
-            for key, traced in self._variables(values):
-                real = values[key] if key in values else variables.lookup(self.namespace, key)
-                planner.add(key, traced, real)
-            if devices.in_use() and any(name.startswith(tensor_idioms.MODULE) for name in modules):
-                for setter, traced in self._tracer.settings.parts.items():
-                    planner.add_setting(setter, traced)
-            return planner.finish()
-
-    def _variables(self, keys: Collection[str]) -> Iterator[tuple[str, Traced]]:
-        """Those that are sent come first, so that an object is known by a name that is."""
-        tracer = self._tracer
-        if CALL in keys and tracer.submitted:
-            yield CALL, tracer.submitted
-        for key in keys:
-            module, _, path = key.partition(":")
-            traced = tracer.module(module) if path and module in sys.modules else None
-            for name in path.split("."):
-                traced = traced and traced.parts.get(name)
-            if traced:
-                yield key, traced
-        for name, each in sorted(
-            tracer.notebook.parts.items(), key=lambda pair: pair[0] not in keys
-        ):
-            if not each.path and each.namespace is None:  # not a module, or one of its names
-                yield name, each
+            return self._reading.plan(values, absent, numbers, modules)
 
     def note_pull(self, python: str, recipe: str, names: Collection[str]) -> None:
         """A job's cell has now happened here. `recipe` is for inputs that were loaded anew."""
@@ -101,51 +78,4 @@ class History:
         if self._has_hint and devices.in_use():
             with warnings.catch_warnings(action="ignore"):
                 self._read()
-                self._settle(names)
-
-    def _settle(self, names: Collection[str]) -> None:
-        """Make the devices that a job has named, and its tensors, agree with this kernel."""
-        finder, traced = Finder(dict), self._tracer.notebook.parts
-        for name in names:
-            if name not in traced or name not in self.namespace:
-                continue
-            start = Found(traced[name], self.namespace[name], Place(name, [], name))
-            found = list(finder.walk(start))
-            for each in found:
-                if self._is_used_as_device(each):
-                    self._choose_here(each)
-            _move_here(found)
-
-    def _is_used_as_device(self, found: Found) -> bool:
-        """Any other, such as `ran_on = str(device)`, is one of the job's results."""
-        formula, place = found.traced.formula, found.place
-        if not (formula and formula.is_hardware and formula.is_device):
-            return False
-        last = place.steps[-1] if place.steps else None
-        is_kept_by_function = last is not None and last.kind in (places.DEFAULT, places.CLOSURE)
-        return is_kept_by_function or str(last or place.root) in self._tracer.device_names
-
-    def _choose_here(self, found: Found) -> None:
-        worked = worked_out(found.traced.as_operand())
-        is_same_kind = worked and type(worked[1]) is type(found.real)
-        if worked and is_same_kind and description(worked[1]) != description(found.real):
-            name = str(found.place.root)
-            with suppress(AttributeError, TypeError):
-                root = places.write_at(self.namespace[name], found.place.steps, worked[1])
-                self.namespace[name] = root
-
-
-def _move_here(found: list[Found]) -> None:
-    """Tensors from a job with no GPU go to the kernel's, if the code put them on `device`."""
-
-    targets: dict[int, tuple[Any, Any]] = {}
-    for each, placement in placements_in(found):
-        worked = worked_out(placement.device)
-        device = devices.as_device(worked[1]) if worked else None
-        if device is None:
-            continue
-        for value in devices.movable_in(each.real, placement.reach):
-            targets[id(value)] = value, device if placement.may_differ else None
-    for value, device in targets.values():
-        if device is not None:
-            devices.settle(value, device)
+                self._reading.settle(names)

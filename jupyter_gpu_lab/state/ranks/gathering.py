@@ -98,9 +98,10 @@ class Gathering:
         self.has_failed = ERROR in extras
         self.record["ending"] = _ending(extras.get(ERROR))
         roots = self._roots_after = self._roots(extras)
-        with suppress(Exception):
-            self._look_among(reachable(roots.values(), self._namespace))
-        for each in _libraries_with_ranks():
+        if spreading := _libraries_with_ranks():
+            with suppress(Exception):
+                self._look_among(reachable(roots.values(), self._namespace))
+        for each in spreading:
             with suppress(Exception):
                 each.after_cell(self)
         if self._shards or self._refused or self._remarks:
@@ -205,7 +206,8 @@ class Gathering:
 
     def _note_digests(self, values: dict[str, Any]) -> None:
         """For a reader to see what differs by rank. An unseeded generator does in every job."""
-        ignored = self._ignored + GeneratorObjects(self._objects).unseeded()
+        objects = self._objects or reachable(values.values(), self._namespace)
+        ignored = self._ignored + GeneratorObjects(objects).unseeded()
         digests = WholeDigests(self._namespace, ignored=ignored)
         for key in filter(is_variable, values):
             self.record["digests"][key] = digests.of(values[key]) or ""
