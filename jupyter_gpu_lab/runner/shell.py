@@ -15,6 +15,7 @@ from traitlets.config import Config
 
 from .. import checkpoint
 from ..debug import suppress
+from ..state.analysis.cell_numbers import Place
 from .channel import Channel
 
 
@@ -59,9 +60,21 @@ class ZMQInteractiveShell(InteractiveShell):
     last_value: Any = None
     last_traceback: list[str] | None = None
     extensions: list[str] = []  # the notebook's: loaded only if the cell needs one
+    _lines_above = 0
 
     def emit(self, output_type: str, **fields: Any) -> None:
         self.channel.send(output={"output_type": output_type} | fields)
+
+    def run_cell_at(self, place: Place, source: str, silent: bool = False) -> ExecutionResult:
+        """Run a notebook's cell under the number, and with the line numbers, that it has there."""
+        self.execution_count = place.number
+        self._lines_above = place.lines_above
+        return self.run_cell(source, silent=silent)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """Blank lines are added here, since the transformation drops those at the top."""
+        above, self._lines_above = self._lines_above, 0  # a magic may transform its own body next
+        return "\n" * above + super().transform_cell(raw_cell)
 
     def init_virtualenv(self) -> None: ...
     def enable_gui(self, gui: str | None = None) -> None: ...
