@@ -15,12 +15,12 @@ def with_settings(options: Options, settings: GpuLab, template: Options | None =
     base = _stored(settings.defaults, "c.GpuLab.defaults").over(_of_variables())
     chosen = template or Options()
     if profile := options.profile or chosen.profile or base.profile:
-        chosen = _of_profile(profile, settings).over(chosen)
+        chosen = profile_options(profile, settings).over(chosen)
     chosen = options.over(chosen)
     return chosen.over(_of_session(chosen).over(base))
 
 
-def _of_profile(wanted: str, settings: GpuLab) -> Options:
+def profile_options(wanted: str, settings: GpuLab) -> Options:
     profiles = {name.lower(): line for name, line in settings.profiles.items()}
     if wanted.lower() not in profiles:
         known = ", ".join(settings.profiles) or "none yet: set c.GpuLab.profiles"
