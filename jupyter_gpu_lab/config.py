@@ -12,7 +12,7 @@ from traitlets.config import Config, Configurable
 from traitlets.config.loader import PyFileConfigLoader
 
 from . import debug
-from .debug import suppress
+from .debug import suppress, without_urls
 from .errors import OptionError, suggest
 from .resources import parse_count
 
@@ -133,7 +133,8 @@ def _read(path: Path) -> dict:
         data = path.read_bytes()  # given bytes, json detects a BOM and UTF-16
         return json.loads(data) if data.strip() else Config()
     except Exception as error:  # a .py file can raise anything
-        raise OptionError(f"Cannot read the settings in {path}: {error}. Fix the file.") from None
+        words = without_urls(str(error))
+        raise OptionError(f"Cannot read the settings in {path}: {words}. Fix the file.") from None
 
 
 def _number(value: object, setting: str) -> float:
@@ -173,4 +174,4 @@ def _apply(settings: GpuLab, config: dict, source: str) -> None:
         try:
             setattr(settings, name, value.strip() if isinstance(value, str) else value)
         except TraitError as error:
-            raise OptionError(f"{source}: {error}") from None
+            raise OptionError(f"{source}: {without_urls(str(error))}") from None

@@ -19,6 +19,11 @@ MAX_BYTES = 20 * 2**20
 _SECRET_NAME = r"token|secret|passw|credential|key|jwt|auth|cookie"
 _NAMED_SECRET = re.compile(rf"((?:{_SECRET_NAME})[\w-]*=)[^\s']+", re.I)
 _IN_ADDRESS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+# A URL runs to the next space. In quotes it runs to the closing one.
+_URL = re.compile(
+    r"""(?P<quote>["'])?\b(?P<scheme>\w{1,30})://(?(quote)(?:(?!(?P=quote)).)*|\S*)"""
+)
+_IMAGE_SCHEMES = ("docker", "oras", "library", "shub")
 _SHORTEST_SECRET = 6
 _QUIET_SECONDS = 60  # polling meets the same error many times a second
 
@@ -56,6 +61,17 @@ def without_secrets(text: str) -> str:
     return _NAMED_SECRET.sub(r"\1***", _IN_ADDRESS.sub("***", text))
 
 
+def without_urls(text: str) -> str:
+    """Leaves only the scheme of each URL but an image's. Any other part may be a token."""
+
+    def masked(url: re.Match) -> str:
+        if url["scheme"].lower() in _IMAGE_SCHEMES:
+            return url[0]
+        return f"{url['quote'] or ''}{url['scheme']}://***"
+
+    return _URL.sub(masked, text)
+
+
 def note_command(argv: Iterable[object], outcome: str = "started") -> None:
     if is_on():
         note(f"ran {shlex.join(map(str, argv))}: {outcome}")
@@ -66,7 +82,7 @@ def note_swallowed(error: BaseException, depth: int = 1) -> None:
     if not is_on():
         return
     caller = sys._getframe(depth)
-    words = f": {error}" if isinstance(error, OSError | GpulabError) else ""
+    words = f": {without_urls(str(error))}" if isinstance(error, OSError | GpulabError) else ""
     place = f"{caller.f_globals['__name__']}:{caller.f_lineno}"
     text = f"swallowed {type(error).__name__} at {place}{words}"
     if time.monotonic() > _last_noted.get(text, 0):

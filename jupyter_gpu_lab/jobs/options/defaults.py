@@ -3,6 +3,7 @@
 import time
 
 from ...config import GpuLab, hub_session
+from ...debug import without_urls
 from ...errors import OptionError, suggest
 from ...schedulers.extra_options import defaults_in_environment
 from .parser import parse_words
@@ -57,5 +58,5 @@ def _stored(line: str, source: str) -> Options:
         if options.command:
             raise OptionError(f"{options.command[0]!r} is not an option.")
     except OptionError as error:
-        raise OptionError(f"In {source}: {error}") from None
+        raise OptionError(f"In {source}: {without_urls(str(error))}") from None
     return options
