@@ -24,6 +24,14 @@ class Gpus:
         """A reading that a GPU cannot give is None, never 0."""
         return [_read(device) for device in self.devices]
 
+    def rates(self) -> list[int | None]:
+        """Only the utilisations, which take one call each."""
+        import pynvml
+
+        read = pynvml.nvmlDeviceGetUtilizationRates
+        found = [None if each.handle is None else _ask(read, each.handle) for each in self.devices]
+        return [None if rates is None else rates.gpu for rates in found]
+
 
 def find_gpus(wanted: str | None = None) -> Gpus:
     """Those in `wanted`, a value of CUDA_VISIBLE_DEVICES, or else those of this process."""
