@@ -9,18 +9,33 @@ from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.options.choices import FieldError
 from jupyter_gpu_lab.spawner.options.offer import Offer, plain_options, profile_named
-from jupyter_gpu_lab.spawner.state import ServerJob
 
 _FAILURES = "gpulab_failures"  # in the shared settings
 
 
-class Failure(NamedTuple):
-    """`course` and `account` are what the start was for, and empty where it named none."""
+class Purpose(NamedTuple):
+    """What a server is for: a course, or else a Slurm account. What is not known is empty."""
 
-    course: str
-    account: str
+    course: str = ""
+    account: str = ""
+
+
+class Failure(NamedTuple):
+    purpose: Purpose
     message: str
     when: float
+
+
+def purpose_of(given: Mapping[str, Any], offer: Offer | None = None) -> Purpose:
+    """Read from options that may yet be refused. Only an offer knows the default account."""
+    with suppress(FieldError):
+        options = {name: str(value).strip().lower() for name, value in plain_options(given).items()}
+        if "course" in options or "account" in options or offer is None:
+            return Purpose(options.get("course", ""), options.get("account", ""))
+        profile = profile_named(offer.profiles, options.get("profile"))
+        usual = next((each.account for each in offer.access.associations if each.is_default), "")
+        return Purpose(account=(profile.choice.account or usual).lower())
+    return Purpose()
 
 
 def failed_starts(spawner: Any) -> dict[str, Failure]:
@@ -28,32 +43,18 @@ def failed_starts(spawner: Any) -> dict[str, Failure]:
     return compat.shared_settings(spawner).setdefault(_FAILURES, {})
 
 
-def note_failure(spawner: Any, error: BaseException, course: str, account: str = "") -> None:
+def note_failure(spawner: Any, error: BaseException, purpose: Purpose) -> None:
     message = getattr(error, "jupyterhub_message", None) or str(error) or type(error).__name__
-    failure = Failure(course.strip().lower(), account.strip().lower(), message, time.time())
-    failed_starts(spawner)[spawner.req_username.lower()] = failure
+    failed_starts(spawner)[spawner.req_username.lower()] = Failure(purpose, message, time.time())
 
 
-def note_refusal(spawner: Any, error: FieldError, offer: Offer, given: Mapping[str, Any]) -> None:
-    """For options that were refused before there was a job."""
-    with suppress(FieldError):  # then they do not say what they were for
-        options = plain_options(given)
-        if course := options.get("course"):
-            note_failure(spawner, error, str(course))
-            return
-        name = str(options["profile"]) if "profile" in options else None
-        account = options.get("account") or profile_named(offer.profiles, name).choice.account
-        usual = next((each.account for each in offer.access.associations if each.is_default), "")
-        note_failure(spawner, error, "", str(account or usual))
-
-
-def watch_start(spawner: Any, job: ServerJob) -> None:
+def watch_start(spawner: Any) -> None:
     """Notes how the spawn that is under way ends, since it can also fail after `start` returns."""
 
     def ended(task: asyncio.Future) -> None:
         if not task.cancelled() and (error := task.exception()):
-            note_failure(spawner, error, job.course, job.account)
+            note_failure(spawner, error, spawner.purpose)
 
+    failed_starts(spawner).pop(spawner.req_username.lower(), None)
     if task := compat.spawn_task(spawner):
-        failed_starts(spawner).pop(job.owner.lower(), None)
         task.add_done_callback(ended)

@@ -1,5 +1,6 @@
 """Keeps true a server's `last_activity`, which the idle culler and the class page go by."""
 
+import math
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -7,10 +8,15 @@ from jupyter_gpu_lab.spawner import compat
 from jupyter_gpu_lab.spawner.site import site_of
 
 # A server reads from this how often to tell the hub of its activity. 0 is never.
-REPORT_VARIABLE = "JUPYTERHUB_ACTIVITY_INTERVAL"
+_INTERVAL = "JUPYTERHUB_ACTIVITY_INTERVAL"
 
 _LONGEST_RESTART = timedelta(minutes=5)  # more is an outage, during which nobody could work
 _DOWNTIME, _IGNORES_PROXY = "gpulab_downtime", "gpulab_ignores_proxy"  # in the shared settings
+
+
+def set_report_interval(environment: dict[str, Any], seconds: float) -> None:
+    """By itself a server reports every five minutes, and the class page would be that far out."""
+    environment.setdefault(_INTERVAL, str(math.ceil(seconds)))
 
 
 def ignore_proxy_traffic(spawner: Any) -> None:
@@ -29,7 +35,7 @@ def ignore_proxy_traffic(spawner: Any) -> None:
 
 
 def _reports_activity(spawner: Any) -> bool:
-    is_silenced = str(spawner.environment.get(REPORT_VARIABLE)) == "0"
+    is_silenced = str(spawner.environment.get(_INTERVAL)) == "0"
     return compat.runs_singleuser(spawner) and not is_silenced
 
 
@@ -44,8 +50,8 @@ def carry_over_restart(spawner: Any) -> None:
     if _DOWNTIME not in settings:  # once, before the hub has answered anyone
         settings[_DOWNTIME] = now - (compat.last_api_request(spawner) or now)
     outage = max(settings[_DOWNTIME] - _LONGEST_RESTART, timedelta())
-    if spawner.watch.job.busy or spawner.last_activity is None:
-        spawner.note_activity()
-    elif outage:
-        spawner.orm_spawner.last_activity = min(spawner.last_activity + outage, now)
-        spawner.user.db.commit()
+    record = spawner.orm_spawner
+    if spawner.watch.job.busy or record.last_activity is None:
+        record.last_activity = now
+    else:
+        record.last_activity = min(record.last_activity + outage, now)

@@ -28,9 +28,13 @@ class ServerJob:
     port: int = 0
     host: str = ""
     listening: bool = False
+    busy: bool = False  # a kernel or a GPU, at its last report
 
     def saved(self) -> dict[str, Any]:
-        return {"version": FORMAT, "job": asdict(self)}
+        """`busy` stands apart, since an older release refuses a job with a key that it lacks."""
+        job = asdict(self)
+        busy = job.pop("busy")
+        return {"version": FORMAT, "job": job, "busy": busy}
 
 
 def read_state(state: dict[str, Any]) -> ServerJob | None:
@@ -39,4 +43,4 @@ def read_state(state: dict[str, Any]) -> ServerJob | None:
             f"The hub's database holds servers in format {state['version']}, and this "
             f"jupyter-gpu-lab reads up to {FORMAT}. Upgrade it. Their jobs were left running."
         )
-    return ServerJob(**state["job"]) if "job" in state else None
+    return ServerJob(**state["job"], busy=state.get("busy", False)) if "job" in state else None
