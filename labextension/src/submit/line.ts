@@ -36,8 +36,8 @@ const RESOURCES = `
   backend`.match(/\S+/g) as string[];
 /** These belong to one cell. They are listed so that `-pip` is not read as `-p ip`. */
 const FOR_ONE_CELL = `
-  job-name mail-user sbatch wait as dry-run inputs outputs sweep max-parallel after requeue image
-  pip module env tensorboard template set help`.match(/\S+/g) as string[];
+  job-name mail-user sbatch wait as dry-run inputs outputs sweep max-parallel after requeue
+  stop-idle notify image pip module env tensorboard template set help`.match(/\S+/g) as string[];
 const WITHOUT_VALUE = ['wait', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
 /** The name of what follows the options: a comment, or a template's arguments. */
 const REST = '#';
@@ -92,7 +92,10 @@ function belongsTo({ name, value }: IOption, word: string): boolean {
   if (!value) {
     return name === 'sbatch' || (word !== '--' && !flagIn(word));
   }
-  if (name === 'time') {
+  if (name === 'notify') {
+    return /^[A-Za-z0-9]+:\/\//.test(word);
+  }
+  if (name === 'time' || name === 'stop-idle') {
     return /^\d*(d(ays?)?|h(ours?|rs?)?|m(in(ute)?s?)?|s(ec(ond)?s?)?)$/i.test(word);
   }
   if (['mem', 'mem-per-cpu', 'mem-per-gpu', 'tmp'].includes(name)) {
