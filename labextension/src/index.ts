@@ -9,6 +9,7 @@ import { IStatusBar } from '@jupyterlab/statusbar';
 import { ITranslator } from '@jupyterlab/translation';
 
 import { JobActions } from './actions';
+import { activityPlugin } from './activity';
 import { addCardRenderer } from './card/renderer';
 import { CommandIDs } from './commands';
 import { CardKeeper } from './keeper';
@@ -79,4 +80,4 @@ const plugin: JupyterFrontEndPlugin<void> = {
   activate
 };
 
-export default plugin;
+export default [plugin, activityPlugin];
