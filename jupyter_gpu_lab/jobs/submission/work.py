@@ -13,9 +13,9 @@ from ...state.analysis.needs import Needs, analyse
 from ...store.records import TEMPLATE_SCRIPT, Kind, TemplateRecord
 from .. import everywhere, notebook
 from ..options.request import Options
+from .names import file_among, in_notebook, subject_of
 
 MAX_CELL_BYTES = 10 * 2**20
-_LONGEST_NAME = 40
 ONLY_FOR_JOBS = ("sweep", "after", "requeue", "image", "pip", "module", "env", "inputs", "outputs")
 
 
@@ -68,14 +68,14 @@ def cell_work(options: Options, source: str, recipe: Recipe | None = None) -> Wo
         remarks.append(
             "The cell's #SBATCH lines are comments. Put their options on the %%submit line."
         )
-    name = options.bind_as or _first_line(source)
+    name = in_notebook(options.bind_as or subject_of(source))
     return Work("cell", name, options, source=source, needs=needs, recipe=recipe, remarks=remarks)
 
 
 def function_work(options: Options, function: Callable[..., Any], args: tuple) -> Work:
     if not callable(function):
         raise OptionError(f"submit() takes a function first, not a {type(function).__name__}.")
-    name = getattr(function, "__name__", type(function).__name__)
+    name = in_notebook(str(getattr(function, "__name__", type(function).__name__)))
     return Work("function", name, options, needs=Needs(), call=(function, args))
 
 
@@ -95,7 +95,8 @@ def command_work(options: Options) -> Work:
     if not is_script and not may_appear and "/" in program and not shutil.which(program):
         raise OptionError(f"{program!r} does not exist, or is not executable.")
     argv = [program, *options.command[1:]]
-    return Work("script" if is_script else "command", os.path.basename(program), options, argv=argv)
+    name = file_among(argv) or os.path.basename(program)
+    return Work("script" if is_script else "command", name, options, argv=argv)
 
 
 def template_work(
@@ -105,9 +106,11 @@ def template_work(
     _refuse_variables(options)
     if sum(map(len, files.values())) > MAX_CELL_BYTES:
         raise OptionError(f"The code is over {format_size(MAX_CELL_BYTES)}. Keep it in a file.")
+    values = recipe.record["values"] if recipe.record else {}
+    file = None if options.bind_as else file_among(values.values())
     return Work(
         "template",
-        options.bind_as or name,
+        file or in_notebook(options.bind_as or name),
         options,
         source=next(iter(files.values()), script),
         files=files | {TEMPLATE_SCRIPT: script},
@@ -127,11 +130,3 @@ def _refuse_variables(options: Options) -> None:
     if options.inputs or options.outputs:
         flag = "-i" if options.inputs else "-o"
         raise OptionError(f"{flag} names a cell's variables. A script or command has none.")
-
-
-def _first_line(source: str) -> str:
-    """The first line with any text, without a comment's mark, and cut to a name's length."""
-    for line in source.splitlines():
-        if text := line.strip("# \t"):
-            return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
-    return "cell"
