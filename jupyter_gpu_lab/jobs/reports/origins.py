@@ -35,6 +35,15 @@ def rename_origin(root: str, job: StoredJob, notebook: object) -> None:
     job.folder.write("origin", {**origin, "notebook": str(root / path)})
 
 
+def is_from_notebook(job: StoredJob, search: str) -> bool:
+    """Whether this text is in its notebook's name, or if it has a slash, in that one's path."""
+    origin = recorded_origin(job)
+    with suppress(KeyError, TypeError):  # damaged
+        path = Path(origin["notebook"]) if origin else Path()
+        return search.casefold() in (str(path) if "/" in search else path.name).casefold()
+    return False
+
+
 def running_cell(shell: Any) -> Origin | None:
     """As Jupyter's server and front end name it to the kernel."""
     request = getattr(shell, "parent_header", None) or {}
