@@ -14,6 +14,7 @@ from .. import checkpoint
 from ..debug import suppress
 from ..errors import TransferError
 from ..state import fields
+from ..state.analysis.cell_numbers import Place, name_cells
 from ..state.records import CALL, SWEEP, inputs_of
 from ..store.files import ROOM_SECONDS
 from ..store.folder import JobFolder
@@ -63,6 +64,7 @@ class CellRun:
         try:
             self.shell = start_shell(self.channel, scratch)
             self.namespace = self.shell.user_ns
+            name_cells(self.shell, self.inputs)
             yield
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -100,7 +102,8 @@ class CellRun:
 
     def _run_cell(self) -> BaseException | None:
         self.shell.python_source = self.shell.transform_cell(self.spec.source)
-        done = self.shell.run_cell(self.spec.source, store_history=False)
+        place = Place.of(self.inputs.get("cell"), self.spec.source)
+        done = self.shell.run_cell_at(place, self.spec.source)
         return done.error_before_exec or done.error_in_exec
 
     def _call(self, values: dict[str, Any]) -> BaseException | None:
