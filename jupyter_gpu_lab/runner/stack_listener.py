@@ -43,21 +43,23 @@ def listen() -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def share_sources(shell: Any) -> None:
-    """Give the supervisor the cells' text beforehand, since a stuck worker could not."""
+def watch_cells(shell: Any) -> None:
+    """Share the text of each cell that this shell compiles."""
     remember = shell.compile.cache
 
     def remember_and_share(*arguments: Any, **options: Any) -> str:
         name = remember(*arguments, **options)
-        _share_new_sources()
+        share_sources()
         return name
 
     shell.compile.cache = remember_and_share
-    _share_new_sources()
 
 
-def _share_new_sources() -> None:
-    """An entry with no time of modification has no file behind it."""
+def share_sources() -> None:
+    """Give the supervisor the cells' text beforehand, since a stuck worker could not.
+
+    An entry of linecache's with no time of modification has no file behind it.
+    """
     entries = {
         name: entry[2]
         for name, entry in list(linecache.cache.items())

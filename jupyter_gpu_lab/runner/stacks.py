@@ -78,9 +78,8 @@ class StackTaker:
         self._refresh()
         self._write_best()
 
-    def close(self, ended_itself: bool) -> None:
-        if not ended_itself:
-            self._write_best()
+    def close(self) -> None:
+        self._write_best()
 
     def _refresh(self) -> None:
         """A stack in the user's code is not given up for one that is in our own, or for none."""
