@@ -6,6 +6,8 @@ the hub's tests, since a name can stay while its meaning changes.
 """
 
 import asyncio
+from collections.abc import Callable, Collection
+from datetime import datetime
 from typing import Any
 
 from batchspawner.api import BatchSpawnerAPIHandler
@@ -86,6 +88,40 @@ async def route_when_up(spawner: Any) -> None:
 async def remove_route(spawner: Any) -> None:
     """A spawner reaches the proxy only through the settings of the hub's web application."""
     await spawner.user.settings["proxy"].delete_user(spawner.user, spawner.name)
+
+
+# Activity
+
+
+def hide_proxy_activity(spawner: Any, routes: Callable[[], Collection[str]]) -> None:
+    """Has the hub's proxy give no `last_activity` for these routes, as some proxies never do.
+
+    The hub copies that time to the server's record, and no setting stops only that.
+    """
+    proxy = spawner.user.settings["proxy"]
+    fetch = proxy.get_all_routes
+
+    async def get_all_routes(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        found = await fetch(*args, **kwargs)
+        for route in found.keys() & routes():
+            found[route]["data"].pop("last_activity", None)
+        return found
+
+    proxy.get_all_routes = get_all_routes
+
+
+def runs_singleuser(spawner: Any) -> bool:
+    """Whether its command is JupyterHub's own server, which tells the hub of its activity."""
+    command = " ".join(spawner.cmd or ["jupyterhub-singleuser"])
+    return any(name in command for name in ("-singleuser", "jupyterhub.singleuser", "labhub"))
+
+
+def last_api_request(spawner: Any) -> datetime | None:
+    """When a token was last used. Servers use theirs often, so this tells when the hub last ran."""
+    used = orm.APIToken.last_activity
+    return (
+        spawner.user.db.query(used).filter(used.isnot(None)).order_by(used.desc()).limit(1).scalar()
+    )
 
 
 # The hub's web application

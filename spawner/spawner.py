@@ -16,7 +16,7 @@ from jupyter_gpu_lab.errors import OptionError, SchedulerError
 from jupyter_gpu_lab.schedulers.slurm.commands import locate
 from jupyter_gpu_lab.schedulers.slurm.errors import NoAnswer, Unreachable
 from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
-from jupyter_gpu_lab.spawner import compat
+from jupyter_gpu_lab.spawner import compat, failures, idle
 from jupyter_gpu_lab.spawner.monitor import Watch
 from jupyter_gpu_lab.spawner.node.plan import Plan
 from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError
@@ -47,6 +47,7 @@ class GpuLabSpawner(Settings):
     unix_user: pwd.struct_passwd
     _attempt: dict[str, Any] | None = None  # a refused form, to fill in again
     _fault = ""  # the field that it was refused for
+    purpose = failures.Purpose()  # of the last start
     server: Any
     _foreign_job = ""  # batchspawner's, from before a switch to this spawner
 
@@ -76,10 +77,17 @@ class GpuLabSpawner(Settings):
     async def _from_form(self, form: dict[str, list[str]]) -> dict[str, Any]:
         """Checked here too, so that a refusal always comes back with the form."""
         self._attempt = form
-        self._decide(await self.offer(), form)
+        try:
+            await self._request(form)
+        except Exception as error:
+            failures.note_failure(self, error, self.purpose)
+            raise
         return plain_options(form)
 
-    def _decide(self, offer: Offer, options: dict[str, Any]) -> Request:
+    async def _request(self, options: dict[str, Any]) -> Request:
+        self.purpose = failures.purpose_of(options)  # in case there is no offer for this user
+        offer = await self.offer()
+        self.purpose = failures.purpose_of(options, offer)
         try:
             self._fault = ""
             return offer.decide(options)
@@ -92,9 +100,11 @@ class GpuLabSpawner(Settings):
     async def start(self) -> tuple[str, int]:
         """Options are checked here because a REST request passes through nothing earlier."""
         began, self._attempt = time.time(), None
-        request = self._decide(await self.offer(), self.user_options)
+        failures.watch_start(self)
+        request = await self._request(self.user_options)
         choice, course = request.choice, request.course
         environment, tag = self.get_env(), tag_of(self.api_token)
+        idle.set_report_interval(environment, self.report_interval)
         log = self.log_path(environment, tag[:8])
         plan = self.plan_for(choice, log, environment)
         reserved = None
@@ -235,8 +245,7 @@ class GpuLabSpawner(Settings):
         if compat.is_being_checked(self) and not watch.is_up:
             self._resume(watch)
             return 0
-        # It could not report its work, and is not to be culled for that.
-        if watch.is_paused or compat.is_being_checked(self):
+        if watch.is_paused:  # it cannot report its work, and is not to be culled for that
             self.note_activity()
         return None
 
@@ -254,6 +263,8 @@ class GpuLabSpawner(Settings):
         base_url = self.server.base_url
         self.server = None
         compat.adopt_spawn(self, asyncio.create_task(self._finish_spawn(watch, base_url)))
+        self.purpose = failures.Purpose(watch.job.course, watch.row.account if watch.row else "")
+        failures.watch_start(self)
 
     async def _finish_spawn(self, watch: Watch, base_url: str) -> None:
         """What JupyterHub does around `start`, for a job that is queued already."""
@@ -281,6 +292,7 @@ class GpuLabSpawner(Settings):
     def _follow(self, job: ServerJob) -> Watch:
         self.watch = Watch(job, site_of(self), self._save)
         site_of(self).queue.claims[job.tag] = self
+        idle.ignore_proxy_traffic(self)
         return self.watch
 
     def _save(self) -> None:
@@ -298,6 +310,7 @@ class GpuLabSpawner(Settings):
             return
         if job:
             self._follow(job).since = 0  # so that all of them share the first answer
+            idle.carry_over_restart(self)
         elif str(state.get("job_id")).isdecimal():
             self._foreign_job = state["job_id"]
 

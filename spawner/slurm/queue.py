@@ -14,7 +14,7 @@ from jupyter_gpu_lab.spawner.slurm.client import Slurm
 JOB_NAME = "gpulab-server"
 _SQUEUE = [
     *("squeue", "--all", "--states=all", "--noheader", f"--name={JOB_NAME}"),
-    "--format=%A|%u|%T|%B|%S|%r|%k",  # the comment last: its owner can put anything in it
+    "--format=%A|%u %a|%T|%B|%S|%r|%k",  # the comment last: its owner can put anything in it
 ]
 _BURST, _REFILL_SECONDS = 4, 3.5  # at most 21 queries in any minute
 _SWEEP_SECONDS = 10
@@ -25,6 +25,7 @@ class Row(NamedTuple):
 
     id: str
     user: str
+    account: str
     state: str
     host: str
     start: int | None  # when it started, or when Slurm expects it to
@@ -63,13 +64,15 @@ def parse_rows(text: str) -> dict[str, Row]:
         fields = line.split("|", 6)
         if len(fields) != 7 or not fields[0].isdecimal():
             continue
-        job_id, user, state, host, start, reason, comment = fields
+        job_id, whose, state, host, start, reason, comment = fields
+        user, _, account = whose.partition(" ")
         if job_id in rows:
             # A comment can hold a line break and a forged row. Believe neither of two.
-            state, host, comment = "UNKNOWN", "", ""
+            state, account, host, comment = "UNKNOWN", "", "", ""
         rows[job_id] = Row(
             id=job_id,
             user=user,
+            account=account,
             state=state,
             host=host,
             start=int(start) if re.fullmatch("[0-9]{1,12}", start) else None,

@@ -62,6 +62,7 @@ class ServerReport(apihandlers.APIHandler):
             _checked_port(report.port)
         if report.busy:
             spawner.note_activity()
+        spawner.watch.hear_of_work(report.busy)
         ended = None if report.ended is None else report.ended[-_MAX_LAST_WORDS:]
         if report.port or report.listening or ended is not None:
             spawner.watch.hear(report.port, report.listening, ended)
