@@ -59,6 +59,7 @@ def options_line(spec: Spec) -> str:
         "time": resources.seconds is not None and f"{resources.seconds / 60:.10g}m",
         "partition": resources.partition,
         "requeue": spec.requeue,
+        "stop-idle": spec.stop_idle and f"{spec.stop_idle / 60:.10g}m",
         "image": spec.image,
         "module": ",".join(spec.modules),
         "outputs": ",".join(spec.outputs or ()),

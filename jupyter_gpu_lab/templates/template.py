@@ -43,6 +43,8 @@ class Template:
         for name, flag in _FOR_ONE_SUBMIT.items():
             if getattr(options, name):
                 raise OptionError(f"{flag} belongs on the submit, not in a template's options.")
+        if options.notify:  # a template is shown, shared and stored with its jobs
+            raise OptionError("--notify is private: put it on the submit, or in your defaults.")
         return options
 
     def first_field(self, kind: str) -> Field | None:
