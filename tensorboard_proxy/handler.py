@@ -19,6 +19,8 @@ class BoardHandler(ProxyHandler):
 
     def initialize(self, board: Board) -> None:
         self._board, self.proxy_base = board, "gpulab/tensorboard"
+        # A board that refreshes itself must not keep an idle server alive. Opening one counts.
+        self.update_last_activity = self.request.headers.get("Sec-Fetch-Dest") == "document"
 
     async def prepare(self) -> None:
         await super().prepare()
