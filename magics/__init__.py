@@ -9,6 +9,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
+from jupyter_gpu_lab.garbage import collector_paused
 from jupyter_gpu_lab.magics import everywhere
 
 
@@ -53,7 +54,8 @@ class GpuLabMagics(Magics):
 
         `%submit --help` lists the options. After a script or a command, --help is its own.
         """
-        from jupyter_gpu_lab.magics.submitting import submit
+        with collector_paused():
+            from jupyter_gpu_lab.magics.submitting import submit
 
         with _as_usage_errors():
             submit(self.shell, line, cell)

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import GpulabError, TransferError
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import setup
 from .context import Context, Namespace
 from .diff import patches
 from .load import import_all
 from .memory import LARGE, Region, StoredRegions
-from .pickling.graph import Loader, Originals, collector_paused
+from .pickling.graph import Loader, Originals
 from .pickling.partial_load import load_partly
 from .pickling.pickler import Pickler
 from .records import ERROR, PATCHES, Result

@@ -9,12 +9,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..errors import TransferError, suggest
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import setup, warnings
 from .analysis import user_modules, variables
 from .analysis.needs import Needs, names_in_text
 from .context import MISSING, Context, Namespace, Unpicklable
-from .pickling.graph import GraphWriter, collector_paused, is_too_deep, with_deep_stack
+from .pickling.graph import GraphWriter, is_too_deep, with_deep_stack
 from .pickling.pickler import fixture_numbers, why_unpicklable
 from .records import CALL, SETUP, SWEEP, Inputs, is_variable
 from .settings import assignments, hash_seed, transfer

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..debug import suppress
 from ..errors import GpulabError, TransferError
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import setup
 from .analysis import variables
 from .context import Namespace
-from .pickling.graph import Loader, Originals, collector_paused
+from .pickling.graph import Loader, Originals
 from .pickling.partial_load import load_partly
 from .records import Inputs
 

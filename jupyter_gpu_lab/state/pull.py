@@ -12,6 +12,7 @@ from functools import partial
 from io import StringIO
 from typing import Any
 
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import conflicts, libraries, setup
 from .analysis import variables
@@ -19,7 +20,7 @@ from .apply import Applied, Undo, all_or_nothing, apply
 from .conflicts import Leeway
 from .context import MISSING, Namespace
 from .load import import_all, load_inputs, read_marshalled
-from .pickling.graph import Originals, collector_paused
+from .pickling.graph import Originals
 from .records import ERROR, LAST, SETUP, Inputs, Result, is_in_module, is_variable
 from .rewinding import Rewind
 from .selection import Progress, Selector

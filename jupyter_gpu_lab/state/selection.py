@@ -13,6 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..errors import TransferError
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import libraries
 from .analysis.code import is_importable
@@ -22,7 +23,7 @@ from .apply import Applied, all_or_nothing, load_result, roll_back, run_patches,
 from .context import Context, Namespace
 from .diff.patches import Discard, Patch
 from .memory import MemoryWriter, Region, RegionIndex
-from .pickling.graph import Originals, collector_paused, is_too_deep, with_deep_stack
+from .pickling.graph import Originals, is_too_deep, with_deep_stack
 from .pickling.pickler import Pickler, fixture_numbers, why_unpicklable
 from .records import SETUP, Result
 from .submitted import keys_changed_by

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ..garbage import collector_paused
 from .analysis import variables
 from .capture import Capture
 from .context import MISSING, Namespace
 from .diff.digests import WholeDigests
 from .memory import Region
-from .pickling.graph import GraphWriter, Originals, collector_paused
+from .pickling.graph import GraphWriter, Originals
 from .records import Result, is_in_module, is_variable
 from .settings import transfer
 

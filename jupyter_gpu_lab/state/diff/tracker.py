@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ...garbage import collector_paused
 from .. import libraries
 from ..analysis import variables
 from ..analysis.user_modules import is_own
 from ..context import MISSING, Namespace
-from ..pickling.graph import Originals, collector_paused
+from ..pickling.graph import Originals
 from ..records import ERROR, Inputs, is_in_module
 from .baseline import Baseline
 from .digests import WholeDigests

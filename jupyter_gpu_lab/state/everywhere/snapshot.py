@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...debug import suppress
+from ...garbage import collector_paused
 from .. import references
 from ..context import Namespace
 from ..diff.digests import WholeDigests
-from ..pickling.graph import collector_paused
 from .parts import Inspector, Kind, Parts, differing
 
 _MOST_NODES = 100_000  # past this many, an object is taken as a whole

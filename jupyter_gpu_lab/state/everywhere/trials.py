@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from ...garbage import collector_paused
 from .. import references
 from ..context import Context, Namespace
-from ..pickling.graph import GraphWriter, collector_paused
+from ..pickling.graph import GraphWriter
 from ..pickling.pickler import fixture_numbers, why_unpicklable
 
 

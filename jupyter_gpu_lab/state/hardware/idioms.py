@@ -20,9 +20,10 @@ GIVES_A_DEVICE = re.compile(rf"{re.escape(tensor_idioms.DEVICE)}|.*\.(current_ac
 VARIABLE = re.compile(
     r"\w+_VISIBLE_DEVICES|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|SLURM_(\w*GPUS\w*|PROCID|LOCALID|NTASKS)"
 )
-# Text without any of these has nothing to do with the hardware.
+# Text without any of these has nothing to do with the hardware. Our own name does not count.
 HINT = re.compile(
-    r"available|device|cuda|gpu|autocast|GradScaler|backend|RANK|WORLD_SIZE|SLURM_", re.IGNORECASE
+    r"available|device|cuda|gpu(?!_?lab)|autocast|GradScaler|backend|RANK|WORLD_SIZE|SLURM_",
+    re.IGNORECASE,
 )
 DEVICE_TEXT = re.compile(r"(cpu|cuda|mps|xpu|hpu|npu|xla|lazy|meta|privateuseone)(:.*)?")
 

@@ -7,13 +7,11 @@ at no cost in the stored data. A result refers to an input by that number, as a 
 the kernel finds its own object there.
 """
 
-import gc
 import io
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -34,18 +32,6 @@ from .pickler import Pickler, fixtures
 T = TypeVar("T")
 _DEEP_STACK = 512 * 2**20
 _DEEP_LIMIT = 500_000
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Full collections would make work on millions of objects quadratic."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
