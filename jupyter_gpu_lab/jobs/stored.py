@@ -185,6 +185,10 @@ class StoredJob:
                 if self.spec.tensorboard == "" and old.tensorboard_logs(task).exists():
                     shutil.copytree(old.tensorboard_logs(task), folder.tensorboard_logs(task))
             packing.copy_tasks(old, folder, kept)
+            if self.spec.notify:
+                from ..notifications.outbox import Outbox
+
+                Outbox(folder).open(Outbox(old).urls())
             only = again if self.spec.sweep else None
             spec = replace(self.spec, created=time.time(), only_tasks=only, allocation=None)
             enqueue(folder, spec, old.read("env"), self.settings)

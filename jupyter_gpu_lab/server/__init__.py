@@ -10,6 +10,7 @@ from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
 from . import handlers, templates
+from .notifier import Notifier
 
 
 class GpuLabExtension(ExtensionApp):
@@ -27,7 +28,10 @@ class GpuLabExtension(ExtensionApp):
         routes = handlers.ROUTES + templates.ROUTES
         self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
+        self._notifier = Notifier(self.log)
+        self._notifier.start()
 
     async def stop_extension(self) -> None:
+        self._notifier.stop()
         await self._board.stop()
         self._pool.shutdown(wait=False, cancel_futures=True)

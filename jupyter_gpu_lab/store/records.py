@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..resources import Resources
 
-FORMAT = 3
+FORMAT = 4
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
@@ -82,10 +82,15 @@ class Spec:
     variables: dict[str, Any] = field(default_factory=dict)  # a Python template's fields
     files: dict[str, str] = field(default_factory=dict)  # a bash template's script and code
     site: Site = field(default_factory=Site)
+    stop_idle: int = 0  # seconds; 0 is never
+    notify: bool = False  # the URLs are secrets, and only the job's outbox has them
 
     def stored(self) -> dict[str, Any]:
         """In the oldest format that holds it: a rerun may run in an older release's runtime."""
         fields = asdict(self)
+        if self.stop_idle or self.notify:
+            return {"format": 4} | fields
+        del fields["stop_idle"], fields["notify"]
         if (self.inputs or {}).get("everywhere"):  # which an older runner would not run
             return {"format": 3} | fields
         if self.site != Site():

@@ -94,6 +94,12 @@ class OptionValues:
     requeue: int | None = _value(
         "--requeue", "N", values.requeues, "go on after a time limit or preemption, up to N times"
     )
+    stop_idle: int | None = _value(
+        "--stop-idle", "TIME", values.idle_time, "stop once its GPUs have been idle so long, or off"
+    )
+    notify: list[str] = _list(
+        "--notify", "URL|FILE", values.urls, "tell of its end, idle GPUs and a near time limit"
+    )
     image: str | None = _value(
         "--image", "IMAGE", values.text, "a container image: a name, a .sif file or docker://..."
     )

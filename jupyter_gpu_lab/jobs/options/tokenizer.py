@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...debug import without_urls
 from ...errors import OptionError
 
 _QUOTES = {"'": "'", '"': '"', "“": "”", "‘": "’"}
@@ -51,7 +52,7 @@ def _word(line: str, at: int, namespace: Mapping | None, is_sweep: bool) -> tupl
             text, at = char, at + 1
         word += text
     if closing:
-        raise OptionError(f"A quote is not closed in: {line.strip()}")
+        raise OptionError(f"A quote is not closed in: {without_urls(line.strip())}")
     return word, at
 
 
@@ -88,7 +89,7 @@ def _matching(line: str, start: int) -> int:
             depth -= 1
         if depth == 0:
             return start + match.end()
-    raise OptionError(f"A {line[start]} is not closed in: {line.strip()}")
+    raise OptionError(f"A {line[start]} is not closed in: {without_urls(line.strip())}")
 
 
 def _variable(match: re.Match, namespace: Mapping) -> tuple[str, int]:

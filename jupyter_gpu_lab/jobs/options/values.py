@@ -11,6 +11,7 @@ from ...resources import TIME_UNIT, parse_count, parse_duration, parse_memory
 
 MAX_NAME = 200
 MAX_REQUEUES = 1000
+OFF = ("off", "none", "never", "no", "false")  # to undo a default
 
 
 def text(value: str) -> str:
@@ -89,10 +90,25 @@ def address(value: str) -> str:
     return value.strip()
 
 
+def idle_time(value: str) -> int:
+    """Seconds, or 0 for never."""
+    try:
+        return 0 if value.strip().lower() in OFF else parse_duration(value)
+    except OptionError as error:
+        raise OptionError(f"{error} `off` turns it off.") from None
+
+
+def urls(value: str) -> str:
+    """They are checked at the submit, by `notifications.urls`."""
+    return text(value)
+
+
 def continues(read: Callable[[str], object], word: str) -> bool:
     """Whether the next word is part of the value, as in `--mem 4 GB`, `-t 1h 30m` and `-o a, b`."""
     if read is parse_memory:
         return bool(re.fullmatch(r"[kmgt](i?b)?", word, re.I))
-    if read is parse_duration:
+    if read is urls:  # else it would be taken for a command, and shown
+        return bool(re.match(r"[A-Za-z0-9]+://", word))
+    if read in (parse_duration, idle_time):
         return bool(re.fullmatch(rf"\d*{TIME_UNIT}", word, re.I))
     return read is names and word.replace(",", "").isidentifier()

@@ -6,6 +6,7 @@ import time
 from typing import TypedDict
 
 from ...config import GpuLab
+from ...debug import without_urls
 from ...gpus.readings import NodeReadings
 from ...gpus.sampler import INTERVAL, Sampler
 from ...schedulers.choice import own_seconds_left
@@ -53,6 +54,6 @@ class SessionGpus:
         return {
             "utilisation": [gpu["utilisation"] for gpu in node["gpus"]],
             "seconds_left": own_seconds_left(settings),
-            "defaults": settings.defaults,
-            "profiles": settings.profiles,
+            "defaults": without_urls(settings.defaults),
+            "profiles": {name: without_urls(line) for name, line in settings.profiles.items()},
         }

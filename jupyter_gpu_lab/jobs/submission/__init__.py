@@ -11,6 +11,7 @@ from ..options.parser import from_keywords, keyword_hint
 from ..options.request import Options
 from ..queueing import enqueue, new_folder, same_allocation
 from ..stored import StoredJob
+from .alerts import plan_alerts
 from .inputs import Captured, capture_inputs, environment_for, keep_for_pull, store_inputs
 from .preview import describe
 from .resolving import Resolved, resolve_options
@@ -36,11 +37,13 @@ class Receipt:
 def submit_work(work: Work) -> Receipt | Preview:
     """Five steps. The first three write no job, and are all that --dry-run does."""
     resolved = resolve_options(work)
+    alerts = plan_alerts(work, resolved)
     spec, software = build_spec(work, resolved)
+    spec = alerts.added_to(spec)
     inputs = capture_inputs(work, resolved, software)
 
     if resolved.is_dry_run:
-        return Preview(describe(work, resolved, spec, inputs))
+        return Preview("\n".join([describe(work, resolved, spec, inputs), *alerts.preview]))
     if held := same_allocation(spec, resolved.settings):
         return Receipt(StoredJob(held, resolved.settings), resolved.options, is_new=False)
 
@@ -48,6 +51,7 @@ def submit_work(work: Work) -> Receipt | Preview:
         notebook.warn(warning)
     with new_folder(resolved.home) as folder:
         spec = store_inputs(folder, spec, inputs)
+        alerts.store(folder)
         enqueue(folder, spec, environment_for(inputs), resolved.settings)
     return _finish(StoredJob(folder, resolved.settings), work, resolved, inputs)
 
