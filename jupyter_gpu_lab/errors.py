@@ -1,7 +1,7 @@
 """The errors users see. Each says what happened and what to do, in a line or two."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class GpulabError(Exception):
@@ -26,6 +26,8 @@ class TransferError(GpulabError):
 
 class ConflictError(GpulabError):
     """A pull would overwrite something that changed after the submit."""
+
+    names: Sequence[str] = ()  # of those variables
 
 
 class StoreError(GpulabError):

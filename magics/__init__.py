@@ -87,7 +87,7 @@ class GpuLabMagics(Magics):
             %jobs [--all | ID]
             %jobs logs ID [--rank N]
             %jobs pull ID [NAME...] [--force]
-            %jobs rerun ID [--failed]
+            %jobs rerun ID [--failed] [resource options]
             %jobs wait|cancel ID
             %jobs rm [ID] [--older-than AGE] [--state STATES] [--all] [--data] [--dry-run]
 

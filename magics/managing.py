@@ -7,6 +7,7 @@ from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
 from jupyter_gpu_lab.jobs.job import job_named, rerun
+from jupyter_gpu_lab.jobs.options.rerun import parse_rerun, rerun_help
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.results import pull_and_report
@@ -33,14 +34,10 @@ _ACTIONS = {
         "--force",
         operands="ID... [NAME...]",
     ),
-    "rerun": _Action(
-        "Submit a job again, with the same inputs. --failed keeps a sweep's completed tasks.",
-        "--failed",
-    ),
     "wait": _Action("Show a job's output until it ends, and then pull its results."),
     "cancel": _Action("Stop a job. Harmless if it has ended."),
 }
-VERBS = [*_ACTIONS, "rm"]  # rm shares its options with `gpulab rm`
+VERBS = [*_ACTIONS, "rerun", "rm"]  # these two share their options with `gpulab`'s
 _LIKE_AN_ID = re.compile(r"(j\w{11}|\d+)(_\d+)?")
 
 
@@ -54,6 +51,8 @@ def jobs(shell: Any, line: str) -> None:
         _show_help(shell, verb)
     elif verb == "rm":
         _remove(rest)
+    elif verb == "rerun":
+        _rerun(shell, rest)
     elif verb in _ACTIONS:
         _act(shell, verb, rest)
     elif not rest and (_LIKE_AN_ID.fullmatch(verb) or words[0] in shell.user_ns):
@@ -68,6 +67,8 @@ def jobs(shell: Any, line: str) -> None:
 def _show_help(shell: Any, verb: str) -> None:
     if verb == "rm":
         notebook.say(cleaning.removal_parser("%jobs rm").format_help())
+    elif verb == "rerun":
+        notebook.say(rerun_help("%jobs rerun ID... [--failed] [resource options]"))
     elif action := _ACTIONS.get(verb):
         option = f"{action.flag} {action.value}".strip()
         usage = f"%jobs {verb} {action.operands}" + (f" [{option}]" if option else "")
@@ -96,8 +97,6 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
                 print(job.logs(rank), end="")
             case "pull":
                 pull_and_report(job, has_flag, variables)
-            case "rerun":
-                show_live_card(shell, rerun(job, failed=has_flag))
             case "wait":
                 wait_in_cell(shell, job, None)
             case "cancel":
@@ -117,6 +116,14 @@ def _jobs_and_variables(words: list[str]) -> tuple[list[str], list[str]]:
                 raise
             variables.append(word)
     return jobs, list(dict.fromkeys(variables))
+
+
+def _rerun(shell: Any, words: list[str]) -> None:
+    line = parse_rerun(words)
+    if not line.jobs:
+        raise OptionError("Write: %jobs rerun ID [--failed] [resource options]")
+    for job in list(map(job_named, line.jobs)):
+        show_live_card(shell, rerun(job, line.failed, line.changes))
 
 
 def _remove(words: list[str]) -> None:

@@ -26,6 +26,8 @@ def _run(words: list[str]) -> int:
         return jobs.submit(words[1:])
     if words[:1] == ["rm"]:  # and these are `%jobs rm`'s
         return jobs.remove(words[1:])
+    if words[:1] == ["rerun"]:
+        return jobs.rerun(words[1:])
     arguments = parser.parse_args(words)
     if "run" not in arguments:
         parser.print_help()

@@ -9,6 +9,7 @@ from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
 from ..jobs.options.parser import asks_for_help, options_help, parse_words
+from ..jobs.options.rerun import parse_rerun, rerun_help
 from ..jobs.reports.outputs import follow
 from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.stored import StoredJob, all_jobs, find_job
@@ -39,8 +40,7 @@ def add_commands(commands: Any) -> None:
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     logs.add_argument("--rank", type=int, default=0, help="whose output (default 0)")
     command("cancel", _cancel, "stop jobs", "many")
-    rerun = command("rerun", _rerun, "submit a job again, with the same inputs", "one")
-    rerun.add_argument("--failed", action="store_true", help="only the tasks that did not complete")
+    command("rerun", None, "submit a job again, with the same inputs and any other resources")
     command("rm", None, "delete ended jobs, or only their data")
     command("gc", _collect, "delete stored data that no job needs, and pack old jobs")
 
@@ -119,8 +119,16 @@ def _cancel(arguments: Namespace) -> None:
         print(status_text(summary(job)))
 
 
-def _rerun(arguments: Namespace) -> None:
-    print(find_job(arguments.job).rerun(arguments.failed).id)
+def rerun(words: list[str]) -> int:
+    usage = "gpulab rerun ID [--failed] [resource options]"
+    if {"-h", "--help"} & set(words):
+        print(rerun_help(usage))
+        return 0
+    line = parse_rerun(words)
+    if len(line.jobs) != 1:
+        raise OptionError(f"Name one job. Write: {usage}")
+    print(find_job(line.jobs[0]).rerun(line.failed, line.changes).id)
+    return 0
 
 
 def remove(words: list[str]) -> int:

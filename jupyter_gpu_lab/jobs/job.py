@@ -12,6 +12,8 @@ from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import notebook, submitted
+from .options.request import Options
+from .options.rerun import changes_in
 from .stored import StoredJob, all_jobs, find_job
 
 
@@ -61,9 +63,12 @@ class Job:
         """Stop the job. Harmless if it has ended."""
         self._stored.cancel()
 
-    def rerun(self, failed: bool = False) -> "Job":
-        """A new job with the same code and inputs. `failed` keeps a sweep's completed tasks."""
-        return Job(rerun(self._stored, failed))
+    def rerun(self, failed: bool = False, **resources: Any) -> "Job":
+        """A new job with the same code and inputs. `failed` keeps a sweep's completed tasks.
+
+        Its resources are this one's, except those given, as in `rerun(time="2h", mem="32G")`.
+        """
+        return Job(rerun(self._stored, failed, changes_in(resources)))
 
     def delete(self, data_only: bool = False) -> None:
         """Remove an ended job, and the data that only it needs.
@@ -129,9 +134,9 @@ def _names_in(argument: Any) -> list[str]:
     return names
 
 
-def rerun(job: StoredJob, failed: bool) -> StoredJob:
+def rerun(job: StoredJob, failed: bool, changes: Options) -> StoredJob:
     """Queue a copy. If the notebook is still to get the original's results, it now awaits these."""
-    again = job.rerun(failed)
+    again = job.rerun(failed, changes)
     if submitted.kept_for(job.folder):
         from .unpulled import watch
 

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from ..store.home import Home
 from ..store.outputs import all_outputs, as_text
 from ..store.records import Spec, State
 from . import notebook, submitted
+from .options.request import Options
+from .options.rerun import changed_spec
 from .polling import Poll
 from .queueing import enqueue, new_folder
 from .status import statuses
@@ -143,9 +145,9 @@ class StoredJob:
 
     def rows(self) -> list[dict[str, Any]]:
         """For each task: its parameters, its state, and the scalars that it left."""
-        return [self._row(task, status.state) for task, status in self.statuses().items()]
+        return [self.row(task, status.state) for task, status in self.statuses().items()]
 
-    def _row(self, task: int, state: State) -> dict[str, Any]:
+    def row(self, task: int, state: State) -> dict[str, Any]:
         parameters = self.spec.sweep[task] if self.spec.sweep else {}
         row = parameters | {"state": state.value}
         values = self._scalars(task) if state is State.COMPLETED else {}
@@ -172,12 +174,20 @@ class StoredJob:
         with suppress(TimeoutError):
             self.wait(_CANCEL_SECONDS)
 
-    def rerun(self, failed: bool = False) -> "StoredJob":
+    def rerun(
+        self,
+        failed: bool = False,
+        changes: Options | None = None,
+        warn: Callable[[str], None] = notebook.warn,
+    ) -> "StoredJob":
         """Queue a copy. The tasks that are not run again are copied into it as they ended."""
         old = self.folder
         old.check_has_data()
         again = self._tasks_to_rerun(failed)
         kept = set(self.spec.tasks) - set(again)
+        spec, remarks = changed_spec(self.spec, changes or Options(), self.settings, bool(kept))
+        for remark in remarks:
+            warn(remark)
         with new_folder(Home(old.home)) as folder:
             for task in kept:
                 if not StoredJob(old, self.settings, task).state.is_final:
@@ -190,7 +200,7 @@ class StoredJob:
 
                 Outbox(folder).open(Outbox(old).urls())
             only = again if self.spec.sweep else None
-            spec = replace(self.spec, created=time.time(), only_tasks=only, allocation=None)
+            spec = replace(spec, created=time.time(), only_tasks=only, allocation=None)
             enqueue(folder, spec, old.read("env"), self.settings)
         return StoredJob(folder, self.settings, self.task)
 

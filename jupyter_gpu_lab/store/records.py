@@ -157,6 +157,7 @@ class Origin(TypedDict):
 
     notebook: str  # its path
     cell: str  # its id
+    checksum: NotRequired[int]  # of its text at the submit
 
 
 class Endpoint(TypedDict):

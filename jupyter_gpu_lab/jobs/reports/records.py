@@ -38,6 +38,7 @@ class Summary(TypedDict):
     tasks: int
     ranks: int
     gpus: int
+    shards: int
     tensorboard: bool
     created: float | None
     seconds: float | None  # how long it has run
@@ -57,11 +58,20 @@ class Detail(Summary):
     counts: dict[str, int]  # its tasks, by state
 
 
+class Checksums(TypedDict):
+    """By which a page tells whether a cell has been edited since its submit."""
+
+    cell: int | None  # of its whole text, if that was recorded
+    code: int | None  # of the Python under its `%%submit` line
+
+
 class Watched(Summary):
     """A job as a page that follows it needs it."""
 
     origin: Origin | None
     has_variables: bool
+    request: NotRequired[dict[str, str]]  # its resources, as the values of their options
+    checksums: NotRequired[Checksums]
 
 
 class Page(TypedDict):
@@ -93,6 +103,14 @@ class Chart(TypedDict):
     gpus: list[dict[str, Series]]  # by the fields of `gpus.readings.GpuUsage`
 
 
+class Overall(TypedDict):
+    """A node's use over a whole attempt: the means of `cpu` and `utilisation`, and else peaks."""
+
+    cpu: float | None
+    ram: float | None
+    gpus: list[dict[str, float | None]]  # by the fields of `gpus.readings.GpuUsage`
+
+
 class NodeView(TypedDict):
     node: str
     time: float
@@ -102,6 +120,7 @@ class NodeView(TypedDict):
     problem: str  # why its GPUs cannot be read
     stale: bool
     history: NotRequired[Chart]
+    overall: NotRequired[Overall]  # once it has stopped running, so that the readings are past
     task: NotRequired[int]  # in a sweep
 
 
@@ -113,6 +132,7 @@ class GpuView(TypedDict):
     asked: int | None
     nodes: list[NodeView]
     advice: Advice | None
+    shards: NotRequired[int]
     notes: NotRequired[list[str]]
 
 
@@ -132,6 +152,7 @@ class OutputTail(OutputPiece):
 class SweepRow(TypedDict):
     task: int
     state: str
+    idle: bool
     cells: list[str]
 
 
