@@ -23,12 +23,17 @@ def sampling(context: Context, rank: int, variables: dict[str, str]) -> Iterator
     resources, stop = context.spec.resources, threading.Event()
     on_a_host = resources.ranks if context.scheduler.is_one_machine else resources.ranks_per_node
     node, place = divmod(rank, on_a_host)
+    gpus = _gpus_on_host(context, variables)
     if place == 0:
         # Several supervisors are the children of one launcher.
         root = os.getppid() if context.spec.launched_ranks > 1 else os.getpid()
-        arguments = (context.attempt, node, root, _gpus_on_host(context, variables), stop)
+        arguments = (context.attempt, node, root, gpus, stop)
         threading.Thread(target=_sample, args=arguments, daemon=True).start()
     notes: deque[str] = deque()
+    if context.spec.stop_idle or context.spec.notify:
+        from .watchdog import start_watchdog
+
+        start_watchdog(context, rank, gpus, notes, stop)
     try:
         yield notes
     finally:
