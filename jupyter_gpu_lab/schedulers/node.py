@@ -62,6 +62,10 @@ class JobEnvironment(ABC):
         """
         return None
 
+    def seconds_left(self) -> int | None:
+        """Until the scheduler's time limit, which a site may have set. None if none is known."""
+        return None
+
     def is_still_running(self) -> bool:
         """Whether the scheduler is sure to go on with a job that `stop_reason` calls cancelled."""
         return False
@@ -93,6 +97,9 @@ class AllocationEnvironment(JobEnvironment):
 
     def node_name(self) -> str:
         return self._outer.node_name()
+
+    def seconds_left(self) -> int | None:
+        return self._outer.seconds_left()
 
     def launcher(self) -> list[str]:
         return self._outer.launcher()

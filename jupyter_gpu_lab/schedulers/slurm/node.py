@@ -44,6 +44,15 @@ class SlurmEnvironment(JobEnvironment):
             return state_in_log(log.decode(errors="replace"))
         return None
 
+    def seconds_left(self) -> int | None:
+        from . import commands
+        from .cluster import parse_limit
+
+        with suppress(SchedulerError):
+            argv = ["squeue", "-h", "-o%L", "-j", _own_name()]
+            return parse_limit(commands.run(argv, _COMMAND_SECONDS).strip()) or None
+        return None
+
     def is_still_running(self) -> bool:
         """Slurm logs a mere `scancel --signal=TERM` as it logs a cancel."""
         from . import commands
