@@ -1,6 +1,6 @@
 """The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from ...gpus.readings import GpuReading
 from ...store.outputs import Output
@@ -54,6 +54,9 @@ class Detail(Summary):
     script: str
     log: str  # the end of the scheduler's
     folder: str
+    cwd: str
+    template: str | None
+    fields: dict[str, Any]
     files: dict[str, int]  # their sizes, by path
     counts: dict[str, int]  # its tasks, by state
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from ...config import GpuLab
 from ...debug import suppress
@@ -17,6 +18,7 @@ from ...store.records import Queued, State
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, idle_remark
+from .origins import is_from_notebook
 from .records import Advice, Detail, Page, Summary
 
 RECENT = 20
@@ -133,11 +135,21 @@ def detail(job: StoredJob) -> Detail | Summary:
         "script": folder.script.read_text(errors="replace") if folder.script.exists() else "",
         "log": read_tail(folder.scheduler_log(job.tasks[0]), _LOG_BYTES),
         "folder": str(folder.path),
+        "cwd": job.spec.cwd,
+        "template": job.spec.template["name"] if job.spec.template else None,
+        "fields": _fields(job),
         "files": dict(sorted(_file_sizes(job).items())[:_MAX_FILES]),
         "counts": count_states(job),
         "advice": closing_advice(job, facts),
     }
     return found
+
+
+def _fields(job: StoredJob) -> dict[str, Any]:
+    """Its template's, and if it is one task of a sweep, that task's parameters."""
+    spec = job.spec
+    point = spec.sweep[job.task] if spec.sweep and job.task is not None else {}
+    return (spec.template["values"] if spec.template else {}) | point
 
 
 def _file_sizes(job: StoredJob) -> dict[str, int]:
@@ -170,14 +182,15 @@ def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> 
         if not job.exists() or (state == "active" and has_ended(job)):
             continue
         facts = summary(job)
-        if _matches(facts, state, search):
+        if _matches(job, facts, state, search):
             found.append(facts)
     following = position if position < len(ids) else None
     return {"jobs": found, "total": len(ids), "next": following, "size": _size_of_all(home, found)}
 
 
-def _matches(facts: Summary, state: str, search: str) -> bool:
-    if search.casefold() not in f"{facts['id']} {facts['slurm_id']} {facts['name']}".casefold():
+def _matches(job: StoredJob, facts: Summary, state: str, search: str) -> bool:
+    names = f"{facts['id']} {facts['slurm_id'] or ''} {facts['name']}"
+    if search.casefold() not in names.casefold() and not is_from_notebook(job, search):
         return False
     if state == "active":
         return not State(facts["state"]).is_final
