@@ -20,7 +20,7 @@ from ..store.files import names_in, touch
 from .context import Context
 from .notifying import tell
 
-_LONGEST_NOTICE = 3600  # of a time limit
+_USUAL_NOTICE, _LONGEST_NOTICE = 120, 3600  # of a time limit
 _UNREADABLE = (
     "[--stop-idle cannot stop this job while a GPU reports no utilisation, as on MIG, on AMD, or "
     "with no driver.]\n"
@@ -113,11 +113,11 @@ class _IdleWatch:
 
 
 def _watch_time_limit(context: Context, stop: threading.Event) -> None:
-    """The notice comes with a tenth of the time left, and no later than a job's own warning."""
-    limit = context.spec.resources.seconds
+    """The notice comes with a tenth of the time left, or in a short job up to a quarter."""
+    limit = context.spec.resources.seconds or context.scheduler.seconds_left()
     if not limit:
         return
-    notice = min(max(limit / 10, context.spec.warning_seconds), _LONGEST_NOTICE)
+    notice = min(max(limit / 10, min(limit / 4, _USUAL_NOTICE)), _LONGEST_NOTICE)
     if not stop.wait(limit - notice):
         tell(
             context.folder, "limit", messages.near_limit(context.folder, context.task.index, notice)
