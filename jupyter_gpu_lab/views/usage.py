@@ -1,15 +1,17 @@
 """GPUs and the cluster as tables: for terminals, and for notebooks that are no longer live."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from html import escape
+from typing import Any
 
 from ..jobs.reports.cluster import Overview
-from ..jobs.reports.records import GpuView
+from ..jobs.reports.records import GpuView, NodeView
 from ..resources import count_of, format_duration, format_size
 from ..schedulers.choice import is_this_machine
 from ..schedulers.partitions import Tally
 from .tables import table_html, table_text
-from .wording import advice_text, one_line
+from .wording import ON_SHARDS, advice_text, one_line
 
 
 def _shown(value: float | None, unit: str) -> str:
@@ -39,6 +41,8 @@ def gpu_notes(view: GpuView) -> list[str]:
         rates = [gpu["utilisation"] for gpu in gpus if gpu["utilisation"] is not None]
         used = f", {sum(rate > 0 for rate in rates)} in use" if rates else ""
         notes.append(f"{count_of(view['asked'], 'GPU')} asked for{used}.")
+    if gpus and view.get("shards"):
+        notes.append(ON_SHARDS)
     if view["advice"] and view["state"] in ("pending", "running"):
         return notes + view["advice"]["remarks"]
     return notes + list(filter(None, [advice_text(view["advice"])]))
@@ -51,10 +55,7 @@ def gpu_bundle(view: GpuView) -> dict[str, str]:
             node["node"] + (f" (task {node['task']})" if "task" in node else ""),
             str(number),
             f"{gpu['name']} (lost)" if gpu["lost"] else gpu["name"],
-            _shown(gpu["utilisation"], "%"),
-            f"{_shown(gpu['memory'], 'B')} of {_shown(gpu['memory_total'], 'B')}",
-            _shown(gpu["temperature"], " °C"),
-            _shown(gpu["power"], " W"),
+            *_figures(node, number),
         ]
         for node in view["nodes"]
         for number, gpu in enumerate(node["gpus"])
@@ -62,10 +63,29 @@ def gpu_bundle(view: GpuView) -> dict[str, str]:
     return _bundle(view["title"], header, rows, gpu_notes(view))
 
 
+def _figures(node: NodeView, number: int) -> list[str]:
+    """One GPU's latest readings. Once those are past, its figures for the whole run."""
+    gpu, overall = node["gpus"][number], node.get("overall")
+    values: Mapping[str, Any] = overall["gpus"][number] if overall else gpu
+
+    def figure(name: str, unit: str, kind: str = "peak") -> str:
+        shown = _shown(values[name], unit)
+        return f"{kind} {shown}" if overall and values[name] is not None else shown
+
+    return [
+        figure("utilisation", "%", "mean"),
+        f"{figure('memory', 'B')} of {_shown(gpu['memory_total'], 'B')}",
+        figure("temperature", " °C"),
+        figure("power", " W"),
+    ]
+
+
 def cluster_bundle(view: Overview) -> dict[str, str]:
+    has_shards = any(each["shards"]["total"] for each in view["partitions"])
     header = [
         "Partition",
         "GPUs free",
+        *["Shards free"] * has_shards,
         "CPUs free",
         "Memory free",
         "Nodes idle",
@@ -84,6 +104,7 @@ def cluster_bundle(view: Overview) -> dict[str, str]:
         [
             each["name"] + (" (default)" if each["default"] else ""),
             ", ".join(f"{free(t)} {kind}".strip() for kind, t in each["gpus"].items()) or "none",
+            *[free(each["shards"]) if each["shards"]["total"] else "none"] * has_shards,
             free(each["cpus"]),
             free(each["memory"], format_size),
             free(each["nodes"]),
@@ -93,8 +114,12 @@ def cluster_bundle(view: Overview) -> dict[str, str]:
         ]
         for each in view["partitions"]
     ]
-    title = "This machine" if is_this_machine(view["backend"]) else "Cluster"
-    return _bundle(title, header, rows, [])
+    notes = [f"{each['name']}: {note}" for each in view["partitions"] for note in each["notes"]]
+    if is_this_machine(view["backend"]):
+        return _bundle("This machine", header, rows, notes)
+    # A saved table grows old.
+    notes.append(time.strftime("As of %Y-%m-%d %H:%M:%S %Z.", time.localtime(view["time"])))
+    return _bundle("Cluster", header, rows, notes)
 
 
 def _bundle(

@@ -5,6 +5,7 @@ import time
 
 from ..jobs.reports.records import Advice, Summary
 from ..resources import count_of, format_duration, format_size
+from ..store.records import State
 
 # Mid tones, which read on light and dark pages alike.
 COLOURS = {
@@ -15,11 +16,19 @@ COLOURS = {
     "unknown": "#8a8a8a",
 }
 FAILURE_COLOUR = "#d9473c"
+ON_SHARDS = (
+    "This job shares its GPU. The readings include other jobs' work, "
+    "and no GPU memory is set aside for it."
+)
 
 
 def one_line(text: str) -> str:
     """Users' text, safe to show in a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def is_over(job: Summary) -> bool:
+    return job["kind"] is None or State(job["state"]).is_final
 
 
 def state_words(job: Summary) -> str:
@@ -42,10 +51,12 @@ def details(job: Summary) -> list[str]:
 
 def explanation(job: Summary) -> str:
     """The sentences under a job's state."""
-    parts = [job["message"]]
+    parts = [job["message"], job.get("reached")]
     wait = (job["estimate"] or 0) - time.time()
     if wait > 1 and not job["never"]:
         parts.append(f"Slurm expects it to start in {format_duration(wait)}.")
+    if job["shards"] and not is_over(job):
+        parts.append(ON_SHARDS)
     parts.append(advice_text(job.get("advice")))
     if job["kind"] and not job["has_data"]:
         parts.append("Its data has been deleted.")

@@ -1,25 +1,31 @@
 """What a job is using, what it used, and what that suggests."""
 
+import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
-from ...gpus.history import IDLE_PERCENT, halved
+from ...debug import suppress
+from ...gpus.history import halved
+from ...gpus.idle import IDLE_PERCENT, IDLE_SECONDS, idle_seconds
 from ...gpus.readings import GpuUsage, HistoryRow, NodeReadings, Usage, usage_in
 from ...resources import count_of, format_duration, format_size
 from ...store import nfs
-from ...store.folder import Attempt
+from ...store.folder import Attempt, JobFolder, Task
 from ...store.metrics import history_rows, latest_readings
 from ...store.records import Spec, State
 from ..stored import StoredJob
 from ..verdict import Status, overall
-from .records import Advice, Chart, GpuView, NodeView, Series
+from .records import Advice, Chart, GpuView, NodeView, Overall, Series
 
-IDLE_SECONDS = 600
 CHART_POINTS = 240
 _STALE_SECONDS = 30
 _ENOUGH_SAMPLES = 8  # fewer support no remark
 _LOW_PERCENT = 20
 _MAX_TASKS_SHOWN = 32
+_MAX_NAMED = 5  # idle nodes or tasks, in a remark
+_SWEEP_READINGS = 40  # how often a sweep's readings are looked at, in IDLE_SECONDS
 
 
 class _Utilisation(NamedTuple):
@@ -89,6 +95,7 @@ def metrics(job: StoredJob, with_history: bool = True) -> GpuView:
         "asked": job.spec.resources.gpus * len(_running(statuses) or _tasks_shown(statuses)),
         "nodes": node_views(job, statuses, with_history),
         "advice": advice(job, status),
+        "shards": job.spec.resources.shards,
     }
 
 
@@ -120,10 +127,21 @@ def _nodes_of(job: StoredJob, task: int, with_history: bool, is_running: bool) -
         rows = history_rows(attempt, number) if with_history else None
         age = nfs.age_of(attempt.path / f"latest-{number}.json") if is_running else 0
         view = node_view(latest, rows, age)
+        if not is_running:
+            view["overall"] = _overall(latest["total"])
         if job.spec.sweep:
             view["task"] = task
         views.append(view)
     return views
+
+
+def _overall(total: HistoryRow) -> Overall:
+    means, peaks = usage_in(total["mean"]), usage_in(total["max"])
+    gpus = [
+        peak._replace(utilisation=mean.utilisation)._asdict()
+        for mean, peak in zip(means.gpus, peaks.gpus, strict=True)
+    ]
+    return {"cpu": means.cpu, "ram": peaks.ram, "gpus": gpus}
 
 
 def advice(job: StoredJob, status: Status) -> Advice:
@@ -203,14 +221,71 @@ def _remarks(spec: Spec, status: Status, figures: Advice, uses: list[_Utilisatio
     return remarks
 
 
+class _IdleNode(NamedTuple):
+    name: str
+    gpus: int
+    seconds: float
+
+
 def idle_remark(job: StoredJob, status: Status) -> str:
-    """Empty unless the job is running, and all its GPUs have long been unused."""
-    if status.state is not State.RUNNING or len(job.tasks) > 1:
+    """Empty unless the job is running, and all its GPUs on some node have long been unused."""
+    tasks = idle_tasks(job, status)
+    nodes = [node for each in tasks.values() for node in each]
+    if not nodes:
         return ""
-    attempt = job.folder.task(job.tasks[0]).latest()
-    nodes = [n for n in latest_readings(attempt).values() if n["gpus"]] if attempt else []
-    idle = min((node["time"] - node["busy_at"] for node in nodes), default=0)
-    if idle < IDLE_SECONDS:
-        return ""
-    gpus = count_of(sum(len(node["gpus"]) for node in nodes), "GPU")
-    return f"Its {gpus} stayed under {IDLE_PERCENT}% use for the last {format_duration(idle)}."
+    count = sum(node.gpus for node in nodes)
+    gpus = count_of(count, "GPU")
+    if len(job.tasks) > 1:
+        whose = f"{gpus} of {'task' if len(tasks) == 1 else 'tasks'} {_listed(tasks)}"
+    elif count < job.spec.resources.gpus and job.spec.resources.nodes > len(nodes):
+        whose = f"Its {gpus} on {_listed(node.name for node in nodes)}"
+    else:
+        whose = f"Its {gpus}"
+    time_idle = format_duration(min(node.seconds for node in nodes))
+    return f"{whose} stayed under {IDLE_PERCENT}% use for the last {time_idle}."
+
+
+def _listed(items: Iterable[object]) -> str:
+    names = list(map(str, items))
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def idle_tasks(job: StoredJob, status: Status) -> dict[int, list[_IdleNode]]:
+    """The running tasks that have idle nodes, each with those."""
+    resources = job.spec.resources
+    if status.state is not State.RUNNING or not (resources.gpus or resources.shards):
+        return {}
+    if len(job.tasks) == 1:
+        nodes = _idle_nodes(job.folder.task(job.tasks[0]).latest())
+        return {job.tasks[0]: nodes} if nodes else {}
+    now = time.time()
+    if now - (status.started or now) < IDLE_SECONDS:
+        return {}
+    return _idle_in_sweep(job.folder.path, now * _SWEEP_READINGS // IDLE_SECONDS)
+
+
+@lru_cache(16)
+def _idle_in_sweep(path: Path, _period: float) -> dict[int, list[_IdleNode]]:
+    """Once in a period, since it reads the folder of every task."""
+    folder = JobFolder(path)
+    found = {task: _idle_nodes(_running_attempt(folder.task(task))) for task in folder.spec.tasks}
+    return {task: nodes for task, nodes in found.items() if nodes}
+
+
+def _running_attempt(task: Task) -> Attempt | None:
+    """By the folder alone: a task that was killed has no end record, and no new readings."""
+    attempt = task.latest()
+    names = attempt.names() if attempt else []
+    if attempt is None or "end.json" in names or "latest-0.json" not in names:
+        return None
+    with suppress(OSError):
+        if nfs.age_of(attempt.path / "latest-0.json") <= _STALE_SECONDS:
+            return attempt
+    return None
+
+
+def _idle_nodes(attempt: Attempt | None) -> list[_IdleNode]:
+    readings = latest_readings(attempt).values() if attempt else []
+    nodes = [_IdleNode(each["node"], len(each["gpus"]), idle_seconds(each)) for each in readings]
+    return [node for node in nodes if node.seconds >= IDLE_SECONDS]

@@ -93,8 +93,12 @@ export function chart(times, series, top, label) {
   return svg;
 }
 
+/** Once a node's readings are past, it has no bars, and its figures are for the whole run. */
 function gpuRow(node, number, choice, t) {
-  const gpu = node.gpus[number];
+  const overall = node.overall?.gpus[number];
+  const gpu = overall ? { ...node.gpus[number], ...overall, lost: false } : node.gpus[number];
+  const kind = metric => (overall && gpu[metric] !== null ? `${t(metric === 'utilisation' ? 'mean' : 'peak')} ` : '');
+  const figure = metric => kind(metric) + describe(gpu, metric);
   const { label, top } = METRICS[choice.metric];
   const value = gpu[choice.metric];
   const percent = value === null || !top(gpu) ? null : (100 * value) / top(gpu);
@@ -104,16 +108,18 @@ function gpuRow(node, number, choice, t) {
     'div',
     'gpu',
     element('span', 'number', `GPU ${number}`),
-    bar(percent, name),
-    element('span', 'value', describe(gpu, choice.metric)),
+    overall ? null : bar(percent, name),
+    element('span', 'value', figure(choice.metric)),
     history ? chart(history.time, history.gpus[number][choice.metric], top(gpu), name) : null
   );
   row.title = [
     gpu.name,
-    ...Object.keys(METRICS).map(metric => `${t(METRICS[metric].label)}: ${describe(gpu, metric)}`),
-    `${t('Power')}: ${gpu.power === null ? 'n/a' : `${Math.round(gpu.power)} W`}`,
-    `${t('Processes')}: ${gpu.processes?.map(each => each.pid).join(', ') ?? 'n/a'}`
+    ...Object.keys(METRICS).map(metric => `${t(METRICS[metric].label)}: ${figure(metric)}`),
+    `${t('Power')}: ${gpu.power === null ? 'n/a' : `${kind('power')}${Math.round(gpu.power)} W`}`,
+    ...(overall ? [] : [`${t('Processes')}: ${gpu.processes?.map(each => each.pid).join(', ') ?? 'n/a'}`])
   ].join('\n');
+  row.classList.toggle('gpulab-past', !!overall);
+  row.classList.toggle('gpulab-stale', node.stale);
   if (choice.low > 0 || choice.high < 100) {
     const inside = percent !== null && percent >= choice.low && percent <= choice.high;
     row.classList.add(inside ? 'gpulab-inside' : 'gpulab-outside');
@@ -123,9 +129,11 @@ function gpuRow(node, number, choice, t) {
 
 function nodeBox(node, choice, t) {
   const title = node.node + (node.task === undefined ? '' : ` · ${t('task')} ${node.task}`);
-  const cores = node.cpu === null ? '' : `${node.cpu.toFixed(1)} ${t('cores')} · `;
+  const { cpu, ram } = node.overall ?? node;
+  const [mean, peak] = node.overall ? [`${t('mean')} `, `${t('peak')} `] : ['', ''];
+  const cores = cpu === null ? '' : `${mean}${cpu.toFixed(1)} ${t('cores')} · `;
   const models = [...new Set(node.gpus.map(gpu => gpu.name))].join(', ');
-  const facts = [models, `${cores}${formatSize(node.ram)} RAM`].filter(Boolean).join(' · ');
+  const facts = [models, `${cores}${peak}${formatSize(ram)} RAM`].filter(Boolean).join(' · ');
   return element(
     'div',
     'node',
@@ -157,8 +165,10 @@ function partitionBox(partition, t) {
     'node',
     element('div', 'head', element('b', '', partition.name), element('span', 'muted', facts.filter(Boolean).join(' · '))),
     ...Object.entries(partition.gpus).map(([kind, tally]) => row(kind || 'GPUs', tally)),
+    partition.shards?.total ? row(t('Shards'), partition.shards) : null,
     row('CPUs', partition.cpus),
-    row(t('Memory'), partition.memory, formatSize)
+    row(t('Memory'), partition.memory, formatSize),
+    ...(partition.notes ?? []).map(note => element('div', 'muted', note))
   );
 }
 
@@ -193,10 +203,13 @@ function controls(choice, redraw, t) {
 export function createView(host, t = text => text) {
   const choice = { metric: 'utilisation', low: 0, high: 100 };
   const [title, boxes, notes] = [element('b', ''), element('div', 'boxes'), element('div', 'notes')];
+  const age = element('span', 'muted');
   let data = null;
   const redraw = () => {
     const nodes = data.nodes ?? [];
     title.textContent = data.title ?? t(data.backend === 'slurm' ? 'Cluster' : 'This machine');
+    age.hidden = data.backend !== 'slurm' || data.age === undefined;
+    age.textContent = age.hidden ? '' : `${t('as of')} ${formatDuration(data.age)} ${t('ago')}`;
     toolbar.hidden = !nodes.some(node => node.gpus.length);
     boxes.replaceChildren(
       ...nodes.map(node => nodeBox(node, choice, t)),
@@ -205,7 +218,7 @@ export function createView(host, t = text => text) {
     notes.replaceChildren(...(data.notes ?? []).map(note => element('div', '', note)));
   };
   const toolbar = controls(choice, redraw, t);
-  host.replaceChildren(element('div', 'view', element('div', 'head', title, toolbar), boxes, notes));
+  host.replaceChildren(element('div', 'view', element('div', 'head', title, age, toolbar), boxes, notes));
   return {
     update(next) {
       data = next;
