@@ -9,18 +9,23 @@ from jupyter_gpu_lab.debug import note_swallowed
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.polling import Poll
+from jupyter_gpu_lab.jobs.reports.edits import checksum
 from jupyter_gpu_lab.jobs.reports.origins import record_origin, running_cell
 from jupyter_gpu_lab.jobs.reports.records import Summary
 from jupyter_gpu_lab.jobs.reports.summary import closing_advice, summary
 from jupyter_gpu_lab.jobs.results import was_pulled
 from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.jobs.stored import StoredJob
-from jupyter_gpu_lab.store.records import State
-from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, is_over, next_step
+from jupyter_gpu_lab.store.outputs import Output
+from jupyter_gpu_lab.store.records import Origin, State
+from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, table_of
+from jupyter_gpu_lab.views.hints import next_step
+from jupyter_gpu_lab.views.wording import is_over
 
 _REFRESH_SECONDS = 0.5
 _ATTENDED_SECONDS = 60  # after a cell has run, someone is taken to be watching
 _CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
+_ADDING_NOTHING = ("clear_output", "update_display_data")
 
 
 class Card:
@@ -31,29 +36,60 @@ class Card:
         self._display_id = os.urandom(8).hex()
         self._shown: Bundle | None = None  # the last drawing, without its clocks
         self._shown_at = 0.0
+        self._bundle: Bundle = {}
+        self._is_to_be_cleared = False
 
     def draw(self, facts: Summary, hint: str = "", recent: RecentOutputs | None = None) -> None:
         """The first drawing also records the running cell as the job's origin."""
         is_first = self._shown is None
         if is_first:
-            record_origin(self.job, running_cell(self.shell))
+            record_origin(self.job, _origin(self.shell))
         facts = {**facts, "advice": closing_advice(self.job, facts)}
         without_clocks = card({**facts, "seconds": None, "estimate": None}, hint, recent)
         if without_clocks == self._shown:
             is_recent = time.monotonic() < self._shown_at + _CLOCK_SECONDS
             if is_recent or not notebook.has_display():
                 return
-        bundle = card(facts, hint, recent, time.time())
+        table = table_of(self.job, facts) if is_over(facts) else None
+        self._bundle = card(facts, hint, recent, time.time(), table)
         if notebook.has_display():
-            self.shell.display_pub.publish(
-                bundle,
-                {"gpulab": {"job": self.job.id}},
-                transient={"display_id": self._display_id},
-                update=not is_first,
-            )
+            self._publish(update=not is_first)
         else:
-            notebook.warn(bundle["text/plain"])
+            notebook.warn(self._bundle["text/plain"])
         self._shown, self._shown_at = without_clocks, time.monotonic()
+
+    def before_output(self, output: Output) -> None:
+        """For a cell that shows the job's outputs, whose `clear_output` takes the card away too."""
+        if self._is_to_be_cleared and output["output_type"] not in _ADDING_NOTHING:
+            self._show_again()
+
+    def after_output(self, output: Output) -> None:
+        if output["output_type"] != "clear_output":
+            return
+        self._is_to_be_cleared = True
+        if not output["wait"]:
+            self._show_again()
+
+    def _show_again(self) -> None:
+        self._is_to_be_cleared = False
+        if self._bundle and notebook.has_display():
+            self._publish(update=False)
+
+    def _publish(self, update: bool) -> None:
+        self.shell.display_pub.publish(
+            self._bundle,
+            {"gpulab": {"job": self.job.id}},
+            transient={"display_id": self._display_id},
+            update=update,
+        )
+
+
+def _origin(shell: Any) -> Origin | None:
+    """With a checksum if the cell submits, and does not only show or rerun a job."""
+    origin = running_cell(shell)
+    if origin and "%submit" in (text := shell.parent_header.get("content", {}).get("code", "")):
+        origin["checksum"] = checksum(text)
+    return origin
 
 
 class _LiveCard(Card):

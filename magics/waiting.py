@@ -14,6 +14,7 @@ from jupyter_gpu_lab.state.analysis.variables import lookup
 from jupyter_gpu_lab.state.pull import Pulled
 from jupyter_gpu_lab.store.outputs import Output, as_text
 from jupyter_gpu_lab.store.records import ErrorRecord, State
+from jupyter_gpu_lab.views.hints import table_command
 
 
 def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
@@ -32,7 +33,9 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
                 drawn = status
             for output in outputs:
                 if output["output_type"] != "error":
+                    card.before_output(output)
                     _publish(shell, output)
+                    card.after_output(output)
                     continue
                 if held_error:
                     _publish(shell, held_error)
@@ -47,7 +50,7 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
         raise
     if held_error and status.state is not State.FAILED:
         _publish(shell, held_error)
-    _finish(shell, job, status)
+    _finish(shell, job, status, name)
 
 
 def _detach(job: StoredJob, name: str | None, interrupt: KeyboardInterrupt) -> None:
@@ -83,11 +86,11 @@ def _publish(shell: Any, output: Output) -> None:
             )
 
 
-def _finish(shell: Any, job: StoredJob, status: Status) -> None:
+def _finish(shell: Any, job: StoredJob, status: Status, name: str | None) -> None:
     """Pull what the job left, and raise unless it completed."""
     error = None
     if job.is_whole_sweep:
-        notebook.say(f"The results are in table() of jupyter_gpu_lab.get_job({job.id!r}).")
+        notebook.say(f"Its results: {table_command(job, name)}")
     else:
         error = _pull(shell, job, status)
     if status.state is State.COMPLETED:

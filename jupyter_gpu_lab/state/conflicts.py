@@ -38,9 +38,11 @@ def settle(
     kept = leeway.of_job().intersection(clashes) - edited
     left = set(clashes) - kept
     if left := left - leeway.of_notebook(left - touched):
-        names = ", ".join(repr(variables.display_name(key)) for key in sorted(left))
-        raise ConflictError(
-            f"Nothing was pulled: {names} {why}. pull(force=True) overwrites; "
-            "result() gives the job's values without touching yours."
+        names = [variables.display_name(key) for key in sorted(left)]
+        error = ConflictError(
+            f"Nothing was pulled: {', '.join(map(repr, names))} {why}. pull(force=True) "
+            "overwrites; result() gives the job's values without touching yours."
         )
+        error.names = names
+        raise error
     return kept

@@ -1,25 +1,43 @@
 """The card under a submitted cell. It holds a job's id, never a path."""
 
+import re
 import time
 from html import escape
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ..jobs.reports.outputs import output_tail, without_redrawn
 from ..jobs.reports.records import Summary
 from ..jobs.reports.summary import closing_advice, summary
+from ..jobs.reports.sweeps import sweep_table
 from ..jobs.stored import StoredJob
 from ..store.outputs import Output, as_text
-from ..store.records import State
-from .wording import COLOURS, FAILURE_COLOUR, details, explanation, state_words, status_text
+from .hints import next_step
+from .tables import table_html, table_text
+from .wording import (
+    COLOURS,
+    FAILURE_COLOUR,
+    details,
+    explanation,
+    is_over,
+    state_words,
+    status_text,
+)
 
 MIME = "application/vnd.gpulab.job+json"
 VERSION = 1  # of what a notebook keeps under MIME; docs/lab.md describes it
 MAX_TEXT, MAX_OUTPUTS = 8000, 12
+MAX_ROWS = 200  # of a sweep
 _MUTED = "color:var(--jp-ui-font-color2,#777)"
 _CODE = (
     "margin:4px 0 0;white-space:pre-wrap;background:none;font-size:var(--jp-code-font-size,13px)"
 )
 
+# A data frame's markup, in the few tags that nbconvert's sanitizer does not print as text.
+_IN_PLAIN_TAGS = {
+    r"<style[^>]*>.*?</style>|</?t(?:head|body)>": "",
+    r"<th(\s[^>]*)?>(.*?)</th>": r"<td\1><b>\2</b></td>",
+    r"<(/?)(?:p|small)>": r"<\1div>",
+}
 
 Bundle = dict[str, Any]  # a display's data, by MIME type
 
@@ -33,10 +51,16 @@ class SavedCard(TypedDict):
     output: bool  # whether the card shows the job's outputs, rather than the cell
 
 
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
 class RecentOutputs:
     """The end of a job's outputs, as a notebook would be showing them."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_text: int = MAX_TEXT, max_outputs: int = MAX_OUTPUTS) -> None:
+        self._max_text, self._max_outputs = max_text, max_outputs
         self.outputs: list[Output] = []
         self.cut = self._clear_next = False
         self._attempt = self._offset = 0
@@ -66,20 +90,34 @@ class RecentOutputs:
             self._add_text(output)
         elif kind != "clear_output":
             self.outputs.append(output)
-        self.cut |= len(self.outputs) > MAX_OUTPUTS
-        del self.outputs[:-MAX_OUTPUTS]
+        self.cut |= len(self.outputs) > self._max_outputs
+        del self.outputs[: -self._max_outputs]
 
     def _add_text(self, output: Output) -> None:
         text = output["text"]
         if self.outputs and self.outputs[-1].get("name") == output["name"]:
             text = self.outputs.pop()["text"] + text
         text = without_redrawn(text).replace("\n\r", "\n").removeprefix("\r")
-        self.cut |= len(text) > MAX_TEXT
-        self.outputs.append({**output, "text": text[-MAX_TEXT:]})
+        self.cut |= len(text) > self._max_text
+        self.outputs.append({**output, "text": text[-self._max_text :]})
+
+
+def without_refused_tags(data: Bundle) -> Bundle:
+    """A copy in which a data frame or a progress bar reads well in a sanitized export too."""
+    data, html = dict(data), data.get("text/html")
+    if not isinstance(html, str):
+        return data
+    if 'class="dataframe"' in html:
+        for pattern, plain in _IN_PLAIN_TAGS.items():
+            html = re.sub(pattern, plain, html, flags=re.S)
+        data["text/html"] = html
+    elif "<progress" in html and "text/plain" in data and MIME not in data:
+        del data["text/html"]
+    return data
 
 
 def _output_html(output: Output) -> str:
-    data = output.get("data", {})
+    data = without_refused_tags(output.get("data", {}))
     for mime in ("image/png", "image/jpeg"):
         if isinstance(data.get(mime), str):
             source, label = f"data:{mime};base64,{data[mime]}", data.get("text/plain", "")
@@ -90,26 +128,15 @@ def _output_html(output: Output) -> str:
     return f'<pre style="{_CODE}">{escape(as_text([output]).rstrip())}</pre>'
 
 
-def is_over(facts: Summary) -> bool:
-    return facts["kind"] is None or State(facts["state"]).is_final
-
-
-def next_step(job: StoredJob, facts: Summary, name: str | None, pulled: bool) -> str:
-    """What to type, where there are no buttons. `name` is the variable that holds the job."""
-    if facts["kind"] is None:
-        return ""
-    if facts["kind"] == "allocation":
-        return "" if is_over(facts) else "To let it go: %alloc release"
-    if not is_over(facts):
-        return f"To stop it: {name}.cancel()" if name else f"To stop it: %jobs cancel {job.id}"
-    if job.is_whole_sweep:
-        handle = name or f"jupyter_gpu_lab.get_job({job.id!r})"
-        return f"Its results: {handle}.table()"
-    has_results = facts["state"] == "completed" and facts["kind"] == "cell" and facts["has_data"]
-    if has_results and not pulled:
-        command = f"{name}.pull()" if name else f"%jobs pull {job.id}"
-        return f"To load its results: {command}"
-    return ""
+def table_of(job: StoredJob, facts: Summary) -> Table | None:
+    """Of a sweep, its first tasks."""
+    if not facts["kind"] or not job.is_whole_sweep:
+        return None
+    table = sweep_table(job, count=MAX_ROWS)
+    rows = [
+        [str(row["task"]), row["state"].replace("_", " "), *row["cells"]] for row in table["rows"]
+    ]
+    return Table(["Task", "State", *table["columns"]], rows)
 
 
 def current_card(job: StoredJob, with_output: bool) -> Bundle:
@@ -117,11 +144,12 @@ def current_card(job: StoredJob, with_output: bool) -> Bundle:
     facts = summary(job)
     facts["advice"] = closing_advice(job, facts)
     if not with_output:
-        return card(facts, drawn=time.time())
+        return card(facts, drawn=time.time(), table=table_of(job, facts))
     recent = RecentOutputs()
     if facts["kind"]:
         recent.read(job)
-    return card(facts, next_step(job, facts, None, pulled=False), recent, time.time())
+    hint = next_step(job, facts, None, pulled=False)
+    return card(facts, hint, recent, time.time(), table_of(job, facts))
 
 
 def card(
@@ -129,6 +157,7 @@ def card(
     hint: str = "",
     recent: RecentOutputs | None = None,
     drawn: float | None = None,
+    table: Table | None = None,
 ) -> Bundle:
     """A display bundle, from a job's summary. Without `recent`, the outputs are the cell's own."""
     # A saved notebook may be read long after, and must not claim that the job still runs.
@@ -137,17 +166,22 @@ def card(
     colour = FAILURE_COLOUR if job["never"] else COLOURS.get(job["state"], FAILURE_COLOUR)
     outputs = recent.outputs if recent else []
     cut = f"Earlier output: %jobs logs {job['id']}" if recent and recent.cut else ""
+    if table and job["tasks"] > len(table.rows):
+        cut = f"The table shows the first {len(table.rows)} of {job['tasks']:,} tasks."
+    notes = [*hint.splitlines(), cut]
     lines = [
         f'<b style="color:{colour}">{escape(state_words(job).capitalize())}</b> '
         f"<b>{escape(job['name'])}</b> "
         f'<span style="{_MUTED}">{escape(" · ".join([job["id"], *details(job), *when]))}</span>',
         escape(explanation(job)),
-        *(f'<span style="{_MUTED}">{escape(text)}</span>' for text in (hint, cut) if text),
+        *(f'<span style="{_MUTED}">{escape(text)}</span>' for text in notes if text),
+        table_html(*table) if table else "",
         *map(_output_html, outputs),
     ]
     body = "".join(f"<div>{line}</div>" for line in lines if line)
     style = f"border-left:3px solid {colour};padding:2px 10px;overflow-wrap:anywhere"
-    text = "\n".join(filter(None, [status_text(job), hint, cut, as_text(outputs).rstrip()]))
+    shown = table_text(*table) if table else as_text(outputs).rstrip()
+    text = "\n".join(filter(None, [status_text(job), *notes, shown]))
     # The classes keep MathJax away from the dollar signs in users' text.
     html = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
     saved = SavedCard(version=VERSION, id=job["id"], ended=is_over(job), output=bool(recent))

@@ -31,18 +31,20 @@ def table_text(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def table_html(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def cell(tag: str, text: str) -> str:
+    """With no `thead` or `th`, which nbconvert's sanitizer would print as text."""
+
+    def cell(text: str, is_header: bool) -> str:
         wrapping = ";white-space:nowrap" if len(text) < _SHORT_CELL else ""
-        return f'<{tag} style="text-align:left{wrapping}">{escape(text)}</{tag}>'
+        style = f'style="text-align:left{wrapping}"'
+        if is_header:
+            return f'<td role="columnheader" {style}><b>{escape(text)}</b></td>'
+        return f"<td {style}>{escape(text)}</td>"
 
-    def line(tag: str, texts: Sequence[str]) -> str:
-        return "<tr>" + "".join(cell(tag, text) for text in texts) + "</tr>"
+    def line(texts: Sequence[str], is_header: bool = False) -> str:
+        return "<tr>" + "".join(cell(text, is_header) for text in texts) + "</tr>"
 
-    body = "".join(line("td", row) for row in rows)
-    return (
-        f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line("th", header)}</thead>'
-        f"<tbody>{body}</tbody></table>"
-    )
+    lines = line(header, is_header=True) + "".join(map(line, rows))
+    return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'
 
 
 def _shortened(note: str) -> str:

@@ -11,18 +11,19 @@ from ...store import nfs
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.records import State
+from ..options.rerun import option_values
 from ..polling import Poll
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, node_views
+from .edits import checksums
 from .origins import origin_under
 from .outputs import output_tail
-from .records import CardData, SweepTable, Watched, WatchedJobs
-from .summary import count_states, has_ended, summary
+from .records import CardData, Watched, WatchedJobs
+from .summary import has_ended, summary
+from .sweeps import sweep_table
 
 MAX_ACTIVE, MAX_NEW = 1000, 50
-TABLE_ROWS, TABLE_COLUMNS = 50, 30
-_CELL_TEXT = 200
 
 _ended: set[Path] = set()  # spares a system call for each old job, every few seconds
 
@@ -51,6 +52,8 @@ class View:
     attempt: int = 0
     offset: int = 0
     row: int = 0  # the first of a sweep's table
+    sort: str | None = None  # the column that orders that table
+    descending: bool = False
 
 
 class _JobSnapshot(StoredJob):
@@ -123,8 +126,14 @@ class Look:
         has_variables = False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
             attempt = job.folder.task(job.tasks[0]).latest()
-            has_variables = bool(attempt and "result.json" in attempt.names() and facts["has_data"])
-        return {**facts, "origin": origin_under(self._root, job), "has_variables": has_variables}
+            has_result = facts.get("kept") or (attempt and "result.json" in attempt.names())
+            has_variables = bool(has_result and facts["has_data"])
+        origin = origin_under(self._root, job)
+        watched: Watched = {**facts, "origin": origin, "has_variables": has_variables}
+        if facts["kind"]:
+            watched["request"] = option_values(job.spec.resources)
+            watched["checksums"] = checksums(job)
+        return watched
 
     def jobs(self, wanted: list[str], after: str | None) -> WatchedJobs:
         """Those wanted, those that have not ended, and those newer than `after`."""
@@ -168,7 +177,7 @@ class Look:
         if view.task is not None:
             data["task"] = self.facts(shown)
         if job.is_whole_sweep:
-            data["sweep"] = _sweep_table(job, view.row)
+            data["sweep"] = sweep_table(job, view.row, sort=view.sort, descending=view.descending)
         if view.rank is not None and not shown.is_whole_sweep:
             data["output"] = output_tail(shown, view.rank, view.attempt, view.offset)
         return data
@@ -179,22 +188,3 @@ def _read_usage(job: StoredJob) -> CardData:
     status = job.status()
     closing = advice(job, status) if status.state.is_final else None
     return {"nodes": node_views(job, job.statuses()), "advice": closing}
-
-
-def _sweep_table(job: StoredJob, first: int) -> SweepTable:
-    rows = {task: job.at(task).rows()[0] for task in job.tasks[first : first + TABLE_ROWS]}
-    names = dict.fromkeys(name for row in rows.values() for name in row if name != "state")
-    columns = list(names)[:TABLE_COLUMNS]
-    return {
-        "counts": count_states(job),
-        "columns": columns,
-        "rows": [
-            {"task": task, "state": row["state"], "cells": [_cell(row.get(c, "")) for c in columns]}
-            for task, row in rows.items()
-        ],
-    }
-
-
-def _cell(value: object) -> str:
-    """As text, since a browser would round a large integer."""
-    return f"{value:.6g}" if isinstance(value, float) else str(value)[:_CELL_TEXT]
