@@ -19,7 +19,7 @@ from ..state.records import CALL, SWEEP, inputs_of
 from ..store.files import ROOM_SECONDS
 from ..store.folder import JobFolder
 from ..store.records import ErrorRecord
-from . import boards
+from . import boards, postmortem, stack_listener
 from .channel import Channel
 from .hints import hint_for
 from .loading import Loaded, load_notebook
@@ -46,7 +46,9 @@ class CellRun:
             run = Run(
                 self.folder, self.inputs, self.task, self.attempt, self.rank, self.blobs, self.shell
             )
+            stack_listener.watch_cells(self.shell)
             self._loaded = loaded = load_notebook(run)
+            stack_listener.share_sources()
             rechoosing = self._choose_anew(loaded)
             if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
                 fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
@@ -89,6 +91,7 @@ class CellRun:
             loaded.rank_run.warn_of_parent(self.shell.transform_cell)
         began = time.monotonic()
         error = self._call(loaded.values) if self.spec.kind == "function" else self._run_cell()
+        postmortem.note_failure(error, self.namespace)
         if error is not None and (hint := hint_for(error, self.inputs)):
             print(hint, file=sys.stderr)
         boards.close_writers()

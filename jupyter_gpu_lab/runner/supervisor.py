@@ -20,6 +20,7 @@ from .ends import RankEnd, end_as_told, end_by_status
 from .memory import MemoryKills, watch_memory_kills
 from .recording import GATHER_SECONDS, Recorder, start_recording
 from .sampling import sampling
+from .stacks import StackTaker
 from .variables import variables_for
 from .worker_process import READ_BYTES, WorkerProcess, start_worker
 
@@ -36,10 +37,11 @@ def supervise(
     """A rank's steps. It yields the end, to be recorded while the worker is still exiting."""
     variables = variables_for(context, rank, address)
     kills = watch_memory_kills(context.scheduler.has_own_memory_limit)
-    with closing(start_worker(context, rank, variables)) as worker:
+    stacks = StackTaker(context, rank)
+    with closing(start_worker(context, rank, variables | stacks.variables)) as worker:
         recorder = start_recording(context, rank)
-        with sampling(context, rank, variables):
-            end = Supervisor(context, rank, worker, recorder, kills).watch(is_stopping)
+        with sampling(context, rank, variables), closing(stacks):
+            end = Supervisor(context, rank, worker, recorder, kills, stacks).watch(is_stopping)
         yield recorder.finish(kills.named_in(end))
 
 
@@ -67,13 +69,15 @@ class Supervisor:
         worker: WorkerProcess,
         recorder: Recorder,
         kills: MemoryKills,
+        stacks: StackTaker,
     ) -> None:
-        self._context, self._rank = context, rank
+        self._context, self._rank, self._stacks = context, rank, stacks
         self._worker, self._recorder, self._kills = worker, recorder, kills
         self._sources = [*worker.pipes, worker.control.fileno()]  # those that are still open
         self._closed_at = 0.0
         self._inbox = bytearray()
         self._end: RankEnd | None = None  # as the worker has told it
+        self._expected: RankEnd | None = None  # if it dies while keeping a failure's frames
         self._can_be_warned = False  # until then SIGUSR2 would be lost
         self._told_of_kill = False
 
@@ -91,7 +95,8 @@ class Supervisor:
             self._recorder.save_if_due()
         self._drain_all()
         was_told_to_stop = signal.SIGTERM in self._worker.signalled_at
-        return self._end or end_by_status(
+        told = self._end or self._expected
+        return told or end_by_status(
             self._rank, self._context.spec, self._worker.status or 0, was_told_to_stop
         )
 
@@ -143,6 +148,8 @@ class Supervisor:
                 self._recorder.store(message["output"])
             elif "pid" in message:
                 self._worker.pid, self._can_be_warned = message["pid"], True
+            elif "expected" in message:
+                self._expected = end_as_told(self._rank, message["expected"], message["message"])
             else:
                 self._end = end_as_told(self._rank, message["outcome"], message["message"])
             with suppress(OSError):
@@ -153,18 +160,26 @@ class Supervisor:
         """The leader may be on another node, so it leaves marks in the attempt's folder."""
         marks, cancelled = self._marks(), self._context.is_cancelled()
         scheduler, worker = self._context.scheduler, self._worker
+        self._stacks.answer(marks)
         if "abandoned" in marks:
-            worker.signal_once(signal.SIGKILL)
+            self._stop_worker(signal.SIGKILL)
+        if "warned" in marks:
+            self._stacks.follow()
         if "warned" in marks and self._can_be_warned:
             worker.signal_once(signal.SIGUSR2)
         if stopping or cancelled or "stopping" in marks:
-            worker.signal_once(signal.SIGTERM)
+            self._stop_worker(signal.SIGTERM)
             # A SIGTERM that comes to the ranks, with a warning, and not to the leader.
             is_preempted = self._context.spec.requeue and "warned" in marks
             in_grace = scheduler.has_grace_time and is_preempted and "stopping" not in marks
             waited = time.monotonic() - worker.signalled_at[signal.SIGTERM]
             if waited > scheduler.kill_wait_seconds and (cancelled or not in_grace):
-                worker.signal_once(signal.SIGKILL)
+                self._stop_worker(signal.SIGKILL)
+
+    def _stop_worker(self, number: int) -> None:
+        if number not in self._worker.signalled_at:
+            self._stacks.save()
+            self._worker.signal_once(number)
 
     def _marks(self) -> list[str]:
         folder = self._context.attempt.path

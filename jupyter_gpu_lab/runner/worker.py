@@ -15,7 +15,7 @@ from ..state.settings import hash_seed
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.manifest import has_lost_files
-from . import boards
+from . import boards, postmortem, stack_listener
 from .channel import Channel
 from .exiting import close_libraries, leave_mpi
 from .garbage import as_permanent
@@ -33,6 +33,8 @@ def work(
     """The worker's steps."""
     _set_environment(folder, variables)
     channel = _connect(control, folder, task)
+    stack_listener.listen()
+    postmortem.install(folder, task, attempt, rank, channel)
     boards.install()
     try:
         _enter(folder.spec.cwd)
@@ -51,6 +53,7 @@ def work(
         outcome, message = "failed", str(error)
     if channel.is_ours() and not folder.spec.is_program:
         close_libraries()
+    postmortem.keep(outcome, message)
     _report_and_exit(channel, outcome, message)
 
 
