@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..debug import suppress
+from ..garbage import collector_paused
 from ..state.analysis.needs import analyse
 from ..state.collect import Ran, collect
 from ..state.diff.tracker import Tracker
-from ..state.pickling.graph import collector_paused
 from ..state.pickling.pickler import why_unpicklable
 from ..state.ranks import differing
 from ..state.ranks.gathering import Gathering

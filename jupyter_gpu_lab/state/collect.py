@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
+from ..garbage import collector_paused
 from ..store.blobs import Blobs
 from . import libraries
 from .diff.tracker import Tracker, VariableChanges
 from .diff.writer import ResultWriter
 from .memory import store_regions
-from .pickling.graph import collector_paused
 from .records import CALL, ERROR, LAST, SETUP, Result, is_in_module
 from .settings import assignments, transfer
 
