@@ -10,6 +10,7 @@ from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
 from . import files, handlers, templates
+from .exporting import expand_cards_in_exports
 from .notifier import Notifier
 
 
@@ -21,6 +22,7 @@ class GpuLabExtension(ExtensionApp):
         os.environ["GPULAB_BASE_URL"] = self.serverapp.base_url  # for the kernels' %board
         # Jobs can hash text as a kernel does only if that starts with a seed that they can be told.
         os.environ.setdefault(hash_seed.SEED, hash_seed.new_seed())
+        expand_cards_in_exports(self.serverapp.config)
         self._board = Board()
         # Our own threads, so that a slow scheduler or file system holds up nothing else.
         self._pool = ThreadPoolExecutor(8, "gpulab")

@@ -4,6 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainValidator
 
+from ..errors import OptionError
+from ..jobs.options.parser import parse_words
+from ..jobs.options.request import Options
+from ..jobs.options.tokenizer import split_line
 from ..jobs.reports.watching import View
 from ..validation import Model, expecting
 from .base import checked_id
@@ -27,6 +31,8 @@ class _ViewRequest(_Body):
     attempt: _Number | None = None
     offset: _Number | None = None
     row: _Number | None = None
+    sort: str | None = None
+    descending: bool | None = None
 
 
 class StatusRequest(_Body):
@@ -41,6 +47,18 @@ class StatusRequest(_Body):
         return [
             View(**{key: value for key, value in view if value is not None}) for view in self.views
         ]
+
+
+class RerunRequest(_Body):
+    """For `POST jobs/ID/rerun`. `options` is a line of resource options."""
+
+    options: str = ""
+
+    def changes(self) -> Options:
+        options = parse_words(split_line(self.options))
+        if options.command:
+            raise OptionError(f"{options.command[0]!r} is not an option.")
+        return options
 
 
 class TemplateForm(_Body):

@@ -12,9 +12,11 @@ from ..jobs.reports.outputs import output_piece
 from ..jobs.reports.records import Summary
 from ..jobs.reports.timeline import timeline
 from ..store.home import Home
-from ..views.card import current_card
+from ..views.card import RecentOutputs, current_card
+from ..views.saved import saved_outputs
 from ..views.usage import with_notes
 from .base import Handler, job_at
+from .bodies import RerunRequest
 from .status import Status
 
 MAX_PAGE = 500
@@ -75,11 +77,12 @@ class Rerun(Handler):
     async def post(self, job: str) -> None:
         failed = bool(self.number("failed", 0, most=1))
 
-        def rerun() -> Summary:
+        def rerun() -> dict[str, object]:
             old = job_at(job)
-            new = old.rerun(failed)
+            remarks: list[str] = []
+            new = old.rerun(failed, self.body(RerunRequest).changes(), remarks.append)
             record_origin(new, recorded_origin(old))
-            return summary.summary(new)
+            return {**summary.summary(new), "remarks": remarks}
 
         await self.answer(rerun, 201)
 
@@ -90,6 +93,13 @@ class Card(Handler):
     async def get(self, job: str) -> None:
         with_output = bool(self.number("output", 1, most=1))
         await self.answer(lambda: current_card(job_at(job), with_output))
+
+
+class Saved(Handler):
+    @authenticated
+    @authorized
+    async def get(self, job: str) -> None:
+        await self.answer(lambda: {"outputs": saved_outputs(job_at(job), RecentOutputs())})
 
 
 class Origin(Handler):
@@ -151,6 +161,7 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/(.+)/rerun", Rerun),
     ("jobs/(.+)/board", ShowBoard),
     ("jobs/(.+)/card", Card),
+    ("jobs/(.+)/saved", Saved),
     ("jobs/(.+)/origin", Origin),
     ("jobs/(.+)", OneJob),
     ("gpus", Gpus),
