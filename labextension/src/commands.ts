@@ -3,6 +3,7 @@ export const CommandIDs = {
   submitCell: 'gpulab:submit-cell',
   submitMenu: 'gpulab:submit-menu',
   chooseResources: 'gpulab:choose-resources',
+  toggleWait: 'gpulab:toggle-wait',
   runHere: 'gpulab:run-here',
   newJob: 'gpulab:new-job',
   showJobs: 'gpulab:show-jobs',

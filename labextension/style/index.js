@@ -3,3 +3,4 @@ import './base.css';
 import './card.css';
 import './sidebar.css';
 import './templates.css';
+import './toolbar.css';

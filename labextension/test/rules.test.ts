@@ -5,7 +5,7 @@ import { test } from 'node:test';
 
 import rules from '../../tests/shared_rules.json' with { type: 'json' };
 import { isOver, stateName, stateNames, toneOf } from '../src/states';
-import { PATTERNS, resourcesOf, valuesOf, withValues } from '../src/submit/line';
+import { doubtfulMemory, PATTERNS, resourcesOf, valuesOf, withValues } from '../src/submit/line';
 import { quoted, wordsOf } from '../src/submit/words';
 import { formatDuration, formatSize } from '../src/views';
 
@@ -55,6 +55,12 @@ test("the dialog's fields pass what the kernel does, and catch slips", () => {
     const pattern = new RegExp(`^(?:${PATTERNS[kind]})$`, 'v'); // as a browser compiles it
     rules.fields[kind].good.forEach(text => assert.match(text, pattern));
     rules.fields[kind].bad.forEach(text => assert.doesNotMatch(text, pattern));
+  }
+});
+
+test('the same amounts of memory get a remark', () => {
+  for (const [text, isDoubtful] of Object.entries(rules.doubtful_memory)) {
+    assert.equal(doubtfulMemory(`-G 1 --mem ${text}`), isDoubtful ? text : undefined);
   }
 });
 

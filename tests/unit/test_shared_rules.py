@@ -12,7 +12,7 @@ from support.harness import REPO
 from jupyter_gpu_lab import OptionError, State
 from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
-from jupyter_gpu_lab.resources import format_duration, format_size
+from jupyter_gpu_lab.resources import format_duration, format_size, memory_remark
 from jupyter_gpu_lab.views.wording import COLOURS, state_words
 
 RULES = json.loads((REPO / "tests/shared_rules.json").read_text("utf-8"))
@@ -75,6 +75,11 @@ def test_the_dialogs_fields(kind, flag):
     for text in RULES["fields"][kind]["bad"]:
         with pytest.raises(OptionError):
             parsed(f"{flag} {text}")
+
+
+def test_memory_that_gets_a_remark():
+    doubtful = RULES["doubtful_memory"]
+    assert {text: bool(memory_remark(text)) for text in doubtful} == doubtful
 
 
 def test_durations_and_sizes():

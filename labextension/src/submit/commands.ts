@@ -8,7 +8,7 @@ import { submitIcon } from '../icons';
 import { IServices } from '../services';
 import { trans } from '../translation';
 import { reporting } from '../wording';
-import { submitLine, withProfile } from './line';
+import { namesResources, submitLine, withProfile, withWait } from './line';
 import { chooseResources } from './resources';
 import { ITarget, Submitter } from './submitter';
 
@@ -34,27 +34,42 @@ export function addSubmitCommands(services: IServices): void {
 
   commands.addCommand(CommandIDs.submitCell, {
     ...onCode,
-    label: ({ profile }) =>
-      typeof profile === 'string'
-        ? `${profile}: ${profiles()[profile] ?? ''}`
-        : trans.__('Submit Cell as a Job'),
+    label: ({ profile, wait }) => {
+      if (typeof profile === 'string') {
+        return `${profile}: ${profiles()[profile] ?? ''}`;
+      }
+      return wait ? trans.__('Submit and Wait') : trans.__('Submit Cell as a Job');
+    },
     caption: trans.__('Submit this cell as a job'),
     icon: ({ toolbar }) => (toolbar ? submitIcon : undefined),
     describedBy: {
       args: {
         type: 'object',
-        properties: { profile: { type: 'string', description: trans.__('The profile to use') } }
+        properties: {
+          profile: { type: 'string', description: trans.__('The profile to use') },
+          wait: { type: 'boolean', description: trans.__('Whether the cell waits for its job') }
+        }
       }
     },
-    execute: ({ profile }) =>
-      attempt(target =>
-        submitter.submit(
-          target,
-          typeof profile === 'string'
-            ? withProfile(submitter.optionsFor(target.cell), profile)
-            : undefined
-        )
-      )
+    execute: ({ profile, wait }) =>
+      attempt(target => {
+        let options: string | undefined;
+        if (typeof profile === 'string') {
+          options = withProfile(submitter.optionsFor(target.cell), profile);
+        }
+        if (typeof wait === 'boolean') {
+          options = withWait(options ?? submitter.optionsFor(target.cell), wait);
+        }
+        return submitter.submit(target, options);
+      })
+  });
+
+  commands.addCommand(CommandIDs.toggleWait, {
+    label: trans.__('Always Wait for New Submits'),
+    caption: trans.__('Have the submit button write --wait, so that Run All works'),
+    isEnabled: () => !!services.settings,
+    isToggled: () => !!services.settings?.composite.wait,
+    execute: () => services.settings?.set('wait', !services.settings.composite.wait)
   });
 
   commands.addCommand(CommandIDs.chooseResources, {
@@ -63,10 +78,16 @@ export function addSubmitCommands(services: IServices): void {
     execute: () =>
       attempt(async target => {
         submitter.check(target);
-        const options = await chooseResources(submitter.optionsFor(target.cell), profiles());
-        if (options !== null) {
-          await submitter.submit(target, options);
+        const offered = submitter.optionsFor(target.cell);
+        const options = await chooseResources(offered, profiles());
+        target.panel.content.activate();
+        if (options === null) {
+          return;
         }
+        if (namesResources(offered) && !namesResources(options)) {
+          submitter.remember(''); // taking them all away is a choice too
+        }
+        await submitter.submit(target, options);
       })
   });
 
@@ -95,8 +116,11 @@ export function addSubmitCommands(services: IServices): void {
       );
       menu.addItem({ command: CommandIDs.chooseResources });
       menu.addItem({ type: 'separator' });
+      menu.addItem({ command: CommandIDs.submitCell, args: { wait: true } });
+      menu.addItem({ command: CommandIDs.toggleWait });
+      menu.addItem({ type: 'separator' });
       menu.addItem({ command: CommandIDs.runHere });
-      // Lab hides a cell's toolbar where it would cover the code.
+      // A cell has no toolbar in a narrow window, or if the settings say so.
       const button = node
         .querySelector(`[data-command="${CommandIDs.submitMenu}"]`)
         ?.getBoundingClientRect();

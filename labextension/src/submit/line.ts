@@ -3,7 +3,7 @@
 
 import { type IWord, quoted, wordsOf } from './words';
 
-const LINE = /^(\s*)%%submit(?![\w.])[ \t]*([^\n]*)(\n?)/;
+const LINE = /^((?:[^\S\n]*(?:#[^\n]*)?\n)*[^\S\n]*)%%submit(?![\w.])[ \t]*([^\n]*)(\n?)/;
 const SHORT: Record<string, string> = {
   G: 'gpus',
   N: 'nodes',
@@ -38,6 +38,7 @@ const RESOURCES = `
 const FOR_ONE_CELL = `
   job-name mail-user sbatch wait as dry-run inputs outputs sweep max-parallel after requeue
   stop-idle notify image pip module env tensorboard template set help`.match(/\S+/g) as string[];
+const MEMORY = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
 const WITHOUT_VALUE = ['wait', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
 /** The name of what follows the options: a comment, or a template's arguments. */
 const REST = '#';
@@ -57,9 +58,27 @@ export interface ISubmitLine {
   end: number;
 }
 
+/** Blank lines and comments may come before it. */
 export function submitLine(source: string): ISubmitLine | null {
   const match = LINE.exec(source);
   return match && { options: match[2].trim(), start: match[1].length, end: match[0].length };
+}
+
+/**
+ * The cell with these options on its line, or for null without the line. IPython takes no magic
+ * under a comment, so the line goes above any.
+ */
+export function withLine(source: string, options: string | null): string {
+  const line = submitLine(source);
+  const [above, body] = [source.slice(0, line?.start ?? 0), source.slice(line?.end)];
+  if (options === null) {
+    return above + body;
+  }
+  const written = `${`%%submit ${options}`.trim()}\n`;
+  if (above.trim()) {
+    return written + above + body;
+  }
+  return options === line?.options ? source : above + written + body;
 }
 
 /** An option with its value. `text` is the two of them, as they were written. */
@@ -98,7 +117,7 @@ function belongsTo({ name, value }: IOption, word: string): boolean {
   if (name === 'time' || name === 'stop-idle') {
     return /^\d*(d(ays?)?|h(ours?|rs?)?|m(in(ute)?s?)?|s(ec(ond)?s?)?)$/i.test(word);
   }
-  if (['mem', 'mem-per-cpu', 'mem-per-gpu', 'tmp'].includes(name)) {
+  if (MEMORY.includes(name) || name === 'tmp') {
     return /^[kmgt](i?b)?$/i.test(word);
   }
   return ['inputs', 'outputs'].includes(name) && /^[\p{L}\d_,]+$/u.test(word);
@@ -177,17 +196,51 @@ function withoutAlternatives(options: IOption[], values: Record<string, string>)
   });
 }
 
+/** Adds `--wait`, or takes it away. */
+export function withWait(line: string, wait: boolean): string {
+  const options = optionsOf(line);
+  if (options.some(each => each.name === 'wait') === wait) {
+    return line;
+  }
+  const others = options.filter(each => each.name !== 'wait');
+  if (wait) {
+    const at = others.findIndex(each => each.name === REST);
+    others.splice(at < 0 ? others.length : at, 0, { ...option('wait', ''), text: '--wait' });
+  }
+  return joined(others);
+}
+
+/** Whether the line asks for what this option does, in any spelling. */
+export function asksFor(line: string, name: string): boolean {
+  return withValues(withValues(line, { [name]: '1' }), { [name]: '' }) !== withValues(line, {});
+}
+
+/** The line's own resources would win over the profile's, so they go. */
 export function withProfile(line: string, profile: string): string {
   const others = optionsOf(line).filter(each => !RESOURCES.includes(each.name));
   return joined([option('profile', quoted(profile)), ...others]);
+}
+
+export function namesResources(line: string): boolean {
+  return optionsOf(line).some(each => RESOURCES.includes(each.name));
 }
 
 /** What carries over to the next cell, or null if this line should leave that as it is. */
 export function resourcesOf(line: string): string | null {
   const options = optionsOf(line);
   const resources = options.filter(each => RESOURCES.includes(each.name));
-  // A template brings its own resources, and asking for help uses none.
-  const isJob = !options.some(each => each.name === 'template' || each.name === 'help');
+  // A line that names none, such as `--wait`, has made no choice. A template brings its own
+  // resources, and asking for help uses none.
+  const isChoice =
+    resources.length > 0 && !options.some(each => each.name === 'template' || each.name === 'help');
   // Another notebook would not have this one's variables.
-  return isJob && !resources.some(each => each.expands) ? joined(resources) : null;
+  return isChoice && !resources.some(each => each.expands) ? joined(resources) : null;
+}
+
+/** An amount of memory that is a bare number under 1024, and so more often meant as GiB than MiB. */
+export function doubtfulMemory(line: string): string | undefined {
+  const values = valuesOf(line);
+  return MEMORY.map(name => values[name]).find(
+    text => /^[\d.]+$/.test(text ?? '') && Number(text) > 0 && Number(text) < 1024
+  );
 }

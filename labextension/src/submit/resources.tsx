@@ -2,14 +2,15 @@
 
 import { Dialog, showDialog } from '@jupyterlab/apputils';
 import { ReactWidget } from '@jupyterlab/ui-components';
-import React, { useEffect, useState } from 'react';
+import React, { useEffect, useLayoutEffect, useState } from 'react';
 
 import { IPartition, request } from '../api';
 import { Problem, Select } from '../components';
 import { trans } from '../translation';
 import { formatDuration } from '../views';
 import { messageOf } from '../wording';
-import { PATTERNS, valuesOf, withValues } from './line';
+import { asksFor, PATTERNS, valuesOf, withProfile, withValues, withWait } from './line';
+import { MemoryRemark } from './memory';
 import { quoted } from './words';
 
 /** Of one type, or of all if `kind` is empty. */
@@ -26,7 +27,9 @@ function freeIn(partition: IPartition, kind = ''): string {
     : trans.__('%1 of %2 CPUs free', partition.cpus.free, partition.cpus.total);
 }
 
-function outlook(partition: IPartition | undefined, kind: string, count: number): string {
+function outlook(partition: IPartition | undefined, gpus?: string): string {
+  const [kind, typed] = splitGpus(gpus);
+  const count = Number(typed);
   if (!partition || !count) {
     return '';
   }
@@ -37,16 +40,25 @@ function outlook(partition: IPartition | undefined, kind: string, count: number)
   return count > free ? trans.__('Only %1 are free now, so the job will wait.', free) : '';
 }
 
+/** The type and the count. `a100:2` and `gpu:a100:2` name a type. A colon in `{...}` is Python's. */
+function splitGpus(text = ''): [kind: string, count: string] {
+  const [, kind, count] = /^(?:gpu:)?(?:([^{]*):)?(.*)$/i.exec(text) ?? [];
+  return [kind ?? '', count];
+}
+
 function Form(props: {
   line: string;
   profiles: Record<string, string>;
   onChange: (line: string) => void;
 }): JSX.Element {
+  // The fields' edits lie over a line, which choosing a profile replaces.
+  const [base, setBase] = useState(props.line);
   const [edits, setEdits] = useState<Record<string, string>>({});
-  const values = { ...valuesOf(props.line), ...edits };
-  // `a100:2` and `gpu:a100:2` name a type. A colon inside `{...}` is Python's.
-  const [, firstKind, firstCount] = /^(?:gpu:)?(?:([^{]*):)?(.*)$/i.exec(values.gpus ?? '') ?? [];
-  const [[kind, count], setGpus] = useState([firstKind ?? '', firstCount]);
+  const [wait, setWait] = useState('wait' in valuesOf(props.line));
+  const values = { ...valuesOf(base), ...edits };
+  const [[kind, count], setGpus] = useState(splitGpus(values.gpus));
+  const line = withWait(withValues(base, edits), wait);
+  useLayoutEffect(() => props.onChange(line));
   const [partitions, setPartitions] = useState<IPartition[] | null>(null);
   const [isSlurm, setIsSlurm] = useState(true);
   const [problem, setProblem] = useState('');
@@ -60,18 +72,31 @@ function Form(props: {
     );
   }, []);
 
-  const edit = (changes: Record<string, string>) => {
-    const all = { ...edits, ...changes };
-    setEdits(all);
-    props.onChange(withValues(props.line, all));
+  const profileNamed = (word: string) =>
+    Object.keys(props.profiles).find(name => quoted(name).toLowerCase() === word.toLowerCase());
+  const ofProfile = valuesOf(props.profiles[profileNamed(values.profile ?? '') ?? ''] ?? '');
+  const chooseProfile = (word: string) => {
+    const name = profileNamed(word);
+    const own = word ? props.line : withValues(props.line, { profile: '' });
+    const next = name ? withProfile(props.line, name) : own;
+    // What was entered here stays, unless the profile has its own.
+    const kept = Object.fromEntries(
+      Object.entries(edits).filter(([option]) => !name || !asksFor(props.profiles[name], option))
+    );
+    setBase(next);
+    setEdits(kept);
+    setGpus(splitGpus(kept.gpus ?? valuesOf(next).gpus));
   };
+  const edit = (changes: Record<string, string>) => setEdits({ ...edits, ...changes });
   const editGpus = (newKind: string, newCount: string) => {
     setGpus([newKind, newCount]);
     const gpus = newCount && (newKind ? `${newKind}:${newCount}` : newCount);
     edit({ gpus });
   };
   const usual = partitions?.find(each => each.default) ?? partitions?.[0];
-  const partition = partitions?.find(each => quoted(each.name) === values.partition) ?? usual;
+  const partition =
+    partitions?.find(each => quoted(each.name) === (values.partition || ofProfile.partition)) ??
+    usual;
 
   const list = (
     label: string,
@@ -98,8 +123,17 @@ function Form(props: {
       )
     );
   };
+  /** What an empty field stands for. */
+  const orProfiles = <T,>(name: string, usual: T) =>
+    ofProfile[name] ? trans.__('%1, from the profile', ofProfile[name]) : usual;
   const choice = (label: string, name: string, options: [string, string][], unset?: string) =>
-    list(label, values[name] ?? '', options, value => edit({ [name]: value }), unset);
+    list(
+      label,
+      values[name] ?? '',
+      options,
+      value => edit({ [name]: value }),
+      orProfiles(name, unset)
+    );
   const field = (
     label: string,
     value: string,
@@ -120,7 +154,9 @@ function Form(props: {
     </label>
   );
   const text = (label: string, name: string, pattern: string, hint: string) =>
-    field(label, values[name] ?? '', pattern, hint, value => edit({ [name]: value }));
+    field(label, values[name] ?? '', pattern, orProfiles(name, hint), value =>
+      edit({ [name]: value })
+    );
   const names = (all: string[] = []) => all.map((name): [string, string] => [name, name]);
   const accounts = partition?.accounts ?? [];
   const account = accounts.find(each =>
@@ -130,8 +166,21 @@ function Form(props: {
   const limit = partition?.seconds;
   return (
     <div className="gpulab-form">
-      {field(trans.__('GPUs'), count, `0|${PATTERNS.count}`, trans.__('For the whole job'), value =>
-        editGpus(kind, value.trim())
+      <div className="gpulab-form-start">
+        {list(
+          trans.__('Profile'),
+          values.profile ?? '',
+          Object.entries(props.profiles).map(([name, options]) => [name, `${name}: ${options}`]),
+          chooseProfile,
+          trans.__('None')
+        )}
+      </div>
+      {field(
+        trans.__('GPUs'),
+        count,
+        `0|${PATTERNS.count}`,
+        orProfiles('gpus', trans.__('For the whole job')),
+        value => editGpus(kind, value.trim())
       )}
       {list(
         trans.__('GPU type'),
@@ -139,7 +188,7 @@ function Form(props: {
         Object.keys(partition?.gpus ?? {})
           .filter(Boolean)
           .map(name => [name, `${name}: ${freeIn(partition!, quoted(name))}`]),
-        value => editGpus(value, count || '1'),
+        value => editGpus(value, count || splitGpus(ofProfile.gpus)[1] || '1'),
         trans.__('Any')
       )}
       {text(
@@ -162,20 +211,24 @@ function Form(props: {
       )}
       {choice(trans.__('Account'), 'account', names(accounts.map(each => each.name)))}
       {choice(trans.__('QOS'), 'qos', names(account?.qos))}
-      {choice(
-        trans.__('Profile'),
-        'profile',
-        Object.entries(props.profiles).map(([name, line]) => [name, `${name}: ${line}`]),
-        trans.__('None')
-      )}
       <div className="gpulab-form-end">
+        <label className="gpulab-check">
+          <input
+            type="checkbox"
+            checked={wait || 'wait' in ofProfile}
+            disabled={'wait' in ofProfile}
+            onChange={event => setWait(event.target.checked)}
+          />
+          {trans.__('Wait for the job and load its results, as Run All needs')}
+        </label>
+        <MemoryRemark line={line} />
         <Problem text={problem} />
         <div role="status" className="gpulab-muted">
           {partitions || problem
-            ? outlook(partition, kind, Number(count))
+            ? outlook(partition, values.gpus || ofProfile.gpus)
             : trans.__('Asking what is free…')}
         </div>
-        <code>{`%%submit ${withValues(props.line, edits)}`}</code>
+        <code>{`%%submit ${line}`}</code>
       </div>
     </div>
   );

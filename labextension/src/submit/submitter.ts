@@ -6,7 +6,7 @@ import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
 import { loadMagics, PACKAGE, pythonKernel } from '../kernel';
 import { IServices } from '../services';
 import { trans } from '../translation';
-import { resourcesOf, submitLine } from './line';
+import { resourcesOf, submitLine, withLine, withWait } from './line';
 
 const DOUBLE_CLICK_MS = 500;
 const LOADS = new RegExp(`^\\s*%(re)?load_ext\\s+${PACKAGE}\\b`, 'm');
@@ -21,17 +21,27 @@ export class Submitter {
   private _clicked = new WeakMap<Cell, number>();
 
   constructor(private _services: IServices) {
-    NotebookActions.executed.connect((_, { cell, success }) => success && this._remember(cell));
+    NotebookActions.executed.connect(
+      (_, { cell, success }) => success && this._rememberLineOf(cell)
+    );
   }
 
-  /** The cell's own, or else the last used. */
+  /** The cell's own, or else the last resources that were asked for. */
   optionsFor(cell: Cell): string {
     const { settings, store } = this._services;
     const last = settings?.composite.resources as string | null | undefined;
     const first = store.session?.defaults ? '' : '--gpus 1';
-    return (
-      submitLine(cell.model.sharedModel.source)?.options ?? last?.replace(/\s+/g, ' ') ?? first
-    );
+    const usual = last?.replace(/\s+/g, ' ') ?? first;
+    const own = submitLine(cell.model.sharedModel.source)?.options;
+    return own ?? (settings?.composite.wait ? withWait(usual, true) : usual);
+  }
+
+  /** For the next cell that has no line. */
+  remember(resources: string): void {
+    const { settings } = this._services;
+    if (resources !== settings?.composite.resources) {
+      settings?.set('resources', resources).catch(error => console.warn(error));
+    }
   }
 
   /** Throws what would stop a submit, before anything has changed. */
@@ -67,6 +77,7 @@ export class Submitter {
 
   async runHere(target: ITarget): Promise<void> {
     this._clicked.delete(target.cell);
+    target.panel.content.activate();
     writeLine(target.cell, null);
     await run(target);
   }
@@ -74,6 +85,7 @@ export class Submitter {
   private async _send(target: ITarget, options: string): Promise<void> {
     const { panel, cell } = target;
     const kernel = pythonKernel(panel.sessionContext);
+    panel.content.activate(); // a menu leaves the focus nowhere, and then Undo is not heard
     const isFree = kernel.status === 'idle';
     const before = submitLine(cell.model.sharedModel.source)?.options ?? null;
     const loading = loadMagics(kernel);
@@ -95,12 +107,11 @@ export class Submitter {
     await running;
   }
 
-  private _remember(cell: Cell): void {
+  private _rememberLineOf(cell: Cell): void {
     const line = cell.model?.type === 'code' && submitLine(cell.model.sharedModel.source);
     const resources = line ? resourcesOf(line.options) : null;
-    const { settings } = this._services;
-    if (resources !== null && resources !== settings?.composite.resources) {
-      settings?.set('resources', resources).catch(error => console.warn(error));
+    if (resources !== null) {
+      this.remember(resources);
     }
   }
 }
@@ -112,8 +123,8 @@ function run({ panel, cell }: ITarget): Promise<boolean> {
 /** Null removes the line. The edit is one step of undo, apart from the user's typing. */
 function writeLine(cell: Cell, options: string | null): void {
   const text = cell.model.sharedModel;
-  const line = submitLine(text.source);
-  if (options === (line?.options ?? null)) {
+  const [before, after] = [text.source, withLine(text.source, options)];
+  if (after === before) {
     return;
   }
   if (cell.model.getMetadata('editable') === false) {
@@ -125,8 +136,9 @@ function writeLine(cell: Cell, options: string | null): void {
   }
   const history = (text as { undoManager?: { stopCapturing(): void } | null }).undoManager;
   history?.stopCapturing();
-  const written = options === null ? '' : `${`%%submit ${options}`.trim()}\n`;
-  text.updateSource(line?.start ?? 0, line?.end ?? 0, written);
+  // The body is left alone, and so the cursor in it.
+  const end = submitLine(before)?.end ?? 0;
+  text.updateSource(0, end, after.slice(0, after.length - (before.length - end)));
   history?.stopCapturing();
 }
 
