@@ -38,7 +38,19 @@ export interface IDetail extends IJob {
   script?: string;
   log?: string;
   folder?: string;
-  files?: Record<string, number>;
+  cwd?: string;
+  template?: string | null;
+  fields?: Record<string, unknown>;
+}
+
+export interface IWrittenFile {
+  /** The job's working folder, or its own. */
+  place: 'work' | 'job';
+  name: string;
+  size: number;
+  modified: number;
+  /** Null if Lab's file browser does not reach it. */
+  path: string | null;
 }
 
 export interface INode {
@@ -104,12 +116,15 @@ export function isActive(job: IJob): boolean {
   return job.kind !== null && !isOver(job);
 }
 
+export function routeUrl(path: string): string {
+  return URLExt.join(ServerConnection.makeSettings().baseUrl, 'gpulab/api/') + path;
+}
+
 /** Throws an Error whose message is fit to show. */
 export async function request<T>(path: string, method = 'GET', body?: object): Promise<T> {
   const settings = ServerConnection.makeSettings();
-  const url = URLExt.join(settings.baseUrl, 'gpulab/api/') + path;
   const init = { method, body: body && JSON.stringify(body) };
-  const response = await ServerConnection.makeRequest(url, init, settings).catch(() => {
+  const response = await ServerConnection.makeRequest(routeUrl(path), init, settings).catch(() => {
     throw new Error(trans.__('The Jupyter server does not answer. Your jobs go on without it.'));
   });
   const answer = await response.json().catch(() => null);

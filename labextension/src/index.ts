@@ -15,6 +15,7 @@ import { CommandIDs } from './commands';
 import { CardKeeper } from './keeper';
 import { addLaunchers } from './launcher';
 import { notifyOfEnds, warnBeforeTheEnd, warnOfHiddenJobs } from './notices';
+import { followRenames } from './renames';
 import { IServices } from './services';
 import { addSidebar } from './sidebar/panel';
 import { addStatusItem } from './statusbar';
@@ -45,8 +46,8 @@ function activate(
   addCardRenderer(services);
   addSubmitCommands(services);
   addSidebar(services, restorer);
-  addLaunchers(services, launcher);
-  addTemplates(services, files, launcher);
+  addLaunchers(services, launcher, restorer);
+  addTemplates(services, files, launcher, restorer);
   notifyOfEnds(services);
   warnBeforeTheEnd(services);
   if (statusBar) {
@@ -56,8 +57,10 @@ function activate(
     palette?.addItem({ command, category: trans.__('GPU Lab'), args: { isPalette: true } });
   }
 
-  const keep = (panel: NotebookPanel) =>
+  const keep = (panel: NotebookPanel) => {
     new CardKeeper(panel, store, ids => warnOfHiddenJobs(services, ids));
+    followRenames(panel);
+  };
   notebooks.forEach(keep);
   notebooks.widgetAdded.connect((_, panel) => keep(panel));
 

@@ -1,6 +1,6 @@
 // TensorBoard in a tab, and the tour.
 
-import { JupyterFrontEnd } from '@jupyterlab/application';
+import { ILayoutRestorer, JupyterFrontEnd } from '@jupyterlab/application';
 import { MainAreaWidget } from '@jupyterlab/apputils';
 import { PageConfig, PathExt, URLExt } from '@jupyterlab/coreutils';
 import { ILauncher } from '@jupyterlab/launcher';
@@ -11,13 +11,18 @@ import { request } from './api';
 import { CommandIDs } from './commands';
 import { boardIcon, submitIcon } from './icons';
 import { IServices } from './services';
+import { Tabs, titleByJob } from './tabs';
 import { trans } from './translation';
 import { reporting } from './wording';
 
 const TOUR = 'gpulab-tour.ipynb';
 
-async function openBoard({ app, store }: IServices, job: string | null): Promise<MainAreaWidget> {
-  const { baseUrl } = app.serviceManager.serverSettings;
+async function openBoard(
+  services: IServices,
+  tabs: Tabs,
+  job: string | null
+): Promise<MainAreaWidget> {
+  const { baseUrl } = services.app.serviceManager.serverSettings;
   let url = URLExt.join(baseUrl, 'gpulab/tensorboard/');
   if (job) {
     url = (await request<{ url: string }>(`jobs/${encodeURIComponent(job)}/board`, 'POST')).url;
@@ -28,10 +33,7 @@ async function openBoard({ app, store }: IServices, job: string | null): Promise
       jobs.filter(each => each.tensorboard).map(each => request(`jobs/${each.id}/board`, 'POST'))
     );
   }
-  const id = `gpulab-board-${job ?? 'all'}`;
-  let widget = [...app.shell.widgets('main')].find(each => each.id === id) as
-    MainAreaWidget | undefined;
-  if (!widget) {
+  return tabs.show(job ?? 'all', { job, isRestored: true }, () => {
     const content = new IFrame({
       sandbox: [
         'allow-scripts',
@@ -44,14 +46,14 @@ async function openBoard({ app, store }: IServices, job: string | null): Promise
     });
     content.url = url;
     content.node.querySelector('iframe')?.setAttribute('title', 'TensorBoard');
-    widget = new MainAreaWidget({ content });
-    widget.id = id;
-    widget.title.label = job ? `TensorBoard: ${store.get(job)?.name ?? job}` : 'TensorBoard';
+    const widget = new MainAreaWidget({ content });
+    widget.title.label = 'TensorBoard';
     widget.title.icon = boardIcon;
-    app.shell.add(widget, 'main');
-  }
-  app.shell.activateById(id);
-  return widget;
+    if (job) {
+      titleByJob(services, widget, job, name => `TensorBoard: ${name}`);
+    }
+    return widget;
+  });
 }
 
 /** A copy that is there already is the user's, and is opened as it is. */
@@ -79,16 +81,22 @@ async function openTour(app: JupyterFrontEnd, folder: string): Promise<unknown> 
   return app.commands.execute('docmanager:open', { path });
 }
 
-export function addLaunchers(services: IServices, launcher: ILauncher | null): void {
+export function addLaunchers(
+  services: IServices,
+  launcher: ILauncher | null,
+  restorer: ILayoutRestorer | null
+): void {
   const { app } = services;
+  const boards = new Tabs(services, restorer, 'gpulab-board', CommandIDs.openTensorBoard);
   app.commands.addCommand(CommandIDs.openTensorBoard, {
     label: ({ isPalette }) => (isPalette ? trans.__('Open TensorBoard') : 'TensorBoard'),
     caption: trans.__("Show your recent jobs' logs in TensorBoard"),
     icon: ({ isPalette }) => (isPalette ? undefined : boardIcon),
-    execute: ({ job }) =>
-      reporting(trans.__('Cannot Open TensorBoard'), () =>
-        openBoard(services, typeof job === 'string' ? job : null)
-      )
+    execute: ({ job, isRestored }) => {
+      const open = () => openBoard(services, boards, typeof job === 'string' ? job : null);
+      // Lab forgets a tab that fails to come back, as that of a deleted job does.
+      return isRestored ? open() : reporting(trans.__('Cannot Open TensorBoard'), open);
+    }
   });
   app.commands.addCommand(CommandIDs.openTour, {
     label: ({ isPalette }) =>

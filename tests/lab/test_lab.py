@@ -254,7 +254,7 @@ def test_the_sidebar(server, page):
     cell = f"%%submit --gpus 2 --tensorboard -J '{name}'\nprint({name!r})\n{until('never')}"
     notebook = Notebook(page, server, LOAD, *["0"] * 30, cell, name="far.ipynb")
     rename = "path => jupyterapp.shell.currentWidget.context.rename(path)"
-    page.evaluate(rename, "renamed.ipynb")  # the kernel still has the old name
+    page.evaluate(rename, "renamed.ipynb")
     notebook.run(0, 31)
 
     def origins():
@@ -299,7 +299,7 @@ def test_the_sidebar(server, page):
     row.get_by_text(name).click()
     detail = page.locator(".gpulab-detail")
     expect(detail.locator(".gpulab-outputs")).to_have_text(name)
-    for text in ("#SBATCH", "script.sh", "tasks/0/0/output-0.jsonl", "while not os.path.exists"):
+    for text in ("#SBATCH", str(slurm.cwd), "renamed again.ipynb", "while not os.path.exists"):
         expect(detail).to_contain_text(text)
 
     side.get_by_role("heading", name="Cluster").click()

@@ -4,7 +4,7 @@ import { Time } from '@jupyterlab/coreutils';
 import { addIcon, Button, InputGroup } from '@jupyterlab/ui-components';
 import React, { useEffect, useState } from 'react';
 
-import { IJob } from '../api';
+import { IJob, isActive } from '../api';
 import { CommandIDs } from '../commands';
 import { Actions, Problem, Select, State, useStore } from '../components';
 import { IServices } from '../services';
@@ -26,7 +26,9 @@ function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element
     <li className="gpulab-row" data-job={job.id} aria-label={job.name}>
       <button
         className="gpulab-row-title"
-        title={[job.name, job.id, job.resources, job.message].filter(Boolean).join('\n')}
+        title={[job.name, job.origin?.notebook, job.id, job.resources, job.message]
+          .filter(Boolean)
+          .join('\n')}
         onClick={() => void app.commands.execute(CommandIDs.showJobs, { job: job.id })}
       >
         <span className="gpulab-name">{job.name}</span>
@@ -39,6 +41,12 @@ function Row({ job, services }: { job: IJob; services: IServices }): JSX.Element
       <Actions compact actions={[...actions.offered(job, () => null), ...actions.managing(job)]} />
     </li>
   );
+}
+
+/** Running jobs, then the others that have not ended, then the rest. Each part is newest first. */
+function inOrder(jobs: IJob[]): IJob[] {
+  const part = (job: IJob) => (job.state === 'running' ? 0 : isActive(job) ? 1 : 2);
+  return [...jobs].sort((a, b) => part(a) - part(b) || (a.id < b.id ? 1 : -1));
 }
 
 export function JobList({
@@ -68,7 +76,16 @@ export function JobList({
     store.revision
   );
   useEffect(() => answer?.jobs.forEach(job => store.watch(job.id)), [answer, store]);
-  const jobs = answer?.jobs.filter(job => store.get(job.id) !== null) ?? [];
+  const listed = new Map(answer?.jobs.map(job => [job.id, job]));
+  if (answer && !search && !state) {
+    // One that has not ended may be older than all on the page, and may hold a GPU.
+    store.jobs.filter(isActive).forEach(job => listed.set(job.id, job));
+  }
+  const jobs = inOrder(
+    [...listed.values()]
+      .filter(job => store.get(job.id) !== null)
+      .map(job => store.get(job.id) ?? job)
+  );
   const hasMore = !!answer && answer.next !== null;
   return (
     <>
@@ -76,7 +93,7 @@ export function JobList({
         <InputGroup
           type="search"
           rightIcon="ui-components:search"
-          placeholder={trans.__('Name or id')}
+          placeholder={trans.__('Name, notebook or id')}
           aria-label={trans.__('Search jobs')}
           maxLength={200}
           value={typed}
@@ -105,7 +122,7 @@ export function JobList({
       <Problem text={store.problem || problem} />
       <ul className="gpulab-rows" aria-label={trans.__('Jobs')}>
         {jobs.map(job => (
-          <Row key={job.id} job={store.get(job.id) ?? job} services={services} />
+          <Row key={job.id} job={job} services={services} />
         ))}
       </ul>
       {answer && !jobs.length && (

@@ -1,7 +1,6 @@
 // The sidebar, and the command that shows it or one job.
 
 import { ILayoutRestorer } from '@jupyterlab/application';
-import { MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
 import { SidePanel } from '@jupyterlab/ui-components';
 import { AccordionPanel } from '@lumino/widgets';
 import React from 'react';
@@ -9,6 +8,7 @@ import React from 'react';
 import { CommandIDs } from '../commands';
 import { gpuIcon } from '../icons';
 import { IServices } from '../services';
+import { Tabs } from '../tabs';
 import { trans } from '../translation';
 import { Cluster } from './cluster';
 import { detailView } from './detail';
@@ -48,7 +48,7 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
   app.shell.add(panel, 'left', { rank: 250 });
   restorer?.add(panel, panel.id);
 
-  const details = new WidgetTracker<MainAreaWidget>({ namespace: 'gpulab-job' });
+  const details = new Tabs(services, restorer, 'gpulab-job', CommandIDs.showJobs);
   app.commands.addCommand(CommandIDs.showJobs, {
     label: trans.__('Show Jobs and GPUs'),
     describedBy: {
@@ -62,19 +62,7 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
         app.shell.activateById(panel.id);
         return;
       }
-      const id = `gpulab-job-${job}`;
-      if (!details.find(widget => widget.id === id)) {
-        const widget = detailView(services, job);
-        widget.id = id;
-        app.shell.add(widget, 'main');
-        await details.add(widget);
-      }
-      app.shell.activateById(id);
+      await details.show(job, { job }, () => detailView(services, job));
     }
-  });
-  void restorer?.restore(details, {
-    command: CommandIDs.showJobs,
-    args: widget => ({ job: widget.id.replace('gpulab-job-', '') }),
-    name: widget => widget.id
   });
 }

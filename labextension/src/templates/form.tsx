@@ -1,5 +1,6 @@
 // A tab that lists the templates, and submits one through a form made from its fields.
 
+import { ILayoutRestorer } from '@jupyterlab/application';
 import { MainAreaWidget } from '@jupyterlab/apputils';
 import { PathExt } from '@jupyterlab/coreutils';
 import { FileDialog, IDefaultFileBrowser } from '@jupyterlab/filebrowser';
@@ -13,8 +14,11 @@ import { Problem } from '../components';
 import { gpuIcon } from '../icons';
 import { IServices } from '../services';
 import { useAnswer } from '../sidebar/section';
+import { MemoryRemark } from '../submit/memory';
+import { Tabs } from '../tabs';
 import { trans } from '../translation';
 import { messageOf } from '../wording';
+import { useDraft } from './drafts';
 import { FieldRow, IField, initialText } from './fields';
 
 interface ITemplate {
@@ -48,8 +52,13 @@ async function pickPath({ files, folder }: IContext): Promise<string | null> {
 
 function Form(props: { template: ITemplate; context: IContext; onSent: () => void }): JSX.Element {
   const { template, context } = props;
-  const [values, setValues] = useState<Record<string, string>>({});
-  const [options, setOptions] = useState('');
+  const draft = `${context.folder}:${template.name}`; // its paths start from that folder
+  const [typed, setValues] = useDraft<Record<string, string>>(`values:${draft}`, {});
+  const [options, setOptions] = useDraft(`options:${draft}`, '');
+  // The template may have lost a field since.
+  const values = Object.fromEntries(
+    Object.entries(typed).filter(([name]) => template.fields.some(field => field.name === name))
+  );
   const [sending, setSending] = useState(false);
   const [[problem, note], setOutcome] = useState(['', '']);
 
@@ -68,6 +77,11 @@ function Form(props: { template: ITemplate; context: IContext; onSent: () => voi
       setOutcome([messageOf(error), '']);
     }
     setSending(false);
+  };
+  const reset = () => {
+    setValues({});
+    setOptions('');
+    setOutcome(['', '']);
   };
   const usual = template.options
     ? trans.__('Added to the template’s own: %1', template.options)
@@ -97,10 +111,16 @@ function Form(props: { template: ITemplate; context: IContext; onSent: () => voi
         onChange={setOptions}
         browse={() => pickPath(context)}
       />
+      <MemoryRemark line={options} />
       <Problem text={problem} />
-      <Button type="submit" className="jp-mod-styled jp-mod-accept" aria-disabled={sending}>
-        {trans.__('Submit')}
-      </Button>
+      <div className="gpulab-actions">
+        <Button type="submit" className="jp-mod-styled jp-mod-accept" aria-disabled={sending}>
+          {trans.__('Submit')}
+        </Button>
+        <Button type="button" className="jp-mod-styled jp-mod-reject" onClick={reset}>
+          {trans.__('Reset')}
+        </Button>
+      </div>
       <p role="status" className="gpulab-muted">
         {note || trans.__('The job runs in the folder /%1', context.folder)}
       </p>
@@ -110,7 +130,7 @@ function Form(props: { template: ITemplate; context: IContext; onSent: () => voi
 
 function Templates({ context }: { context: IContext }): JSX.Element {
   const [sent, setSent] = useState(0);
-  const [name, setName] = useState('');
+  const [name, setName] = useDraft(`template:${context.folder}`, '');
   const { answer, problem } = useAnswer<{ templates: ITemplate[] }>('templates', true, 0, sent);
   const all = answer?.templates ?? [];
   const chosen = all.find(each => each.name === name) ?? all[0];
@@ -173,9 +193,11 @@ function Templates({ context }: { context: IContext }): JSX.Element {
 export function addTemplates(
   services: IServices,
   files: IDefaultFileBrowser | null,
-  launcher: ILauncher | null
+  launcher: ILauncher | null,
+  restorer: ILayoutRestorer | null
 ): void {
   const { app } = services;
+  const tabs = new Tabs(services, restorer, 'gpulab-new-job', CommandIDs.newJob);
   app.commands.addCommand(CommandIDs.newJob, {
     label: ({ isPalette }) =>
       isPalette ? trans.__('New Job from a Template') : trans.__('New Job'),
@@ -183,14 +205,15 @@ export function addTemplates(
     icon: ({ isPalette }) => (isPalette ? undefined : gpuIcon),
     execute: ({ cwd }) => {
       const folder = typeof cwd === 'string' ? cwd : (files?.model.path ?? '');
-      const content = ReactWidget.create(<Templates context={{ services, files, folder }} />);
-      content.addClass('gpulab-templates');
-      const widget = new MainAreaWidget({ content });
-      widget.title.label = trans.__('New Job');
-      widget.title.icon = gpuIcon;
-      app.shell.add(widget, 'main');
-      app.shell.activateById(widget.id);
-      return widget;
+      return tabs.show(encodeURIComponent(folder), { cwd: folder }, () => {
+        const content = ReactWidget.create(<Templates context={{ services, files, folder }} />);
+        content.addClass('gpulab-templates');
+        const widget = new MainAreaWidget({ content });
+        widget.title.label = trans.__('New Job');
+        widget.title.caption = trans.__('A new job in the folder /%1', folder);
+        widget.title.icon = gpuIcon;
+        return widget;
+      });
     }
   });
   launcher?.add({ command: CommandIDs.newJob, category: trans.__('GPU Lab') });
