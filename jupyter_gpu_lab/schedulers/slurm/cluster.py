@@ -9,7 +9,8 @@ from ...errors import OptionError, suggest
 from ...resources import Resources, count_of, format_duration, format_size, parse_duration
 
 SINFO = ["sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%l|%c|%m|%G"]
-_SOCKETS = re.compile(r"(?<!:)\(.*?\)")  # as in `gpu:4(S:0-1)`, but not the type in `gpu:(null):4`
+_ENTRY = re.compile(r"(?:\(.*?\)|[^,(])+")  # a comma in brackets does not end one
+_DETAIL = re.compile(r"(?<!:)\((.*?)\)")  # as in `gpu:4(S:0-1)`, not the type in `gpu:(null):4`
 
 
 class Misfit(OptionError):
@@ -26,6 +27,13 @@ class UnknownGpuType(Misfit):
 
 class OverTime(Misfit):
     """sbatch takes such a job, and leaves it pending for ever."""
+
+
+class GresEntry(NamedTuple):
+    name: str
+    kind: str  # "" has none
+    amount: int
+    detail: str  # what follows in brackets
 
 
 class Gres(NamedTuple):
@@ -46,17 +54,26 @@ class Node(NamedTuple):
     shards: int
 
 
-def parse_gres(text: str) -> Gres:
+def gres_entries(text: str) -> list[GresEntry]:
     """From a list like `gpu:a100:4(S:0-1),shard:16`."""
+    entries = []
+    for entry in _ENTRY.findall(text):
+        words, detail = [*_DETAIL.split(entry), ""][:2]
+        name, *rest = [part for part in words.split(":") if part != "no_consume"] or [""]
+        amount = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
+        kind = ":".join(rest).replace("(null)", "")
+        entries.append(GresEntry(name, kind, amount, detail))
+    return entries
+
+
+def parse_gres(text: str) -> Gres:
     gpus: Counter[str] = Counter()
     shards = 0
-    for entry in _SOCKETS.sub("", text).split(","):
-        kind, *rest = [part for part in entry.split(":") if part != "no_consume"] or [""]
-        count = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
-        if kind == "gpu":
-            gpus[":".join(rest)] += count
-        elif kind == "shard":
-            shards += count
+    for entry in gres_entries(text):
+        if entry.name == "gpu":
+            gpus[entry.kind] += entry.amount
+        elif entry.name == "shard":
+            shards += entry.amount
     return Gres(dict(gpus), shards)
 
 

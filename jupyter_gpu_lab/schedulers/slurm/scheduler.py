@@ -1,6 +1,5 @@
 """The Slurm backend."""
 
-import getpass
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from ...store.records import Queued, Site, Spec, State
 from ..base import Report
 from ..environment import environment_for_job
 from ..partitions import OpenPartition, Partition
-from . import access, cluster, commands, overview, reasons, sbatch, variables
+from . import access, cluster, commands, reasons, sbatch, variables
 from .client import SHAPE_SECONDS, Client, client_for
 from .errors import CannotRun, NoAccounting, NoAnswer
 from .hopeless import why_pending
@@ -22,7 +21,7 @@ from .queue import Queue, Row, names_by_task, parse_history
 from .submitting import Submitter
 
 # How old a cached answer may be.
-_QUEUE_SECONDS, _URGENT_SECONDS, _OVERVIEW_SECONDS, _FRESH_SHAPE_SECONDS = 10.5, 1.0, 30, 5
+_QUEUE_SECONDS, _URGENT_SECONDS, _FRESH_SHAPE_SECONDS = 10.5, 1.0, 5
 _YOUNG_SECONDS = 2  # most jobs start before we would ask
 _LEAVING_SECONDS = 30  # for tasks that have ended to leave the queue
 _SILENT_SECONDS = 30  # a running job writes its readings more often than this
@@ -36,16 +35,9 @@ class Slurm:
         return client_for(self._home, self._timeout, resources, queued)
 
     def overview(self, usual: Resources) -> list[Partition]:
-        client = self._client(usual)
+        from .overview import ask_overview  # a submit has no need of it
 
-        def ask() -> list[Partition]:
-            nodes, queue = client.run(*overview.SINFO), client.run(*overview.SQUEUE)
-            return overview.parse_overview(nodes, queue, getpass.getuser())
-
-        answer = client.cache.get("overview", _OVERVIEW_SECONDS, ask)
-        if answer.error:
-            raise SchedulerError(f"Slurm did not answer. {answer.error}")
-        return answer.value
+        return ask_overview(self._client(usual), usual)
 
     def open_partitions(self, usual: Resources) -> list[OpenPartition]:
         partitions = self.overview(usual)

@@ -1,6 +1,6 @@
 // What the cluster has free, and the user's jobs over time.
 
-import React, { useMemo, useState } from 'react';
+import React, { useEffect, useMemo, useState } from 'react';
 
 import { Chart, Problem, Select, useStore } from '../components';
 import { JobStore } from '../store';
@@ -8,6 +8,11 @@ import { trans } from '../translation';
 import { SharedView, useAnswer } from './section';
 
 const SECONDS = 30; // the server keeps Slurm's answer for as long
+const AGE_SECONDS = 5; // how often the figures' age is brought up to date
+
+interface IOverview {
+  age: number;
+}
 
 interface ITimeline {
   time: number[];
@@ -40,11 +45,30 @@ function Count(props: {
   );
 }
 
+/** The overview, whose age goes on growing until the next one comes. */
+function useAgeing(overview: IOverview | undefined, active: boolean): IOverview | undefined {
+  const came = useMemo(() => Date.now(), [overview]);
+  const [now, setNow] = useState(came);
+  useEffect(() => {
+    if (!active) {
+      return;
+    }
+    setNow(Date.now());
+    const timer = setInterval(() => setNow(Date.now()), AGE_SECONDS * 1000);
+    return () => clearInterval(timer);
+  }, [active]);
+  return useMemo(
+    () => overview && { ...overview, age: overview.age + Math.max(now - came, 0) / 1000 },
+    [overview, came, now]
+  );
+}
+
 export function Cluster({ store, visible }: { store: JobStore; visible: boolean }): JSX.Element {
   const [span, setSpan] = useState('day');
   useStore(store, visible);
   const active = visible && !store.problem;
-  const overview = useAnswer<object>('cluster', active, SECONDS);
+  const overview = useAnswer<IOverview>('cluster', active, SECONDS);
+  const figures = useAgeing(overview.answer, visible);
   const { answer: timeline, problem } = useAnswer<ITimeline>(
     `timeline?span=${span}`,
     active,
@@ -55,7 +79,7 @@ export function Cluster({ store, visible }: { store: JobStore; visible: boolean 
   return (
     <>
       <Problem text={overview.problem || problem} />
-      <SharedView data={overview.answer} />
+      <SharedView data={figures} />
       <div className="gpulab-head">
         <b>{trans.__('Your jobs')}</b>
         <Select
