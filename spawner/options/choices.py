@@ -4,8 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError
-from jupyter_gpu_lab.resources import Resources, count_of, format_duration, format_size
+from jupyter_gpu_lab.resources import (
+    Resources,
+    count_of,
+    format_duration,
+    format_size,
+    parse_memory,
+)
 
 AMOUNTS = ("gpus", "shards", "cpus", "memory", "time")
 USER_FIELDS = ("partition", "account", "gpu_type", *AMOUNTS, "image")
@@ -82,9 +89,18 @@ class Limit:
     images: tuple[str, ...] = ()
 
 
+def _exact_size(mebibytes: int) -> str:
+    """Not rounded: a limit that a user types back must be within that limit."""
+    words = format_size(mebibytes * 2**20)
+    with suppress(OptionError):  # rounded up past the most that can be read
+        if parse_memory(words) == mebibytes:
+            return words
+    return f"{mebibytes} MiB" if mebibytes % 1024 else f"{mebibytes // 1024} GiB"
+
+
 def amount_words(field: str, amount: int) -> str:
     if field == "memory":
-        return format_size(amount * 2**20)
+        return _exact_size(amount)
     if field == "time":
         return format_duration(amount)
     return count_of(amount, {"gpus": "GPU", "shards": "shard", "cpus": "CPU"}[field])

@@ -1,14 +1,19 @@
 """The spawn form: a card for each course and profile, and the fields that a user may change."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader
 
 from jupyter_gpu_lab.debug import suppress
-from jupyter_gpu_lab.schedulers.partitions import Partition
+from jupyter_gpu_lab.resources import format_duration
+from jupyter_gpu_lab.schedulers.slurm.occupancy import Occupancy
+from jupyter_gpu_lab.spawner.options.availability import Availability, availability
+from jupyter_gpu_lab.spawner.options.bounds import Bounds, Place, Row
 from jupyter_gpu_lab.spawner.options.choices import (
     AMOUNTS,
     USER_FIELDS,
@@ -22,9 +27,11 @@ PAGES = Path(__file__).parent.with_name("pages")
 _pages = Environment(loader=FileSystemLoader(PAGES), autoescape=True)
 
 
-class _Gpus(NamedTuple):
-    free: int
-    total: int
+class _Table(NamedTuple):
+    """What may be asked for together. With one row, the fields' hints say it all."""
+
+    rows: list[dict[str, str]]
+    hints: dict[str, str]
 
 
 @dataclass
@@ -39,13 +46,14 @@ class _Card:
     refusal: str = ""
     resources: str = ""
     image: str = ""
-    wanted: int = 0  # GPUs
-    gpus: _Gpus | None = None
+    choice: Choice | None = None
+    available: Availability | None = None
     usual: dict[str, str] = field(default_factory=dict)  # the placeholders of the fields
+    tables: dict[str, int] = field(default_factory=dict)  # the number of each open place's table
 
 
 def render_form(
-    offer: Offer, free: list[Partition], filled: Mapping[str, Any], fault: str, hub_url: str
+    offer: Offer, free: Occupancy | None, filled: Mapping[str, Any], fault: str, hub_url: str
 ) -> str:
     """`filled` is the user's last options, and `fault` the field that they were refused for."""
     values: dict[str, Any] = {}
@@ -60,20 +68,31 @@ def render_form(
     cards += [_Card(each.name, each.title, each.description) for each in offer.profiles]
     for card in cards:
         _add_resources(card, offer, free)
-    partitions = _partitions(offer)
-    most = {name: _most(offer, partitions, name) for name in AMOUNTS}
     images = [name for limit in offer.limits for name in limit.images]
-    gpu_types = [kind for node in offer.nodes for kind in node.gpus if kind]
+    existing_types = [kind for node in offer.nodes for kind in node.gpus if kind]
+    lists = {
+        "partition": _partitions(offer),
+        "account": offer.access.accounts if len(offer.access.accounts) > 1 else [],
+        "gpu_type": _allowed([limit.gpu_types for limit in offer.limits], existing_types),
+    }
+    tables = _add_tables(cards, offer, lists)
+    checked = _checked(cards, offer, values)
+    place = "|".join(values[name] if values.get(name) in lists[name] else "" for name in lists)
+    age = max(time.time() - free.time, 0) if free else 0
     return _pages.get_template("form.html").render(
         cards=cards,
-        checked=_checked(cards, offer, values),
+        checked=checked,
         values={name: values[name] for name in USER_FIELDS if name in values},
         fault=fault,
-        most=most,
-        most_words={name: amount_words(name, amount) for name, amount in most.items()},
-        partitions=partitions,
-        accounts=offer.access.accounts if len(offer.access.accounts) > 1 else [],
-        gpu_types=_allowed([limit.gpu_types for limit in offer.limits], gpu_types),
+        tables=list(map(_in_words, tables)),
+        shown=next((card.tables.get(place) for card in cards if card.value == checked), None),
+        most={
+            name: max((getattr(row, name) for rows in tables for row in rows), default=0)
+            for name in AMOUNTS
+        },
+        lists=lists,
+        age=round(age),
+        age_words=format_duration(age),
         images=[name for name in dict.fromkeys(images) if name != "*"],
         any_image="*" in images,
     )
@@ -91,15 +110,16 @@ def _checked(cards: list[_Card], offer: Offer, values: Mapping[str, Any]) -> str
     return usable[0] if usable else ""
 
 
-def _add_resources(card: _Card, offer: Offer, free: list[Partition]) -> None:
+def _add_resources(card: _Card, offer: Offer, free: Occupancy | None) -> None:
     try:
-        choice = offer.decide({"profile": card.value}).choice
+        request = offer.decide({"profile": card.value})
     except FieldError as error:
         card.refusal = error.message
         return
+    choice = card.choice = request.choice
     card.resources = str(choice.resources()) or "The cluster's defaults"
     card.image = Path(choice.image).stem if "/" in choice.image else choice.image
-    card.wanted, card.gpus = choice.gpus, _free_gpus(choice, free)
+    card.available = availability(offer, request, free) if free else None
     for name in ("gpus", "shards", "cpus", "image"):
         card.usual[name] = str(getattr(choice, name) or "")
     for name in ("memory", "time"):
@@ -107,18 +127,30 @@ def _add_resources(card: _Card, offer: Offer, free: list[Partition]) -> None:
             card.usual[name] = amount_words(name, amount)
 
 
-def _free_gpus(choice: Choice, partitions: list[Partition]) -> _Gpus | None:
-    """Of the type and in the partition that it would get."""
-    tallies = [
-        tally
-        for each in partitions
-        if (each["name"] == choice.partition if choice.partition else each["default"])
-        for kind, tally in each["gpus"].items()
-        if choice.gpu_type in (None, kind)
-    ]
-    if not (tallies and (choice.gpus or choice.shards)):
-        return None
-    return _Gpus(sum(each["free"] for each in tallies), sum(each["total"] for each in tallies))
+def _add_tables(
+    cards: list[_Card], offer: Offer, lists: dict[str, list[str]]
+) -> list[tuple[Row, ...]]:
+    """Gives each profile a table for every setting of the lists. Returns the distinct tables."""
+    places = [Place(*names) for names in product(*(["", *names] for names in lists.values()))]
+    bounds, numbers = Bounds(offer), dict[tuple[Row, ...], int]()
+    for card, place in product(cards, places):
+        if card.choice and not card.is_course and (rows := bounds.rows(card.choice, place)):
+            card.tables["|".join(place)] = numbers.setdefault(rows, len(numbers))
+    return list(numbers)
+
+
+def _in_words(rows: tuple[Row, ...]) -> _Table:
+    table = _Table([{} for _ in rows], {})
+    for name in AMOUNTS:
+        amounts = [getattr(row, name) for row in rows]
+        nothing = "None" if name in ("gpus", "shards") else "Leave empty"
+        for cells, amount in zip(table.rows, amounts, strict=True):
+            cells[name] = amount_words(name, amount) if amount else nothing
+        if len(set(amounts)) > 1:
+            table.hints[name] = "Depends on the rest: see the table"
+        else:
+            table.hints[name] = f"Up to {table.rows[0][name]}" if amounts[0] else nothing
+    return table
 
 
 def _allowed(lists: list[tuple[str, ...]], existing: list[str]) -> list[str]:
@@ -140,37 +172,3 @@ def _partitions(offer: Offer) -> list[str]:
         for name in _allowed([limit.partitions for limit in offer.limits], existing)
         if any(offer.access.may_use(name, account) for account in _accounts(offer))
     ]
-
-
-def _most(offer: Offer, partitions: list[str], name: str) -> int:
-    """The most of one of the `AMOUNTS` that the user could get, under any account or partition.
-
-    Slurm's rules for nodes, accounts and QOS only say yes or no to a request. So this bisects
-    between nothing and what the hub's own profiles and limits allow.
-    """
-    places = [
-        Choice(account=account, partition=partition)
-        for account in _accounts(offer)
-        for partition in {*partitions, *(each.choice.partition for each in offer.profiles)}
-    ]
-
-    def is_possible(amount: int) -> bool:
-        change: dict[str, Any] = {name: amount}
-        for place in places:
-            with suppress(FieldError):
-                offer.check_cluster(replace(place, **change))
-                return True
-        return False
-
-    allowed = [limit.amounts.get(name, 0) for limit in offer.limits]
-    allowed += [getattr(each.choice, name) or 0 for each in offer.profiles]
-    possible, too_much = 0, max(allowed, default=0)
-    if not too_much or is_possible(too_much):
-        return too_much
-    while too_much - possible > 1:
-        middle = (possible + too_much) // 2
-        if is_possible(middle):
-            possible = middle
-        else:
-            too_much = middle
-    return possible

@@ -48,6 +48,7 @@ class _Excess(NamedTuple):
 
     allowed: int
     error: FieldError
+    bound: str  # what it allows, in words
 
 
 def plain_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -184,7 +185,22 @@ class Offer:
                 key=lambda excesses: (len(excesses), -excesses[0].allowed),
                 default=beyond_profile,
             )
-            raise nearest[0].error
+            error = nearest[0].error
+            other_way = _other_way(error.field, [beyond_profile, *beyond_limits])
+            raise FieldError(error.field, error.message + other_way)
+
+    def ceilings(self, choice: Choice, base: Choice) -> list[dict[str, int]]:
+        """The amounts that the profile and each limit allow, of those open to the choice's
+        partition. 0 means that an amount cannot be set."""
+        found = []
+        for limit in [Limit({}), *self.limits]:
+            barred = {
+                each.error.field for each in self._excesses(replace(choice, gpus=1), base, limit)
+            }
+            if "partition" not in barred:
+                most = {name: limit.amounts.get(name, getattr(base, name)) or 0 for name in AMOUNTS}
+                found.append(most | ({"gpus": 0} if "gpu_type" in barred else {}))
+        return found
 
     def _excesses(self, choice: Choice, base: Choice, limit: Limit) -> list[_Excess]:
         excesses = []
@@ -195,23 +211,25 @@ class Offer:
         ):
             fits = ("*" in allowed or wanted in allowed) if allowed else wanted == usual
             if not fits and (field == "partition" or choice.gpus):
-                words = _not_among(wanted or "any", allowed or [usual or "the default"])
-                excesses.append(_Excess(len(allowed), FieldError(field, words)))
+                names = allowed or [usual or "the default"]
+                error = FieldError(field, _not_among(wanted or "any", names))
+                excesses.append(_Excess(len(allowed), error, f"{field} {' or '.join(names)}"))
         for field in AMOUNTS:
             amount, most = getattr(choice, field), limit.amounts.get(field, getattr(base, field))
             if amount and most is None:
-                excesses.append(_Excess(0, FieldError(field, "You cannot set this. Leave it out.")))
+                error = FieldError(field, "You cannot set this. Leave it out.")
+                excesses.append(_Excess(0, error, f"{field} left out"))
             elif amount and amount > most:
                 asked, allows = amount_words(field, amount), amount_words(field, most)
-                words = f"{asked} is over your limit of {allows}."
-                excesses.append(_Excess(most, FieldError(field, words)))
+                error = FieldError(field, f"{asked} is over your limit of {allows}.")
+                excesses.append(_Excess(most, error, f"at most {allows}"))
         return excesses
 
     def check_cluster(self, choice: Choice) -> Choice:
         """Refuse what Slurm would refuse, or would leave pending for ever."""
         choice = self._spelled(choice)
         wanted = choice.resources()
-        if self._sees_nodes(wanted.partition):
+        if self.sees_nodes(wanted.partition):
             self._check_fit(wanted)
         if refusal := self.access.refusal(wanted):
             raise FieldError(*refusal)
@@ -230,7 +248,7 @@ class Offer:
                 # If the type exists, the nodes have too few of it.
                 raise FieldError("gpus" if field == "gpu_type" else field, error.plain) from None
 
-    def _sees_nodes(self, partitions: str | None) -> bool:
+    def sees_nodes(self, partitions: str | None) -> bool:
         """False where sinfo may be hiding some, as it does cloud nodes that are powered down."""
         shown = {node.partition for node in self.nodes}
         named = partitions.split(",") if partitions else self.access.partitions
@@ -241,6 +259,15 @@ class Offer:
             and self.access.partitions.get(name, {}).get("TotalNodes", "0") != "0"
         ]
         return bool(shown) and not hidden
+
+
+def _other_way(field: str, by_limit: list[list[_Excess]]) -> str:
+    """What the user would have to give up to keep that field, if any limit allows it."""
+    ways = [each for each in by_limit if field not in [excess.error.field for excess in each]]
+    if not ways:
+        return ""
+    bounds = " and ".join(excess.bound for excess in min(ways, key=len))
+    return f" You can have it with {bounds}."
 
 
 def profile_named(profiles: list[Profile], name: str | None) -> Profile:

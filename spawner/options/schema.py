@@ -10,6 +10,7 @@ from jupyter_gpu_lab.containers.images import is_address
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.resources import (
     format_duration,
+    memory_remark,
     parse_count,
     parse_duration,
     parse_gpus,
@@ -46,7 +47,8 @@ def _name(text: str) -> str:
 def _memory(text: str) -> int:
     size = parse_memory(text)
     if size < _LEAST_MEMORY_MB:
-        raise OptionError(f"{text!r} is too little for a server. Give a unit, as in 16G.")
+        remedy = memory_remark(text) or f"Give at least {_LEAST_MEMORY_MB}M, such as 4G."
+        raise OptionError(f"{text!r} is too little for a server. {remedy}")
     return size
 
 

@@ -10,26 +10,21 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import OptionError, SchedulerError
-from jupyter_gpu_lab.schedulers.partitions import Partition
-from jupyter_gpu_lab.schedulers.slurm import cluster, commands, overview, rights
+from jupyter_gpu_lab.schedulers.slurm import cluster, commands, occupancy, rights
 from jupyter_gpu_lab.schedulers.slurm.hopeless import partitions_query
+from jupyter_gpu_lab.schedulers.slurm.reservations import Reservation, parse_reservations
 
 _PATIENCE_SECONDS = 3  # a page waits no longer for Slurm
 _RETRY_SECONDS = 60
+_FREE_SECONDS = 30
+_SINFO_USE = [*occupancy.SINFO, "--all"]  # users have partitions that are closed to the hub
 _REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "TZ")
 
 _T = TypeVar("_T")
-
-
-class Reservation(NamedTuple):
-    """Its times, in seconds since 1970."""
-
-    start: int
-    end: int
 
 
 def find_user(name: str) -> pwd.struct_passwd:
@@ -70,12 +65,8 @@ def _shapes(sinfo: str) -> list[cluster.Node]:
     return list({repr(node): node for node in nodes}.values())
 
 
-def _parse_reservations(text: str) -> dict[str, Reservation]:
-    reservations = {}
-    for name, record in rights.parse_records(text, key="ReservationName").items():
-        with suppress(KeyError, ValueError):
-            reservations[name] = Reservation(int(record["StartTime"]), int(record["EndTime"]))
-    return reservations
+def _gpu_nodes(sinfo: str) -> list[occupancy.NodeUse]:
+    return [node for node in occupancy.parse_use(sinfo) if node.total.gpus]
 
 
 class Slurm:
@@ -85,6 +76,7 @@ class Slurm:
         self._queries = ThreadPoolExecutor(8, "gpulab-query")
         self._actions = ThreadPoolExecutor(8, "gpulab-action")
         self._facts: dict[str, Any] = {}
+        self._read_at: dict[str, float] = {}
         self._asking: dict[str, tuple[float, asyncio.Task]] = {}
 
     async def query(self, argv: list[str], parse: Callable[[str], _T]) -> _T:
@@ -116,6 +108,7 @@ class Slurm:
         async def ask() -> None:
             try:
                 self._facts[key] = await self.query(argv, parse)
+                self._read_at[key] = time.time()
             except SchedulerError as error:
                 self._log.warning("%s", error)
 
@@ -130,11 +123,19 @@ class Slurm:
     async def nodes(self) -> list[cluster.Node]:
         return await self._fact(cluster.SINFO, 300, _shapes)
 
-    async def free(self) -> list[Partition]:
-        return await self._fact(overview.SINFO, 30, lambda t: overview.parse_overview(t, "", ""))
+    async def free(self) -> occupancy.Occupancy:
+        """Of the nodes that have GPUs. Its time is that of sinfo's last answer."""
+        nodes, reservations = await asyncio.gather(
+            self._fact(_SINFO_USE, _FREE_SECONDS, _gpu_nodes), self.reservations()
+        )
+        read_at = self._read_at.get(shlex.join(_SINFO_USE), time.time())
+        found = occupancy.Occupancy(nodes, reservations.values(), read_at)
+        if found.needs_jobs:
+            found.jobs = await self._fact(occupancy.RUNNING, _FREE_SECONDS, occupancy.parse_jobs)
+        return found
 
     async def reservations(self) -> dict[str, Reservation]:
-        return await self._fact(rights.RESERVATIONS, 60, _parse_reservations)
+        return await self._fact(rights.RESERVATIONS, _FREE_SECONDS, parse_reservations)
 
     async def access(self, user: str, groups: Collection[str]) -> rights.Access:
         config, partitions = await asyncio.gather(

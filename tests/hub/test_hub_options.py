@@ -86,7 +86,7 @@ def test_form_link_and_rest_spellings_agree(options):
         ((), {"gpus": 0, "gpu_type": "a100"}, "gpu_type: A type needs whole GPUs"),
         ((), {"memory": "9G"}, "memory: 9 GiB is over your limit of 8 GiB"),
         ((), {"memory": "0"}, "memory: "),
-        ((), {"memory": 16}, "memory: .*Give a unit"),
+        ((), {"memory": 16}, "memory: .*For 16 GiB, write 16G"),
         ((), {"time": "unlimited"}, "time: "),
         ((), {"time": "2"}, "time: .*Give a unit"),
         ((), {"time": "1h\n#SBATCH --time=9-0"}, "time: .*line break"),
@@ -148,14 +148,16 @@ def test_a_course_cuts_its_profile_down_to_its_limits():
 
 def test_the_form_is_bounded_and_keeps_text_as_text():
     offer = offer_to("lab")
-    form = render_form(offer, [], {"memory": ['"><script>']}, "memory", "/hub/")
+    form = render_form(offer, None, {"memory": ['"><script>']}, "memory", "/hub/")
     assert (
         'max="8"' in form and ">spare<" in form and ">closed<" not in form and "staff" not in form
     )
     assert "&lt;b&gt;R&amp;D" in form and '"><script>' not in form
+    offer = offer_to()
     offer.access.associations = [offer.access.associations[1]._replace(is_default=True)]
-    assert "Up to 1 GPU<" in (form := render_form(offer, [], {}, "", "/hub/"))
-    assert "Up to 6h<" in form and ">spare<" not in form
+    assert "Up to 1 GPU<" in (form := render_form(offer, None, {}, "", "/hub/"))
+    assert "Up to 6h<" in form
+    assert ">spare<" not in render_form(replace(offer, groups=["lab"]), None, {}, "", "/hub/")
 
 
 @pytest.mark.parametrize(
