@@ -12,6 +12,7 @@ from typing import Any
 
 from batchspawner.api import BatchSpawnerAPIHandler
 from jupyterhub import apihandlers, handlers, orm
+from jupyterhub.handlers.pages import SpawnPendingHandler as SpawnPendingHandler
 from jupyterhub.objects import Server
 
 Route = tuple[str, type]
@@ -49,6 +50,12 @@ def spawn_task(spawner: Any) -> asyncio.Future | None:
 def stop_task(spawner: Any) -> asyncio.Future | None:
     """The attribute exists only once the spawner has been stopped for the first time."""
     return getattr(spawner, "_stop_future", None)
+
+
+def remember_options(spawner: Any, options: dict[str, Any]) -> None:
+    """Sets those that a start with none will use. JupyterHub saves them before any check."""
+    spawner.orm_spawner.user_options = options
+    spawner.user.db.commit()
 
 
 # Taking up a spawn again after a restart. `User.spawn` would make a new token and a new job, so
@@ -150,6 +157,14 @@ def install_routes(api: list[Route], pages: list[Route]) -> None:
     kept = [each for each in apihandlers.default_handlers if each[1] is not BatchSpawnerAPIHandler]
     apihandlers.default_handlers[:] = kept + [route for route in api if route not in kept]
     handlers.default_handlers += [page for page in pages if page not in handlers.default_handlers]
+
+
+def replace_progress_page(handler: type) -> None:
+    """A spawner has no hook for that page, and `template_paths` is the admin's setting."""
+    handlers.default_handlers[:] = [
+        (route[0], handler) if route[1] is SpawnPendingHandler else route
+        for route in handlers.default_handlers
+    ]
 
 
 # batchspawner

@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from tornado import web
 from traitlets import default
 
 from jupyter_gpu_lab.courses.course import Course, Session
@@ -19,6 +20,7 @@ from jupyter_gpu_lab.schedulers.slurm.sbatch import job_id_in
 from jupyter_gpu_lab.spawner import compat, failures, idle
 from jupyter_gpu_lab.spawner.monitor import Watch
 from jupyter_gpu_lab.spawner.node.plan import Plan
+from jupyter_gpu_lab.spawner.options.availability import EARLY_SECONDS, reserved_session
 from jupyter_gpu_lab.spawner.options.choices import Choice, FieldError
 from jupyter_gpu_lab.spawner.options.form import render_form
 from jupyter_gpu_lab.spawner.options.offer import Offer, Request, plain_options
@@ -28,7 +30,6 @@ from jupyter_gpu_lab.spawner.slurm import script
 from jupyter_gpu_lab.spawner.state import ServerJob, read_state, tag_of
 from jupyter_gpu_lab.spawner.wording import refusal
 
-_EARLY_SECONDS = 600  # a student who comes this early waits for the class's reservation
 _POLL_SECONDS, _FIRST_POLL_SECONDS = 2, 8  # for Slurm's answer: the hub's pages wait on a poll
 _FRESH_SECONDS = 4
 
@@ -52,6 +53,10 @@ class GpuLabSpawner(Settings):
     _foreign_job = ""  # batchspawner's, from before a switch to this spawner
 
     # Options
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        self._earlier_options = dict(self.user_options)  # before a start replaces them
 
     @default("options_form")
     def _default_form(self) -> Any:
@@ -98,6 +103,22 @@ class GpuLabSpawner(Settings):
     # Starting
 
     async def start(self) -> tuple[str, int]:
+        try:
+            return await self._start()
+        except web.HTTPError as error:
+            self._forget_options(error.status_code)
+            raise
+
+    def _forget_options(self, status: int) -> None:
+        """So that a later start with no options does not fail for those of this one."""
+        if status == 503:  # Slurm was down or full, which says nothing against them
+            return
+        if self.user_options != self._earlier_options:
+            compat.remember_options(self, self._earlier_options)
+        elif status == 400:  # they were allowed once, and are no longer
+            compat.remember_options(self, {})
+
+    async def _start(self) -> tuple[str, int]:
         """Options are checked here because a REST request passes through nothing earlier."""
         began, self._attempt = time.time(), None
         failures.watch_start(self)
@@ -142,13 +163,13 @@ class GpuLabSpawner(Settings):
 
     async def _reservation(self, course: Course) -> _Reserved | None:
         now = datetime.now(UTC)
-        meeting, soon = course.next_meeting(now), now.timestamp() + _EARLY_SECONDS
-        if not meeting or not meeting.session.reservation or meeting.start.timestamp() >= soon:
+        session, soon = reserved_session(course, now), now.timestamp() + EARLY_SECONDS
+        if not session or not session.reservation:
             return None
-        name = meeting.session.reservation
+        name = session.reservation
         held = (await site_of(self).slurm.reservations()).get(name)
         if held and held.start < soon and held.end > now.timestamp():
-            return _Reserved(meeting.session, held.end)
+            return _Reserved(session, held.end)
         self.log.warning("The reservation %s is not on, so its class queues as usual", name)
         return None
 

@@ -14,6 +14,7 @@ from jupyter_gpu_lab.spawner.site import SITE
 from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
 from jupyter_gpu_lab.spawner.state import tag_of
 from jupyter_gpu_lab.spawner.web.classroom import ClassPage, CourseLink, Page
+from jupyter_gpu_lab.spawner.web.progress import ProgressPage
 from jupyter_gpu_lab.spawner.wording import refusal
 from jupyter_gpu_lab.validation import Invalid, Model, validate
 
@@ -121,3 +122,4 @@ _PAGES: list[compat.Route] = [
 
 def install() -> None:
     compat.install_routes(_API, _PAGES)
+    compat.replace_progress_page(ProgressPage)
