@@ -67,6 +67,11 @@ def lacking():
     return None
 
 
+def _node():
+    """Node itself. The environment's `node` is a Python script, whose child a stop would miss."""
+    return run(shutil.which("node") or BIN / "node", "--print", "process.execPath")
+
+
 def _add_accounts(users):
     with open(__file__) as lock:  # useradd does not wait for another
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -83,6 +88,7 @@ class Hub:
         self.root = Path(tempfile.mkdtemp(prefix="gpulab-hub-"))
         self.root.chmod(0o755)
         self.users, self.token, self.process = users, uuid.uuid4().hex, None
+        self._children = set()
         (self.root / "hub").mkdir()
         self.shell = shell = Workspace(self.root / "hub", "slurm", account)
         shell.root.chmod(0o755)
@@ -90,13 +96,12 @@ class Hub:
         self.folder, self.log, self.calls = shell.cwd, self.root / "log", shell.cwd / "calls"
         self.courses, self.config = self.folder / "courses", self.folder / "jupyterhub_config.py"
         self._count_queries()
-        shell.environment["PATH"] += (
-            f":{PROXY}:{APPTAINER}/tools/bin:{Path(shutil.which('node')).parent}"
-        )
+        shell.environment["PATH"] += f":{PROXY}:{APPTAINER}/tools/bin"
         shell.ok("gpulab", "hub", "init", "--user", ACCOUNT, "--group", GROUP, "--address", HEAD)
-        run("visudo", "-cf", self.folder / "gpulab.sudoers")
         self.rule = Path("/etc/sudoers.d", self.root.name)
-        run("install", "-m440", self.folder / "gpulab.sudoers", self.rule)
+        if account:  # root needs no sudo
+            run("visudo", "-cf", self.folder / "gpulab.sudoers")
+            run("install", "-m440", self.folder / "gpulab.sudoers", self.rule)
         (self.folder / "images/bare.sif").symlink_to(IMAGE)
         for user in users:
             self._make_home(user)
@@ -106,6 +111,7 @@ class Hub:
             "JupyterHub.bind_url": self.url,
             "JupyterHub.hub_port": hub_port,
             "ConfigurableHTTPProxy.api_url": f"http://127.0.0.1:{free_port()}",
+            "ConfigurableHTTPProxy.command": [_node(), str(PROXY / "configurable-http-proxy")],
             "JupyterHub.authenticator_class": "dummy",
             "DummyAuthenticator.password": self.token,
             "Authenticator.allow_all": True,
@@ -175,23 +181,31 @@ class Hub:
                 return self.api("GET", "/").ok
 
         eventually(is_up, 120)
+        self.note_children()
         return self
 
-    def stop(self, crash=False):
+    def note_children(self):
+        """While the hub lives: its proxy has a session of its own, and nothing leads to it later."""
         if self.process and self.process.poll() is None:
-            children = psutil.Process(self.process.pid).children(recursive=True)
+            with suppress(psutil.Error):
+                self._children.update(psutil.Process(self.process.pid).children(recursive=True))
+        self._children = {child for child in self._children if child.is_running()}
+
+    def stop(self, crash=False):
+        self.note_children()
+        if self.process and self.process.poll() is None:
             self.process.kill() if crash else self.process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(30)
             self.process.kill()
-            for child in children:
-                with suppress(psutil.Error):
-                    child.kill()
+        for child in self._children:
+            with suppress(psutil.Error):
+                child.kill()
 
     def close(self):
         self.stop()
         self.cancel_jobs()
-        self.rule.unlink()
+        self.rule.unlink(missing_ok=True)
         errors = (
             re.findall(r"^\[E .*(?:\n    .*)*", self.log.read_text(), re.M)
             if self.log.exists()
