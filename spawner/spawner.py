@@ -52,11 +52,11 @@ class GpuLabSpawner(Settings):
     server: Any
     _foreign_job = ""  # batchspawner's, from before a switch to this spawner
 
-    # Options
-
     def __init__(self, **given: Any) -> None:
         super().__init__(**given)
         self._earlier_options = dict(self.user_options)  # before a start replaces them
+
+    # Options
 
     @default("options_form")
     def _default_form(self) -> Any:

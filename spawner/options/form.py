@@ -147,7 +147,7 @@ def _in_words(rows: tuple[Row, ...]) -> _Table:
         for cells, amount in zip(table.rows, amounts, strict=True):
             cells[name] = amount_words(name, amount) if amount else nothing
         if len(set(amounts)) > 1:
-            table.hints[name] = "Depends on the rest: see the table"
+            table.hints[name] = "See the table below"
         else:
             table.hints[name] = f"Up to {table.rows[0][name]}" if amounts[0] else nothing
     return table

@@ -303,6 +303,7 @@ def test_the_progress_page_gives_the_reason_and_every_failure_its_cause(hub, pag
     screenshot(page, "progress")
     page.click("#stop-server-btn")
     eventually(lambda: hub.server(TEACHER) is None and not hub.jobs())
+    expect(page.locator("body")).not_to_contain_text("starting up")
     page.goto(f"{hub.url}/hub/spawn?opt-image=<i>gone")
     expect(page.locator("body")).to_contain_text("There is no image '<i>gone'")
     screenshot(page, "died")
@@ -313,6 +314,62 @@ def test_the_progress_page_gives_the_reason_and_every_failure_its_cause(hub, pag
     for user, words in {"stranger": "no user 'stranger'", "root": "do not run as root"}.items():
         hub.api("POST", f"/users/{user}")
         assert words in hub.begin(user).text
+
+
+@pytest.mark.parametrize("how", ["stopped", "failed"])
+def test_the_progress_page_says_when_the_start_has_ended(hub, page, how):
+    hub.log_in(page, TEACHER, "/hub/spawn?opt-profile=later")
+    expect(page.locator("#progress-message")).to_contain_text("BeginTime")
+    expect(page.get_by_text("Your server is starting up")).to_be_visible()
+    hub.halt(TEACHER) if how == "stopped" else run("scancel", hub.job_of(TEACHER))
+    expect(page.get_by_role("alert")).to_contain_text("Your server did not start")
+    expect(page.locator("#progress-message")).to_contain_text(re.compile("cancelled", re.I))
+    assert "starting up" not in page.inner_text("body")
+    screenshot(page, f"start-{how}")
+    page.get_by_role("link", name="Start again").click()
+    expect(page.locator("#gpulab-form")).to_be_visible()
+
+
+@pytest.mark.parametrize("refused", [{"gpus": 9}, {"profile": "odd"}], ids=["by us", "by sbatch"])
+def test_refused_options_do_not_stick(hub, refused):
+    hub.begin(TEACHER, profile="later", time="7m")
+    hub.job_of(TEACHER)
+    hub.halt(TEACHER)
+    assert hub.outcome(TEACHER, **refused)["failed"]
+    assert hub.api("POST", f"/users/{TEACHER}/server").ok
+    assert job_field(hub.job_of(TEACHER), "TimeLimit") == "00:07:00"
+
+
+def test_options_that_are_no_longer_allowed_are_refused_only_once(hub):
+    assert hub.api("POST", f"/groups/{TEACHER}", {"users": [STUDENT]}).ok
+    try:
+        hub.begin(STUDENT, profile="later", gpus=4)
+        hub.job_of(STUDENT)
+        hub.halt(STUDENT)
+    finally:
+        hub.api("DELETE", f"/groups/{TEACHER}")
+    assert "4 GPUs is over your limit" in hub.api("POST", f"/users/{STUDENT}/server").text
+    assert hub.api("POST", f"/users/{STUDENT}/server").ok
+
+
+def test_the_form_shows_what_may_be_combined(hub, page):
+    hub.log_in(page, TEACHER, "/hub/profile/gpu")
+    expect(page.locator("#gpulab-age")).to_contain_text(re.compile(r"these figures \d+s ago"))
+    page.locator("#gpulab-advanced").evaluate("details => { details.open = true; }")
+    rows = page.locator("[data-table]:visible tbody tr")
+    expect(rows).to_have_text(["2 GPUs4 shards4 CPUs8 GiB2h", "4 GPUsNone1 CPU4 GiB20m"])
+    page.fill("[name=memory]", "512")
+    expect(page.locator("#gpulab-unit")).to_contain_text("For 512 GiB, write 512G")
+    page.fill("[name=memory]", "")
+    page.fill("[name=gpus]", "4")
+    page.fill("[name=cpus]", "4")
+    button(page, "Start").click()
+    expect(page.locator(".spawn-error-msg")).to_contain_text("can have it with at most 1 CPU")
+    page.set_viewport_size({"width": 1280, "height": 1400})
+    screenshot(page, "form-combined")
+    page.select_option("[name=partition]", "short")
+    expect(rows).to_have_count(0)
+    expect(page.locator("[data-hint=cpus]")).to_have_text("Up to 1 CPU")
 
 
 def test_doctor_checks_the_hub_side(hub):

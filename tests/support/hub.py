@@ -42,7 +42,7 @@ c.Spawner.args += [
 ]
 c.JupyterHub.services += [{{"name": "tests", "api_token": {token!r}}}]
 c.JupyterHub.load_roles += [
-    {{"name": "tests", "services": ["tests"], "scopes": ["admin:users", "admin:servers", "admin:server_state", "tokens", "access:servers"]}}
+    {{"name": "tests", "services": ["tests"], "scopes": ["admin:users", "admin:groups", "admin:servers", "admin:server_state", "tokens", "access:servers"]}}
 ]
 """
 
