@@ -114,7 +114,7 @@ def test_the_overview_counts_nothing_free_on_a_drained_node():
     nodes = """\
 a|gpu*|mix|4/28/0/32|1000|200|gpu:v100:2(S:0),gpu:a100:2(S:1)|gpu:v100:1(IDX:0),gpu:a100:0(IDX:N/A)|1:00:00|
 b|gpu*|drain|0/0/32/32|1000|0|gpu:a100:2|gpu:a100:0(IDX:N/A)|1:00:00|
-c|old|alloc|8/0/0/8|1000|1000|gpu:4|gpu:(null):3(IDX:0,2-3)|infinite|"""
+c|old|mix|6/2/0/8|1000|800|gpu:4|gpu:(null):3(IDX:0,2-3)|infinite|"""
     gpu, old = parse_overview(nodes, "gpu,old|PENDING|me\ngpu|RUNNING|you", "me")
     assert gpu["gpus"]["a100"] == {"total": 4, "busy": 0, "free": 2} and gpu["cpus"]["free"] == 28
     assert old["gpus"] == {"": {"total": 4, "busy": 3, "free": 1}}
