@@ -9,7 +9,7 @@ from ..jobs.reports.session import SessionGpus
 from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
-from . import files, handlers, templates
+from . import activity, files, handlers, templates
 from .exporting import expand_cards_in_exports
 from .notifier import Notifier
 
@@ -30,6 +30,7 @@ class GpuLabExtension(ExtensionApp):
         routes = files.ROUTES + handlers.ROUTES + templates.ROUTES
         self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
+        activity.track_input(self.serverapp.web_app)
         self._notifier = Notifier(self.log)
         self._notifier.start()
 
