@@ -51,7 +51,7 @@ def details(job: Summary) -> list[str]:
 
 def explanation(job: Summary) -> str:
     """The sentences under a job's state."""
-    parts = [job["message"], job.get("reached")]
+    parts = [job["message"], _kept_text(job), job.get("reached")]
     wait = (job["estimate"] or 0) - time.time()
     if wait > 1 and not job["never"]:
         parts.append(f"Slurm expects it to start in {format_duration(wait)}.")
@@ -61,6 +61,16 @@ def explanation(job: Summary) -> str:
     if job["kind"] and not job["has_data"]:
         parts.append("Its data has been deleted.")
     return " ".join(filter(None, parts)).strip()
+
+
+def _kept_text(job: Summary) -> str:
+    if job.get("stopping"):
+        return "It is stopping."
+    if not (kept := job.get("kept")):
+        return ""
+    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(kept["time"]))
+    place = f", at {kept['place']}" if kept["place"] else ""
+    return f"Its variables were kept as of {when}{place}."
 
 
 def advice_text(advice: Advice | None) -> str:

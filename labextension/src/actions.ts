@@ -2,32 +2,41 @@
 
 import { JupyterFrontEnd } from '@jupyterlab/application';
 import { Dialog, ISessionContext, Notification, showDialog } from '@jupyterlab/apputils';
+import { Cell } from '@jupyterlab/cells';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import {
+  closeIcon,
   deleteIcon,
   downloadIcon,
   LabIcon,
   launchIcon,
   redoIcon,
   refreshIcon,
+  settingsIcon,
   stopIcon
 } from '@jupyterlab/ui-components';
 
 import { fetchCard, IJob, isActive, request } from './api';
+import { isEdited } from './card/edits';
+import { chooseCode, chooseResources, IRerun, optionsOf } from './card/rerun';
 import { CommandIDs } from './commands';
 import { boardIcon } from './icons';
-import { KernelError, pull, pythonKernel } from './kernel';
+import { Conflict, pull, pythonKernel } from './kernel';
 import { cardsIn, IPlacedCard } from './saved';
 import { isOver } from './states';
 import { JobStore } from './store';
+import { submitLine } from './submit/line';
 import { trans } from './translation';
-import { shortName } from './wording';
+import { messageOf, shortName } from './wording';
 
 const KERNEL_MS = 60_000;
+const MOST_NAMED = 10; // variables, in a dialog
 
 export interface IAction {
   label: string;
   icon: LabIcon;
+  /** Its tooltip. */
+  caption?: string;
   /** What to show while it runs. */
   waiting?: string;
   /** Gives what to tell the user, if anything. */
@@ -42,6 +51,16 @@ async function confirm(title: string, body: string, no: string, yes: string): Pr
   return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
 }
 
+function conflictText(names: string[]): string {
+  const listed = names.slice(0, MOST_NAMED).join(', ') + (names.length > MOST_NAMED ? ', …' : '');
+  return trans._n(
+    'The notebook has its own value for %2, which the job changed too. Loading the results replaces it. If you keep yours, nothing is loaded.',
+    'The notebook has its own values for %1 variables that the job changed too: %2. Loading the results replaces them. If you keep yours, nothing is loaded.',
+    names.length,
+    listed
+  );
+}
+
 export class JobActions {
   constructor(
     private _app: JupyterFrontEnd,
@@ -49,24 +68,43 @@ export class JobActions {
     private _store: JobStore
   ) {}
 
-  /** Those that make sense for the job as it stands. */
-  offered(job: IJob, host: Host): IAction[] {
+  /** Those that make sense for the job as it stands. `under` is the cell that its card is in. */
+  offered(job: IJob, host: Host, under?: Cell): IAction[] {
     const canRerun = isOver(job);
+    const rerun = (how: () => Promise<string | void>) => () => this._unlessEdited(job, under, how);
     const actions: (IAction | false | undefined)[] = [
-      isActive(job) && { label: trans.__('Cancel'), icon: stopIcon, run: () => this.cancel(job) },
+      job.interruptible &&
+        !job.stopping && {
+          label: trans.__('Stop'),
+          icon: stopIcon,
+          caption: trans.__('Interrupt the job, and keep its work so far'),
+          run: () => this._stop(job)
+        },
+      isActive(job) && {
+        label: trans.__('Cancel'),
+        icon: closeIcon,
+        caption: trans.__('End the job at once, and discard its work'),
+        run: () => this.cancel(job)
+      },
       job.has_variables && this.loading(job, host),
       canRerun && {
         label: trans.__('Rerun'),
         icon: refreshIcon,
-        run: () => this._rerun(job, false)
+        run: rerun(() => this._rerun(job, false))
       },
       canRerun &&
         job.tasks > 1 &&
         job.state !== 'completed' && {
           label: trans.__('Rerun unfinished tasks'),
           icon: redoIcon,
-          run: () => this._rerun(job, true)
+          run: rerun(() => this._rerun(job, true))
         },
+      canRerun && {
+        label: trans.__('Rerun with…'),
+        icon: settingsIcon,
+        caption: trans.__('Rerun with more time, or other resources'),
+        run: rerun(() => this._rerunWithResources(job))
+      },
       job.tensorboard && {
         label: trans.__('TensorBoard'),
         icon: boardIcon,
@@ -89,7 +127,8 @@ export class JobActions {
     ];
   }
 
-  loading(job: IJob, host: Host, label = trans.__('Load results')): IAction {
+  loading(job: IJob, host: Host): IAction {
+    const label = job.kept ? trans.__('Load kept work') : trans.__('Load results');
     const waiting = trans.__('Waiting for the kernel…');
     return { label, icon: downloadIcon, waiting, run: () => this._load(job, host()) };
   }
@@ -102,8 +141,24 @@ export class JobActions {
       .filter(card => card.id === id);
   }
 
+  /** The cell that a card is `under`, or else the one that made the job, if it has been edited. */
+  editedCell(job: IJob, under?: Cell): Cell | undefined {
+    const cell = under ?? this._cellThatMade(job);
+    const source = cell?.model?.sharedModel.source ?? '';
+    // A copy of the cell has its card too. One that only shows the job has nothing to compare.
+    const submits = cell?.model?.id === job.origin?.cell || source.includes('%submit');
+    return submits && job.checksums && isEdited(source, job.checksums) ? cell : undefined;
+  }
+
   async cancel(job: IJob): Promise<void> {
-    const body = trans.__('"%1" (%2) will be stopped. Its output is kept.', shortName(job), job.id);
+    const body =
+      job.interruptible && job.kind === 'cell'
+        ? trans.__(
+            '"%1" (%2) will end at once, and its variables will be lost. To keep them, use Stop.',
+            shortName(job),
+            job.id
+          )
+        : trans.__('"%1" (%2) will be stopped. Its output is kept.', shortName(job), job.id);
     if (
       await confirm(trans.__('Cancel the job?'), body, trans.__('Keep It'), trans.__('Cancel Job'))
     ) {
@@ -137,6 +192,13 @@ export class JobActions {
       cards.find(card => card.panel.context.path === origin?.notebook) ??
       cards.find(card => !origin || card.cell.id === origin.cell)
     );
+  }
+
+  private _cellThatMade(job: IJob): Cell | undefined {
+    const panel =
+      this._ownCard(job)?.panel ??
+      this._notebooks.find(each => each.context.path === job.origin?.notebook);
+    return panel?.content.widgets.find(cell => cell.model.id === job.origin?.cell);
   }
 
   private async _open(job: IJob): Promise<NotebookPanel> {
@@ -180,21 +242,76 @@ export class JobActions {
     try {
       return await pull(kernel, job.id, false);
     } catch (error) {
-      if (!(error instanceof KernelError && error.kind === 'ConflictError')) {
+      if (!(error instanceof Conflict)) {
         throw error;
       }
       const title = trans.__('Overwrite your changes?');
-      if (await confirm(title, error.message, trans.__('Keep Mine'), trans.__('Overwrite'))) {
+      const body = conflictText(error.names);
+      if (await confirm(title, body, trans.__('Keep Mine'), trans.__('Overwrite'))) {
         return pull(kernel, job.id, true);
+      }
+      return trans.__('Nothing was loaded.');
+    }
+  }
+
+  private async _stop(job: IJob): Promise<void> {
+    const [name, id] = [shortName(job), job.id];
+    const body =
+      job.kind === 'cell'
+        ? trans.__(
+            '"%1" (%2) will be interrupted, as a running cell is. You can then load its variables.',
+            name,
+            id
+          )
+        : trans.__('"%1" (%2) will be interrupted, as by Ctrl+C.', name, id);
+    const title = trans.__('Stop the job?');
+    if (await confirm(title, body, trans.__('Let It Run'), trans.__('Stop Job'))) {
+      await this._change(`jobs/${job.id}/interrupt`, 'POST');
+    }
+  }
+
+  /** If the job's cell has been edited, the user chooses between `rerun` and running that. */
+  private async _unlessEdited(
+    job: IJob,
+    under: Cell | undefined,
+    rerun: () => Promise<string | void>
+  ): Promise<string | void> {
+    const cell = this.editedCell(job, under);
+    const choice = cell ? await chooseCode(job) : 'old';
+    if (choice === 'old') {
+      return rerun();
+    }
+    const panel = cell && this._notebooks.find(each => each.content.widgets.includes(cell));
+    if (choice === 'edited' && panel) {
+      this._app.shell.activateById(panel.id);
+      await panel.revealed;
+      panel.content.deselectAll();
+      panel.content.activeCellIndex = panel.content.widgets.indexOf(cell);
+      const isJob = submitLine(cell.model.sharedModel.source);
+      // Not awaited, since a cell may wait for its job.
+      void this._app.commands.execute(isJob ? CommandIDs.submitCell : 'notebook:run-cell');
+    }
+  }
+
+  /** A refusal opens the dialog again, with what was typed. */
+  private async _rerunWithResources(job: IJob): Promise<string | void> {
+    const rerun: IRerun = { failed: job.tasks > 1 && job.state !== 'completed', values: {} };
+    let problem = '';
+    while (await chooseResources(job, rerun, problem)) {
+      try {
+        return await this._rerun(job, rerun.failed, optionsOf(job, rerun));
+      } catch (error) {
+        problem = messageOf(error);
       }
     }
   }
 
   /** The new card goes under the old one, which still leads to its own results. */
-  private async _rerun(job: IJob, failed: boolean): Promise<string> {
-    const { id } = await this._change<IJob>(
+  private async _rerun(job: IJob, failed: boolean, options = ''): Promise<string> {
+    const { id, remarks } = await this._change<IJob & { remarks: string[] }>(
       `jobs/${job.id}/rerun?failed=${Number(failed)}`,
-      'POST'
+      'POST',
+      { options }
     );
     const data = await fetchCard(id, true);
     (this._ownCard(job) ?? this.cardsOf(job.id)[0])?.cell.outputs.add({
@@ -202,7 +319,7 @@ export class JobActions {
       data,
       metadata: { gpulab: { job: id } }
     });
-    return trans.__('Submitted again as job %1.', id);
+    return [trans.__('Submitted again as job %1.', id), ...remarks].join('\n');
   }
 
   private async _delete(job: IJob): Promise<void> {
@@ -216,7 +333,7 @@ export class JobActions {
     }
   }
 
-  private _change<T>(path: string, method: string): Promise<T> {
-    return request<T>(path, method).finally(() => this._store.refresh());
+  private _change<T>(path: string, method: string, body?: object): Promise<T> {
+    return request<T>(path, method, body).finally(() => this._store.refresh());
   }
 }

@@ -1,20 +1,25 @@
 // Looks after the cards in one notebook's file, whether or not they are on the screen.
 
+import { CodeCell } from '@jupyterlab/cells';
+import { IDisplayData, IOutput } from '@jupyterlab/nbformat';
 import { NotebookPanel } from '@jupyterlab/notebook';
 import { KernelMessage } from '@jupyterlab/services';
 import { Debouncer } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
 import { fetchCard, IJob, request } from './api';
-import { cardsIn, IPlacedCard, savedCard } from './saved';
+import { cardsIn, IPlacedCard, MIME, savedCard } from './saved';
 import { isOver } from './states';
 import { JobStore } from './store';
+
+// Lab folds a cell's outputs away from the 50th on, and counts the hidden ones too.
+const MOST_OUTPUTS_BEFORE = 30;
 
 export class CardKeeper {
   private _ids = new Set<string>();
   private _closed = new WeakSet<object>();
-  private _cardOfRequest = new Map<string, string>();
-  private _clearedByJob = new Set<string>();
+  /** The jobs whose cards this page has seen a kernel draw, each with the last request that did. */
+  private _drawn = new Map<string, string>();
   /** The jobs that this notebook made, each with the path that the server has been given. */
   private _made = new Map<string, string>();
   private _closedIds = new Set<string>();
@@ -40,7 +45,7 @@ export class CardKeeper {
 
   private _look(): void {
     const ids = new Set(cardsIn(this._panel).map(card => card.id));
-    const gone = [...this._ids].filter(id => !ids.has(id) && !this._clearedByJob.has(id));
+    const gone = [...this._ids].filter(id => !ids.has(id));
     this._ids = ids;
     ids.forEach(id => this._store.watch(id));
     this._onGone(gone);
@@ -52,17 +57,12 @@ export class CardKeeper {
    */
   private _onMessage(_: unknown, message: KernelMessage.IMessage): void {
     const cellRequest = (message.parent_header as KernelMessage.IHeader).msg_id;
-    const shown = this._cardOfRequest.get(cellRequest);
-    if (shown && KernelMessage.isClearOutputMsg(message)) {
-      this._clearedByJob.add(shown); // as a live plot does, in a cell that waits for its job
-    }
     const card = KernelMessage.isDisplayDataMsg(message) && savedCard(message.content.data);
-    if (!card) {
+    // A cell that waits draws its card again after each `clear_output` of the job's.
+    if (!card || this._drawn.get(card.id) === cellRequest) {
       return;
     }
-    if (!card.output) {
-      this._cardOfRequest.set(cellRequest, card.id);
-    }
+    this._drawn.set(card.id, cellRequest);
     this._ids.add(card.id);
     this._made.set(card.id, '');
     this._store.watch(card.id);
@@ -74,7 +74,7 @@ export class CardKeeper {
       if (next.ended) {
         this._store.refresh();
       }
-      return next.ended && !this._closedIds.has(next.id);
+      return next.ended && !(next.output && this._closedIds.has(next.id));
     });
   }
 
@@ -82,15 +82,26 @@ export class CardKeeper {
     const isWritable = this._panel.context.contentsModel?.writable;
     for (const card of this._ids.size ? cardsIn(this._panel) : []) {
       const job = this._store.get(card.id);
-      if (job) {
-        this._followRename(card, job);
+      if (!job) {
+        continue;
       }
-      if (isWritable && !card.ended && job && isOver(job) && !this._closed.has(card.model)) {
+      this._followRename(card, job);
+      if (!card.output && !card.ended) {
+        if (!isRunning(card)) {
+          takeOverOutput(card);
+        }
+      } else if (isWritable && isOver(job) && this._isToBeClosed(card)) {
         this._closed.add(card.model);
         // Where it fails, the card still says when it was last true.
         this._close(card).catch(error => console.warn(error));
       }
     }
+  }
+
+  /** A kernel's last drawing has the outputs inside its HTML, so that is replaced too. */
+  private _isToBeClosed(card: IPlacedCard): boolean {
+    const isKernels = this._drawn.has(card.id) && card.output && hasRoomAfter(card);
+    return (!card.ended || isKernels) && !this._closed.has(card.model);
   }
 
   /** A copy of the notebook has the same cards, but neither the same path nor the same kernel. */
@@ -110,12 +121,55 @@ export class CardKeeper {
     }
   }
 
-  /** After a reload or a restart, no kernel is left to write how the job ended. */
-  private async _close({ id, output, model }: IPlacedCard): Promise<void> {
-    const data = await fetchCard(id, output);
-    if (cardsIn(this._panel).some(card => card.model === model && !card.ended)) {
+  /**
+   * Writes how the job ended, which no kernel is left to do after a reload or a restart. The job's
+   * outputs follow as outputs of their own, so that other programs show them as any cell's.
+   */
+  private async _close(card: IPlacedCard): Promise<void> {
+    const { id, cell, model } = card;
+    const [{ data }, ...following] = hasRoomAfter(card)
+      ? (await request<{ outputs: IDisplayData[] }>(`jobs/${id}/saved`)).outputs
+      : [{ data: await fetchCard(id, true) }];
+    if (following.length && !hasRoomAfter(card)) {
+      this._closed.delete(model); // the cell has changed meanwhile
+    } else if (cardsIn(this._panel).some(each => each.model === model)) {
       this._closedIds.add(id);
       model.setData({ data });
+      following.forEach(output => cell.outputs.add(output as IOutput));
     }
   }
+}
+
+/** Outputs can only be appended: the kernel updates its displays by their places in the cell. */
+function hasRoomAfter({ cell: { outputs }, model }: IPlacedCard): boolean {
+  const count = outputs.length;
+  return count > 0 && count <= MOST_OUTPUTS_BEFORE && outputs.get(count - 1) === model;
+}
+
+/** Whether a kernel's outputs still reach the card's cell, through this page or a collaborator's. */
+function isRunning({ panel, cell }: IPlacedCard): boolean {
+  if (cell.executionState !== undefined) {
+    return cell.executionState === 'running';
+  }
+  // JupyterLab 4.2 has no such state.
+  const widget = panel.content.widgets.find(each => each.model === cell) as CodeCell | undefined;
+  return widget?.outputArea.future?.isDisposed === false && cell.executionCount === null;
+}
+
+/**
+ * A cell that waited for its job gets no more output after a reload, an interrupt or a restart. So
+ * its card shows the job's output from then on, in place of the part that the cell had been sent.
+ */
+function takeOverOutput({ cell, model }: IPlacedCard): void {
+  const all = Array.from({ length: cell.outputs.length }, (_, n) => cell.outputs.get(n));
+  const at = all.indexOf(model);
+  if (at < 0) {
+    return;
+  }
+  const card = model.toJSON() as IDisplayData;
+  card.data[MIME] = { ...(card.data[MIME] as object), output: true };
+  // An error is the kernel's own, and says why it stopped waiting.
+  const after = all.slice(at + 1).filter(each => each.type === 'error' || MIME in each.data);
+  const asJson = (outputs: typeof all) => outputs.map(each => each.toJSON());
+  cell.outputs.fromJSON([...asJson(all.slice(0, at)), card, ...asJson(after)]);
 }

@@ -15,10 +15,21 @@ except ModuleNotFoundError:
     raise type("${NOT_INSTALLED}", (Exception,), {})
 `;
 
-export class KernelError extends Error {
+const REFUSED = 'GpulabRefused';
+// Passes an error of ours on as data. `as` would bind, and then delete, a name of the user's.
+const CATCH_REFUSAL = `except __import__("${PACKAGE}.errors").errors.GpulabError:
+    raise type("${REFUSED}", (Exception,), {})(
+        (lambda error: __import__("json").dumps([str(error), getattr(error, "names", [])]))(
+            __import__("sys").exc_info()[1]
+        )
+    ) from None
+`;
+
+/** A pull would overwrite the user's own values of these variables. */
+export class Conflict extends Error {
   constructor(
-    readonly kind: string,
-    message: string
+    message: string,
+    readonly names: string[]
   ) {
     super(message);
   }
@@ -44,7 +55,7 @@ export function pythonKernel(context: ISessionContext): Kernel.IKernelConnection
   return kernel;
 }
 
-/** Runs code outside the notebook's history, and gives what it said. */
+/** Runs a line of code outside the notebook's history, and gives what it said. */
 async function execute(
   kernel: Kernel.IKernelConnection,
   code: string,
@@ -52,7 +63,7 @@ async function execute(
 ): Promise<string> {
   const said: string[] = [];
   const future = kernel.requestExecute({
-    code: CHECK_INSTALLED + code,
+    code: `${CHECK_INSTALLED}try:\n    ${code}\n${CATCH_REFUSAL}`,
     silent,
     store_history: false,
     allow_stdin: false,
@@ -83,7 +94,11 @@ async function execute(
       )
     );
   }
-  throw new KernelError(content.ename, `${content.ename}: ${content.evalue}`);
+  if (content.ename === REFUSED) {
+    const [message, names] = JSON.parse(content.evalue) as [string, string[]];
+    throw names.length ? new Conflict(message, names) : new Error(message);
+  }
+  throw new Error(`${content.ename}: ${content.evalue}`);
 }
 
 export async function loadMagics(kernel: Kernel.IKernelConnection): Promise<void> {

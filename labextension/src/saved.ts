@@ -6,6 +6,8 @@ import { IOutputModel } from '@jupyterlab/rendermime';
 import { ReadonlyPartialJSONObject } from '@lumino/coreutils';
 
 export const MIME = 'application/vnd.gpulab.job+json';
+/** Marks a job's output that is saved after its card. */
+export const OUTPUT_MIME = 'application/vnd.gpulab.output+json';
 
 export interface ISavedCard {
   id: string;
@@ -22,8 +24,18 @@ export interface IPlacedCard extends ISavedCard {
 /** Null for a version that this release does not know. Anyone may have written the notebook. */
 export function savedCard(data: ReadonlyPartialJSONObject): ISavedCard | null {
   const { version, id, ended, output } = (data[MIME] ?? {}) as ReadonlyPartialJSONObject;
-  const isOurs = version === 1 && typeof id === 'string' && /^j[0-9a-z]{11}(_\d{1,9})?$/.test(id);
+  const isOurs = version === 1 && isJobId(id);
   return isOurs ? { id, ended: ended === true, output: output !== false } : null;
+}
+
+/** The id of the job whose saved output this is. */
+export function jobOfOutput(data: ReadonlyPartialJSONObject): string | null {
+  const { id } = (data[OUTPUT_MIME] ?? {}) as ReadonlyPartialJSONObject;
+  return isJobId(id) ? id : null;
+}
+
+function isJobId(id: unknown): id is string {
+  return typeof id === 'string' && /^j[0-9a-z]{11}(_\d{1,9})?$/.test(id);
 }
 
 /** From the model, since Lab draws only the cells that are near the screen. */

@@ -1,6 +1,7 @@
 // A job's live card. It is fed by the server, so it needs no kernel and changes no notebook.
 
 import { ISessionContext } from '@jupyterlab/apputils';
+import { Cell } from '@jupyterlab/cells';
 import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
 import { ReactWidget, UseSignal } from '@jupyterlab/ui-components';
 import { Signal } from '@lumino/signaling';
@@ -9,13 +10,14 @@ import React from 'react';
 
 import { IJob, IView, IViewRequest } from '../api';
 import { Actions, Problem, Select, State } from '../components';
-import { MIME } from '../saved';
+import { MIME, OUTPUT_MIME } from '../saved';
 import { IServices } from '../services';
 import { isOver, toneOf } from '../states';
 import { IViewer } from '../store';
 import { trans } from '../translation';
 import { JobOutputs } from './outputs';
-import { Clock, Explanation, GpuCharts, Heading, Sweep } from './parts';
+import { Clock, Explanation, GpuCharts, Heading, Progress } from './parts';
+import { Sweep } from './sweep';
 
 export interface ICardOptions {
   id: string;
@@ -43,9 +45,11 @@ export class JobCard extends Panel implements IViewer {
   ) {
     super();
     const { id, output } = options;
-    this._asked = { id, task: null, rank: output ? 0 : null, attempt: 0, offset: 0, row: 0 };
+    const table = { row: 0, sort: null, descending: false };
+    this._asked = { id, task: null, rank: output ? 0 : null, attempt: 0, offset: 0, ...table };
     const rendermime = options.rendermime.clone();
     rendermime.removeMimeType(MIME); // a job may show its own card
+    rendermime.removeMimeType(OUTPUT_MIME);
     this._outputs = new JobOutputs(rendermime, options.trusted);
     this.addClass('gpulab-card');
     this.node.dataset.job = id;
@@ -121,13 +125,17 @@ export class JobCard extends Panel implements IViewer {
     this._changed.emit();
   }
 
-  private _host = (): ISessionContext | null => {
+  private _ancestors(): Widget[] {
+    const found = [];
     for (let at: Widget | null = this.parent; at; at = at.parent) {
-      if ('sessionContext' in at) {
-        return at.sessionContext as ISessionContext;
-      }
+      found.push(at);
     }
-    return null;
+    return found;
+  }
+
+  private _host = (): ISessionContext | null => {
+    const host = this._ancestors().find(each => 'sessionContext' in each);
+    return (host?.sessionContext as ISessionContext | undefined) ?? null;
   };
 
   private _draw(): JSX.Element | null {
@@ -139,7 +147,8 @@ export class JobCard extends Panel implements IViewer {
     const { nodes, advice, sweep, task, problem } = this._view;
     const rank = this._asked.rank;
     const shown = sweep ? task : job;
-    const offered = actions.offered(job, this._host);
+    const cell = this._ancestors().find(each => each instanceof Cell);
+    const offered = actions.offered(job, this._host, cell);
     return (
       <div className="gpulab-card-body">
         <div className="gpulab-head">
@@ -147,14 +156,22 @@ export class JobCard extends Panel implements IViewer {
           <Clock job={job} />
         </div>
         <Explanation job={job} now={store.time} />
+        <Progress job={job} />
+        {actions.editedCell(job, cell) && (
+          <div className="gpulab-problem">
+            {trans.__(
+              'The cell has changed since this job was submitted. The job has the old text.'
+            )}
+          </div>
+        )}
         {job.kind && <Problem text={isOver(job) ? problem : store.problem || problem} />}
         {sweep && (
           <Sweep
             sweep={sweep}
             tasks={job.tasks}
-            task={this._asked.task}
+            asked={this._asked}
             onTask={chosen => this._choose({ task: chosen, rank: rank ?? 0 })}
-            onRow={row => this._choose({ row })}
+            onPage={page => this._choose(page)}
           />
         )}
         {nodes && <GpuCharts nodes={nodes} live={(task ?? job).state === 'running'} />}
@@ -169,6 +186,7 @@ export class JobCard extends Panel implements IViewer {
               <span className="gpulab-name">{trans.__('Task %1', this._asked.task)}</span>
               <span>{task.message}</span>
             </div>
+            <Progress job={task} />
             <Actions
               key={task.id}
               actions={task.has_variables ? [actions.loading(task, this._host)] : []}

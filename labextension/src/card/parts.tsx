@@ -1,16 +1,14 @@
 // The parts of a card above its output.
 
-import { Button } from '@jupyterlab/ui-components';
 import React from 'react';
 
-import { IJob, INode, ISweep } from '../api';
+import { IJob, INode } from '../api';
 import { Chart, State } from '../components';
-import { isOver, stateName, stateNames, toneOf } from '../states';
+import { isOver } from '../states';
 import { trans } from '../translation';
 import { formatDuration, formatSize } from '../views';
 
 const MAX_CHARTS = 16;
-const TABLE_ROWS = 50; // as the server pages it
 
 export function Heading({ job }: { job: IJob }): JSX.Element {
   const facts = [
@@ -58,10 +56,48 @@ export function Explanation({ job, now }: { job: IJob; now: number }): JSX.Eleme
   const wait = job.state === 'pending' && !job.never ? (job.estimate ?? 0) - now : 0;
   const expected =
     wait > 1 ? trans.__('Slurm expects it to start in %1.', formatDuration(wait)) : '';
+  const shared =
+    job.shards > 0 && !isOver(job)
+      ? trans.__(
+          "This job shares its GPU. The readings include other jobs' work, and no GPU memory is set aside for it."
+        )
+      : '';
   return (
     <div className={job.never || job.idle ? 'gpulab-problem' : 'gpulab-message'}>
-      {`${job.message} ${expected}`.trim() || null}
+      {[job.message, expected, shared].filter(Boolean).join(' ') || null}
     </div>
+  );
+}
+
+function keptText({ time, place }: NonNullable<IJob['kept']>): string {
+  const when = new Date(time * 1000).toLocaleString(undefined, {
+    dateStyle: 'medium',
+    timeStyle: 'medium'
+  });
+  return place
+    ? trans.__('Its variables were kept as of %1, at %2.', when, place)
+    : trans.__('Its variables were kept as of %1.', when);
+}
+
+/** How far a job got that did not complete, what is left of it, and how to look into it. */
+export function Progress({ job }: { job: IJob }): JSX.Element {
+  const hint = (text: string, command: string) => (
+    <span className="gpulab-muted">
+      {text} <code>{`%jobs ${command} ${job.id}`}</code>
+    </span>
+  );
+  return (
+    <>
+      {job.stopping && <div>{trans.__('Stopping…')}</div>}
+      {job.kept && <div>{keptText(job.kept)}</div>}
+      {job.reached && (
+        <div>
+          <div>{job.reached}</div>
+          {hint(trans.__('To see where each rank was:'), 'stack')}
+        </div>
+      )}
+      {job.has_frames && <div>{hint(trans.__('To debug it:'), 'debug')}</div>}
+    </>
   );
 }
 
@@ -100,92 +136,4 @@ export function GpuCharts({ nodes, live }: { nodes: INode[]; live: boolean }): J
       )}
     </div>
   ) : null;
-}
-
-export function Sweep(props: {
-  sweep: ISweep;
-  tasks: number;
-  task: number | null;
-  onTask: (task: number | null) => void;
-  onRow: (first: number) => void;
-}): JSX.Element {
-  const { sweep, tasks } = props;
-  const { pending = 0, running = 0, unknown = 0 } = sweep.counts;
-  const ended = tasks - pending - running - unknown;
-  const progress = trans.__('%1 of %2 tasks have ended', ended, tasks);
-  const order = Object.keys(stateNames(trans));
-  const shares = [...order.slice(2), 'running', 'pending'].filter(state => sweep.counts[state]);
-  const first = sweep.rows[0]?.task ?? 0;
-  const pager = (label: string, row: number) => (
-    <Button
-      minimal
-      className="gpulab-button"
-      aria-disabled={row < 0 || row >= tasks}
-      onClick={() => row >= 0 && row < tasks && props.onRow(row)}
-    >
-      {label}
-    </Button>
-  );
-  return (
-    <>
-      <div
-        className="gpulab-shares"
-        role="progressbar"
-        aria-label={progress}
-        aria-valuenow={ended}
-        aria-valuemax={tasks}
-      >
-        {shares.map(state => (
-          <div
-            key={state}
-            data-tone={state === 'pending' ? undefined : toneOf({ state })}
-            style={{ flexGrow: sweep.counts[state] }}
-            title={`${stateName({ state }, trans)}: ${sweep.counts[state]}`}
-          />
-        ))}
-      </div>
-      <div className="gpulab-scroll">
-        <table className="gpulab-table" aria-label={trans.__('Tasks')}>
-          <thead>
-            <tr>
-              {[trans.__('Task'), trans.__('State'), ...sweep.columns].map((name, n) => (
-                <th key={n} scope="col">
-                  {name}
-                </th>
-              ))}
-            </tr>
-          </thead>
-          <tbody>
-            {sweep.rows.map(row => (
-              <tr key={row.task} className={row.task === props.task ? 'gpulab-chosen' : ''}>
-                <th scope="row">
-                  <button
-                    className="gpulab-link"
-                    aria-pressed={row.task === props.task}
-                    aria-label={trans.__('Show task %1', row.task)}
-                    title={trans.__('Show task %1', row.task)}
-                    onClick={() => props.onTask(row.task === props.task ? null : row.task)}
-                  >
-                    {row.task}
-                  </button>
-                </th>
-                <td>
-                  <State job={row} />
-                </td>
-                {row.cells.map((text, n) => (
-                  <td key={n}>{text}</td>
-                ))}
-              </tr>
-            ))}
-          </tbody>
-        </table>
-      </div>
-      {tasks > TABLE_ROWS && (
-        <div className="gpulab-actions">
-          {pager(trans.__('Previous tasks'), first - TABLE_ROWS)}
-          {pager(trans.__('Next tasks'), first + TABLE_ROWS)}
-        </div>
-      )}
-    </>
-  );
 }
