@@ -30,6 +30,17 @@ export interface IJob {
   size: number | null;
   origin?: { notebook: string; cell: string } | null;
   has_variables?: boolean;
+  shards: number;
+  /** Its usual resources as they would be typed, by their options' names. */
+  request?: Record<string, string>;
+  checksums?: { cell: number | null; code: number | null };
+  interruptible?: boolean;
+  stopping?: boolean;
+  /** The work that `pull()` gives of a job that did not complete. */
+  kept?: { time: number; place: string } | null;
+  /** A sentence on where it was when it was stopped. */
+  reached?: string;
+  has_frames?: boolean;
 }
 
 export interface IDetail extends IJob {
@@ -68,7 +79,7 @@ export interface INode {
 export interface ISweep {
   counts: Record<string, number>;
   columns: string[];
-  rows: { task: number; state: string; cells: string[] }[];
+  rows: { task: number; state: string; idle: boolean; cells: string[] }[];
 }
 
 export interface IViewRequest {
@@ -78,6 +89,9 @@ export interface IViewRequest {
   attempt: number;
   offset: number;
   row: number;
+  /** The column that orders a sweep's table. Null for the tasks' own order. */
+  sort: string | null;
+  descending: boolean;
 }
 
 export interface IView {

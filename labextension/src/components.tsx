@@ -4,8 +4,7 @@ import { Button, HTMLSelect } from '@jupyterlab/ui-components';
 import React, { useEffect, useReducer, useRef, useState } from 'react';
 
 import { IAction } from './actions';
-import { IJob } from './api';
-import { stateName, toneOf } from './states';
+import { IHasState, stateName, toneOf } from './states';
 import { JobStore } from './store';
 import { trans } from './translation';
 import { chart, Series } from './views';
@@ -25,10 +24,11 @@ export function useStore(store: JobStore, visible = true): void {
   }, [store, visible]);
 }
 
-export function State({ job }: { job: Pick<IJob, 'state'> & { never?: boolean } }): JSX.Element {
+export function State({ job }: { job: IHasState & { idle?: boolean } }): JSX.Element {
   return (
     <span className="gpulab-state" data-tone={toneOf(job)}>
       {stateName(job, trans)}
+      {job.idle && <span className="gpulab-idle">{trans.__('Idle GPUs')}</span>}
     </span>
   );
 }
@@ -56,7 +56,7 @@ export function Actions(props: { actions: IAction[]; compact?: boolean }): JSX.E
             className="gpulab-button"
             aria-disabled={running === action.label}
             aria-label={action.label}
-            title={props.compact ? action.label : undefined}
+            title={props.compact ? action.label : action.caption}
             onClick={() => void press(action)}
           >
             <action.icon.react tag="span" aria-hidden />

@@ -23,11 +23,13 @@ function Item({ services }: { services: IServices }): JSX.Element | null {
   const use = Math.round(rates.reduce((sum, rate) => sum + rate, 0) / rates.length);
   const active = store.jobs.filter(isActive);
   const count = (state: string) => active.filter(job => job.state === state).length;
+  const idle = active.filter(job => job.idle).length;
   const left = store.session.seconds_left;
   const parts = [
     rates.length > 0 && trans.__('GPU %1', `${use}%`),
     (count('running') > 0 || !active.length) &&
       trans._n('%1 job running', '%1 jobs running', count('running')),
+    idle > 0 && trans.__('%1 with idle GPUs', idle),
     count('pending') > 0 && trans.__('%1 waiting', count('pending')),
     count('unknown') > 0 && trans.__('%1 unknown', count('unknown')),
     left !== null && trans.__('%1 left', formatDuration(left < 60 ? left : left - (left % 60)))
