@@ -20,7 +20,7 @@ from .table import OPTIONS
 _CHANGEABLE = {
     *("gpus", "gpus_per_node", "gpus_per_task", "shards"),
     *("nodes", "nproc_per_node", "ntasks", "ntasks_per_gpu"),
-    *("cpus_per_task", "mem", "time", "requeue", "max_parallel"),
+    *("cpus_per_task", "mem", "time", "requeue", "stop_idle", "max_parallel"),
     *("partition", "account", "qos", "reservation", "mail_user", "sbatch", "job_name", "profile"),
 }
 _FIXED = [option for option in OPTIONS if option.name not in _CHANGEABLE]
@@ -106,6 +106,7 @@ def changed_spec(
         changed = replace(
             changed,
             requeue=spec.requeue if changes.requeue is None else changes.requeue,
+            stop_idle=spec.stop_idle if changes.stop_idle is None else changes.stop_idle,
             distributed=spec.distributed or (has_ranks and not starts_own_ranks),
         )
     remarks = backend_named(spec.backend, settings).check(resources, changed.site)
