@@ -99,12 +99,6 @@ export class JobActions {
           icon: redoIcon,
           run: rerun(() => this._rerun(job, true))
         },
-      canRerun && {
-        label: trans.__('Rerun with…'),
-        icon: settingsIcon,
-        caption: trans.__('Rerun with more time, or other resources'),
-        run: rerun(() => this._rerunWithResources(job))
-      },
       job.tensorboard && {
         label: trans.__('TensorBoard'),
         icon: boardIcon,
@@ -114,6 +108,17 @@ export class JobActions {
       }
     ];
     return actions.filter((action): action is IAction => !!action);
+  }
+
+  /** The further one that a card has room for. */
+  resizing(job: IJob, under?: Cell): IAction[] {
+    const action = {
+      label: trans.__('Rerun with…'),
+      icon: settingsIcon,
+      caption: trans.__('Rerun with more time, or other resources'),
+      run: () => this._unlessEdited(job, under, () => this._rerunWithResources(job))
+    };
+    return isOver(job) ? [action] : [];
   }
 
   /** The further ones for a job that is shown away from its cell. */

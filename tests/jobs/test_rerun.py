@@ -54,6 +54,7 @@ def test_what_a_rerun_leaves_out_stays(slurm, monkeypatch):
     for name in ("GPULAB_HOME", "SLURM_CONF", "JUPYTER_CONFIG_DIR"):
         monkeypatch.setenv(name, slurm.environment[name])
     words = ["--gpus", "2", "--nproc-per-node", "gpu", "--time", "5m", "--sbatch=--hold"]
+    words += ["--stop-idle", "1h"]
     job = slurm.submit(*words, "--", "true")
     again = slurm.gpulab("rerun", job, "--time", "7m", "--gpus", "1").stdout.strip()
     queued = next(each["slurm_id"] for each in slurm.jobs() if each["id"] == again)
@@ -72,5 +73,7 @@ def test_what_a_rerun_leaves_out_stays(slurm, monkeypatch):
     assert changed("--gpus 4") == (1, 4, 4, 300)
     assert changed("--nodes 2") == (2, 4, 4, 300)
     assert changed("--gpus 4 --nproc-per-node 1") == (1, 4, 1, 300)
+    off = parse_rerun(["--stop-idle", "off"]).changes
+    assert spec.stop_idle and not changed_spec(spec, off, load_settings(), False)[0].stop_idle
     with pytest.raises(OptionError, match="tasks that are kept ran with 2 ranks"):
         changed("--gpus 4", keeps_tasks=True)

@@ -148,7 +148,7 @@ export class JobCard extends Panel implements IViewer {
     const rank = this._asked.rank;
     const shown = sweep ? task : job;
     const cell = this._ancestors().find(each => each instanceof Cell);
-    const offered = actions.offered(job, this._host, cell);
+    const offered = [...actions.offered(job, this._host, cell), ...actions.resizing(job, cell)];
     return (
       <div className="gpulab-card-body">
         <div className="gpulab-head">

@@ -37,6 +37,7 @@ class CardRenderer extends Panel implements IRenderMime.IRenderer {
     private _rendermime: IRenderMimeRegistry
   ) {
     super();
+    this.addClass('gpulab-saved-card');
     this._note.addClass('gpulab-saved-note');
     this.addWidget(this._note);
     _services.store.changed.connect(this._choose, this);
