@@ -2,7 +2,6 @@
 
 import io
 import json
-import pwd
 import re
 import shlex
 import sys
@@ -14,17 +13,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..config import load_settings
+from ..debug import suppress
 from ..errors import OptionError, SchedulerError
 from ..resources import count_of
 from ..schedulers.slurm import commands as slurm
-from ..schedulers.slurm.errors import NothingChanged
+from ..schedulers.slurm.errors import NoAnswer, NothingChanged, Unreachable
 from ..views.tables import table_text
 
 if TYPE_CHECKING:
     from ..courses.course import Course
-    from ..courses.setup import Existing
-
-_NAMES_SHOWN = 10
 
 
 def add_commands(commands: Any) -> None:
@@ -37,9 +34,9 @@ def add_commands(commands: Any) -> None:
         added.set_defaults(run=run)
         return added
 
-    check = action("check", _check, "validate a course file and its roster")
+    check = action("check", _check, "validate a course file, its roster and its materials")
     check.add_argument("--json", action="store_true", help="the class, and the remarks")
-    check.add_argument("--offline", action="store_true", help="do not look up users, or ask Slurm")
+    check.add_argument("--offline", action="store_true", help="skip users, Slurm and git servers")
     link = action("link", _link, "print the students' link")
     link.add_argument("--hub", required=True, metavar="URL", help="the hub's public address")
     link.add_argument("--instructor", action="store_true", help="the instructor's page instead")
@@ -68,75 +65,33 @@ def _ask(argv: list[str]) -> str:
     return slurm.run(argv, load_settings().slurm_timeout)
 
 
-def _existing(course: "Course") -> "Existing":
-    from ..courses.setup import Existing
-    from ..schedulers.slurm import rights
-
-    cluster = rights.parse_config(_ask(rights.CONFIG)).get("ClusterName")
-    show = ["sacctmgr", "-nP", "show"]
-    where = [f"account={course.account}", f"cluster={cluster}"]
-    rows = _ask([*show, "association", *where, "format=Account,User"]).split()
-    return Existing(
-        has_account=bool(rows),
-        has_qos=course.qos in _ask([*show, "qos", "format=Name"]).split(),
-        members={row.partition("|")[2] for row in rows} - {""},
-        reservations=rights.parse_records(_ask(rights.RESERVATIONS), "ReservationName"),
-    )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _strangers(course: "Course") -> list[str]:
-    def is_known(name: str) -> bool:
-        try:
-            return bool(pwd.getpwnam(name))
-        except KeyError:
-            return False
-
-    return [name for name in (*course.instructors, *course.students) if not is_known(name)]
-
-
-def _cluster_remarks(course: "Course") -> list[str]:
-    """What would stop a student although the file is sound."""
-    remarks = []
-    if strangers := _strangers(course):
-        remarks.append(f"This machine has no user named {_some(strangers)}.")
-    try:
-        existing = _existing(course)
-    except SchedulerError as error:
-        return [*remarks, f"Slurm's accounts were not checked. {error}"]
-    everyone = {*course.instructors, *course.students} - set(strangers)
-    outside = sorted(everyone - set(existing.members))
-    reservations = [each.reservation for each in course.sessions if each.reservation]
-    lacking = [
-        f"the account {course.account}" if not existing.has_account else "",
-        f"the QOS {course.qos}" if course.qos and not existing.has_qos else "",
-        f"{_some(outside)} in {course.account}" if outside and existing.has_account else "",
-        *(f"the reservation {name}" for name in reservations if name not in existing.reservations),
-    ]
-    if any(lacking):
-        listed = "; ".join(filter(None, lacking))
-        remarks.append(f"Slurm does not have {listed}. See `gpulab course setup`.")
-    return remarks
-
-
 def _check(arguments: Namespace) -> None:
+    from ..courses.course import some_of
+    from ..courses.review import review_cluster, review_file, review_materials
+
     course = _read(arguments)
-    remarks = [*course.remarks, *([] if arguments.offline else _cluster_remarks(course))]
+    remarks, fault = review_file(course), None
+    if not arguments.offline:
+        remarks += review_cluster(course, load_settings().slurm_timeout)
+    try:
+        remarks += review_materials(course, arguments.offline)
+    except OptionError as error:
+        fault = error
     sessions = [f"{each} {course.timezone.key}" for each in course.sessions]
     if arguments.json:
         keys = ("name", "title", "instructors", "students", "account", "qos", "profile", "image")
         record = {key: getattr(course, key) for key in keys}
+        remarks += [str(fault)] if fault else []
         print(json.dumps(record | {"sessions": sessions, "remarks": remarks}, indent=1))
-        return
-    print(f"{course.title}, taught by {', '.join(course.instructors)}")
-    print(f"{count_of(len(course.students), 'student')}: {_some(list(course.students))}")
-    print(f"Account {course.account}" + (f", QOS {course.qos}" if course.qos else ""))
-    for line in [*sessions, *(f"Warning: {remark}" for remark in remarks)]:
-        print(line)
+    else:
+        print(f"{course.title}, taught by {', '.join(course.instructors)}")
+        print(f"{count_of(len(course.students), 'student')}: {some_of(course.students)}")
+        print(f"Account {course.account}" + (f", QOS {course.qos}" if course.qos else ""))
+        for line in [*sessions, *(f"Warning: {remark}" for remark in remarks)]:
+            print(line)
+    if fault:
+        sys.stdout.flush()
+        raise fault
 
 
 def _link(arguments: Namespace) -> None:
@@ -149,45 +104,66 @@ def _link(arguments: Namespace) -> None:
 
 
 def _setup(arguments: Namespace) -> None:
-    from dataclasses import replace
+    from ..courses.course import some_of
+    from ..courses.existing import Existing, overridden, read_existing
+    from ..courses.policy import caveats, read_policy, unenforced, unrecorded, without_qos
+    from ..courses.review import strangers_in
+    from ..courses.setup import plan
 
-    from ..courses.setup import Existing, plan
-
-    course, notes = _read(arguments), []
+    course, timeout = _read(arguments), load_settings().slurm_timeout
+    policy, existing, notes = None, Existing(), []
     try:
-        existing = _existing(course)
+        policy = read_policy(timeout)
+        existing = read_existing(course, policy, timeout)
     except SchedulerError as error:
         if arguments.apply:
-            raise
-        existing = Existing()
+            raise SchedulerError(f"Nothing was changed. {error}") from None
         notes.append(f"Slurm was not asked what it has already. {error}")
     else:
-        if strangers := _strangers(course):  # sacctmgr would record them, to no effect
-            notes.append(f"Left out, as this machine has no such users: {_some(strangers)}.")
-            course = replace(
-                course,
-                students=tuple(name for name in course.students if name not in strangers),
-                instructors=tuple(name for name in course.instructors if name not in strangers),
-            )
-    commands, remarks = plan(course, existing, datetime.now(UTC))
+        if strangers := strangers_in(course):  # sacctmgr would record them, to no effect
+            notes.append(f"Left out, as this machine has no such users: {some_of(strangers)}.")
+            course = course.without(strangers)
+    commands, remarks = plan(course, existing, datetime.now(UTC), policy)
+    warnings = without_qos(course) + overridden(course, existing)
+    if policy:
+        warnings += unenforced(course, policy) + caveats(course, policy) + unrecorded(policy)
+    notes += remarks + [f"Warning: {each}" for each in warnings]
+    try:
+        if arguments.apply:
+            _apply(commands)
+        else:
+            print(*map(shlex.join, commands), sep="\n")
+            notes.append("Nothing was changed. --apply runs these.")
+    finally:
+        for note in notes:
+            _comment(note)
+
+
+def _comment(text: str) -> None:
+    print(f"# {' '.join(text.split())}", flush=True)
+
+
+def _apply(commands: list[list[str]]) -> None:
+    """Runs them all, so that one which Slurm refuses holds up no other."""
+    errors: list[SchedulerError] = []
     for argv in commands:
         print(shlex.join(argv), flush=True)
-        if arguments.apply:
-            _apply(argv)
-    notes += remarks + ([] if arguments.apply else ["Nothing was changed. --apply runs these."])
-    for note in notes:
-        print(f"# {' '.join(note.split())}")
-
-
-def _apply(argv: list[str]) -> None:
-    try:
-        _ask(argv)
-    except NothingChanged:
-        return  # an earlier run has done it
-    except SchedulerError as error:
+        if errors and isinstance(errors[-1], NoAnswer | Unreachable):  # each would wait as long
+            _comment("Not tried, as Slurm does not answer.")
+            errors.append(errors[-1])
+            continue
+        try:
+            with suppress(NothingChanged):  # an earlier run has done it
+                _ask(argv)
+        except SchedulerError as error:
+            _comment(f"Failed: {error}")
+            errors.append(error)
+    if errors:
+        others = ", and the others were applied" if len(errors) < len(commands) else ""
         raise SchedulerError(
-            f"{error} The commands above it were applied. Mend the cause and run this again."
-        ) from None
+            f"{len(errors)} of {count_of(len(commands), 'command')} failed{others}. "
+            f"{str(errors[0]).rstrip('.')}. Mend the cause and run this again."
+        )
 
 
 def _parse_rate(text: str) -> Decimal:
@@ -200,6 +176,7 @@ def _parse_rate(text: str) -> Decimal:
 
 
 def _usage(arguments: Namespace) -> None:
+    from ..courses.review import review_usage
     from ..courses.usage import csv_text, midnight, sacct_for, tally
     from ..courses.values import parse_date
 
@@ -212,6 +189,8 @@ def _usage(arguments: Namespace) -> None:
         raise OptionError(f"--since, {first}, is after the last day counted, {min(last, today)}.")
     since, until = midnight(course, first), min(midnight(course, last + timedelta(1)), time.time())
     used = tally(course, _ask(sacct_for(course, since, until)), since, until, arguments.by)
+    for remark in review_usage(course, load_settings().slurm_timeout):
+        print(f"Warning: {remark}", file=sys.stderr)
     records = [each._asdict() for each in used]
     if rate is not None:
         for record in records:

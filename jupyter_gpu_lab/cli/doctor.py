@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import GpuLab, load_settings
+from ..debug import suppress
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
 from ..gpus.vendors import amd_gpus
@@ -90,6 +91,7 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
             yield Finding(check, True, f"the local backend: jobs run on this machine, with {gpus}")
             return
         yield _scheduler(settings, options)
+        yield from _accounting(settings)
         check = "compute node"
         yield from examine_node(settings, options, arguments.timeout)
     except (GpulabError, OSError) as error:
@@ -135,3 +137,11 @@ def _scheduler(settings: GpuLab, options: Options) -> Finding:
     partitions = ", ".join(dict.fromkeys(node.partition for node in nodes))
     shape = f"partitions: {partitions}" if nodes else "sinfo shows no nodes, so sbatch alone judges"
     return Finding("scheduler", True, f"{version} answers, {accounting}; {shape}")
+
+
+def _accounting(settings: GpuLab) -> Iterator[Finding]:
+    """Jobs run whatever this finds, so it never fails. Some sites keep scontrol from users."""
+    from ..courses.policy import describe, read_policy
+
+    with suppress(SchedulerError):
+        yield Finding("accounting", True, describe(read_policy(settings.slurm_timeout)))

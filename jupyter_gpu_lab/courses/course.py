@@ -1,7 +1,8 @@
 """A course, as its file describes it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from itertools import count
 from typing import NamedTuple
@@ -9,6 +10,13 @@ from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_NAMES_SHOWN = 10
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,10 @@ class Materials:
     branch: str | None = None
     notebook: str = ""
 
+    @property
+    def is_local(self) -> bool:
+        return self.repository.startswith(("/", "file://"))
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -50,6 +62,28 @@ class Limits:
     time: int | None = None
     jobs: int | None = None
     gpu_hours: int | None = None
+
+    def given(self) -> dict[str, int]:
+        return {name: most for name, most in asdict(self).items() if most is not None}
+
+    def of_qos(self) -> dict[str, int]:
+        """Those that a QOS holds, as it holds them: time is in whole minutes."""
+        limits = {name: most for name, most in self.given().items() if name != "gpu_hours"}
+        return limits | ({"time": math.ceil(self.time / 60) * 60} if self.time else {})
+
+    def used_up_by(self, server: Mapping[str, int | None]) -> str:
+        """A warning if a student's server, with these amounts, leaves their jobs no room."""
+        taken = {name: server.get(name) for name in ("gpus", "shards", "cpus", "memory")}
+        taken["jobs"] = 1
+        names = [name for name, most in self.given().items() if 0 < most <= (taken.get(name) or 0)]
+        if not names:
+            return ""
+        which = "jobs on a GPU" if set(names) <= {"gpus", "shards"} else "jobs"
+        remedy = "raise it" if "jobs" in names else "raise it or use a smaller profile"
+        return (
+            f"A student's server takes all of the limit on {' and '.join(names)}, so their {which} "
+            f"wait until it stops. If they submit any, {remedy}."
+        )
 
 
 @dataclass(frozen=True)
@@ -69,10 +103,18 @@ class Course:
     materials: Materials | None = None
     limits: Limits = Limits()
     remarks: tuple[str, ...] = ()
+    bad_rows: tuple[str, ...] = ()  # what is wrong with each row of the roster that was skipped
     lines: dict[str, str] = field(default_factory=dict, compare=False)  # where each key is
 
     def admits(self, user: str) -> bool:
         return user.lower() in self.instructors or user.lower() in self.students
+
+    def without(self, users: Collection[str]) -> "Course":
+        return replace(
+            self,
+            instructors=tuple(name for name in self.instructors if name not in users),
+            students=tuple(name for name in self.students if name not in users),
+        )
 
     def closed(self, now: datetime) -> str | None:
         """Why students cannot join today."""

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -12,10 +12,18 @@ from ..text import read_prose
 from ..validation import Invalid, Missing, Place, validate
 from .course import Course, Limits, Materials, Session
 from .roster import Roster, read_roster
-from .schema import CourseFile, plain_key
+from .schema import CourseFile, MaterialsTable, plain_key
 from .values import NAME
 
 FORMAT = 1
+
+
+class BrokenCourse(OptionError):
+    """A fault in a course's files. `known` is what can still be told of the course, if anything."""
+
+    def __init__(self, message: str, known: Course | None = None) -> None:
+        super().__init__(message)
+        self.known = known
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class _Lines:
         return OptionError(f"{self.where(*place)}: {message}")
 
 
-def read_course(path: Path) -> Course:
+def read_course(path: Path, skip_bad_rows: bool = False) -> Course:
     """The file's name, without `.toml`, is the course's."""
     text = read_prose(path).replace("\xa0", " ")
     data = _parse_toml(path, text)
@@ -51,12 +59,23 @@ def read_course(path: Path) -> Course:
     except Invalid as error:
         raise lines.error(error.place, str(error)) from None
     _check_times(file, lines)
-    roster = _read_roster(file, lines)
+    course = _without_students(file, lines)
+    try:
+        roster = _read_roster(file, path.parent, skip_bad_rows)
+    except OptionError as error:
+        raise BrokenCourse(f"{lines.where('roster')}: {error}", course) from None
+    students = tuple(name for name in roster.students if name not in file.instructors)
+    return replace(course, students=students, remarks=roster.remarks, bad_rows=roster.bad_rows)
+
+
+def _without_students(file: CourseFile, lines: _Lines) -> Course:
+    places = {key: lines.where(key) for key in CourseFile.model_fields}
+    places |= {key: lines.where("materials", key) for key in MaterialsTable.model_fields}
     return Course(
-        name=path.stem.lower(),
-        title=file.title or path.stem,
+        name=lines.path.stem.lower(),
+        title=file.title or lines.path.stem,
         instructors=file.instructors,
-        students=tuple(name for name in roster.students if name not in file.instructors),
+        students=(),
         account=file.account,
         qos=file.qos,
         profile=file.profile,
@@ -67,8 +86,7 @@ def read_course(path: Path) -> Course:
         sessions=tuple(Session(**dict(table)) for table in file.sessions),
         materials=Materials(**dict(file.materials)) if file.materials else None,
         limits=Limits(**dict(file.limits)) if file.limits else Limits(),
-        remarks=roster.remarks,
-        lines={key: lines.where(key) for key in CourseFile.model_fields},
+        lines=places,
     )
 
 
@@ -135,14 +153,9 @@ def _check_times(file: CourseFile, lines: _Lines) -> None:
         raise lines.error(("ends",), "the course ends before it starts.")
 
 
-def _read_roster(file: CourseFile, lines: _Lines) -> Roster:
-    folder = lines.path.parent
+def _read_roster(file: CourseFile, folder: Path, skip_bad_rows: bool) -> Roster:
     path = folder / file.roster
     # The hub reads it with its own rights, and shows instructors what it finds.
     if not path.resolve().is_relative_to(folder.resolve()):
-        message = "the roster must be in the course file's folder, or below it."
-        raise lines.error(("roster",), message)
-    try:
-        return read_roster(path, file.roster_column, file.email_domains)
-    except OptionError as error:
-        raise lines.error(("roster",), str(error)) from None
+        raise OptionError("the roster must be in the course file's folder, or below it.")
+    return read_roster(path, file.roster_column, file.email_domains, skip_bad_rows)

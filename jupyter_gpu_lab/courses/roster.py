@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +51,7 @@ class UserName(NamedTuple):
 class Roster(NamedTuple):
     students: tuple[str, ...]
     remarks: tuple[str, ...] = ()
+    bad_rows: tuple[str, ...] = ()
 
 
 def user_name(text: str) -> UserName:
@@ -59,46 +61,61 @@ def user_name(text: str) -> UserName:
     return UserName(name, domain) if _USER.fullmatch(name) else UserName("", "")
 
 
-def read_roster(path: Path, column: str | None = None, domains: Collection[str] = ()) -> Roster:
-    """`column` is the heading of the user names, and `domains` those that addresses may be at."""
+def read_roster(
+    path: Path,
+    column: str | None = None,
+    domains: Collection[str] = (),
+    skip_bad_rows: bool = False,
+) -> Roster:
+    """`column` is the heading of the user names, and `domains` those that addresses may be at.
+
+    If most rows are bad, none is skipped: that may be the wrong column, and name the wrong people.
+    """
     rows, columns = _table(read_text(path, _MAX_BYTES, lenient=True), column, path)
-    students: dict[str, None] = {}
-    seen: dict[str, int] = {}  # a line for each domain
-    remarks = []
-    for line, cells in rows:
-        if any(cell.lower() in _NOT_STUDENTS for cell in cells[:2]):
-            continue
-        given = next((cells[n] for n in columns if n < len(cells) and cells[n]), "")
-        name, domain = user_name(given)
-        if not given:
+    given = [
+        (line, next((cells[n] for n in columns if n < len(cells) and cells[n]), ""))
+        for line, cells in rows
+        if not any(cell.lower() in _NOT_STUDENTS for cell in cells[:2])
+    ]
+    domains = domains or _usual_domain(text for _, text in given)
+    students, remarks, bad_rows = set(), [], []
+    for line, text in given:
+        if not text:
             remarks.append(f"{path}, line {line}: it has no user name, so it is left out.")
-        elif not name:
-            raise OptionError(
-                f"{path}, line {line}: {given[:80]!r} is neither a user name nor an e-mail "
-                "address. Fix the row, or set roster_column in the course file."
-            )
+        elif fault := _fault_of(text, domains):
+            bad_rows.append(f"{path}, line {line}: {fault}")
         else:
-            students[name] = None
-            if domain:
-                seen.setdefault(domain, line)
-    _check_domains(seen, domains, path)
+            students.add(user_name(text).name)
+    if bad_rows and (not skip_bad_rows or len(bad_rows) > len(students)):
+        more = f" {len(bad_rows):,} rows are wrong in all." if len(bad_rows) > 1 else ""
+        raise OptionError(bad_rows[0] + more)
     if len(students) > MAX_STUDENTS:
         raise OptionError(f"{path} has over {MAX_STUDENTS:,} students, the most a course can have.")
     if not students:
         raise OptionError(f"{path} names no student. Give it a column headed username or email.")
-    return Roster(tuple(sorted(students)), tuple(remarks))
+    return Roster(tuple(sorted(students)), tuple(remarks), tuple(bad_rows))
 
 
-def _check_domains(seen: dict[str, int], allowed: Collection[str], path: Path) -> None:
-    """ada@elsewhere.example need not be this cluster's ada."""
-    usual = allowed or list(seen)[:1]
-    for domain, line in seen.items():
-        if domain not in usual:
-            raise OptionError(
-                f"{path}, line {line}: this address is at {domain}, not {' or '.join(usual)}, so "
-                "it may not match a user here. Write the user name, or list the domains that do "
-                "match under email_domains in the course file."
-            )
+def _usual_domain(texts: Iterable[str]) -> list[str]:
+    """That of most addresses, if there are any."""
+    counts = Counter(user_name(text).domain for text in texts if "@" in text)
+    return [domain for domain, _ in counts.most_common() if domain][:1]
+
+
+def _fault_of(text: str, domains: Collection[str]) -> str:
+    name, domain = user_name(text)
+    if not name:
+        return (
+            f"{text[:80]!r} is neither a user name nor an e-mail address. Fix the row, or set "
+            "roster_column in the course file."
+        )
+    if domain and domain not in domains:  # ada@elsewhere.example need not be this cluster's ada
+        return (
+            f"this address is at {domain}, not {' or '.join(domains)}, so it may not match a user "
+            "here. Write the user name, or list the domains that do match under email_domains in "
+            "the course file."
+        )
+    return ""
 
 
 def _tidy(cell: str) -> str:

@@ -1,12 +1,11 @@
 """The Slurm commands that give a course its account, QOS and reservations."""
 
-import math
-from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
 from .course import Course, Session
+from .existing import Existing
+from .policy import RESOURCES, Policy
 
 _NAMES_A_COMMAND = 200
 _SACCTMGR = ("sacctmgr", "--immediate")
@@ -14,37 +13,33 @@ _SACCTMGR = ("sacctmgr", "--immediate")
 Command = list[str]
 
 
-@dataclass
-class Existing:
-    """What Slurm has already, so that a second set-up changes only what differs."""
+def plan(
+    course: Course, existing: Existing, now: datetime, policy: Policy | None = None
+) -> tuple[list[Command], list[str]]:
+    """The commands, and remarks on what they leave undone.
 
-    has_account: bool = False
-    has_qos: bool = False
-    members: Collection[str] = ()
-    reservations: Collection[str] = ()
-
-
-def plan(course: Course, existing: Existing, now: datetime) -> tuple[list[Command], list[str]]:
-    """The commands, and remarks on what they leave undone."""
+    A limit that the site's `policy` does not track is left out: it would fail its whole command.
+    """
     commands: list[Command] = []
     remarks = []
-    account, limits = f"account={course.account}", _qos_limits(course)
+    account = f"account={course.account}"
+    settable = [name for name in course.limits.given() if not policy or policy.can_limit(name)]
     if course.qos:
-        if not existing.has_qos:
+        if course.qos not in existing.qos:
             commands.append([*_SACCTMGR, "add", "qos", course.qos])
-        if limits:
-            commands.append([*_SACCTMGR, "modify", "qos", f"name={course.qos}", "set", *limits])
-    elif limits:
-        remarks.append("Slurm keeps limits in a QOS, and the course names none: add qos = ...")
+        limits = {name: most for name, most in course.limits.of_qos().items() if name in settable}
+        if settings := _qos_settings(limits):
+            commands.append([*_SACCTMGR, "modify", "qos", f"name={course.qos}", "set", *settings])
     if not existing.has_account:
         commands.append([*_SACCTMGR, "add", "account", course.account])
-    everyone = [*course.instructors, *course.students]
-    for names in _in_batches([name for name in everyone if name not in existing.members]):
-        commands.append([*_SACCTMGR, "add", "user", names, account])
     # With no other QOS to choose, the limits cannot be stepped around.
     rules = [f"QOS={course.qos}", f"DefaultQOS={course.qos}"] if course.qos else []
     hours = course.limits.gpu_hours
-    budget = [f"GrpTRESMins=gres/gpu={hours * 60}"] if hours else []
+    budget = [f"GrpTRESMins=gres/gpu={hours * 60}"] if hours and "gpu_hours" in settable else []
+    everyone = [*course.instructors, *course.students]
+    for names in _in_batches([name for name in everyone if name not in existing.members]):
+        # With the rules, so that nobody gets the account if its QOS could not be made.
+        commands.append([*_SACCTMGR, "add", "user", names, account, *rules])
     for group, settings in ((course.instructors, rules), (course.students, rules + budget)):
         for names in _in_batches(list(group) if settings else []):
             commands.append([*_SACCTMGR, "modify", "user", names, account, "set", *settings])
@@ -64,18 +59,16 @@ def _in_batches(names: list[str]) -> list[str]:
     return ["name=" + ",".join(names[n : n + _NAMES_A_COMMAND]) for n in starts]
 
 
-def _qos_limits(course: Course) -> list[str]:
-    limits = course.limits
-    amounts = {
-        "cpu": limits.cpus,
-        "mem": limits.memory and f"{limits.memory}M",
-        "gres/gpu": limits.gpus,
-        "gres/shard": limits.shards,
-    }
+def _qos_settings(limits: dict[str, int]) -> list[str]:
+    amounts = [
+        f"{resource}={limits[name]}{'M' if name == 'memory' else ''}"
+        for name, resource in RESOURCES.items()
+        if name in limits
+    ]
     settings = {
-        "MaxTRESPerUser": ",".join(f"{k}={v}" for k, v in amounts.items() if v is not None),
-        "MaxWall": limits.time and math.ceil(limits.time / 60),
-        "MaxJobsPerUser": limits.jobs,
+        "MaxTRESPerUser": ",".join(amounts),
+        "MaxWall": limits.get("time", 0) // 60,
+        "MaxJobsPerUser": limits.get("jobs"),
     }
     return [f"{name}={value}" for name, value in settings.items() if value]
 

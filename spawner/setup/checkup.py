@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -24,6 +24,8 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.course import Course
+from jupyter_gpu_lab.courses.existing import overridden, read_existing, unapplied
+from jupyter_gpu_lab.courses.policy import Policy, caveats, describe, unenforced, without_qos
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.errors import GpulabError, OptionError, SchedulerError, suggest
 from jupyter_gpu_lab.resources import count_of
@@ -69,6 +71,7 @@ class _Checkup:
     profiles: list[Profile]
     choices: list[Choice]  # the profiles', and those of the courses that have passed
     offer: Offer | None = None  # once Slurm has answered
+    policy: Policy = Policy({})
 
     @classmethod
     def of_file(cls, path: Path) -> "_Checkup":
@@ -91,6 +94,7 @@ class _Checkup:
         }.items()
         if self.offer is None:
             return
+        yield "accounting", partial(describe, self.policy)
         for profile in self.profiles:
             yield f"profile {profile.name}", partial(self.fits, profile.choice)
         if folder := self.spawner.course_folder:
@@ -99,6 +103,8 @@ class _Checkup:
                 yield "courses", partial(_fail, f"There is no folder {folder}. Create it.")
             for name, course in Catalogue(courses).read().items():
                 yield f"course {name}", partial(self.course, course)
+                if isinstance(course, Course) and course.limits.given():
+                    yield f"limits of {name}", partial(self.limits, course)
         if user is None:
             yield "compute node", partial(_fail, "Add --user NAME, to try sudo and a job as them.")
             return
@@ -139,7 +145,8 @@ class _Checkup:
     def slurm(self) -> str:
         spawner, me = self.spawner, getpass.getuser()
         config = rights.parse_config(commands.run(rights.CONFIG, spawner.slurm_timeout))
-        if "jobs" in config.get("PrivateData", "") and os.geteuid():
+        self.policy = Policy(config)
+        if self.policy.hides_jobs and os.geteuid():
             ask = ["sacctmgr", "-nP", "show", "user", f"name={me}", "format=AdminLevel"]
             if commands.run(ask, spawner.slurm_timeout).strip() in ("", "None"):
                 _fail(
@@ -159,8 +166,23 @@ class _Checkup:
         assert self.offer
         if isinstance(course, OptionError):
             raise course
-        self.choices.append(self.offer.check_cluster(self.offer.choice_of(course)))
-        return count_of(len(course.students), "student")
+        choice = self.offer.check_cluster(self.offer.choice_of(course))
+        self.choices.append(choice)
+        if course.bad_rows:
+            _fail(f"It leaves out {count_of(len(course.bad_rows), 'row')}. {course.bad_rows[0]}")
+        students = count_of(len(course.students), "student")
+        warning = course.limits.used_up_by(asdict(choice))
+        return f"{students}. {warning}" if warning else students
+
+    def limits(self, course: Course) -> str:
+        policy = self.policy
+        faults = without_qos(course) + unenforced(course, policy)
+        if policy.keeps_accounts:
+            existing = read_existing(course, policy, self.spawner.slurm_timeout)
+            faults += overridden(course, existing) + unapplied(course, existing, policy)
+        if faults:
+            _fail(" ".join(faults))
+        return " ".join(["Slurm enforces them.", *caveats(course, policy)])
 
     def _run_as(self, user: str, argv: list[str], **given: Any) -> str:
         spawner = self.spawner

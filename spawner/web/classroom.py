@@ -1,41 +1,44 @@
 """A course's two pages: the students' link, and the instructor's view of the class."""
 
 import asyncio
+import time
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 from jupyterhub.handlers import BaseHandler
 from tornado import web
 from tornado.httputil import url_concat
 
+from jupyter_gpu_lab.courses.catalogue import known_course
 from jupyter_gpu_lab.courses.course import Course
+from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.spawner import compat
+from jupyter_gpu_lab.spawner.failures import Failure, Purpose, failed_starts, note_failure
 from jupyter_gpu_lab.spawner.options.choices import FieldError
-from jupyter_gpu_lab.spawner.options.form import PAGES
+from jupyter_gpu_lab.spawner.options.offer import profile_named
+from jupyter_gpu_lab.spawner.options.schema import parse_profiles
 from jupyter_gpu_lab.spawner.site import site_of
 from jupyter_gpu_lab.spawner.spawner import GpuLabSpawner
+from jupyter_gpu_lab.spawner.web.members import belongs_to, servers_of
+from jupyter_gpu_lab.spawner.web.templates import OURS, our_template
 from jupyter_gpu_lab.spawner.wording import refusal
 
 IDLE_SECONDS = 15 * 60
-_STATES = ("running", "idle", "queued", "suspended", "stopping", "not started")
-_OURS = {path.name: path.read_text("utf-8") for path in PAGES.glob("*.html")}
+_STATES = ("failed", "running", "idle", "queued", "suspended", "stopping", "not started")
 
 
 class Seat(NamedTuple):
-    """A row of the instructor's table."""
+    """A row of the instructor's table. `log` is the end of a failed server's."""
 
     user: str
     state: str
     resources: str = ""
     details: str = ""
-
-
-@cache
-def _template(environment: Any, name: str) -> Any:
-    return environment.from_string(_OURS[name])
+    log: str = ""
 
 
 class Page(BaseHandler):
@@ -45,8 +48,8 @@ class Page(BaseHandler):
             raise web.HTTPError(404)
 
     def get_template(self, name: str, sync: bool = False) -> Any:
-        if name in _OURS:
-            return _template(compat.page_templates(self), name)
+        if name in OURS:
+            return our_template(self, name)
         return super().get_template(name, sync)
 
     async def stop(self, spawner: Any) -> Any:
@@ -62,7 +65,12 @@ class Page(BaseHandler):
 
 class CourseLink(Page):
     async def _course(self, name: str) -> Course:
-        offer = await self.current_user.spawner.offer()
+        spawner = self.current_user.spawner
+        try:
+            offer = await spawner.offer()
+        except web.HTTPError as error:  # the cluster has no such user
+            note_failure(spawner, error, Purpose(name.lower()))
+            raise
         try:
             return offer.course(name)
         except FieldError as error:
@@ -99,35 +107,42 @@ class CourseLink(Page):
 
 
 class ClassPage(Page):
-    async def _class(self, name: str) -> tuple[Course, list[Any]]:
-        """The course, and the spawners of its servers."""
+    async def _course(self, name: str) -> tuple[Course, str]:
+        """The course, and what is wrong with its files. Its servers run on, so its page stays."""
         user = self.current_user
-        site = site_of(user.spawner)
-        course = (await site.courses()).get(name.lower())
-        if course is None:
+        entry = (await site_of(user.spawner).courses()).get(name.lower())
+        if entry is None:
             raise refusal(404, f"There is no course {name!r}.")
-        if not isinstance(course, Course):
+        course = known_course(entry)
+        if course is None:
             words = "The course's file has a fault, which `gpulab course check` shows."
-            raise refusal(503, str(course) if user.admin else words)
+            raise refusal(503, str(entry) if user.admin else words)
         if not (user.admin or user.spawner.req_username.lower() in course.instructors):
             raise refusal(403, f"This page is for the instructors of {course.title}.")
-        return course, [s for s in site.queue.claims.values() if s.watch.job.course == course.name]
+        return course, "" if entry is course else str(entry)
+
+    def _servers(self, course: Course) -> list[Any]:
+        return servers_of(course, site_of(self.current_user.spawner).queue.claims.values())
+
+    def _limit_warning(self, course: Course) -> str:
+        with suppress(FieldError):  # a student's failed start will say what is wrong with it
+            profiles = parse_profiles(self.current_user.spawner.profiles)
+            return course.limits.used_up_by(asdict(profile_named(profiles, course.profile).choice))
+        return ""
 
     @web.authenticated
     async def get(self, name: str) -> None:
-        course, spawners = await self._class(name)
-        seats = list(map(_seat, spawners))
-        absent = set(course.students) - {seat.user for seat in seats}
-        seats += [Seat(user, "not started") for user in absent]
-        seats.sort(key=lambda seat: (_STATES.index(seat.state), seat.user))
-        students = [seat for seat in seats if seat.user not in course.instructors]
-        counts = Counter(seat.state for seat in students)
+        course, fault = await self._course(name)
+        seats = _seats(course, self._servers(course), failed_starts(self.current_user.spawner))
+        counts = Counter(seat.state for seat in seats if seat.user not in course.instructors)
         page = await self.render_template(
             "class.html",
             course=course,
+            fault=fault,
+            limit_warning=self._limit_warning(course),
             seats=seats,
             counts=", ".join(f"{count:,} {state}" for state, count in counts.items()),
-            any_active=len(students) > len(absent),
+            any_active=bool(counts.keys() - {"failed", "not started"}),
             meeting=course.next_meeting(datetime.now(UTC)),
             link=f"{self._origin()}{self.hub.base_url}course/{course.name}",
         )
@@ -141,16 +156,30 @@ class ClassPage(Page):
 
     @web.authenticated
     async def post(self, name: str) -> None:
-        course, spawners = await self._class(name)
+        course, _ = await self._course(name)
         whom = self.get_body_argument("stop")
         chosen = []
-        for spawner in spawners:
+        for spawner in self._servers(course):
             owner = spawner.watch.job.owner.lower()
             if owner == whom or (whom == "*" and owner not in course.instructors):
                 chosen.append(spawner)
         self.log.info("%s stops %d servers of %s", self.current_user.name, len(chosen), course.name)
         await asyncio.gather(*map(self.stop, chosen))
         self.redirect(f"{self.hub.base_url}course/{course.name}/class")
+
+
+def _seats(course: Course, servers: list[Any], failures: Mapping[str, Failure]) -> list[Seat]:
+    """One for each server, and for each student who has none. Those who need help come first."""
+    seats = list(map(_seat, servers))
+    for user in {*course.students, *course.instructors} - {seat.user for seat in seats}:
+        failure = failures.get(user)
+        if failure and belongs_to(course, user, failure.purpose):
+            cause, _, log = failure.message.partition("\n")
+            ago = format_duration(max(time.time() - failure.when, 0))
+            seats.append(Seat(user, "failed", details=f"{ago} ago: {cause}", log=log))
+        elif user not in course.instructors:
+            seats.append(Seat(user, "not started"))
+    return sorted(seats, key=lambda seat: (_STATES.index(seat.state), seat.user))
 
 
 def _seat(spawner: Any) -> Seat:
