@@ -62,7 +62,7 @@ class Settings(SlurmSpawner):
     report_interval = Float(
         60,
         min=0.5,
-        help="Seconds between a server's reports of a busy kernel or GPU. "
+        help="Seconds between a server's reports of its activity. "
         "Keep it under a third of the idle culler's timeout.",
     ).tag(config=True)
     exec_prefix = Unicode(

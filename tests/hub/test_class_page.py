@@ -89,7 +89,7 @@ class Teacher:
 def test_a_server_on_the_courses_account_is_the_courses_whatever_its_profile(hub, teacher, request):
     hub.begin(ONE, profile="own")
     hub.begin(TWO, profile="held")
-    eventually(lambda: len(hub.jobs()) == 2)
+    eventually(lambda: teacher.states()[ONE] == teacher.states("seminar")[TWO] == "queued")
     assert teacher.states() == {ONE: "queued", TWO: "not started", "bea": "not started"}
     assert teacher.states("seminar") == {TWO: "queued", ONE: "not started", "bea": "not started"}
     assert "takes all of the limit on gpus" in teacher.read("seminar")
@@ -100,7 +100,7 @@ def test_a_server_on_the_courses_account_is_the_courses_whatever_its_profile(hub
     write_roster(hub, ONE, TWO)
     teacher.stop_all()
     eventually(lambda: list(hub.jobs()) == [hub.job_of(TWO)])
-    assert teacher.states() == {ONE: "not started", TWO: "not started"}
+    eventually(lambda: teacher.states() == {ONE: "not started", TWO: "not started"})
 
 
 def test_a_failed_start_shows_its_cause_until_the_next(hub, teacher, request):
@@ -116,18 +116,20 @@ def test_a_failed_start_shows_its_cause_until_the_next(hub, teacher, request):
     teacher.screenshot(request, "class-failed")
 
     hub.begin(ONE, profile="own")
-    assert teacher.states()[ONE] == "queued"
+    eventually(lambda: teacher.states()[ONE] == "queued")
     teacher.stop_all()
-    assert teacher.states()[ONE] == "not started"
+    eventually(lambda: teacher.states()[ONE] == "not started")
 
 
 def test_a_fault_in_the_roster_or_the_file_leaves_the_page_open(hub, teacher, request):
     write_roster(hub, ONE, "Alan Turing", TWO)
     assert hub.begin(ONE, course="seminar").ok
+    eventually(hub.jobs)
     assert teacher.states("seminar") == {ONE: "queued", TWO: "not started"}
     assert "line 3: 'Alan Turing' is neither" in teacher.read("seminar")
 
     hub.begin(TWO, profile="own")
+    eventually(lambda: len(hub.jobs()) == 2)
     write_roster(hub, ONE, f'"{TWO}')
     assert "quotation mark is never closed" in teacher.read() and teacher.states()[TWO] == "queued"
     (hub.courses / "dl.toml").write_text("account = course")
