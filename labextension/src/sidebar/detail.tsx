@@ -34,9 +34,9 @@ function Text(props: { title: string; text?: string; closed?: boolean }): JSX.El
   ) : null;
 }
 
-/** Rows whose value is null or undefined are left out. */
+/** Rows with an empty value are left out. */
 function Facts({ title, rows }: { title: string; rows: [string, unknown][] }): JSX.Element | null {
-  const known = rows.filter(([, value]) => value !== null && value !== undefined);
+  const known = rows.filter(([, value]) => String(value ?? '') !== '');
   return known.length ? (
     <details open>
       <summary>{title}</summary>

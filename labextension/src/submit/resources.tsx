@@ -58,7 +58,9 @@ function Form(props: {
   const values = { ...valuesOf(base), ...edits };
   const [[kind, count], setGpus] = useState(splitGpus(values.gpus));
   const line = withWait(withValues(base, edits), wait);
-  useLayoutEffect(() => props.onChange(line));
+  useLayoutEffect(() => {
+    props.onChange(line);
+  });
   const [partitions, setPartitions] = useState<IPartition[] | null>(null);
   const [isSlurm, setIsSlurm] = useState(true);
   const [problem, setProblem] = useState('');
