@@ -10,7 +10,7 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError
 from jupyter_gpu_lab.garbage import collector_paused
-from jupyter_gpu_lab.magics import everywhere
+from jupyter_gpu_lab.magics import everywhere, tracebacks
 
 
 @contextmanager
@@ -39,6 +39,7 @@ def register(shell: Any) -> None:
     if _let_help_through not in shell.input_transformers_cleanup:  # %reload_ext comes here again
         shell.input_transformers_cleanup.append(_let_help_through)
         everywhere.Watcher(shell).install()
+        tracebacks.install(shell)
 
 
 @magics_class

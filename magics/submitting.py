@@ -11,6 +11,7 @@ from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission import Preview, submit_work
 from jupyter_gpu_lab.jobs.submission.work import Work, cell_work, command_work
+from jupyter_gpu_lab.magics.tracebacks import plain_syntax_errors
 from jupyter_gpu_lab.magics.usage import show_usage
 
 
@@ -22,10 +23,8 @@ def submit(shell: Any, line: str, cell: str | None) -> None:
     options = parse_words(words)
     if cell is not None and not cell.strip():
         raise OptionError("The cell is empty. Put the code to run under the %%submit line.")
-    try:
+    with plain_syntax_errors(shell, cell):
         work = _work_of(options, cell)
-    except SyntaxError as error:
-        raise error.with_traceback(None) from None
     launch(shell, work)
 
 
@@ -39,7 +38,8 @@ def _work_of(options: Options, cell: str | None) -> Work:
 
 def launch(shell: Any, work: Work) -> StoredJob | None:
     """Submit, and then show the job's card or wait for it. None after a dry run."""
-    receipt = submit_work(work)
+    with plain_syntax_errors(shell, None):  # a script's
+        receipt = submit_work(work)
     if isinstance(receipt, Preview):
         notebook.say(receipt.text)
         return None

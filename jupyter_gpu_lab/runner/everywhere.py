@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import JobError
 from ..schedulers.environment import travels
 from ..state import setup
+from ..state.analysis.cell_numbers import Place
 from ..state.diff.tracker import Tracker
 from ..state.everywhere import returning
 from ..state.everywhere.records import SentCell, title_of
@@ -62,7 +63,7 @@ class EverywhereCells:
     def _run(self, cell: SentCell) -> None:
         shell = self._shell
         with self._chosen_anew(), self._quietly(), setup.repeated(shell.user_ns, cell.python):
-            done = shell.run_cell(cell.source, silent=True)
+            done = shell.run_cell_at(self._place_of(cell), cell.source, silent=True)
         if (error := done.error_before_exec or done.error_in_exec) is not None:
             lines = [*(shell.last_traceback or ()), hint_for(error, self._inputs) or ""]
             shell.channel.send(output=stream("stderr", "\n".join(lines).rstrip() + "\n"))
@@ -71,6 +72,11 @@ class EverywhereCells:
                 f"({type(error).__name__}: {str(error)[:2000]}). Mend it and run it again, "
                 "or drop it with %everywhere rm."
             )
+
+    def _place_of(self, cell: SentCell) -> Place:
+        places = self._inputs.get("everywhere_cells")
+        stored = places[self._inputs["everywhere"].index(cell.source)] if places else None
+        return Place.of(stored, cell.source)
 
     @contextmanager
     def _chosen_anew(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ A value in a graph has a key: a variable's name, `module:a.b` for a module's att
 the names in angle brackets below. A string that stands for data is a blob's digest.
 """
 
+from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
 from ..store.records import Spec
@@ -61,6 +62,9 @@ class Inputs(TypedDict):
     origin: NotRequired[str]  # the job that they were captured for, which a rerun keeps
     everywhere: NotRequired[list[str]]  # the source of each such cell, for people to read
     hardware: NotRequired[dict[str, Any]]  # a `hardware.plan.Plan`
+    cell: NotRequired[Sequence[int] | None]  # an `analysis.cell_numbers.Place`, if it was found
+    everywhere_cells: NotRequired[list[Sequence[int] | None]]  # the same, for each of `everywhere`
+    cell_files: NotRequired[dict[str, int]]  # the cell's number, by a function's file name
 
 
 class ShardRecord(TypedDict):

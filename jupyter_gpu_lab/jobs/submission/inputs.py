@@ -21,6 +21,7 @@ from ...store.records import Spec
 from .. import everywhere, hardware, notebook, pulled, submitted, sweeping, unpulled
 from ..progress import progress_bar
 from ..stored import StoredJob
+from .places import note_places
 from .resolving import Resolved
 from .software import Software, check_can_load
 from .work import Work
@@ -181,6 +182,7 @@ def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     record["origin"] = folder.id
     if inputs.cells:
         record["everywhere"] = inputs.cells.sources
+    note_places(record, spec.source, captured.needs.code)
     if plan := inputs.plan.stored():
         record["hardware"] = plan
     # Code that starts a process group needs torchrun's variables, even with one rank.
