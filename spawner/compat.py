@@ -120,7 +120,7 @@ def hide_proxy_activity(spawner: Any, routes: Callable[[], Collection[str]]) -> 
 def runs_singleuser(spawner: Any) -> bool:
     """Whether its command is JupyterHub's own server, which tells the hub of its activity."""
     command = " ".join(spawner.cmd or ["jupyterhub-singleuser"])
-    return any(name in command for name in ("-singleuser", "jupyterhub.singleuser", "labhub"))
+    return any(name in command for name in ("singleuser", "labhub"))
 
 
 def last_api_request(spawner: Any) -> datetime | None:
