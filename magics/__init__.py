@@ -89,7 +89,7 @@ class GpuLabMagics(Magics):
             %jobs logs ID [--rank N]
             %jobs pull ID [NAME...] [--force]
             %jobs rerun ID [--failed] [resource options]
-            %jobs wait|cancel ID
+            %jobs wait|interrupt|cancel ID
             %jobs rm [ID] [--older-than AGE] [--state STATES] [--all] [--data] [--dry-run]
 
         ID is a job's id, Slurm's id for it, or a variable that holds the Job.

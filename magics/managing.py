@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
+from jupyter_gpu_lab.jobs.interrupting import interrupt_and_wait
 from jupyter_gpu_lab.jobs.job import job_named, rerun
 from jupyter_gpu_lab.jobs.options.rerun import parse_rerun, rerun_help
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
@@ -35,7 +36,8 @@ _ACTIONS = {
         operands="ID... [NAME...]",
     ),
     "wait": _Action("Show a job's output until it ends, and then pull its results."),
-    "cancel": _Action("Stop a job. Harmless if it has ended."),
+    "interrupt": _Action("Stop a job as the stop button stops a cell, and keep its work so far."),
+    "cancel": _Action("Stop a job at once, and discard its work. Harmless if it has ended."),
 }
 VERBS = [*_ACTIONS, "rerun", "rm"]  # these two share their options with `gpulab`'s
 _LIKE_AN_ID = re.compile(r"(j\w{11}|\d+)(_\d+)?")
@@ -99,6 +101,10 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
                 pull_and_report(job, has_flag, variables)
             case "wait":
                 wait_in_cell(shell, job, None)
+            case "interrupt":
+                if remark := interrupt_and_wait(job):
+                    notebook.warn(remark)
+                Card(shell, job).draw(summary(job))
             case "cancel":
                 job.cancel()
                 Card(shell, job).draw(summary(job))

@@ -1,4 +1,4 @@
-"""`gpulab submit`, `jobs`, `logs`, `cancel`, `rerun`, `rm` and `gc`."""
+"""`gpulab submit`, `jobs`, `logs`, `interrupt`, `cancel`, `rerun`, `rm` and `gc`."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning
+from ..jobs.interrupting import interrupt_and_wait
 from ..jobs.options.parser import asks_for_help, options_help, parse_words
 from ..jobs.options.rerun import parse_rerun, rerun_help
 from ..jobs.reports.outputs import follow
@@ -39,7 +40,8 @@ def add_commands(commands: Any) -> None:
     logs = command("logs", _logs, "show a job's output", "one")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     logs.add_argument("--rank", type=int, default=0, help="whose output (default 0)")
-    command("cancel", _cancel, "stop jobs", "many")
+    command("interrupt", _interrupt, "stop jobs as Ctrl-C would, and keep their work", "many")
+    command("cancel", _cancel, "stop jobs at once, and discard their work", "many")
     command("rerun", None, "submit a job again, with the same inputs and any other resources")
     command("rm", None, "delete ended jobs, or only their data")
     command("gc", _collect, "delete stored data that no job needs, and pack old jobs")
@@ -111,6 +113,11 @@ def _logs(arguments: Namespace) -> int:
     if facts["state"] != State.COMPLETED:
         print(status_text(facts), file=sys.stderr)
     return 0
+
+
+def _interrupt(arguments: Namespace) -> None:
+    for job in list(map(find_job, arguments.job)):
+        print(interrupt_and_wait(job) or status_text(summary(job)))
 
 
 def _cancel(arguments: Namespace) -> None:

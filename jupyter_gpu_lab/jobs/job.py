@@ -3,7 +3,7 @@
 `results` is imported only where it is called, because it loads all of `state`.
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import notebook, submitted
+from .interrupting import interrupt_and_wait
 from .options.request import Options
 from .options.rerun import changes_in
 from .stored import StoredJob, all_jobs, find_job
@@ -59,8 +60,23 @@ class Job:
         words = [word for each in names if not _is_flag(each) for word in _names_in(each)]
         pull_and_report(self._stored, bool(force) or any(flags), list(dict.fromkeys(words)))
 
+    def peek(self, *names: str | Iterable[str]) -> Mapping[str, Any]:
+        """Copies of a running job's variables, by name, as in `peek("loss", "model")`.
+
+        The job goes on, and the notebook is not touched.
+        """
+        from .peeking import peek
+
+        words = [word for each in names or [""] for word in _names_in(each, "peek")]
+        return peek(self._stored, list(dict.fromkeys(words)))
+
+    def interrupt(self) -> None:
+        """Stop the job as the stop button stops a cell. `pull()` then gives its work so far."""
+        if remark := interrupt_and_wait(self._stored):
+            notebook.warn(remark)
+
     def cancel(self) -> None:
-        """Stop the job. Harmless if it has ended."""
+        """Stop the job at once, and discard its work. Harmless if it has ended."""
         self._stored.cancel()
 
     def rerun(self, failed: bool = False, **resources: Any) -> "Job":
@@ -122,15 +138,18 @@ def _is_flag(argument: object) -> bool:
     return is_number or argument is None or type(argument).__name__ in ("bool", "bool_")
 
 
-def _names_in(argument: Any) -> list[str]:
-    """Of one of `pull`'s arguments: a name, several with commas between, or a list of them."""
+def _names_in(argument: Any, method: str = "pull") -> list[str]:
+    """Of one of the arguments: a name, several with commas between, or a list of them."""
     texts = list(argument) if isinstance(argument, list | tuple | Set) else [argument]
+    example = f'as in {method}("model")'
     if not all(isinstance(text, str) for text in texts):
-        raise OptionError(
-            f'pull() takes names in quotes, as in pull("model"), not a {type(argument).__name__}.'
-        )
+        kind = type(argument).__name__
+        raise OptionError(f"{method}() takes names in quotes, {example}, not a {kind}.")
     if not (names := " ".join(texts).replace(",", " ").split()):
-        raise OptionError("pull() was given no name. To pull everything, give no argument.")
+        remedy = (
+            "To pull everything, give no argument" if method == "pull" else f"Give some, {example}"
+        )
+        raise OptionError(f"{method}() was given no name. {remedy}.")
     return names
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import JobError
 from ..schedulers.environment import travels
-from ..state import setup
+from ..state import references, setup
 from ..state.analysis.cell_numbers import Place
 from ..state.diff.tracker import Tracker
 from ..state.everywhere import returning
@@ -59,6 +59,19 @@ class EverywhereCells:
         """Returns the changes that cannot go back, and why."""
         inherited = {KEPT + name: why for name, why in self._kept_by_parent.items()}
         return inherited | returning.prepare(self._replay, tracker, only)
+
+    @contextmanager
+    def prepared_for_now(
+        self, tracker: Tracker, only: Sequence[str] | None
+    ) -> Iterator[dict[str, str]]:
+        """`prepare_result` for the length of the block, after which the cell goes on."""
+        numbers, make_again = dict(references.numbers), self._replay.edits.remember()
+        try:
+            yield self.prepare_result(tracker, only)
+        finally:
+            make_again()
+            references.numbers.clear()
+            references.numbers.update(numbers)
 
     def _run(self, cell: SentCell) -> None:
         shell = self._shell

@@ -107,6 +107,7 @@ class _Ranks:
     def end(self) -> End:
         failure, missing = self._first_failure(), self._missing()
         paused = [end for end in self._ends.values() if end.outcome == "requeue"]
+        paused = self._interrupted() or paused
         supervisor_died = self._bad_status and len(self._ends) < self._count
         if failure and not (failure.is_echo and (paused or supervisor_died)):
             return replace(failure.as_attempts_end(), time=time.time())
@@ -146,6 +147,11 @@ class _Ranks:
         """An echo comes last, whatever its time."""
         failures = [end for end in self._ends.values() if end.outcome in _FAILURES]
         return min(failures, key=lambda end: (end.is_echo, end.time), default=None)
+
+    def _interrupted(self) -> list[RankEnd]:
+        """First any that had to be ended, since its message says more."""
+        ends = [end for end in self._ends.values() if end.outcome == "cancelled"]
+        return sorted(ends, key=lambda end: (end.is_echo, end.rank))
 
     def _mark(self, name: str) -> None:
         with suppress(OSError):

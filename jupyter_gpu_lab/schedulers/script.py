@@ -20,7 +20,7 @@ def runner_command(spec: Spec, folder: Path) -> list[str]:
 def render_script(spec: Spec, folder: Path, directives: list[str]) -> str:
     """Its argument, plus any index in a Slurm array, is the task's place among those queued."""
     lines = ["#!/bin/bash", *directives, "", "place=$((${1:-0} + ${SLURM_ARRAY_TASK_ID:-0}))"]
-    if spec.requeue:  # the warning of the time limit must not end it before the runner listens
+    if spec.is_warned:  # the warning of the time limit must not end it before the runner listens
         lines.append("trap '' USR2")
     if spec.modules:
         lines.append(_FIND_MODULES)

@@ -4,6 +4,7 @@ from jupyter_server.auth.decorator import authorized
 from tornado.web import authenticated
 
 from ..config import load_settings
+from ..jobs.interrupting import interrupt
 from ..jobs.reports import boards, summary
 from ..jobs.reports.advice import metrics
 from ..jobs.reports.cluster import choices, overview
@@ -69,6 +70,18 @@ class Cancel(Handler):
             return summary.summary(found)
 
         await self.answer(cancel)
+
+
+class Interrupt(Handler):
+    @authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        def ask() -> Summary:
+            found = job_at(job)
+            interrupt(found)
+            return summary.summary(found)
+
+        await self.answer(ask)
 
 
 class Rerun(Handler):
@@ -158,6 +171,7 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/(.+)/output", Output),
     ("jobs/(.+)/metrics", Metrics),
     ("jobs/(.+)/cancel", Cancel),
+    ("jobs/(.+)/interrupt", Interrupt),
     ("jobs/(.+)/rerun", Rerun),
     ("jobs/(.+)/board", ShowBoard),
     ("jobs/(.+)/card", Card),

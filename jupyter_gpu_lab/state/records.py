@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, cast
 
 from ..store.records import Spec
+from ..store.snapshots import Moment
 
 CALL = "<call>"  # an input: the function and arguments of submit()
 SWEEP = "<sweep>"  # an input: each task's parameters
@@ -117,6 +118,8 @@ class Result(TypedDict):
     extensions: list[str]
     surroundings: str  # a `settings.transfer.Changes`
     scalars: dict[str, bool | int | float | str]  # for a sweep's table
+    moment: NotRequired[Moment]  # if the cell was stopped, or has yet to end
+    is_alone: NotRequired[bool]  # of a peek: it refers to none of the inputs
     rank: NotRequired[RankRecord]  # in a job with ranks
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..debug import suppress
-from . import nfs
+from . import nfs, snapshots
 from .files import make_folder, names_in, touch, write_file
 from .folder import JobFolder, Task
 from .home import Home
@@ -15,7 +15,7 @@ from .home import Home
 FEWEST_TASKS = 5  # a sweep of this many is packed as it ends; any other job, a day later
 _LARGEST = 2**20  # a larger file stays as it is
 _DIGEST = re.compile(rb"\b[0-9a-f]{32}\b")
-_USERS_OWN = ("checkpoints", "files")
+_FOLDERS = ("checkpoints", "files", snapshots.FOLDER)  # of a task, which are never packed
 
 
 def pack_if_last(folder: JobFolder) -> None:
@@ -65,7 +65,7 @@ def _records_of(task: Task) -> list[Path]:
     for name in names_in(task.path):
         if name.isdecimal():
             paths += [task.path / name / each for each in names_in(task.path / name)]
-        elif name not in _USERS_OWN:
+        elif name not in _FOLDERS:
             paths.append(task.path / name)
     return paths
 
@@ -110,7 +110,7 @@ def copy_tasks(source: JobFolder, target: JobFolder, tasks: set[int]) -> None:
                 with source.pack.open(attempt.path / name) as file:
                     write_file(new.attempt(attempt.number).path / name, file)
         for name in source.pack.names(old.path):
-            if name in _USERS_OWN:
+            if name in _FOLDERS:
                 shutil.copytree(old.path / name, new.path / name, symlinks=True)
             elif not name.isdecimal():
                 write_file(new.path / name, [source.pack.read_bytes(old.path / name)])
@@ -125,6 +125,7 @@ def drop_data(folder: JobFolder) -> set[str]:
     digests = set(names_in(folder.refs))
     for index in folder.spec.tasks:
         shutil.rmtree(folder.task(index).checkpoints, ignore_errors=True)
+        shutil.rmtree(folder.task(index).path / snapshots.FOLDER, ignore_errors=True)
     # Renaming a claim makes the mark with no new file, which a full quota would refuse.
     if digests:
         (folder.refs / min(digests)).replace(folder.dropped)

@@ -11,7 +11,9 @@ FORMAT = 4
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
-Outcome = Literal["completed", "failed", "killed", "requeue", "timeout", "out_of_memory"]
+Outcome = Literal[
+    "completed", "failed", "killed", "requeue", "timeout", "out_of_memory", "cancelled"
+]
 
 
 class State(StrEnum):
@@ -104,6 +106,11 @@ class Spec:
         return self.kind in ("script", "command", "template")
 
     @property
+    def is_warned(self) -> bool:
+        """Whether it hears of a near end. A command may have a use of its own for the signal."""
+        return bool(self.requeue) or self.kind in ("cell", "function", "script")
+
+    @property
     def launched_ranks(self) -> int:
         """A script that runs once starts any other processes itself."""
         return 1 if self.launcher in ("once", "sbatch") else self.resources.ranks
@@ -118,7 +125,7 @@ class Spec:
 
     @property
     def warning_seconds(self) -> int:
-        """How long before the time limit a job with --requeue is warned."""
+        """How long before the time limit a job is warned."""
         return min(120, (self.resources.seconds or 480) // 4)
 
 

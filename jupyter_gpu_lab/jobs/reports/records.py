@@ -5,6 +5,7 @@ from typing import Any, NotRequired, TypedDict
 from ...gpus.readings import GpuReading
 from ...store.outputs import Output
 from ...store.records import Kind, Origin
+from ...store.snapshots import Moment
 
 
 class Advice(TypedDict):
@@ -45,6 +46,9 @@ class Summary(TypedDict):
     limit: int | None
     size: int | None
     has_data: bool
+    interruptible: bool  # running, and not an allocation
+    stopping: bool  # it has been interrupted, and has yet to end
+    kept: Moment | None  # of the variables that a pull gives, if its cell was stopped
     advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
 
 

@@ -15,6 +15,8 @@ from ...store import sizes
 from ...store.files import Unreadable, read_tail, touch
 from ...store.home import Home
 from ...store.records import Queued, State
+from ...store.snapshots import Moment, moment_kept
+from ..interrupting import is_stopping
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, idle_remark
@@ -40,6 +42,7 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
     status = status or job.status()
     queued = job.folder.queued() or Queued({})
     idle = idle_remark(job, status)
+    is_running = status.state is State.RUNNING
     return {
         "id": job.id,
         "slurm_id": next(filter(str.isdecimal, queued.ids), None),
@@ -65,6 +68,9 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
         "limit": spec.resources.seconds or None,
         "size": _size(job, status),
         "has_data": not job.folder.dropped.exists(),
+        "interruptible": is_running and spec.kind != "allocation",
+        "stopping": is_running and not job.is_whole_sweep and is_stopping(job),
+        "kept": _kept(job, status),
     }
 
 
@@ -94,7 +100,21 @@ def _damaged(job: StoredJob, error: Exception) -> Summary:
         "limit": None,
         "size": None,
         "has_data": False,
+        "interruptible": False,
+        "stopping": False,
+        "kept": None,
     }
+
+
+def _kept(job: StoredJob, status: Status) -> Moment | None:
+    is_unfinished = status.state.is_final and status.state is not State.COMPLETED
+    if not is_unfinished or job.spec.kind != "cell" or job.is_whole_sweep:
+        return None
+    attempt = job.folder.task(job.tasks[0]).latest()
+    if attempt is None or job.folder.dropped.exists():
+        return None
+    has_raised = status.state is State.FAILED and "result.json" in attempt.names()
+    return None if has_raised else moment_kept(attempt)
 
 
 def _seconds_run(status: Status) -> float | None:

@@ -12,6 +12,7 @@ A change is then patched, where `patches` has a way. Otherwise the object is rep
 and whatever holds it counts as changed in its turn.
 """
 
+import copy
 import copyreg
 import datetime
 import decimal
@@ -105,6 +106,17 @@ class Baseline:
         self._before = self._after = self._states(n for n in self.known.values() if n >= 0)
         self._note_fields()
         return self
+
+    def branch(self) -> "Baseline":
+        """One that can compare now, and leaves this one to compare later."""
+        other = copy.copy(self)
+        other.objects, other.known = list(self.objects), dict(self.known)
+        other.regions = list(map(copy.copy, self.regions))  # storing one replaces its digest
+        other.changes, other._fields = copy.deepcopy(self.changes), self._fields.branch()
+        other._kinds, other._gone = dict(self._kinds), set(self._gone)
+        other._strangers = set(self._strangers)
+        other._index_regions()
+        return other
 
     def _note_fields(self) -> None:
         own_dicts = {k for k in self._kinds if self._digests.reducer_for(k) is reduce_instance}

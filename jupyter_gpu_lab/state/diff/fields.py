@@ -5,6 +5,7 @@ field, also those that it left out of the job. So its patch names the fields tha
 `keeping` puts the others back.
 """
 
+import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
@@ -55,6 +56,13 @@ class FieldWatch:
         self._is_users: Callable[[type], bool] = cache(is_users_class)
         self._is_watched: Callable[[type], bool] = cache(_is_watched)
         self._hides_fields: Callable[[type], bool] = cache(_hides_fields)
+
+    def branch(self) -> "FieldWatch":
+        """One that can compare now, and leaves this one to compare later."""
+        other = copy.copy(self)
+        other._changed = {number: set(names) for number, names in self._changed.items()}
+        other._hidden = {}
+        return other
 
     def note(self, number: int, value: Any, digests: ShallowDigests) -> None:
         """Before the cell, for an object that its class's code unpickles."""

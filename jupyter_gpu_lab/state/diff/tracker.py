@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +50,10 @@ class Tracker:
         # If the kernel used one of these, loading its inputs would have imported it by now.
         staying = frozenset(libraries.MODULES_WITH_EFFECTS - sys.modules.keys())
         return cls(namespace, inputs, baseline, before, staying)
+
+    def branch(self) -> "Tracker":
+        """One to collect with while the cell is running, which leaves this one as it is."""
+        return replace(self, baseline=self.baseline.branch(), inherited=set(self.inherited))
 
     def had(self, key: str, value: Any) -> bool:
         """Whether the key named this very object at the start."""

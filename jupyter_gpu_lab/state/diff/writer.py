@@ -31,6 +31,10 @@ class ResultWriter:
         self._dropped: set[int] = set()  # the numbers of objects whose patches cannot go
         self._trimmed: dict[int, Patch] = {}  # and the parts that can, of others
 
+    def leave_out_gradients(self) -> None:
+        """Finding them takes backward passes, which run the hooks of a cell that is to go on."""
+        self._gradients = False
+
     def write(self) -> GraphWriter:
         """A failure spoils a pickler, so each one starts the graph again with less in it."""
         while True:

@@ -24,6 +24,18 @@ class Edits:
     def forget(self) -> None:
         self._made.clear()
 
+    def remember(self) -> Callable[[], None]:
+        """Returns the function that undoes a `take_back`, for a cell that goes on."""
+        made = list(self._made)
+        present = [(target, open_parts(target)) for target, _, _ in made]
+
+        def make_again() -> None:
+            self._made = made
+            for target, parts in present:
+                set_parts(target, parts)
+
+        return make_again
+
     def take_back(self, changed: Container[int]) -> None:
         """Except where the job has since put another object, or has `changed` that one."""
         while self._made:

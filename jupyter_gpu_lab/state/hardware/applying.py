@@ -1,7 +1,8 @@
 """The job's side: chooses anew before the cell runs, and puts the notebook's choices back after."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ...debug import note_swallowed
@@ -24,6 +25,7 @@ class Rechoosing:
     ) -> None:
         self._plan, self._namespace, self._loaded, self._objects = plan, namespace, loaded, objects
         self._undo: list[Callable[[], None]] = []
+        self._replaced: list[tuple[Place, Callable[[], None]]] = []  # each with its undo
         self._answers: dict[str, Any] = {}
         self._mover: Any = None
         self.notes: list[str] = []
@@ -49,6 +51,19 @@ class Rechoosing:
             self._undo.pop()()
         if self._mover:
             self._mover.bring_home()
+
+    @contextmanager
+    def put_back_for_now(self) -> Iterator[None]:
+        """For the length of the block, after which the cell goes on with the job's choices."""
+        with ExitStack() as redo:
+            for place, undo in reversed(self._replaced):
+                chosen = self._read(place)
+                undo()
+                if self._read(place) is not chosen:
+                    redo.callback(self._write, place, chosen)
+            if self._mover:
+                self._mover.bring_home(redo)
+            yield
 
     def _answer(self, formula: str) -> Any:
         """One object for each formula, so that two names for one scaler still share it."""
@@ -90,6 +105,7 @@ class Rechoosing:
         self._write(place, new)
         written = description(self._read(place)) if is_as_new is None else ""
         self._undo.append(undo)
+        self._replaced.append((place, undo))
 
     def _move_all(self) -> None:
         """All that goes to one device goes together, so that views of one tensor stay views."""

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
+from types import FrameType
 from typing import Any, NamedTuple
 
 from ...resources import Resources
@@ -69,6 +70,16 @@ class Reshaping(NamedTuple):
     follow: Callable[[Any, Any], None]  # a patch: gives the first array the second's layout
 
 
+class Training(NamedTuple):
+    """For a library with optimizers, between whose steps a running job is to be stopped."""
+
+    module: str
+    # Given that module: has the function called after each step, with the frame that asked for it.
+    watch_steps: Callable[[Any, Callable[[FrameType], None]], None]
+    is_midway: Callable[[FrameType], bool]  # under this frame, values are half updated
+    settle: Callable[[], None]  # waits for the work that is queued on this thread's device
+
+
 @dataclass(frozen=True)
 class Library:
     """Its functions are called only once the user has imported the library."""
@@ -103,6 +114,9 @@ class Library:
     generators: Generators | None = None
     explores: Callable[[type], bool] = lambda kind: False  # must differ by task, even if seeded
     end_job: Callable[[], None] | None = None  # sends what is left, as a tracker must
+
+    # In a job that is interrupted or peeked at, or that keeps its work.
+    training: Training | None = None
 
     # What a submit says, and how code asks the library about the hardware.
     warnings: Callable[[Context, Resources], list[str]] = lambda context, resources: []

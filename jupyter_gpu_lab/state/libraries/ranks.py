@@ -54,6 +54,12 @@ class Gathering(Protocol):
     def replace(self, value: Any, stand_in: Any) -> None:
         """Have `stand_in` come back wherever `value` is held. Its reducer must ask for that."""
 
+    def will_change(self, value: Any) -> None:
+        """Say so before changing the attributes of an object that `find` may not give."""
+
+    def assign(self, value: Any, name: str, new: Any) -> None:
+        """`setattr`, for what an object keeps outside its `__dict__`."""
+
     def refuse(self, value: Any, why: str) -> None:
         """Whatever holds it stays in the notebook as it is, and is named."""
 

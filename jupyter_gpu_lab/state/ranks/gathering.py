@@ -66,6 +66,12 @@ class Gathering:
     def replace(self, value: Any, stand_in: Any) -> None:
         STAND_INS[id(value)] = value, stand_in
 
+    def will_change(self, value: Any) -> None:
+        """After the cell nothing need be undone. In the midst of it, see `midway`."""
+
+    def assign(self, value: Any, name: str, new: Any) -> None:
+        setattr(value, name, new)
+
     def refuse(self, value: Any, why: str) -> None:
         self._refused[id(value)] = value, why
 

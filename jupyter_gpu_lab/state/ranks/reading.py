@@ -48,6 +48,11 @@ def read_result(attempt: Attempt, inputs: Inputs, rank: int = 0) -> Result | Non
     return result
 
 
+def is_whole(result: Result | None) -> bool:
+    """Whether a result that has been read has every part of its sharded values."""
+    return result is not None and all(cast(dict, result["graph"]).get("sources", ()))
+
+
 def _read(attempt: Attempt, rank: int, is_expected: bool) -> Result | None:
     """A record that another host has just written may take a while to show."""
     name = record_name(rank)

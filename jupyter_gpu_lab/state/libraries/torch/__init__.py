@@ -3,7 +3,7 @@
 from ...context import Reducer
 from ..base import Library, Settings, lazy
 from ..ranks import Ranks
-from . import generators, idioms, profiler, registrations, scripted, settings, tensors
+from . import generators, idioms, profiler, registrations, scripted, settings, stepping, tensors
 
 distributed = lazy(f"{__name__}.distributed")
 
@@ -37,5 +37,6 @@ LIBRARY = Library(
         before_cell=lambda gathering: distributed.before_cell(gathering),
     ),
     generators=generators.GENERATORS,
+    training=stepping.TRAINING,
     probes=idioms.PROBES,
 )

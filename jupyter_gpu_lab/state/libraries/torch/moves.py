@@ -7,6 +7,7 @@ and the tensor is stored as if it had never left.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,8 +74,13 @@ class Mover:
                     if id(each) in self._moved and each in optimizer.state:
                         self.move(_tensors_in(optimizer.state[each], with_step), each.device)
 
-    def bring_home(self) -> None:
-        """Copy the changes back, and have the pickler store each tensor as it is at home."""
+    def bring_home(self, undo: ExitStack | None = None) -> None:
+        """Copy the changes back, and have the pickler store each tensor as it is at home.
+
+        With `undo`, only until that closes: the cell may also be using a home, as an array.
+        """
+        if undo:
+            undo.callback(tensors.forget_homes)
         returning = [moved for moved in self._moved.values() if _is_as_sent(moved)]
         # All are looked at first, because views of one tensor share their home.
         is_unchanged = {id(moved): digest(moved.home) == moved.home_digest for moved in returning}
@@ -84,7 +90,10 @@ class Mover:
                 if digest(back) != moved.sent_digest:
                     if not is_unchanged[id(moved)] or 0 in moved.home.stride():
                         continue  # the CPU's copy has changes of its own, so the two part ways
-                    moved.home.detach().copy_(back)
+                    home = moved.home.detach()
+                    if undo:
+                        undo.callback(home.copy_, home.clone())
+                    home.copy_(back)
             tensors.note_home(moved.tensor, moved.home)
 
 

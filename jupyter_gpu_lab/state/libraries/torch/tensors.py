@@ -99,6 +99,11 @@ def note_home(tensor: Any, home: Any) -> None:
             _home_storages[str(away.device), away.data_ptr()] = ours  # for views made since
 
 
+def forget_homes() -> None:
+    _homes.clear()
+    _home_storages.clear()
+
+
 def dtype_at_home(tensor: Any, dtype: Any) -> Any:
     """What a tensor that was cast for the job comes back as, if it still has that precision."""
     is_as_cast = id(tensor) in _homes and tensor.dtype == dtype

@@ -32,12 +32,14 @@ class Unflattening:
     def unwrap(self, wrapper: Any) -> None:
         """Give the inner module its parameters back, and have it come back for the wrapper."""
         module, handle = wrapper._fsdp_wrapped_module, wrapper._handle
+        for each in module.modules():
+            self._gathering.will_change(each)
         self._gathering.replace(wrapper, module)
         module._parameters.pop("_flat_param", None)
         if handle is not None:
             self._unflatten(handle)
         if wrapper.mixed_precision.buffer_dtype is not None and wrapper._is_root:
-            _restore_buffers(wrapper)
+            _restore_buffers(self._gathering, wrapper)
 
     def _unflatten(self, handle: Any) -> None:
         flat = handle.flat_param
@@ -150,8 +152,9 @@ def _register(module: Any, name: str, parameter: Any) -> None:
     module._parameters[name] = parameter
 
 
-def _restore_buffers(root: Any) -> None:
+def _restore_buffers(gathering: Gathering, root: Any) -> None:
     """Mixed precision has cast them for good."""
     clean = lazy("torch.distributed.fsdp._common_utils").clean_tensor_name
     for name, buffer in root._fsdp_wrapped_module.named_buffers():
-        buffer.data = buffer.to(root._buffer_name_to_orig_dtype.get(clean(name), buffer.dtype))
+        dtype = root._buffer_name_to_orig_dtype.get(clean(name), buffer.dtype)
+        gathering.assign(buffer, "data", buffer.to(dtype))

@@ -116,5 +116,6 @@ class Wholes:
             self.values(grad, dtype) if grad else None,
             requires_grad,
         )
+        self._gathering.will_change(into)
         vars(into)[tensors.WHOLE] = values
         return into
