@@ -64,7 +64,7 @@ def _breakpoint(*arguments: Any, **options: Any) -> Any:
 
 
 def _patch_debuggers(bdb: ModuleType) -> None:
-    """pdb, ipdb and IPython's debugger all start here. One that has a socket of its own can work."""
+    """pdb, ipdb and IPython's debugger all start here. One with a socket of its own can work."""
     set_trace: Callable[..., None] = bdb.Bdb.set_trace
 
     def set_trace_or_stop(self: Any, frame: Any = None) -> None:

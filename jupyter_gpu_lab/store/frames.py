@@ -1,22 +1,17 @@
 """A failure's frames, for a debugger to open later.
 
-A rank that fails writes `frames-RANK.json`, reports its end, and only then pickles the frames'
-variables into `locals-RANK.zip`. So a reader may find the first file a moment before the second.
+`frames-RANK.json` names blobs, so equal data is stored once, and is deleted as other data is.
 """
 
 import re
-import time
-from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from ..debug import suppress
-from . import nfs
-from .files import names_in
 from .folder import Attempt
+from .records import Spec
 
-KEEPING_SECONDS = 10  # from the first file to the second, at most
+JOB_BYTES = 256 * 2**20  # of variables, shared among a job's ranks and tasks
+_LEAST_BYTES = 2**20
 _FRAMES_FILE = re.compile(r"frames-(\d+)\.json")
-_ANY_FILE = re.compile(r"frames-\d+\.json|locals-\d+\.zip")
 
 Scalar = bool | int | float | str | None
 
@@ -24,19 +19,20 @@ Scalar = bool | int | float | str | None
 class Scope(TypedDict):
     """A frame's locals, or a module's globals."""
 
-    names: list[str]
+    title: str  # the function's or the module's name
     scalars: dict[str, Scalar]  # these need no pickle
-    module: NotRequired[str]  # for globals
+    objects: dict[str, int]  # each name's place in the failure's `objects`
 
 
 class Frame(TypedDict):
-    file: str
+    file: str  # or a cell's name, as `<Cell In[4]>`
     function: str
     first_line: int  # of its function
     line: int
     arguments: list[str]
+    module: str
     locals: int  # the scopes' numbers, which are equal in a cell's own frame
-    globals: int
+    globals: int | None  # None in a library
 
 
 class Raised(TypedDict):
@@ -50,49 +46,31 @@ class Raised(TypedDict):
 
 class Failure(TypedDict):
     exceptions: list[Raised]  # the last is the one that ended the code
-    scopes: list[Scope]
-    sources: dict[str, str]  # by file
+    scopes: list[Scope]  # those that matter most come first
+    objects: list[str]  # a description of each
     python: list[int]
+    path: list[str]  # the user's own folders on sys.path
 
 
-def frames_file(rank: int) -> str:
-    return f"frames-{rank}.json"
+class FramesRecord(TypedDict):
+    """It is written twice, first with no variables, since storing those may end the process."""
+
+    failure: str  # the blob of a `Failure`
+    sources: str  # the blob of each file's text
+    variables: NotRequired[str]  # the blob of a `state.postmortem.records.StoredVariables`
 
 
-def locals_file(rank: int) -> str:
-    return f"locals-{rank}.zip"
+def bytes_per_rank(spec: Spec) -> int:
+    return max(JOB_BYTES // (spec.launched_ranks * len(spec.tasks)), _LEAST_BYTES)
 
 
-def write_failure(attempt: Attempt, rank: int, failure: Failure) -> None:
-    attempt.write(f"frames-{rank}", failure)
+def write_frames(attempt: Attempt, rank: int, record: FramesRecord) -> None:
+    attempt.write(f"frames-{rank}", record)
 
 
-def read_failure(attempt: Attempt, rank: int) -> Failure | None:
+def read_frames(attempt: Attempt, rank: int) -> FramesRecord | None:
     return attempt.read(f"frames-{rank}")
 
 
-def ranks_with_frames(names: set[str]) -> list[int]:
-    """From the names in an attempt's folder."""
-    return sorted(int(match[1]) for match in map(_FRAMES_FILE.fullmatch, names) if match)
-
-
-def is_post_mortem_file(path: Path) -> bool:
-    return path.parent.name.isdecimal() and bool(_ANY_FILE.fullmatch(path.name))
-
-
-def is_keeping_locals(attempt: Attempt, rank: int | None = None) -> bool:
-    """Whether this rank, or any, has failed and still has time to store its frames' variables."""
-    with suppress(OSError):
-        names = set(names_in(attempt.path))
-        return any(
-            rank in (None, each)
-            and locals_file(each) not in names
-            and nfs.age_of(attempt.path / frames_file(each)) < KEEPING_SECONDS
-            for each in ranks_with_frames(names)
-        )
-    return False
-
-
-def wait_for_locals(attempt: Attempt, rank: int) -> None:
-    while is_keeping_locals(attempt, rank):
-        time.sleep(0.1)
+def ranks_with_frames(attempt: Attempt) -> list[int]:
+    return sorted(int(match[1]) for match in map(_FRAMES_FILE.fullmatch, attempt.names()) if match)

@@ -1,10 +1,13 @@
 """Where a rank is: the record with which its supervisor answers a request for its stack."""
 
+import re
+from collections.abc import Iterable
 from typing import TypedDict
 
 from .folder import Attempt
 
 KINDS = ("cell", "function", "script")  # the jobs whose process is a Python of ours
+_STACK_FILE = re.compile(r"stack-(\d+)\.json")
 
 
 class StackFrame(TypedDict):
@@ -30,8 +33,9 @@ class Stack(TypedDict):
     requests: list[str]  # the names of those that it answers
 
 
-def stack_file(rank: int) -> str:
-    return f"stack-{rank}.json"
+def ranks_with_stacks(names: Iterable[str]) -> list[int]:
+    """From the names in an attempt's folder."""
+    return sorted(int(match[1]) for match in map(_STACK_FILE.fullmatch, names) if match)
 
 
 def write_stack(attempt: Attempt, rank: int, stack: Stack) -> None:
