@@ -1,5 +1,6 @@
 """Brings a task's results into this process: into the notebook's objects, or as a copy."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from ..errors import JobError, StoreError, TransferError
 from ..state import pull
 from ..state.analysis.variables import display_name
-from ..state.ranks.reading import read_result
+from ..state.ranks.reading import is_whole, read_result
 from ..state.records import LAST, Result, inputs_of, is_variable
 from ..store.blobs import Blobs
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.records import State
+from ..store.snapshots import Moment, Snapshot, moment_kept, read_kept
 from . import notebook, pulled, pulling, ranks
 from .progress import progress_bar
 from .pulling import PulledAlready, Wanted
@@ -32,7 +34,7 @@ def pull_job(
 ) -> pull.Pulled | PulledAlready | NotPulled:
     """Apply a task's results to the notebook. `Job.pull`, `%jobs pull` and `--wait` all come here.
 
-    A cell that failed has results too, if it lived to store its variables.
+    A cell that failed or was stopped has results too, if it stored its variables or a snapshot.
     """
     task = job.one_task("pull")
     if job.spec.kind != "cell":
@@ -55,6 +57,8 @@ def pull_job(
     if (shell := notebook.shell()) and not names:
         for name in result["extensions"]:
             shell.extension_manager.load_extension(name)
+    if "moment" in result and not _has_raised(job, status):
+        notebook.warn(_on_unfinished(job, status.state, result["moment"]))
     for note in done.notes + pull.note_on_old_holders(done.replaced):
         notebook.warn(note)
     return done
@@ -72,7 +76,7 @@ def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> N
     if isinstance(done, PulledAlready):
         notebook.say(_on_second_pull(job, names, done.edited))
         return
-    if status.state is not State.COMPLETED:
+    if _has_raised(job, status):
         notebook.warn(f"These are the variables as the job left them when it {status.state}.")
     pulled_names = ", ".join(done.names or names) or "nothing had changed"
     notebook.say(f"Pulled from job {job.id}: {pulled_names}")
@@ -80,6 +84,13 @@ def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> N
         notebook.say(f"Changed with that, as they share objects: {_listed(done.affected)}")
     if done.kept:
         notebook.say(f"Loop variables that keep this notebook's values: {_listed(done.kept)}")
+
+
+def _has_raised(job: StoredJob, status: Status) -> bool:
+    """Whether its variables are those that an error of its own left, and no snapshot's."""
+    attempt = job.folder.task(job.task or 0).latest()
+    is_failure = status.state in (State.FAILED, State.OUT_OF_MEMORY)
+    return is_failure and attempt is not None and "result.json" in attempt.names()
 
 
 def _on_second_pull(job: StoredJob, names: Sequence[str], edited: set[str]) -> str:
@@ -102,30 +113,44 @@ def was_pulled(job: StoredJob) -> bool:
     return pulled.holds_whole((job.folder.id, job.task or 0))
 
 
-def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> Result | None:
-    """The latest attempt's record. A completed one has written it, so it is waited for."""
+def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result, Blobs] | None:
+    """The latest attempt's record, and the store to load its data from.
+
+    A completed one has written it, so it is waited for. Any other may have kept a snapshot.
+    """
     attempt = folder.task(task).latest()
     if attempt is None:
         return None
     end = attempt.end()
-    if end and end.outcome == "completed":
+    is_completed = end is not None and end.outcome == "completed"
+    if is_completed:
         path = attempt.path / "result.json"
         if path.name not in attempt.names() and not wait_for_file(path, attempt.end_path()):
             raise StoreError(f"{path} is missing. Rerun the job.")
-    return read_result(attempt, inputs_of(folder.spec), rank)
+    inputs = inputs_of(folder.spec)
+    result, blobs = read_result(attempt, inputs, rank), folder.blobs()
+    blobs.written_after = attempt.end_path()
+    kept = None if is_completed or is_whole(result) else read_kept(attempt)
+    if kept and (result is None or kept["is_whole"]):
+        folder.check_has_data()
+        snapshot = Snapshot(attempt, kept["snapshot"])
+        result, blobs = read_result(snapshot.records, inputs), snapshot.blobs_to_read(folder)
+    return (result, blobs) if result else None
 
 
 def _required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result, Blobs]:
-    """The record, and the store to load its data from."""
     folder.check_has_data()
-    result = _stored_result(folder, task, rank)
-    if result is None:
+    stored = _stored_result(folder, task, rank)
+    if stored is None:
         whose = f"Rank {rank} of job" if rank else "Job"
         raise JobError(f"{whose} {folder.id} left no variables. Its logs() may say why.")
-    blobs = folder.blobs()
-    if attempt := folder.task(task).latest():
-        blobs.written_after = attempt.end_path()
-    return result, blobs
+    return stored
+
+
+def _on_unfinished(job: StoredJob, state: State, moment: Moment) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment["time"]))
+    where = f", at {moment['place']}" if moment["place"] else ""
+    return f"Job {job.id} ended as {state}. These are its variables from {when}{where}."
 
 
 class Variables(Mapping[str, Any]):
@@ -155,7 +180,10 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
     task, rank = job.one_task("result"), ranks.checked_rank(job, rank)
     status = job.status()
     if status.state is not State.COMPLETED:
-        raise job.no_result_error(status)
+        error, attempt = job.no_result_error(status), job.folder.task(task).latest()
+        if job.spec.kind == "cell" and status.state.is_final and attempt and moment_kept(attempt):
+            raise JobError(f"{error} pull() gives the variables that it had by then.")
+        raise error
     if job.spec.kind not in ("cell", "function"):
         return None
     result, blobs = _required_result(job.folder, task, rank)

@@ -43,7 +43,7 @@ def decide(facts: Facts, report: Report | None) -> Status:
         return Status(State.COMPLETED, end.message)
     if end and facts.cancelled and end.outcome in ("killed", "requeue"):
         return Status(State.CANCELLED)
-    if end and end.outcome in ("failed", "timeout", "out_of_memory"):
+    if end and end.outcome in ("failed", "timeout", "out_of_memory", "cancelled"):
         return Status(State(end.outcome), end.message)
     if report and report.state is State.UNKNOWN:
         return Status(State.UNKNOWN, report.reason)

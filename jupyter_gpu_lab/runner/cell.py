@@ -20,9 +20,12 @@ from ..store.files import ROOM_SECONDS
 from ..store.folder import JobFolder
 from ..store.records import ErrorRecord
 from . import boards, postmortem, stack_listener
+from .answers import Answers
 from .channel import Channel
 from .hints import hint_for
+from .listener import Listener
 from .loading import Loaded, load_notebook
+from .places import drop_our_last_frames
 from .run import PatientBlobs, Run
 from .shell import start_shell
 from .storing import store_result
@@ -34,11 +37,20 @@ if TYPE_CHECKING:  # most jobs have no need of it
 class CellRun:
     """One rank's run. Hold it until the process ends, as it holds the inputs."""
 
-    def __init__(self, folder: JobFolder, task: int, attempt: int, rank: int, channel: Channel):
+    def __init__(
+        self,
+        folder: JobFolder,
+        task: int,
+        attempt: int,
+        rank: int,
+        channel: Channel,
+        listener: Listener,
+    ):
         self.folder, self.spec, self.task, self.rank = folder, folder.spec, task, rank
         self.attempt = folder.task(task).attempt(attempt)
         self.inputs = inputs_of(self.spec)
-        self.blobs, self.channel = PatientBlobs(folder, channel), channel
+        self.blobs, self.channel = PatientBlobs(folder, self.attempt, channel), channel
+        self._listener = listener
 
     def run(self) -> tuple[str, str]:
         """The node's side of a cell's way. Returns the outcome and its message."""
@@ -55,7 +67,10 @@ class CellRun:
             if loaded.everywhere:
                 loaded.everywhere.finish(rechoosing, loaded.tracker)
                 loaded.settings.restart()
-            error = self._execute(loaded)
+            answers = Answers(run, loaded, rechoosing)
+            error = self._execute(loaded, answers)
+            if loaded.rank_run and error is not None:
+                loaded.rank_run.ending = answers.ending()
             store_result(run, loaded, partial(_put_back, rechoosing, error), error)
         return self._outcome(error)
 
@@ -85,12 +100,17 @@ class CellRun:
             print(note, file=sys.stderr)
         return rechoosing
 
-    def _execute(self, loaded: Loaded) -> BaseException | None:
+    def _execute(self, loaded: Loaded, answers: Answers) -> BaseException | None:
         """Run the user's code, and return what it raised."""
         if loaded.rank_run:
             loaded.rank_run.warn_of_parent(self.shell.transform_cell)
         began = time.monotonic()
-        error = self._call(loaded.values) if self.spec.kind == "function" else self._run_cell()
+        is_cell = self.spec.kind == "cell"
+        try:
+            with self._listener.while_running(answers, outlives_sigterm=is_cell):
+                error = self._run_cell() if is_cell else self._call(loaded.values)
+        except KeyboardInterrupt as interrupt:  # just before the code began, or just after it ended
+            error = interrupt
         postmortem.note_failure(error, self.namespace)
         if error is not None and (hint := hint_for(error, self.inputs)):
             print(hint, file=sys.stderr)
@@ -105,6 +125,7 @@ class CellRun:
 
     def _run_cell(self) -> BaseException | None:
         self.shell.python_source = self.shell.transform_cell(self.spec.source)
+        self.shell.set_custom_exc((KeyboardInterrupt,), _show_interrupt)
         place = Place.of(self.inputs.get("cell"), self.spec.source)
         done = self.shell.run_cell_at(place, self.spec.source)
         return done.error_before_exec or done.error_in_exec
@@ -119,6 +140,8 @@ class CellRun:
             value = function(*arguments, **keywords)
             self.shell.last_value = asyncio.run(value) if asyncio.iscoroutine(value) else value
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                drop_our_last_frames(error.__traceback__)
             self.shell.showtraceback(tb_offset=1)
             return error
         finally:
@@ -138,6 +161,11 @@ class CellRun:
         with suppress(OSError):  # the end record and the output still say what it was
             self.attempt.write_error(self.rank, record)
         return "failed", f"{kind.__name__}: {text[:2000]}".removesuffix(": ")
+
+
+def _show_interrupt(shell: Any, kind: type, error: BaseException, traceback: Any, **_: Any) -> None:
+    drop_our_last_frames(traceback)
+    shell.showtraceback(running_compiled_code=True)
 
 
 def _put_back(rechoosing: "Rechoosing | None", error: BaseException | None) -> None:

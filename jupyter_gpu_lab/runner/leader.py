@@ -11,11 +11,13 @@ from ..schedulers.choice import environment_of
 from ..schedulers.launchers import needs_launcher
 from ..schedulers.node import REQUEUE_EXIT
 from ..schedulers.processes import adopt_orphans, kill_descendants
-from ..store.files import make_folder, touch, when_there_is_room, write_file
+from ..store import requests, snapshots
+from ..store.files import make_folder, names_in, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
 from ..store.records import End, Start, State
 from .context import Context
 from .supervisor import supervise
+from .time_limit import TimeLimit
 from .variables import rendezvous_address
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
@@ -40,6 +42,7 @@ class Leader:
         self.attempt, self.scheduler = context.attempt, context.scheduler
         self._log_offset = 0  # where this attempt begins in the scheduler's log
         self._stopping = self._preempted = self._requeued = False
+        self._time_limit = TimeLimit(context, self._warn_ranks)
 
     def run(self) -> int:
         """The attempt's steps. Its end is recorded before the teardown, which can take seconds."""
@@ -48,20 +51,27 @@ class Leader:
             self._begin()
             if self.spec.requeue:
                 teardown.enter_context(self.scheduler.hearing_preemption(self._on_preemption))
+            if self.spec.is_warned:
+                teardown.enter_context(self._time_limit.watched())
             end = self._run_task(teardown)
             if self._should_go_on(end):
                 self._requeue(End("requeue", end.time))
                 return REQUEUE_EXIT
             status = self._record(end)
+        self._drop_snapshots()
         if self.spec.sweep:
             self._serve_the_sweep()
+        if self.spec.notify:
+            from .notifying import tell_of_end
+
+            tell_of_end(self.context, self._stop_reason())
         return status
 
     def _begin(self) -> None:
         (self.folder.path / "ended").unlink(missing_ok=True)  # left on a guess, which was wrong
         self._log_offset = os.fstat(2).st_size
         signal.signal(signal.SIGTERM, self._on_stop)
-        signal.signal(signal.SIGUSR2, self._warn_ranks)
+        signal.signal(signal.SIGUSR2, self._on_warning)
         adopt_orphans()
         start = Start(time=time.time(), nodes=self.scheduler.hosts(), log_offset=self._log_offset)
         self.attempt.write_start(start)
@@ -94,13 +104,17 @@ class Leader:
     def _is_stopping(self) -> bool:
         return self._stopping
 
-    def _warn_ranks(self, *_: object) -> None:
+    def _warn_ranks(self) -> None:
         with suppress(OSError):
             touch(self.attempt.path / "warned")
 
+    def _on_warning(self, *_: object) -> None:
+        self._warn_ranks()
+        self._time_limit.on_signal()
+
     def _on_preemption(self) -> None:
         self._preempted = True
-        self._warn_ranks()
+        self._time_limit.on_preemption()
 
     def _on_stop(self, *_: object) -> None:
         """The scheduler kills us a few seconds from now, whether or not the cell has stopped. So if
@@ -113,7 +127,9 @@ class Leader:
         return self.scheduler.stop_reason(self._log_offset)
 
     def _may_requeue(self) -> bool:
-        return self.attempt.number < self.spec.requeue and not self.context.is_cancelled()
+        if self.attempt.number >= self.spec.requeue or self.context.is_cancelled():
+            return False
+        return not requests.names_among(names_in(self.attempt.path), "interrupt")
 
     def _should_go_on(self, end: End) -> bool:
         """Whether the cell stopped at a checkpoint, or was stopped, and not for good."""
@@ -158,6 +174,12 @@ class Leader:
             f"It was not done after {self.spec.requeue + 1} attempts: raise --requeue or --time. "
             f"Its checkpoints are in {self.task.checkpoints}.",
         )
+
+    def _drop_snapshots(self) -> None:
+        with suppress(GpulabError, OSError):
+            if self.task.is_completed():
+                snapshots.drop_kept(self.attempt)
+            snapshots.drop_unfinished(self.attempt)
 
     def _serve_the_sweep(self) -> None:
         """No kernel need be alive for a sweep to go on, or to be packed at its end."""

@@ -34,6 +34,8 @@ class RankRun:
         self._attempt, self._rank, self._ranks = attempt, rank, spec.resources.ranks
         self._tracker, self._gathering = tracker, Gathering(tracker, rank, self._ranks)
         self._gathering.before_cell(inherited=parents is not None)
+        self.notes = self._gathering.notes
+        self.ending: str | None = None  # for `RankRecord`, where a traceback cannot tell
 
     def warn_of_parent(self, transform: Callable[[str], str]) -> None:
         """As a submit does of a job that has been pulled. This one's parent had not been."""
@@ -80,4 +82,6 @@ class RankRun:
         shared = RankBlobs(blobs, self._ranks) if self._ranks > 1 else blobs
         with collector_paused():
             self._gathering.after_cell(ran.extras, ran.only, shared)
+        if self.ending:
+            self._gathering.record["ending"] = self.ending
         return shared

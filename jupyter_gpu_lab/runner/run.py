@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from ..debug import suppress
+from ..errors import GpulabError
 from ..resources import format_duration
 from ..state.records import Inputs
 from ..store.blobs import Blobs
 from ..store.files import ROOM_SECONDS, Bytes, when_there_is_room
 from ..store.folder import Attempt, JobFolder
 from ..store.outputs import stream
+from ..store.snapshots import drop_kept
 from .channel import Channel
 from .shell import ZMQInteractiveShell
 
@@ -21,10 +24,11 @@ T = TypeVar("T")
 class PatientBlobs(Blobs):
     """Waits for inputs that are slow to show, and for room to store the results."""
 
-    def __init__(self, folder: JobFolder, channel: Channel) -> None:
+    def __init__(self, folder: JobFolder, attempt: Attempt, channel: Channel) -> None:
         super().__init__(folder.blobs().root, folder.refs, sync=True)
         self.written_after, self._channel, self._warned = folder.path / "job.json", channel, False
         self.patience: float = ROOM_SECONDS
+        self._attempt = attempt
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         return self.patiently(partial(super().put, chunks, digest))
@@ -34,6 +38,8 @@ class PatientBlobs(Blobs):
 
     def _warn(self) -> None:
         if not self._warned:
+            with suppress(OSError, GpulabError):  # we are storing what is newer
+                drop_kept(self._attempt)
             text = (
                 f"The disk under {self.root} is full. Make room within "
                 f"{format_duration(self.patience)}, or the results are lost.\n"

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 from ..errors import StoreError
@@ -10,6 +11,7 @@ from ..schedulers.environment import travels
 from ..state.collect import Ran, collect
 from ..state.records import ERROR, LAST
 from .loading import Loaded
+from .places import Places
 from .run import Run, silenced
 
 
@@ -21,19 +23,21 @@ def store_result(
     if rank_run:
         rank_run.mark_storing()
     if rank_run and run.rank:
-        ran = _what_ran(run, loaded, error)
+        ran = what_ran(run, loaded, error)
         with silenced():
             _prepare_everywhere(loaded, ran)
             rank_run.store_other(ran, run.blobs, put_back)
         return
     put_back()
-    ran = _what_ran(run, loaded, error)
+    ran = what_ran(run, loaded, error)
     try:
         with silenced():
             lost = _prepare_everywhere(loaded, ran)
             store = rank_run.collect if rank_run else partial(collect, loaded.tracker)
             result = store(ran, run.blobs)
             result["lost"] |= lost
+        if error is not None:
+            result["moment"] = Places(run.inputs).moment(reversed([*walk_tb(error.__traceback__)]))
         run.blobs.patiently(lambda: run.attempt.write("result", result, True))
     except OSError as failure:
         if error is None:
@@ -43,7 +47,7 @@ def store_result(
         print(f"Its variables could not be stored: {failure}", file=sys.stderr)
 
 
-def _what_ran(run: Run, loaded: Loaded, error: BaseException | None) -> Ran:
+def what_ran(run: Run, loaded: Loaded, error: BaseException | None) -> Ran:
     spec, shell = run.folder.spec, run.shell
     is_function = spec.kind == "function"
     extras: dict[str, Any] = {} if error is None else {ERROR: error}

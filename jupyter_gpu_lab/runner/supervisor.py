@@ -1,10 +1,11 @@
-"""Watches one rank's worker: stores its output, passes signals on, and sees even a segfault."""
+"""Watches one rank's worker: stores its output, has it steered, and sees even a segfault."""
 
 import json
 import os
 import select
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -17,10 +18,12 @@ from ..store.folder import JobFolder
 from ..store.outputs import stream
 from .context import Context
 from .ends import RankEnd, end_as_told, end_by_status
+from .line import open_line
 from .memory import MemoryKills, watch_memory_kills
 from .recording import GATHER_SECONDS, Recorder, start_recording
 from .sampling import sampling
 from .stacks import StackTaker
+from .steering import Steering
 from .variables import variables_for
 from .worker_process import READ_BYTES, WorkerProcess, start_worker
 
@@ -38,10 +41,13 @@ def supervise(
     variables = variables_for(context, rank, address)
     kills = watch_memory_kills(context.scheduler.has_own_memory_limit)
     stacks = StackTaker(context, rank)
-    with closing(start_worker(context, rank, variables | stacks.variables)) as worker:
+    line, for_line = open_line(context.spec.kind)
+    with closing(start_worker(context, rank, variables | stacks.variables | for_line)) as worker:
         recorder = start_recording(context, rank)
-        with sampling(context, rank, variables), closing(stacks):
-            end = Supervisor(context, rank, worker, recorder, kills, stacks).watch(is_stopping)
+        steering = Steering(context, rank, worker, stacks, line)
+        with sampling(context, rank, variables) as notes, closing(stacks):
+            supervisor = Supervisor(context, rank, worker, recorder, kills, steering)
+            end = supervisor.watch(is_stopping, notes)
         yield recorder.finish(kills.named_in(end))
 
 
@@ -69,20 +75,19 @@ class Supervisor:
         worker: WorkerProcess,
         recorder: Recorder,
         kills: MemoryKills,
-        stacks: StackTaker,
+        steering: Steering,
     ) -> None:
-        self._context, self._rank, self._stacks = context, rank, stacks
+        self._context, self._rank, self._steering = context, rank, steering
         self._worker, self._recorder, self._kills = worker, recorder, kills
         self._sources = [*worker.pipes, worker.control.fileno()]  # those that are still open
         self._closed_at = 0.0
         self._inbox = bytearray()
         self._end: RankEnd | None = None  # as the worker has told it
         self._expected: RankEnd | None = None  # if it dies while keeping a failure's frames
-        self._can_be_warned = False  # until then SIGUSR2 would be lost
         self._told_of_kill = False
 
-    def watch(self, is_stopping: Callable[[], bool]) -> RankEnd:
-        """Until the worker tells us its outcome, or exits."""
+    def watch(self, is_stopping: Callable[[], bool], notes: deque[str]) -> RankEnd:
+        """Until the worker tells us its outcome, or exits. `notes` are for its output."""
         look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(self._context.folder.home) else _TICK
         looked_at, was_stopping = time.monotonic(), False
         while self._end is None and not self._worker.has_exited():
@@ -90,15 +95,19 @@ class Supervisor:
             stopping = is_stopping()
             if (stopping and not was_stopping) or time.monotonic() > looked_at + look_seconds:
                 looked_at, was_stopping = time.monotonic(), stopping
-                self._pass_on_signals(stopping)
+                self._steering.look(stopping)
                 self._tell_of_memory_kill()
+            self._steering.tick()
+            while notes:
+                self._recorder.store(stream("stderr", notes.popleft()))
             self._recorder.save_if_due()
         self._drain_all()
         was_told_to_stop = signal.SIGTERM in self._worker.signalled_at
         told = self._end or self._expected
-        return told or end_by_status(
+        end = told or end_by_status(
             self._rank, self._context.spec, self._worker.status or 0, was_told_to_stop
         )
+        return self._steering.judge(end, was_told=told is not None, stopping=is_stopping())
 
     def _take_what_comes(self) -> None:
         """Wait a moment for output and messages."""
@@ -147,7 +156,8 @@ class Supervisor:
             if "output" in message:
                 self._recorder.store(message["output"])
             elif "pid" in message:
-                self._worker.pid, self._can_be_warned = message["pid"], True
+                self._worker.pid = message["pid"]
+                self._steering.worker_is_ready(message.get("listens", False))
             elif "expected" in message:
                 self._expected = end_as_told(self._rank, message["expected"], message["message"])
             else:
@@ -155,38 +165,6 @@ class Supervisor:
             with suppress(OSError):
                 self._worker.control.send(b".")
         return bool(data)
-
-    def _pass_on_signals(self, stopping: bool) -> None:
-        """The leader may be on another node, so it leaves marks in the attempt's folder."""
-        marks, cancelled = self._marks(), self._context.is_cancelled()
-        scheduler, worker = self._context.scheduler, self._worker
-        self._stacks.answer(marks)
-        if "abandoned" in marks:
-            self._stop_worker(signal.SIGKILL)
-        if "warned" in marks:
-            self._stacks.follow()
-        if "warned" in marks and self._can_be_warned:
-            worker.signal_once(signal.SIGUSR2)
-        if stopping or cancelled or "stopping" in marks:
-            self._stop_worker(signal.SIGTERM)
-            # A SIGTERM that comes to the ranks, with a warning, and not to the leader.
-            is_preempted = self._context.spec.requeue and "warned" in marks
-            in_grace = scheduler.has_grace_time and is_preempted and "stopping" not in marks
-            waited = time.monotonic() - worker.signalled_at[signal.SIGTERM]
-            if waited > scheduler.kill_wait_seconds and (cancelled or not in_grace):
-                self._stop_worker(signal.SIGKILL)
-
-    def _stop_worker(self, number: int) -> None:
-        if number not in self._worker.signalled_at:
-            self._stacks.save()
-            self._worker.signal_once(number)
-
-    def _marks(self) -> list[str]:
-        folder = self._context.attempt.path
-        try:
-            return os.listdir(folder)
-        except OSError:
-            return [] if nfs.refresh(folder) else ["abandoned"]  # the job was deleted
 
     def _tell_of_memory_kill(self) -> None:
         """At once, because a pool that has lost a worker waits for it for ever."""

@@ -19,6 +19,8 @@ from . import boards, postmortem, stack_listener
 from .channel import Channel
 from .exiting import close_libraries, leave_mpi
 from .garbage import as_permanent
+from .line import Line
+from .listener import Listener
 from .programs import run_program
 
 
@@ -32,7 +34,9 @@ def work(
 ) -> NoReturn:
     """The worker's steps."""
     _set_environment(folder, variables)
-    channel = _connect(control, folder, task)
+    line = Line.inherited()
+    channel = _connect(control, folder, task, listens=line is not None)
+    listener = Listener(line) if line else None
     stack_listener.listen()
     postmortem.install(folder, task, attempt, rank, channel)
     boards.install()
@@ -44,8 +48,9 @@ def work(
         with as_permanent():
             from .cell import CellRun
 
+        assert listener
         # Held to the end: a copy's __del__ would release what the notebook's object still uses.
-        run = CellRun(folder, task, attempt, rank, channel)
+        run = CellRun(folder, task, attempt, rank, channel, listener)
         outcome, message = run.run()
     except checkpoint._Requeue:
         outcome, message = "requeue", ""
@@ -69,15 +74,16 @@ def _set_environment(folder: JobFolder, variables: dict[str, str]) -> None:
     os.environ.setdefault("PYTHONUNBUFFERED", "1")
 
 
-def _connect(control: socket.socket, folder: JobFolder, task: int) -> Channel:
+def _connect(control: socket.socket, folder: JobFolder, task: int, listens: bool) -> Channel:
     """Set up the streams and the signals, and tell the supervisor that we are ready for them."""
     control.set_inheritable(False)
     channel = Channel(control)
     sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
-    if folder.spec.requeue:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a batch script may ignore it
+    if folder.spec.is_warned:
         _listen_for_warnings(folder, task, channel)
-    channel.send(pid=os.getpid())
+    channel.send(pid=os.getpid(), listens=listens)
     return channel
 
 
@@ -113,7 +119,7 @@ def _listen_for_warnings(folder: JobFolder, task: int, channel: Channel) -> None
         checkpoint._warned = True
 
     signal.signal(signal.SIGUSR2, on_signal)
-    if folder.spec.kind not in ("command", "template"):
+    if folder.spec.requeue and folder.spec.kind not in ("command", "template"):
         signal.signal(signal.SIGTERM, on_signal)
 
 

@@ -40,6 +40,16 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def interrupt_all(self) -> None:
+        """As Ctrl-C would. Not by its group, which may hold an image's file system too."""
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            for each in [process, *process.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    each.send_signal(signal.SIGINT)
+
     def has_exited(self) -> bool:
         if self.status is None:
             pid, status = os.waitpid(self.child, os.WNOHANG)

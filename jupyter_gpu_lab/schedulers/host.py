@@ -18,7 +18,7 @@ from ..debug import suppress
 from ..gpus import vendors
 from ..resources import format_size
 from ..store import nfs
-from ..store.files import open_private
+from ..store.files import open_private, touch
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import host_record, locks
@@ -228,7 +228,7 @@ class Host:
                 continue
             self._stop_if_due(task, run)
             if checks_memory:
-                self._limit_memory(run)
+                self._limit_memory(task, run)
 
     def _stop_if_due(self, task: int, run: _Run) -> None:
         seconds_left = (self.spec.resources.seconds or math.inf) - (time.monotonic() - run.began)
@@ -243,11 +243,14 @@ class Host:
         elif self.spec.requeue and seconds_left < self.spec.warning_seconds:
             run.warn()
 
-    def _limit_memory(self, run: _Run) -> None:
+    def _limit_memory(self, task: int, run: _Run) -> None:
         resources = self.spec.resources
         if resources.memory_mb:
             used = _memory_of(run.process.pid)
             if used > resources.memory_mb * 2**20 * resources.nodes:
+                if attempt := self.folder.task(task).latest():
+                    with suppress(OSError):  # or it would take yet more, to keep its work
+                        touch(attempt.path / "abandoned")
                 run.stop(Report(State.OUT_OF_MEMORY, f"It used {format_size(used)}."))
 
     def _finish(self, task: int, status: int) -> None:

@@ -32,6 +32,7 @@ class Ran:
     only: Sequence[str] | None  # -o
     settings: transfer.Changes
     extensions: list[str]  # that it loaded into IPython
+    goes_on: bool = False  # this is a snapshot
 
 
 def collect(
@@ -49,7 +50,10 @@ def collect(
         first = {key: ran.extras[key] for key in (SETUP,) if key in ran.extras}
         changed.values = first | changed.values | ran.extras
         make_writer = gathering.writer if gathering else ResultWriter
-        graph = make_writer(tracker, changed, is_function).write()
+        writer = make_writer(tracker, changed, is_function)
+        if ran.goes_on:
+            writer.leave_out_gradients()
+        graph = writer.write()
         if gathering:
             gathering.note_changes(changed)
         tracker.returned = changed.values

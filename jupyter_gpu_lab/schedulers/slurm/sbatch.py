@@ -64,7 +64,7 @@ def options_for(spec: Spec) -> list[str]:
         "reservation": resources.reservation,
         "mail-user": resources.mail_user,
         "mail-type": resources.mail_user and "END,FAIL",
-        "signal": f"B:USR2@{max(spec.warning_seconds, 15)}" if spec.requeue else None,
+        "signal": f"B:USR2@{max(spec.warning_seconds, 15)}" if spec.is_warned else None,
         "open-mode": "append",
         "export": "ALL",
     }
