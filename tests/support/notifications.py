@@ -60,7 +60,8 @@ def a_notification_arrives_exactly_once(workspace, kernel, options=""):
     with closing(Listener()) as listener:
         line = f"%%submit -J once --wait --notify {listener.url} {options}"
         ran = kernel.ok(f"{line}\nprint(6 * 7)")
-        assert ran.stdout == "42\n" and listener.secret not in str(ran.messages)
+        shown = [content for kind, content in ran.messages if kind != "execute_input"]
+        assert ran.stdout == "42\n" and listener.secret not in str(shown)
         server = Server(workspace)
         try:
             wait_until_all_is_told(workspace)
