@@ -10,7 +10,7 @@ import { trans } from '../translation';
 import { formatSize } from '../views';
 
 const LARGEST_OPENED = 50 * 2 ** 20; // Lab reads all of a file that it opens
-const PLAIN_TEXT = ['', '.log', '.out', '.err', '.jsonl'];
+const OTHER_TEXT = ['', '.log', '.out', '.err', '.jsonl', '.html']; // beside Lab's own types
 
 function urlOf(job: string, { place, name }: IWrittenFile, download: boolean): string {
   const query = new URLSearchParams({ download: String(Number(download)) });
@@ -27,7 +27,7 @@ function Name(props: { app: JupyterFrontEnd; job: string; file: IWrittenFile }):
   const { app, job, file } = props;
   const { name, path } = file;
   const isKnown = app.docRegistry.getFileTypesForPath(name).length > 0;
-  if (file.size > LARGEST_OPENED || !(isKnown || PLAIN_TEXT.includes(PathExt.extname(name)))) {
+  if (file.size > LARGEST_OPENED || !(isKnown || OTHER_TEXT.includes(PathExt.extname(name)))) {
     return <>{name}</>;
   }
   const openInLab = (event: React.MouseEvent) => {
