@@ -330,6 +330,16 @@ def test_the_progress_page_says_when_the_start_has_ended(hub, page, how):
     expect(page.locator("#gpulab-form")).to_be_visible()
 
 
+@pytest.mark.long
+def test_the_progress_page_hears_of_a_job_that_ended_while_the_hub_was_down(hub, page):
+    hub.log_in(page, TEACHER, "/hub/spawn?opt-profile=later")
+    expect(page.locator("#progress-message")).to_contain_text("BeginTime")
+    hub.stop(crash=True)
+    hub.cancel_jobs()
+    hub.start()
+    expect(page.locator("h1:visible")).to_contain_text(re.compile("not running|did not start"))
+
+
 @pytest.mark.parametrize("refused", [{"gpus": 9}, {"profile": "odd"}], ids=["by us", "by sbatch"])
 def test_refused_options_do_not_stick(hub, refused):
     hub.begin(TEACHER, profile="later", time="7m")

@@ -1,11 +1,17 @@
 """A GPU that counts as free can be had. Slurm is the judge, on a cluster of the tests' own."""
 
 import json
+import re
 import shutil
+import time
 from contextlib import closing
 
 import pytest
+from conftest import missing
+from playwright.sync_api import expect
 from support.harness import CLUSTER_CONF, eventually
+from support.hub import Hub, lacking, screenshot
+from support.lab import Notebook, Server
 from support.own_cluster import OwnCluster
 
 pytestmark = pytest.mark.slow
@@ -131,3 +137,35 @@ def test_a_saved_answer_keeps_its_time(scene):
     overview = json.loads(scene.workspace.gpulab("cluster", "--json").stdout)
     assert overview["time"] == saved["asked"] - 500 and overview["age"] >= 500
     assert overview["partitions"][0]["notes"] == []
+
+
+def test_the_hubs_form_promises_no_gpu_that_is_shared(scene, page):
+    if why := lacking():
+        missing(why)
+    assert all(scene.is_granted("--gres=shard:3") for _ in range(4))
+    assert not scene.is_granted("--gres=gpu:1")
+    profiles = [{"name": "whole", "gpus": 1}, {"name": "share", "shards": 1}]
+    with closing(Hub({"GpuLabSpawner.profiles": profiles})) as hub:
+        hub.shell.environment["SLURM_CONF"] = str(scene.cluster.conf)
+        hub.start().log_in(page, "gpulab1", "/hub/spawn")
+        whole, share = (page.locator(".gpulab-card").nth(number) for number in range(2))
+        expect(whole).to_contain_text("0 of 4 GPUs free now: you will wait")
+        expect(share).to_contain_text("4 of 16 shards free now")
+        screenshot(page, "form-shards")
+
+
+@pytest.mark.long
+def test_the_cluster_section_shows_shards_and_the_figures_age(scene, page):
+    assert scene.is_granted("--gres=shard:3", "--time=30")
+    scene.reserve("later", "Users=gpulab2", start="now+2hours")
+    scene.overview()
+    notebook = Notebook(page, Server(scene.workspace), "0")
+    page.locator(".jp-SideBar [title^='Jobs and GPUs']").click()
+    side = page.get_by_role("region", name="Jobs and GPUs")
+    side.get_by_role("heading", name="Cluster").click()
+    for words in ("3 / 4 free", "13 / 16 free", "1 shared by shards"):
+        expect(side).to_contain_text(words)
+    page.route("**/gpulab/api/cluster*", lambda route: None)  # no new figures come
+    page.clock.set_fixed_time(time.time() + 630)
+    expect(side).to_contain_text(re.compile(r"as of 1\dm"))
+    notebook.screenshot("cluster-shards")
