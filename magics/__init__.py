@@ -86,7 +86,7 @@ class GpuLabMagics(Magics):
         """List jobs, or act on one.
 
             %jobs [--all | ID]
-            %jobs logs ID [--rank N]
+            %jobs logs|stack|debug ID [--rank N]
             %jobs pull ID [NAME...] [--force]
             %jobs rerun ID [--failed] [resource options]
             %jobs wait|interrupt|cancel ID

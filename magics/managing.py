@@ -10,6 +10,7 @@ from jupyter_gpu_lab.jobs.interrupting import interrupt_and_wait
 from jupyter_gpu_lab.jobs.job import job_named, rerun
 from jupyter_gpu_lab.jobs.options.rerun import parse_rerun, rerun_help
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
+from jupyter_gpu_lab.jobs.reports.stacks import stack_report
 from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.results import pull_and_report
 from jupyter_gpu_lab.jobs.stored import all_jobs
@@ -34,6 +35,19 @@ _ACTIONS = {
         "--force overwrites what has changed here.",
         "--force",
         operands="ID... [NAME...]",
+    ),
+    "stack": _Action(
+        "Show where each rank is now, or was when the job was stopped. "
+        "--rank shows one, with its libraries' frames.",
+        "--rank",
+        "N",
+    ),
+    "debug": _Action(
+        "Open the debugger on a failed job's frames. --rank gives another rank's than the first "
+        "to fail.",
+        "--rank",
+        "N",
+        operands="ID",
     ),
     "wait": _Action("Show a job's output until it ends, and then pull its results."),
     "interrupt": _Action("Stop a job as the stop button stops a cell, and keep its work so far."),
@@ -85,7 +99,7 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
     if has_flag:
         position = names.index(flag)
         del names[position]
-        if verb == "logs":
+        if flag == "--rank":
             rank = parse_count(names.pop(position) if position < len(names) else "", least=0)
     if not names or any(name.startswith("-") for name in names):
         option = f" [{flag}]" if flag else ""
@@ -99,6 +113,12 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
                 print(job.logs(rank), end="")
             case "pull":
                 pull_and_report(job, has_flag, variables)
+            case "stack":
+                notebook.say(stack_report(job, rank if has_flag else None))
+            case "debug":
+                from jupyter_gpu_lab.views.debugger import debug_job
+
+                debug_job(job, rank if has_flag else None)
             case "wait":
                 wait_in_cell(shell, job, None)
             case "interrupt":

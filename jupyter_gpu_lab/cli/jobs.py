@@ -1,4 +1,4 @@
-"""`gpulab submit`, `jobs`, `logs`, `interrupt`, `cancel`, `rerun`, `rm` and `gc`."""
+"""The commands for jobs, from `gpulab submit` to `gpulab gc`."""
 
 import json
 import sys
@@ -12,6 +12,7 @@ from ..jobs.interrupting import interrupt_and_wait
 from ..jobs.options.parser import asks_for_help, options_help, parse_words
 from ..jobs.options.rerun import parse_rerun, rerun_help
 from ..jobs.reports.outputs import follow
+from ..jobs.reports.stacks import stack_report
 from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.stored import StoredJob, all_jobs, find_job
 from ..jobs.submission import Preview, submit_work
@@ -42,6 +43,10 @@ def add_commands(commands: Any) -> None:
     logs.add_argument("--rank", type=int, default=0, help="whose output (default 0)")
     command("interrupt", _interrupt, "stop jobs as Ctrl-C would, and keep their work", "many")
     command("cancel", _cancel, "stop jobs at once, and discard their work", "many")
+    stack = command("stack", _stack, "show where each rank of a job is", "one")
+    stack.add_argument("--rank", type=int, help="only this one, with its libraries' frames")
+    debug = command("debug", _debug, "open the debugger on a failed job's frames", "one")
+    debug.add_argument("--rank", type=int, help="whose frames (default: the first to fail)")
     command("rerun", None, "submit a job again, with the same inputs and any other resources")
     command("rm", None, "delete ended jobs, or only their data")
     command("gc", _collect, "delete stored data that no job needs, and pack old jobs")
@@ -118,6 +123,16 @@ def _logs(arguments: Namespace) -> int:
 def _interrupt(arguments: Namespace) -> None:
     for job in list(map(find_job, arguments.job)):
         print(interrupt_and_wait(job) or status_text(summary(job)))
+
+
+def _stack(arguments: Namespace) -> None:
+    print(stack_report(find_job(arguments.job), arguments.rank))
+
+
+def _debug(arguments: Namespace) -> None:
+    from ..views.debugger import debug_job  # which loads IPython
+
+    debug_job(find_job(arguments.job), arguments.rank)
 
 
 def _cancel(arguments: Namespace) -> None:

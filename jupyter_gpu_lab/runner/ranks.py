@@ -16,6 +16,7 @@ from ..schedulers.script import runner_command
 from ..store import nfs
 from ..store.files import names_in, touch
 from ..store.records import End
+from ..store.stacks import KINDS
 from .context import Context
 from .ends import RankEnd, storing_mark
 from .variables import rendezvous_address
@@ -59,13 +60,13 @@ class _Ranks:
     echoes, and one of them can well be recorded first. So an echo ends the wait only if no other
     failure follows it within moments, and it is reported only if there is no better cause.
 
-    A cell's ranks get those moments after any failure, since they may be about to store theirs."""
+    Python's ranks get those moments after any failure, since they may be about to store theirs."""
 
     def __init__(self, context: Context, processes: list[subprocess.Popen]) -> None:
         self._context, self._attempt, self._processes = context, context.attempt, processes
         self._count = context.spec.resources.ranks
         self._awaited = ranks_that_end(context.spec)
-        self._stores_variables = context.spec.kind == "cell"
+        self._stores_variables = context.spec.kind in KINDS  # a result, or its frames'
         self._ends: dict[int, RankEnd] = {}
         self._bad_status = 0  # of the launcher, or of a supervisor that we started
 

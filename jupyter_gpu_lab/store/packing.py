@@ -51,7 +51,7 @@ def _small_files(folder: JobFolder) -> Iterator[tuple[Path, bytes]]:
     for path in filter(_is_small, paths):
         data = path.read_bytes()
         yield path, data
-        if path.name.startswith("result"):
+        if path.name.startswith(("result", "frames")):
             digests.update(_DIGEST.findall(data))
     digests -= set(_DIGEST.findall((folder.path / "job.json").read_bytes()))
     for digest in sorted(set(map(bytes.decode, digests)) & set(names_in(folder.refs))):

@@ -49,6 +49,8 @@ class Summary(TypedDict):
     interruptible: bool  # running, and not an allocation
     stopping: bool  # it has been interrupted, and has yet to end
     kept: Moment | None  # of the variables that a pull gives, if its cell was stopped
+    reached: str  # a sentence on the line at which it was stopped, if that is known
+    has_frames: bool  # `%jobs debug` can open it
     advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
 
 

@@ -22,6 +22,7 @@ from ..verdict import Status
 from .advice import advice, idle_remark
 from .origins import is_from_notebook
 from .records import Advice, Detail, Page, Summary
+from .stacks import traces_of
 
 RECENT = 20
 _LOG_BYTES = 2**16
@@ -43,6 +44,7 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
     queued = job.folder.queued() or Queued({})
     idle = idle_remark(job, status)
     is_running = status.state is State.RUNNING
+    traces = traces_of(job, status)
     return {
         "id": job.id,
         "slurm_id": next(filter(str.isdecimal, queued.ids), None),
@@ -71,6 +73,8 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
         "interruptible": is_running and spec.kind != "allocation",
         "stopping": is_running and not job.is_whole_sweep and is_stopping(job),
         "kept": _kept(job, status),
+        "reached": traces.reached,
+        "has_frames": traces.has_frames,
     }
 
 
@@ -103,6 +107,8 @@ def _damaged(job: StoredJob, error: Exception) -> Summary:
         "interruptible": False,
         "stopping": False,
         "kept": None,
+        "reached": "",
+        "has_frames": False,
     }
 
 

@@ -1,9 +1,10 @@
-"""What `hardware` needs of the library whose tensors follow a device. Today that is PyTorch.
+"""What `hardware` and `postmortem` need of the library whose tensors follow a device: PyTorch.
 
 `idioms` holds names only. Call the functions only while `in_use()`.
 """
 
 from .torch import LIBRARY, idioms
+from .torch.inspecting import copy_to_inspect
 from .torch.moves import Mover, continue_stream, copy_to, digest, host_copy, settle
 from .torch.objects import (
     Reach,
@@ -29,6 +30,7 @@ __all__ = [
     "as_dtype",
     "continue_stream",
     "copy_to",
+    "copy_to_inspect",
     "describe",
     "digest",
     "for_this_rank",
