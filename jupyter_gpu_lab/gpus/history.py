@@ -1,6 +1,5 @@
 """Readings over time, in bounded space: neighbouring rows merge, and keep their peaks."""
 
-from .idle import IDLE_PERCENT as IDLE_PERCENT
 from .idle import IdleClock, rates_of
 from .readings import HistoryRow, Sample, columns_of
 
