@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from .. import checkpoint, debug
 from ..errors import GpulabError
+from ..schedulers.processes import describe_exit
 from ..store.folder import JobFolder
 from ..store.records import TEMPLATE_SCRIPT
-from . import boards
+from . import boards, postmortem
 from .exiting import flush_open_files, leave_mpi
 
 
@@ -84,5 +85,9 @@ def _execute(source: bytes, path: str, main: ModuleType) -> int:
     except BaseException as error:
         scripts_frames = error.__traceback__ and error.__traceback__.tb_next
         traceback.print_exception(error.with_traceback(scripts_frames))
+        postmortem.note_failure(error, vars(main))
+        flush_open_files()
+        # Before its exit handlers, which can make other ranks fail, and seem to be the first.
+        postmortem.keep("failed", f"The script {describe_exit(1)}.")
         return 1
     return 0
