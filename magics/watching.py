@@ -68,7 +68,11 @@ def _link_logs(shell: Any, home: Home, word: str) -> str:
     """A variable that holds a job comes first, then a folder, and then a job's id."""
     if isinstance(shell.user_ns.get(word), Job) or not Path(word).is_dir():
         with suppress(JobNotFoundError):
-            return boards.show_job(job_named(word))
+            job = job_named(word)
+            pattern = boards.show_job(job)
+            if hint := boards.why_empty(job):
+                notebook.warn(hint)
+            return pattern
     return boards.show_folder(home, word)
 
 
@@ -78,8 +82,8 @@ def board(shell: Any, line: str) -> None:
         show_usage(shell, "board")
         return
     home = Home(load_settings().home_path)
-    runs = [_link_logs(shell, home, word) for word in words if word != "--tab"]
-    address = boards.address_of(home, runs)
+    patterns = [_link_logs(shell, home, word) for word in words if word != "--tab"]
+    address = boards.address_of(home, patterns)
     if (base := os.environ.get("GPULAB_BASE_URL")) is None:
         raise OptionError(
             "%board needs a Jupyter server that has jupyter-gpu-lab installed. Install it there, "

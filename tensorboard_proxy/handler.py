@@ -1,6 +1,7 @@
 """Proxies `{base_url}gpulab/tensorboard/` to the user's TensorBoard."""
 
 import asyncio
+from pathlib import Path
 from typing import Any
 
 from jupyter_server.auth.decorator import authorized
@@ -9,6 +10,15 @@ from tornado import web
 
 from jupyter_gpu_lab.errors import GpulabError
 from jupyter_gpu_lab.tensorboard_proxy.process import Board
+
+_SCRIPT = Path(__file__).with_name("page.js")
+_SCRIPT_URL = "gpulab.js"  # beside TensorBoard's page, whose policy allows no inline script
+
+
+def _add_script(path: str, response: Any) -> None:
+    if path == "/":
+        ours = f'<script src="{_SCRIPT_URL}"></script>'.encode()
+        response.body = response.body.replace(b"<tb-webapp>", ours + b"<tb-webapp>", 1)
 
 
 class BoardHandler(ProxyHandler):
@@ -19,6 +29,7 @@ class BoardHandler(ProxyHandler):
 
     def initialize(self, board: Board) -> None:
         self._board, self.proxy_base = board, "gpulab/tensorboard"
+        self.rewrite_response = _add_script
         # A board that refreshes itself must not keep an idle server alive. Opening one counts.
         self.update_last_activity = self.request.headers.get("Sec-Fetch-Dest") == "document"
 
@@ -36,6 +47,10 @@ class BoardHandler(ProxyHandler):
     async def http_get(self, path: str | None) -> None:
         if path is None:  # its links are relative
             self.redirect(f"{self.request.path}/?{self.request.query}".rstrip("?"))
+            return
+        if path == f"/{_SCRIPT_URL}":
+            self.set_header("Content-Type", "text/javascript; charset=utf-8")
+            self.finish(await asyncio.to_thread(_SCRIPT.read_bytes))
             return
         try:
             self.unix_socket = await self._board.socket()

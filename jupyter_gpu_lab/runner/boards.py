@@ -3,6 +3,7 @@
 import functools
 import os
 import weakref
+from pathlib import Path
 from typing import Any
 
 from ..debug import suppress
@@ -17,6 +18,13 @@ _writers: weakref.WeakSet[Any] = weakref.WeakSet()
 def install() -> None:
     after_import("torch.utils.tensorboard.writer", _adapt)
     after_import("tensorboardX.writer", _adapt)
+    after_import(
+        "tensorboard.summary.writer.event_file_writer",
+        lambda module: _link_files_of(module.EventFileWriter),
+    )
+    after_import(
+        "tensorboardX.event_file_writer", lambda module: _link_files_of(module.EventsWriter)
+    )
 
 
 def _adapt(module: Any) -> None:
@@ -42,6 +50,33 @@ def _adapt(module: Any) -> None:
         return open_file(self)
 
     writer.__init__, writer._get_file_writer = __init__, _get_file_writer
+
+
+def _link_files_of(file_writer: Any) -> None:
+    """A file that the code puts in a folder of its choice gets a link in the job's log folder.
+
+    It is the file that is linked, and not its folder, since other jobs may write there too.
+    """
+    make = file_writer.__init__
+
+    @functools.wraps(make)
+    def __init__(self: Any, *arguments: Any, **options: Any) -> None:
+        make(self, *arguments, **options)
+        if folder := os.environ.get("GPULAB_TENSORBOARD"):
+            with suppress(OSError, AttributeError):  # such as a URL, which is no file
+                _link(Path(self._file_name).resolve(strict=True), Path(folder).resolve())
+
+    file_writer.__init__ = __init__
+
+
+def _link(file: Path, logs: Path) -> None:
+    """Its run is named as the code named it: from the working directory, if it lies in that."""
+    if file.is_relative_to(logs):
+        return
+    start = Path.cwd() if file.is_relative_to(Path.cwd()) else file.anchor
+    link = logs / file.relative_to(start)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(file)
 
 
 def close_writers() -> None:

@@ -21,6 +21,8 @@ def run_program(folder: JobFolder, task: int) -> NoReturn:
     """The worker becomes the program, whose exit status is its outcome."""
     spec = folder.spec
     argv = list(spec.argv)
+    if "MPLBACKEND" not in spec.env:
+        _drop_inline_figures()
     if spec.kind == "template":
         os.environ["GPULAB_PYTHON"] = sys.executable  # the image's, if we are in one
         argv = ["bash", str(folder.task(task).files / TEMPLATE_SCRIPT)]
@@ -29,6 +31,15 @@ def run_program(folder: JobFolder, task: int) -> NoReturn:
     if spec.kind == "script":
         _run_script(folder, argv)
     _run_command(argv)
+
+
+def _drop_inline_figures() -> None:
+    """A kernel sets MPLBACKEND for itself. A program has no notebook to draw in, and its Python
+    may lack that backend. Nor may it open a window, which nobody would be there to close."""
+    if "inline" in os.environ.get("MPLBACKEND", ""):
+        del os.environ["MPLBACKEND"]
+        if "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ:
+            os.environ["MPLBACKEND"] = "agg"
 
 
 def _run_command(argv: list[str]) -> NoReturn:

@@ -176,10 +176,11 @@ SummaryWriter().add_scalar("loss", lr); mine.add_scalar("loss", lr)""")
     assert "runFilter" in kernel.ok("%board run 'old logs' --tab").said
     assert "neither a job nor a folder" in kernel.refused("%board nowhere")
     runs = eventually(
-        lambda: len(r := server.request("gpulab/tensorboard/data/runs")[1]) == 3 and r
+        lambda: len(r := server.request("gpulab/tensorboard/data/runs")[1]) == 5 and r
     )
     job = kernel.value("run.id")
-    assert sorted(runs)[1:] == [f"run-{job}/0-lr=1", f"run-{job}/1-lr=2"]
+    tasks = [f"run-{job}/0-lr=1", f"run-{job}/1-lr=2"]
+    assert sorted(runs)[1:] == [task + own for task in tasks for own in ("", "/old logs")]
     (process,) = board_processes(server)
     assert not process.net_connections("inet")
     eventually(lambda: not board_processes(server))  # idle

@@ -1,18 +1,23 @@
 """Chooses what TensorBoard shows: it reads one folder of links, so it never has to restart."""
 
+import fnmatch
 import os
 import re
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
 from ...debug import suppress
 from ...errors import OptionError
+from ...store import nfs
 from ...store.blobs import digest_of
 from ...store.files import make_folder, names_in
 from ...store.home import Home
 from ..stored import StoredJob
 
 MAX_LINKS = 100  # the least recently shown go first
+_MAX_SEARCHED = 500  # folders: the one named may hold a whole data set
+_EVENT_FILES = "*tfevents*"
 
 
 def _label(text: str) -> str:
@@ -26,22 +31,65 @@ def _link(path: Path, target: Path) -> None:
     draft.replace(path)
 
 
+def _pattern(run: str) -> str:
+    """The browser reads it. Of a label's characters, only these two mean something there."""
+    return run.replace(".", r"\.").replace("+", r"\+")
+
+
 def show_job(job: StoredJob) -> str:
-    """Link a job's logs, and return the start of its runs' names."""
-    folder = job.folder
+    """Link a job's logs, and return a pattern for the start of its runs' names."""
+    folder, home = job.folder, Home(job.folder.home)
     if folder.spec.tensorboard is None:
         raise OptionError(
-            f"Job {job.id} was run without --tensorboard. If it wrote logs, name their folder."
+            f"Job {job.id} was run without --tensorboard. If it wrote logs, run %board FOLDER."
         )
     name = f"{_label(folder.spec.name)}-{folder.id}".lstrip("-")
     logs = folder.tensorboard_logs()
     make_folder(logs)
-    _link(Home(folder.home).boards / name, logs)
-    return name if job.task is None else f"{name}/{folder.tensorboard_logs(job.task).name}"
+    _link(home.boards / name, logs)
+    if job.task is not None:
+        name += f"/{folder.tensorboard_logs(job.task).name}"
+    if folder.spec.tensorboard and _may_have_logged_beside(job):
+        with suppress(OptionError):
+            return f"{_pattern(name)}|{show_folder(home, folder.spec.tensorboard)}"
+    return _pattern(name)
+
+
+def why_empty(job: StoredJob) -> str | None:
+    """For a job that has ended with nothing for its board to show."""
+    if not job.state.is_final or _has_logs(job) or _may_have_logged_beside(job):
+        return None
+    return (
+        f"Job {job.id} wrote no logs with a SummaryWriter or to $GPULAB_TENSORBOARD. "
+        "If it wrote them to a folder of its own, run %board FOLDER."
+    )
+
+
+def _has_logs(job: StoredJob) -> bool:
+    logs = job.folder.tensorboard_logs(job.task)
+    return any(file.exists() for file in logs.rglob(_EVENT_FILES))
+
+
+def _may_have_logged_beside(job: StoredJob) -> bool:
+    """Whether its own logs are empty, and --tensorboard's folder has new ones that are no job's.
+
+    Keras or a command may have been given the same folder. Nothing says which job wrote such
+    logs, so they are shown under the folder's name.
+    """
+    if not job.spec.tensorboard or _has_logs(job):
+        return False
+    jobs, submitted = Home(job.folder.home).jobs, nfs.modified(job.folder.path / "job.json")
+    for parent, folders, files in islice(os.walk(job.spec.tensorboard), _MAX_SEARCHED):
+        folders[:] = [name for name in folders if not (jobs / name.rpartition("-")[2]).exists()]
+        for name in fnmatch.filter(files, _EVENT_FILES):
+            with suppress(OSError):
+                if nfs.modified(Path(parent, name)) >= submitted:
+                    return True
+    return False
 
 
 def show_folder(home: Home, text: str) -> str:
-    """Link any folder of logs, and return the start of its runs' names."""
+    """Link any folder of logs, and return a pattern for the start of its runs' names."""
     path = Path(text).expanduser().resolve()
     if not path.is_dir():
         raise OptionError(f"{text!r} is neither a job nor a folder.")
@@ -49,17 +97,15 @@ def show_folder(home: Home, text: str) -> str:
         raise OptionError(f"{path} holds all your jobs' files. Name the folder that has the logs.")
     name = f"{_label(path.name)}-{digest_of([os.fsencode(path)])[:6]}".lstrip("-")
     _link(home.boards / name, path)
-    return name
+    return _pattern(name)
 
 
-def address_of(home: Home, runs: list[str]) -> str:
+def address_of(home: Home, patterns: list[str]) -> str:
     """Of a TensorBoard that shows these runs, or all, relative to the server's base URL."""
-    _remove_old_links(home, keep=max(MAX_LINKS, len(runs)))
-    if not runs:
+    _remove_old_links(home, keep=max(MAX_LINKS, 2 * len(patterns)))  # a job may have two
+    if not patterns:
         return "gpulab/tensorboard/"
-    # The browser reads the pattern. Of a label's characters, only these two mean something to it.
-    names = "|".join(run.replace(".", r"\.").replace("+", r"\+") for run in runs)
-    return "gpulab/tensorboard/?runFilter=" + quote(f"({names})(/|$)")
+    return "gpulab/tensorboard/?runFilter=" + quote(f"({'|'.join(patterns)})(/|$)")
 
 
 def _remove_old_links(home: Home, keep: int) -> None:
