@@ -192,8 +192,6 @@ class StoredJob:
             for task in kept:
                 if not StoredJob(old, self.settings, task).state.is_final:
                     raise JobError(f"Other tasks of job {old.id} are still going. Wait for them.")
-                if self.spec.tensorboard == "" and old.tensorboard_logs(task).exists():
-                    shutil.copytree(old.tensorboard_logs(task), folder.tensorboard_logs(task))
             packing.copy_tasks(old, folder, kept)
             if self.spec.notify:
                 from ..notifications.outbox import Outbox
@@ -202,6 +200,10 @@ class StoredJob:
             only = again if self.spec.sweep else None
             spec = replace(spec, created=time.time(), only_tasks=only, allocation=None)
             enqueue(folder, spec, old.read("env"), self.settings)
+        for task in kept:  # only now has the new job a spec, which names its log folder
+            with suppress(OSError):  # the task may have no logs
+                logs = old.tensorboard_logs(task)
+                shutil.copytree(logs, folder.tensorboard_logs(task), symlinks=True)
         return StoredJob(folder, self.settings, self.task)
 
     def _tasks_to_rerun(self, failed: bool) -> list[int]:

@@ -224,8 +224,14 @@ class JobFolder:
         return self.sibling(job_id), int(task) if task else None
 
     def tensorboard_logs(self, task: int | None = None) -> Path:
-        """In a sweep each task has a folder, named for its parameters as its run will be."""
-        root = Path(self.spec.tensorboard or self.path / "tensorboard")
+        """Each job has a folder in the one that --tensorboard names, which others may name too.
+
+        In a sweep each task has one in that, named for its parameters as its run will be.
+        """
+        root = self.path / "tensorboard"
+        if self.spec.tensorboard:
+            name = re.sub(r"\W+", "_", self.spec.name)[:40]
+            root = Path(self.spec.tensorboard, f"{name}-{self.id}")
         if task is None or not self.spec.sweep:
             return root
         label = ",".join(f"{name}={value}" for name, value in self.spec.sweep[task].items())
