@@ -93,7 +93,8 @@ export function JobList({
         <InputGroup
           type="search"
           rightIcon="ui-components:search"
-          placeholder={trans.__('Name, notebook or id')}
+          placeholder={trans.__('Search')}
+          title={trans.__('Search by name, notebook or id')}
           aria-label={trans.__('Search jobs')}
           maxLength={200}
           value={typed}
