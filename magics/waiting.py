@@ -10,6 +10,7 @@ from jupyter_gpu_lab.jobs.reports.summary import summary
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.verdict import Status
 from jupyter_gpu_lab.magics.cards import Card
+from jupyter_gpu_lab.magics.debugging import lead_debugger_to
 from jupyter_gpu_lab.state.analysis.variables import lookup
 from jupyter_gpu_lab.state.pull import Pulled
 from jupyter_gpu_lab.store.outputs import Output, as_text
@@ -98,7 +99,9 @@ def _finish(shell: Any, job: StoredJob, status: Status, name: str | None) -> Non
     own = None
     if status.state is State.FAILED and not job.is_whole_sweep:
         own = _exception_of(shell, job, error)
-    raise own or job.no_result_error(status)
+    error = own or job.no_result_error(status)
+    lead_debugger_to(job, error, shell)
+    raise error
 
 
 def _pull(shell: Any, job: StoredJob, status: Status) -> BaseException | None:
