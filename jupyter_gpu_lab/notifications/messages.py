@@ -17,22 +17,25 @@ _ENDINGS = {
     State.OUT_OF_MEMORY: "ran out of memory",
     State.NODE_FAILURE: "lost its node",
     State.PREEMPTED: "was preempted",
+    State.UNKNOWN: "was killed",
 }
 
 
 def ended(folder: JobFolder, state: State, reason: str, seconds: float | None) -> Message:
     """`seconds` is how long it ran, if that is known."""
     after = "" if seconds is None else f" after {format_duration(max(seconds, 0))}"
+    how = "was killed" if state is State.UNKNOWN else f"ended as {state}"
     return {
         "title": _title(folder, _ENDINGS.get(state, "failed")),
-        "body": f"Job {folder.id} ended as {state}{after}. {_safe(reason)}".strip(),
+        "body": f"Job {folder.id} {how}{after}. {_safe(reason)}".strip(),
         "kind": "success" if state is State.COMPLETED else "failure",
     }
 
 
 def sweep_ended(folder: JobFolder, states: Iterable[State]) -> Message:
     counts = Counter(states)
-    listed = ", ".join(f"{counts[state]:,} {state}" for state in State if counts[state])
+    names = {state: "killed" if state is State.UNKNOWN else state.value for state in State}
+    listed = ", ".join(f"{counts[state]:,} {names[state]}" for state in State if counts[state])
     others = counts.total() - counts[State.COMPLETED]
     what = f"ended with {count_of(others, 'task')} not completed" if others else "completed"
     return {

@@ -60,7 +60,9 @@ def label_of(url: str) -> str:
 @lru_cache(16)  # loading Apprise takes most of a second
 def check(urls: tuple[str, ...]) -> None:
     if find_spec("apprise") is None:
-        raise OptionError("--notify needs Apprise: pip install 'jupyter-gpu-lab[notify]'")
+        raise OptionError(
+            '--notify needs Apprise, the extra `notify`: run `pip install ".[notify]"`.'
+        )
     for place in refused_among(urls)[:1]:
         label = label_of(urls[place])
         which = f"URL {place + 1} of {len(urls)}" if len(urls) > 1 else "the URL"

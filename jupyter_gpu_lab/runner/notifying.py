@@ -32,7 +32,8 @@ def tell_of_end(context: Context, stop_reason: State | None) -> None:
             return
         if not folder.spec.sweep:
             state = _state_of(folder, context.task, stop_reason)
-            reason = "" if end.outcome == "killed" and state is not State.FAILED else end.message
+            is_explained = end.outcome == "killed" and state is not State.UNKNOWN
+            reason = "" if is_explained else end.message  # which would name only the signal
             tell(folder, "end", messages.ended(folder, state, reason, end.time - start["time"]))
         elif _is_last_of_sweep(folder):
             states = [_state_of(folder, folder.task(index)) for index in folder.spec.tasks]
@@ -48,7 +49,7 @@ def _is_last_of_sweep(folder: JobFolder) -> bool:
 
 
 def _state_of(folder: JobFolder, task: Task, stop_reason: State | None = None) -> State:
-    """An ended task's, as far as a node can know it: it cannot wait for the scheduler's word."""
+    """An ended task's, or `UNKNOWN` if it was killed and only the scheduler can say why."""
     attempt = task.latest()
     end, start = (attempt.end(), attempt.start()) if attempt else (None, None)
     if end and end.outcome in _STATES:
@@ -62,4 +63,4 @@ def _state_of(folder: JobFolder, task: Task, stop_reason: State | None = None) -
     limit = folder.spec.resources.seconds
     if end and start and limit and end.time - start["time"] >= limit - _START_SECONDS:
         return State.TIMEOUT
-    return State.FAILED
+    return State.UNKNOWN

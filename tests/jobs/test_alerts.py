@@ -58,10 +58,11 @@ def test_a_node_tells_of_a_failure_a_rerun_and_a_sweep(local, listener):
     assert kernel.value("run.id") in told["message"]
 
     kernel.ok("run.rerun()")
+    kernel.ok("%submit -J killed --notify urls -- sh -c 'kill -9 $$'")
     kernel.ok("%submit -J many --notify urls --sweep n=range(5) -- sh -c '[ $0 != --n=3 ]'")
     wait_until_all_is_told(local)
     sweep = 'Job "many" ended with 1 task not completed'
-    assert sorted(listener.titles()) == [sweep, 'Job "run" failed', 'Job "run" failed']
+    assert sorted(listener.titles()) == ['Job "killed" was killed', sweep, *[told["title"]] * 2]
     assert "4 completed, 1 failed" in str(listener.received)
     assert files_holding(listener.secret, local.home) == {"urls.json"}
     assert {path.stat().st_mode & 0o777 for path in local.home.rglob("urls.json")} == {0o600}
@@ -149,8 +150,15 @@ def test_two_servers_tell_once_of_what_no_node_saw(slurm, listener):
     deleted = slurm.submit("--hold", "--", "true")
     slurm.ok("sh", "-c", f"gpulab cancel {deleted} && gpulab rm {deleted}")
     wait_until_all_is_told(slurm)
-    taken = [each["title"] for each in listener.received if each["status"] == 200]
-    assert taken == ['Job "held" was stopped']
+    stuck = slurm.submit("-J", "stuck", "-A", "course", "--gpus=2", "--", "true")
+    eventually(lambda: "never start" in listener.titles()[-1], 120)
+    assert slurm.gpulab("cancel", stuck).returncode == 0
+    wait_until_all_is_told(slurm)
+    assert [each["title"] for each in listener.received if each["status"] == 200] == [
+        'Job "held" was stopped',
+        'Job "stuck" can never start',
+        'Job "stuck" was stopped',
+    ]
     assert listener.secret not in servers[0].log.read_text()
 
 
