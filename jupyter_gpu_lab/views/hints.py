@@ -17,6 +17,11 @@ def next_step(job: StoredJob, facts: Summary, name: str | None, pulled: bool) ->
         return ""
     if facts["kind"] == "allocation":
         return "" if is_over(facts) else "To let it go: %alloc release"
+    if facts["interruptible"] and facts["kind"] == "cell":
+        return (
+            f"To stop it and keep its work: {_command('interrupt', job, name)}\n"
+            f"To discard it: {_command('cancel', job, name)}"
+        )
     if not is_over(facts):
         return f"To stop it: {_command('cancel', job, name)}"
     steps = [
@@ -45,7 +50,7 @@ def _to_get_results(job: StoredJob, facts: Summary, name: str | None) -> str:
         return ""
     if facts["state"] == State.COMPLETED:
         return f"To load its results: {_command('pull', job, name)}"
-    return f"To load what it kept: {_command('pull', job, name)}" if facts.get("kept") else ""
+    return f"To load what it kept: {_command('pull', job, name)}" if facts["kept"] else ""
 
 
 def _to_raise_limit(job: StoredJob, facts: Summary) -> str:

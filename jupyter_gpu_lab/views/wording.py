@@ -64,9 +64,9 @@ def explanation(job: Summary) -> str:
 
 
 def _kept_text(job: Summary) -> str:
-    if job.get("stopping"):
+    if job["stopping"]:
         return "It is stopping."
-    if not (kept := job.get("kept")):
+    if not (kept := job["kept"]):
         return ""
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(kept["time"]))
     place = f", at {kept['place']}" if kept["place"] else ""

@@ -58,7 +58,7 @@ class Exported(HTMLParser):
 
 
 SHOWING = """%%submit -J shows
-import io, pandas, PIL.Image
+import pandas, PIL.Image
 display(PIL.Image.new("RGB", (160, 40), "teal"))
 print("a <b>line</b>")
 pandas.DataFrame({"loss": [0.25]}, index=["first"])"""
@@ -177,5 +177,43 @@ def test_a_reload_during_wait_shows_the_rest(server, page):
     server.workspace.write("go on", "")
     expect(card).to_contain_text(re.compile("Completed.*epoch 14", re.S))
     assert re.findall(r"epoch (\d+)", cell.inner_text()) == [str(n) for n in range(1, 15)]
+    notebook.command("gpulab:show-jobs")
+    side = page.get_by_role("region", name="Jobs and GPUs")
+    side.get_by_role("heading", name="GPUs").click()
+    side.get_by_label("Whose GPUs are shown").select_option(card.get_attribute("data-job"))
+    expect(side.locator(".gpulab-value")).to_have_text(["mean 0%"])
+    expect(side.get_by_role("meter")).to_have_count(0)
+    notebook.screenshot("cards-ended")
     eventually(lambda: "epoch 14" in str(notebook.save()["cells"][2]["outputs"]))
     assert notebook.save()["cells"][1]["outputs"][1]["output_type"] == "stream"
+
+
+COUNTING = """%%submit --wait -J counts
+import time
+steps = 0
+try:
+    while True:
+        steps += 1; print("step", steps); time.sleep(0.2)
+finally:
+    print("cleaned", "up")"""
+
+
+def test_stop_keeps_the_work_of_a_job_that_the_cell_no_longer_waits_for(server, page):
+    notebook = Notebook(page, server, LOAD, COUNTING, "steps > 1", name="stop.ipynb")
+    notebook.run(0)
+    notebook.run(1, wait=False)
+    cell, card = notebook.cell(1), notebook.card(1)
+    expect(cell).to_contain_text("step 2")
+    notebook.command("notebook:interrupt-kernel")
+    expect(card).to_contain_text("step 2")
+    expect(cell).to_contain_text("goes on")
+    button(card, "Cancel").click()
+    assert "use Stop" in notebook.answer("Keep It")
+    button(card, "Stop").click()
+    notebook.answer("Stop Job")
+    expect(card).to_contain_text(re.compile(r"kept as of .*line [56].*cleaned up", re.S))
+    button(card, "Load kept work").click()
+    expect(card).to_contain_text(re.compile("Pulled .*steps"))
+    notebook.run(2)
+    expect(notebook.cell(2)).to_contain_text("True")
+    notebook.screenshot("cards-stopped")

@@ -126,7 +126,7 @@ class Look:
         has_variables = False
         if facts["kind"] == "cell" and facts["tasks"] == 1 and State(facts["state"]).is_final:
             attempt = job.folder.task(job.tasks[0]).latest()
-            has_result = facts.get("kept") or (attempt and "result.json" in attempt.names())
+            has_result = facts["kept"] or (attempt and "result.json" in attempt.names())
             has_variables = bool(has_result and facts["has_data"])
         origin = origin_under(self._root, job)
         watched: Watched = {**facts, "origin": origin, "has_variables": has_variables}

@@ -29,6 +29,12 @@ export interface ICardOptions {
   detached?: boolean;
 }
 
+/**
+ * A live plot in a cell that waits clears the card too, which is drawn anew each time. The new one
+ * starts from the view of the last, so that it neither jumps nor asks the server at each frame.
+ */
+let lastWaiting: { id: string; view: IView } | null = null;
+
 export class JobCard extends Panel implements IViewer {
   private _asked: IViewRequest;
   private _view: IView = {};
@@ -47,6 +53,10 @@ export class JobCard extends Panel implements IViewer {
     const { id, output } = options;
     const table = { row: 0, sort: null, descending: false };
     this._asked = { id, task: null, rank: output ? 0 : null, attempt: 0, offset: 0, ...table };
+    if (!output && lastWaiting?.id === id) {
+      this._view = lastWaiting.view;
+      this._progress = 'live';
+    }
     const rendermime = options.rendermime.clone();
     rendermime.removeMimeType(MIME); // a job may show its own card
     rendermime.removeMimeType(OUTPUT_MIME);
@@ -67,6 +77,9 @@ export class JobCard extends Panel implements IViewer {
   }
 
   dispose(): void {
+    if (this._asked.rank === null && this._progress === 'live') {
+      lastWaiting = { id: this.options.id, view: this._view };
+    }
     this._observer.disconnect();
     this._services.store.viewers.delete(this);
     super.dispose();
