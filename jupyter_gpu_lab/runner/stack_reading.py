@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import decode_source
+from itertools import takewhile
 from typing import TypedDict
 
 from ..debug import suppress
@@ -22,6 +23,8 @@ RawFrame = tuple[str, int, str]  # file, line and function
 _OUTER_FRAMES, _INNER_FRAMES = 40, 60  # of a deep recursion
 _MAX_THREADS = 64
 _MAX_CODE = 200
+# Our signal handlers and hooks run on top of the user's code, and are no part of it.
+_OUR_HANDLERS = ("/jupyter_gpu_lab/runner/listener.py", "/jupyter_gpu_lab/runner/pausing.py")
 _THREAD = re.compile(r"(Current thread|Thread) 0x([0-9a-f]+)")
 _FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
@@ -85,6 +88,7 @@ class Describer:
 
     def _frames(self, raw: list[RawFrame]) -> list[StackFrame]:
         raw = raw[first_users_frame(self._inputs, [file for file, _, _ in raw]) :]
+        raw = list(takewhile(lambda frame: not frame[0].endswith(_OUR_HANDLERS), raw))
         omitted = len(raw) - _OUTER_FRAMES - _INNER_FRAMES
         if omitted <= 1:
             return list(map(self._frame, raw))

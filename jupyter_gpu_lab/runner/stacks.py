@@ -78,6 +78,13 @@ class StackTaker:
         self._refresh()
         self._write_best()
 
+    def forget(self) -> None:
+        """It was not stopped after all, so what was saved says nothing of its end."""
+        if self._best:
+            self._best["is_near_end"] = False
+            self._write_best()
+        self._best, self._is_near_end = None, False
+
     def close(self) -> None:
         self._write_best()
 
