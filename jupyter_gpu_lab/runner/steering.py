@@ -85,6 +85,7 @@ class Steering:
             self._kill_at = 0
         elif news == "went on" and self._interrupt:
             self._went_on, self._kill_at = True, math.inf
+            self._stacks.forget()
             if self._rank == 0:
                 requests.withdraw(self._context.attempt, self._interrupt)
 

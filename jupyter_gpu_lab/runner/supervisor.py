@@ -158,8 +158,10 @@ class Supervisor:
             elif "pid" in message:
                 self._worker.pid = message["pid"]
                 self._steering.worker_is_ready(message.get("listens", False))
-            elif "expected" in message:
+            elif message.get("expected"):
                 self._expected = end_as_told(self._rank, message["expected"], message["message"])
+            elif "expected" in message:  # it has lived, and a script's status says more
+                self._expected = None
             else:
                 self._end = end_as_told(self._rank, message["outcome"], message["message"])
             with suppress(OSError):
