@@ -8,6 +8,7 @@ from support.harness import eventually
 EARLIER_CELLS = """
 import copy, itertools, os, random, time, torch, torch.distributed as dist
 from torch import nn
+from torch.optim import Adam
 
 torch.manual_seed(0)
 x = torch.randn(256, 8)
@@ -30,7 +31,7 @@ DDP = "parallel = nn.parallel.DistributedDataParallel(model)"
 ENDLESS = """
 dist.init_process_group("gloo")
 {spread}
-optimizer = torch.optim.Adam(parallel.parameters(), 0.05)
+optimizer = Adam(parallel.parameters(), 0.05)
 for step in itertools.count():
     loss = one_step(parallel, optimizer)
     if step == 40:
@@ -41,7 +42,7 @@ for step in itertools.count():
 UNTIL_TOLD = """
 dist.init_process_group("gloo")
 {spread}
-optimizer = torch.optim.Adam(parallel.parameters(), 0.05)
+optimizer = Adam(parallel.parameters(), 0.05)
 torch.manual_seed(dist.get_rank()); random.seed(dist.get_rank())
 last = torch.tensor(10**9)
 for step in itertools.count():
