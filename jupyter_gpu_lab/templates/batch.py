@@ -11,6 +11,7 @@ from ..jobs.options.request import Options
 from ..jobs.options.sweeps import MAX_TASKS
 from ..resources import parse_count
 from ..schedulers.slurm.options import LONG_NAMES
+from .batch_output import run_with_output
 
 # The same in both. Read as ours, they are checked, shown, and give way to the submit's own.
 _SHARED = re.compile(
@@ -18,18 +19,6 @@ _SHARED = re.compile(
 )
 _ONLY_FOR_SBATCH = ("parsable", "quiet", "wait", "no-requeue", "verbose")
 _NOT_KEPT = ("export-file", "get-user-env", "test-only", "wrap")
-_IN_FILE_NAMES = {
-    "j": "${SLURM_JOB_ID:-$GPULAB_JOB}",
-    "J": "${SLURM_JOB_ID:-$GPULAB_JOB}",
-    "A": "${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$GPULAB_JOB}}",
-    "a": "${SLURM_ARRAY_TASK_ID:-4294967294}",
-    "x": "${SLURM_JOB_NAME:-}",
-    "u": "$(id -un)",
-    "N": "$(hostname -s)",
-    "n": "0",
-    "t": "0",
-    "s": "batch",
-}
 # What Slurm and we set up for the job stays, whatever --export says.
 _CLEAN_ENVIRONMENT = """\
 for name in $(compgen -e); do
@@ -49,37 +38,13 @@ class Batch:
     remarks: list[str] = field(default_factory=list)
     cwd: str | None = None
 
-    def command(self, file: str, arguments: str) -> str:
-        """Its output goes where the file says, and to the job's own log too."""
-        run, streams = f'"$GPULAB_FILES"/{file} {arguments}', self.streams
-        tee = "tee -a --" if streams.get("open-mode") == "append" else "tee --"
-        output, error = (_file_name(streams.get(name, "")) for name in ("output", "error"))
-        if "input" in streams:
-            run += f" <{_file_name(streams['input'])}"
-        if error and error != output:
-            # A pipe takes only stdout. So stderr goes in its place, and stdout goes round by fd 3.
-            run = f"{{ {run} 2>&1 >&3 | {tee} {error} >&2; }} 3>&1"
-        elif output:
-            run += " 2>&1"
-        if output:
-            run = f"{run} | {tee} {output}"
-        elif not error:
-            run = f"exec {run}"
-        return "\n".join([*self.lines, run, ""])
-
-
-def _file_name(pattern: str) -> str:
-    """One word of bash for a name with sbatch's `%j`, `%4a` and the like in it."""
-    words = []
-    for width, letter, text in re.findall(r"%(\d*)([a-zA-Z%])|([^%]+|%)", pattern):
-        value = _IN_FILE_NAMES.get(letter)
-        if value is None:
-            words.append(shlex.quote(text or ("%" if letter == "%" else f"%{width}{letter}")))
-        elif width and letter in "jJAant":
-            words.append(f'"$(printf %{width}s "{value}" | tr " " 0)"')
-        else:
-            words.append(f'"{value}"')
-    return "".join(words)
+    def command(self, file: str, arguments: str, job_name: str) -> str:
+        """The bash that runs the file's copy."""
+        is_array = bool(self.options.sweep)
+        run = run_with_output(
+            f'"$GPULAB_FILES"/{file} {arguments}', self.streams, job_name, is_array
+        )
+        return "\n".join([*self.lines, run])
 
 
 def _directives(text: str) -> list[tuple[str, str | None]]:

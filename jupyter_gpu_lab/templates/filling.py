@@ -44,7 +44,7 @@ def fill_template(options: Options, cell: str | None = None) -> Work:
     values = _values(template, given, {*swept, *from_cell})
     recipe.record = _record(template, values)
     texts = {
-        field.name: read_text(Path(values[field.name]))
+        field.name: _read_code(Path(values[field.name]))
         for field in template.fields.values()
         if field.type == "code" and values.get(field.name)
     }
@@ -55,7 +55,15 @@ def fill_template(options: Options, cell: str | None = None) -> Work:
         recipe.variables = values | texts
         options.job_name = options.job_name or defaults.job_name or options.bind_as or template.name
         return cell_work(options, template.script, recipe)
-    return _bash_work(template, options, recipe, values | texts, swept)
+    paths = {name: values.get(name) for name in texts}
+    return _bash_work(template, options, recipe, values | texts, swept, paths)
+
+
+def _read_code(path: Path) -> str:
+    text = read_text(path)
+    if not text.strip():
+        raise OptionError(f"{path} is empty, so there is nothing to run. Is it saved?")
+    return text
 
 
 def _record(template: Template, values: dict[str, Any]) -> TemplateRecord:
@@ -122,13 +130,20 @@ def _swept(template: Template, axes: list[Any]) -> list[tuple[str, list[Any]]]:
 
 
 def _bash_work(
-    template: Template, options: Options, recipe: Recipe, values: dict[str, Any], swept: list[str]
+    template: Template,
+    options: Options,
+    recipe: Recipe,
+    values: dict[str, Any],
+    swept: list[str],
+    paths: dict[str, str | None],
 ) -> Work:
     codes = [f for f in template.fields.values() if f.type == "code" and values[f.name]]
     files = {script.file_name(f): values[f.name] for f in codes}
     body = ""
     if template.launcher == "sbatch":
-        name = script.file_name(codes[0])
+        if not codes:
+            raise OptionError(f"The template {template.name} needs a batch file. Name one.")
+        name, path = script.file_name(codes[0]), paths[codes[0].name]
         batch = read_batch(files[name], options)
         if batch.options.sweep and swept:
             raise OptionError("The batch file has --array. Leave out --sweep.")
@@ -138,6 +153,9 @@ def _bash_work(
         if not files[name].startswith("#!"):
             files[name] = "#!/bin/bash\n" + files[name].removeprefix("\n")
         rest = template.first_field("words")
-        body = batch.command(name, f'"${{field_{rest.name}[@]}}"' if rest else "")
-    run = script.render(template, values, swept, body)
+        if path and not recipe.defaults.job_name:
+            recipe.defaults.job_name = Path(path).name  # as sbatch names it
+        job_name = options.job_name or recipe.defaults.job_name or "sbatch"
+        body = batch.command(name, f'"${{field_{rest.name}[@]}}"' if rest else "", job_name)
+    run = script.render(template, values, swept, body, paths)
     return template_work(options, template.name, run, files, recipe)

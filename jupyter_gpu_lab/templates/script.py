@@ -29,11 +29,24 @@ def _assignment(field: Field, value: Any) -> str:
     return shlex.quote(str(as_word(value)))
 
 
-def render(template: Template, values: Mapping[str, Any], swept: Iterable[str], body: str) -> str:
-    """The script, after lines that give each field's variable its value, and before `body`."""
+def render(
+    template: Template,
+    values: Mapping[str, Any],
+    swept: Iterable[str],
+    body: str,
+    paths: Mapping[str, str | None] | None = None,
+) -> str:
+    """The script, after lines that give each field's variable its value, and before `body`.
+
+    `paths` has the file that each code field was read from, or None for the cell.
+    """
     lines = ["set -eo pipefail"]
     for name, value in values.items():
         lines.append(f"field_{name}={_assignment(template.fields[name], value)}")
+    for name, path in (paths or {}).items():
+        # A cell stands for a file in the working directory.
+        origin = shlex.quote(path) if path else '"$PWD"/cell'
+        lines.append(f"origin_{name}={origin}")
     # A sweep's task gets its parameters as arguments, in this order.
     lines += [f"field_{name}=${{1#*=}}; shift" for name in swept]
     script = PLACEHOLDER.sub(lambda match: _expansion(template.fields[match[1]]), template.script)
