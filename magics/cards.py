@@ -38,6 +38,7 @@ class Card:
         self._shown_at = 0.0
         self._bundle: Bundle = {}
         self._is_to_be_cleared = False
+        self._clock_runs = True
 
     def draw(self, facts: Summary, hint: str = "", recent: RecentOutputs | None = None) -> None:
         """The first drawing also records the running cell as the job's origin."""
@@ -48,7 +49,7 @@ class Card:
         without_clocks = card({**facts, "seconds": None, "estimate": None}, hint, recent)
         if without_clocks == self._shown:
             is_recent = time.monotonic() < self._shown_at + _CLOCK_SECONDS
-            if is_recent or not notebook.has_display():
+            if is_recent or not (self._clock_runs and notebook.has_display()):
                 return
         table = table_of(self.job, facts) if is_over(facts) else None
         self._bundle = card(facts, hint, recent, time.time(), table)
@@ -111,6 +112,8 @@ class _LiveCard(Card):
 
     def refresh(self, attended: bool = True) -> bool:
         """Redraw it if need be, and return whether there is more to come."""
+        # Jupyter takes a redraw for activity, and a clock must not keep a hub's server alive.
+        self._clock_runs = attended or "GPULAB_SESSION" not in os.environ
         if self._facts and not self._poll.has_paused():
             return True
         if self._poll.is_due() or self._facts is None:
