@@ -74,7 +74,10 @@ function Files({ services, job, visible }: Omit<IProps, 'id'> & { job: IJob }): 
     <details open>
       <summary>{trans.__('Files')}</summary>
       <Problem text={problem} />
-      {table('work', trans.__('Changed in its working folder while it ran'))}
+      {table(
+        'work',
+        trans.__('Changed in its working folder while it ran, by it or by anything else')
+      )}
       {table('job', trans.__("In the job's own folder"))}
       <p className="gpulab-muted">
         {answer?.cut
