@@ -9,8 +9,8 @@ from ..errors import OptionError
 from ..jobs.options.parser import parse_words
 from ..jobs.options.request import Options
 from ..jobs.options.sweeps import MAX_TASKS
-from ..resources import parse_count
-from ..schedulers.slurm.options import LONG_NAMES
+from ..resources import memory_remark, parse_count
+from ..schedulers.slurm.options import LONG_NAMES, is_size
 from .batch_output import run_with_output
 
 # The same in both. Read as ours, they are checked, shown, and give way to the submit's own.
@@ -100,6 +100,8 @@ def read_batch(text: str, given: Options) -> Batch:
             )
         elif name not in _ONLY_FOR_SBATCH and not (sets_gpus and name.startswith("gpus")):
             passed[name] = value
+            if is_size(f"--{name}") and (remark := memory_remark(value)):
+                batch.remarks.append(f"--{name}: {remark}")
     if given.nodes:
         passed.pop("nodes", None)
     elif (nodes := passed.get("nodes") or "").isdecimal():

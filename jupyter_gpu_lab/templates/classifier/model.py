@@ -45,7 +45,8 @@ def _pretrained(name: str) -> tuple[nn.Module, dict[str, Any]]:
     except Exception as error:
         raise OptionError(
             f"Cannot get the network {name!r} ({error}). Check the name. If compute nodes have no "
-            "internet, run timm.create_model(name, pretrained=True) once in the notebook."
+            "internet, run this once in the notebook: "
+            f"import timm; timm.create_model({name!r}, pretrained=True)"
         ) from None
     return network, timm.data.resolve_model_data_config(network)
 
