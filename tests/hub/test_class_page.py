@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from conftest import missing
+from playwright.sync_api import expect
 from support.harness import eventually
 from support.hub import SHOTS, Hub, Lab, lacking, screenshot
 from support.lab import Notebook
@@ -27,6 +28,10 @@ COURSES = {
     "dl": 'account = "course"\nprofile = "gone"',
     "seminar": 'account = "research"\nprofile = "own"\n[limits]\ngpus = 1',
 }
+UNATTENDED_AT_ONCE = """\
+%load_ext jupyter_gpu_lab
+import jupyter_gpu_lab.magics.cards as cards
+cards._ATTENDED_SECONDS = 0"""
 LONGER_THAN_LABS_POLLS = timedelta(seconds=12)
 
 
@@ -163,8 +168,11 @@ def start_again(hub):
 def test_an_untouched_tab_becomes_idle_and_stays_so_through_a_restart(hub, page):
     hub.spawn(ONE)
     hub.log_in(page, ONE, "/hub/home")
-    Notebook(page, Lab(hub, ONE), "1")
-    eventually(lambda: idle_time(hub) > LONGER_THAN_LABS_POLLS, 90)
+    notebook = Notebook(page, Lab(hub, ONE), UNATTENDED_AT_ONCE, "%%submit --sbatch=--hold\npass")
+    notebook.run(0)
+    notebook.run(1)
+    expect(notebook.card(1)).to_contain_text("Held")
+    eventually(lambda: idle_time(hub) > LONGER_THAN_LABS_POLLS)
     assert page.evaluate("document.visibilityState") == "visible"
 
     touched = datetime.now(UTC)
@@ -176,6 +184,7 @@ def test_an_untouched_tab_becomes_idle_and_stays_so_through_a_restart(hub, page)
     hub.stop()
     start_again(hub)
     assert last_active(hub) == before
+    hub.cancel_jobs()
 
 
 @pytest.mark.long

@@ -127,6 +127,22 @@ def test_setup_goes_on_past_what_slurm_refuses_and_every_command_says_what_is_le
 
 
 @pytest.mark.slow
+def test_setup_lists_what_is_left_when_slurm_stops_answering(slurm):
+    slurm.write("roster.csv", CLUSTER_USER)
+    slurm.write("c.toml", 'instructors = ["gpulab2"]\nroster = "roster.csv"\naccount = "unmade"')
+    wrapper = slurm.write(
+        "bin/sacctmgr",
+        '#!/bin/sh\n[ "$1" = --immediate ] || exec /usr/bin/sacctmgr "$@"\n'
+        'echo "sacctmgr: error: Socket timed out on send/recv operation" >&2; exit 1\n',
+    )
+    wrapper.chmod(0o755)
+    slurm.environment["PATH"] = f"{wrapper.parent}:{slurm.environment['PATH']}"
+    done = slurm.gpulab("course", "setup", "c.toml", "--apply")
+    assert re.search("add account unmade\n# Failed: .*\n.* add user .*\n# Not tried", done.stdout)
+    assert done.returncode == 1 and "2 of 2 commands failed. sacctmgr: Socket" in done.stderr
+
+
+@pytest.mark.slow
 def test_doctor_says_what_the_site_leaves_out(slurm):
     (line,) = re.findall("ok   accounting: .*", slurm.gpulab("doctor").stdout)
     assert NO_SHARD_TIME in line and "priority/basic" in line
