@@ -38,7 +38,7 @@ def attempt() -> int:
 
 
 def requested() -> bool:
-    """Whether the job has been warned that it is about to be stopped.
+    """Whether the job has been warned that it is about to be stopped, with `--requeue` or not.
 
     In a torch process group, call it on every rank: they agree, so that all stop at one step.
     """

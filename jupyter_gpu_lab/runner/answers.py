@@ -126,16 +126,13 @@ class Answers:
         began, places = time.monotonic(), self.pauser.places
         moment = places.moment(walk_stack(frame))
         try:
-            from .snapshots import Taking, UnknownNames
+            from .snapshots import Taking
 
             position = places.position(frame, self.pauser.steps) or self._own_position()
             taking = Taking(self._run, self._loaded, snapshot, moment, position)
-            try:
-                if request.kind == "peek":
-                    taking.peek(request.names, places.own_frames(frame))
-                    return
-            except UnknownNames as error:
-                self._refuse(snapshot, request, error.refusal)
+            if request.kind == "peek":
+                if refusal := taking.peek(request.names, places.own_frames(frame)):
+                    self._refuse(snapshot, request, refusal)
                 return
             is_whole = taking.keep(self._rechoosing)
             seconds = time.monotonic() - began

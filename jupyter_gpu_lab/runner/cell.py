@@ -71,7 +71,10 @@ class CellRun:
             error = self._execute(loaded, answers)
             if loaded.rank_run and error is not None:
                 loaded.rank_run.ending = answers.ending()
-            store_result(run, loaded, partial(_put_back, rechoosing, error), error)
+            stop = _as_interrupt(error)
+            store_result(run, loaded, partial(_put_back, rechoosing, stop), stop)
+        if isinstance(error, checkpoint._Requeue):
+            raise error
         return self._outcome(error)
 
     @contextmanager
@@ -115,8 +118,8 @@ class CellRun:
         if error is not None and (hint := hint_for(error, self.inputs)):
             print(hint, file=sys.stderr)
         boards.close_writers()
-        if isinstance(error, checkpoint._Requeue):
-            raise error
+        if isinstance(error, checkpoint._Requeue) and self.attempt.number < self.spec.requeue:
+            raise error  # the next attempt has no use for its variables
         if not self.channel.is_ours():  # the code forked, and this is the child
             os._exit(0)
         if error is not None:  # what a failure left is worth no longer a wait than it took
@@ -161,6 +164,13 @@ class CellRun:
         with suppress(OSError):  # the end record and the output still say what it was
             self.attempt.write_error(self.rank, record)
         return "failed", f"{kind.__name__}: {text[:2000]}".removesuffix(": ")
+
+
+def _as_interrupt(error: BaseException | None) -> BaseException | None:
+    """A cell that stops for an attempt that it cannot have keeps its work, as if interrupted."""
+    if isinstance(error, checkpoint._Requeue):
+        return KeyboardInterrupt().with_traceback(error.__traceback__)
+    return error
 
 
 def _show_interrupt(shell: Any, kind: type, error: BaseException, traceback: Any, **_: Any) -> None:

@@ -49,7 +49,7 @@ class Listener:
         self._answers = answers
         if outlives_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_sigterm)
-            os.register_at_fork(after_in_child=self._give_up_sigterm)
+            _keep_from_children(signal.SIGTERM, self._on_sigterm)
         answers.pauser.is_running = True
         self._has_begun.set()
         try:
@@ -84,6 +84,8 @@ class Listener:
             self._queue(lambda: self._has_ended.is_set() or self._die())
         elif order == "cancel":
             self._die()
+            self._is_stopping.set()  # the cell's own handler may call ours
+            self._has_kept.set()
             self._line.send(wait=_STORING_SECONDS)  # the supervisor has a limit of its own
 
     def _queue(self, work: Callable[[], object]) -> None:
@@ -107,10 +109,6 @@ class Listener:
             # It may have cut a call short, and the cell must not end as if that had returned.
             self._has_kept.wait()
             time.sleep(_MARK_SECONDS)
-
-    def _give_up_sigterm(self) -> None:
-        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _die(self) -> None:
         """By SIGTERM, unless the cell has a handler of its own. `signal.signal` is the main's."""
@@ -168,6 +166,25 @@ class Listener:
         finally:
             if not self._has_ended.is_set():
                 self._line.send(news="stuck")
+
+
+def _keep_from_children(number: int, handler: Callable[..., None]) -> None:
+    """A forked child gets the default action back. Until then the signal is blocked, since Python
+    forgets one that comes to a new child, as from a `terminate()` right after the `start()`."""
+    before = threading.local()
+
+    def block() -> None:
+        before.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before.mask)
+
+    def reset() -> None:
+        if signal.getsignal(number) == handler:
+            signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
 
 
 def _start_hidden(work: Callable[[], None]) -> None:

@@ -85,7 +85,9 @@ def drop_our_last_frames(traceback: TracebackType | None) -> None:
     """An interrupt is raised by a function of ours, which is no part of the user's story."""
     last_theirs = None
     while traceback:
-        if not is_our_code(traceback.tb_frame.f_code.co_filename):
+        frame = traceback.tb_frame
+        is_repeat = last_theirs and last_theirs.tb_frame is frame  # as a trace function leaves
+        if not is_our_code(frame.f_code.co_filename) and not is_repeat:
             last_theirs = traceback
         traceback = traceback.tb_next
     if last_theirs:

@@ -5,6 +5,7 @@ not read a GPU's memory.
 """
 
 import sys
+import threading
 import warnings
 from contextlib import ExitStack
 from types import FrameType, FunctionType
@@ -32,11 +33,6 @@ if TYPE_CHECKING:
 _UNFINISHED = {ERROR: None}  # as after an error, only what it has assigned so far counts
 
 
-class UnknownNames(Exception):
-    def __init__(self, unknown: list[str], known: list[str]) -> None:
-        self.refusal = Refusal(message="", unknown=unknown, known=known)
-
-
 class Taking:
     """One rank's part of one snapshot. Only the first stores more than its parts of shards."""
 
@@ -60,9 +56,14 @@ class Taking:
             ran.settings = transfer.Changes(aspects=generators, environment={})
             return self._store(self._loaded.tracker.branch(), ran, undo)
 
-    def peek(self, names: list[str], frames: list[FrameType]) -> None:
+    def peek(self, names: list[str], frames: list[FrameType]) -> Refusal | None:
         """`frames` are the user's, among whose locals we look for what is no global."""
-        values = self._look_up(names, frames)
+        known = self._variables(names, frames)
+        values = {name: known[name] for name in names if name in known}
+        if self._run.rank == 0 and (unknown := [name for name in names if name not in known]):
+            return Refusal(
+                message="", unknown=unknown, known=sorted(filter(str.isidentifier, known))
+            )
         settings = transfer.Changes(aspects={}, environment={})
         ran = Ran(self._run.folder.spec.source, values | _UNFINISHED, [], settings, [])
         tracker, namespace = self._loaded.tracker, self._run.shell.user_ns
@@ -74,17 +75,16 @@ class Taking:
         with ExitStack() as undo:
             _prepare(undo)
             self._store(tracker.branch(), ran, undo, is_alone)
+        return None
 
-    def _look_up(self, names: list[str], frames: list[FrameType]) -> dict[str, Any]:
+    def _variables(self, names: list[str], frames: list[FrameType]) -> dict[str, Any]:
+        """Reading a frame's locals keeps their values alive, so it is done only at need."""
         namespace = self._run.shell.user_ns
         known = {name: namespace[name] for name in variables.user_names(namespace)}
         for frame in frames:
             if not known.keys() >= set(names) and frame.f_code.co_name != "<module>":
                 known = dict(frame.f_locals) | known
-        unknown = [name for name in names if name not in known]
-        if unknown and self._run.rank == 0:
-            raise UnknownNames(unknown, sorted(filter(str.isidentifier, known)))
-        return {name: known[name] for name in names if name in known}
+        return known
 
     def _store(self, tracker: Tracker, ran: Ran, undo: ExitStack, is_alone: bool = False) -> bool:
         rank, blobs, ran.goes_on = self._run.rank, self._snapshot.blobs_to_write(), True
@@ -112,8 +112,9 @@ class Taking:
 
 def _prepare(undo: ExitStack) -> None:
     """Wait for the devices, and keep what pickling may warn of out of the cell's output."""
+    is_main = threading.get_ident() == threading.main_thread().ident  # no other has its device set
     for library in libraries.ALL:
-        if library.training and library.training.module in sys.modules:
+        if is_main and library.training and library.training.module in sys.modules:
             library.training.settle()
     undo.enter_context(warnings.catch_warnings(action="ignore"))
 

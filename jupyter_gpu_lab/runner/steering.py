@@ -31,13 +31,17 @@ class Steering:
         self._worker, self._stacks, self._line = worker, stacks, line
         self._is_ready = False  # until then a signal or a request would be lost
         self._listens = False  # not a program, nor an older release's worker in an image
+        self._takes_warning = False
         self._done: set[str] = set()  # the requests' names, and the orders
-        self._interrupt: Request | None = None  # the latest
+        self._interrupts: list[Request] = []
         self._went_on = self._was_stuck = False
         self._kill_at = math.inf
 
-    def worker_is_ready(self, listens: bool) -> None:
-        self._is_ready, self._listens = True, listens
+    def worker_is_ready(self, listens: bool | None) -> None:
+        """An older release's does not say, and takes a warning only with --requeue."""
+        spec = self._context.spec
+        self._is_ready, self._listens = True, bool(listens)
+        self._takes_warning = bool(spec.requeue) if listens is None else spec.is_warned
 
     @property
     def _keeps(self) -> bool:
@@ -83,17 +87,17 @@ class Steering:
             self._worker.interrupt_all()
         elif news == "stuck":
             self._kill_at = 0
-        elif news == "went on" and self._interrupt:
+        elif news == "went on":
             self._went_on, self._kill_at = True, math.inf
             self._stacks.forget()
-            if self._rank == 0:
-                requests.withdraw(self._context.attempt, self._interrupt)
+            for request in self._interrupts if self._rank == 0 else ():
+                requests.withdraw(self._context.attempt, request)
 
     def _warn(self) -> None:
         """With no signal where none was asked for, since one can cut a system call short."""
         if self._listens and not self._context.spec.requeue:
             self._order("warn")
-        elif self._context.spec.is_warned:
+        elif self._takes_warning:
             self._worker.signal_once(signal.SIGUSR2)
 
     def _pass_on(self, name: str) -> None:
@@ -109,7 +113,8 @@ class Steering:
         self._done.add(name)
 
     def _begin_interrupt(self, request: Request) -> None:
-        self._interrupt, self._went_on = request, False
+        self._interrupts.append(request)
+        self._went_on = False
         self._kill_at = time.monotonic() + GRACE_SECONDS
         self._stacks.save()
         if self._listens:
@@ -177,8 +182,8 @@ class Steering:
 
     def judge(self, end: RankEnd, was_told: bool, stopping: bool) -> RankEnd:
         """The end, unless it is only what an interrupt or the scheduler's stop did to the cell."""
-        if self._interrupt and self._is_due_to_interrupt(end, was_told):
-            words = self._interrupt.reason or "It was interrupted."
+        if self._interrupts and self._is_due_to_interrupt(end, was_told):
+            words = self._interrupts[-1].reason or "It was interrupted."
             if self._was_stuck:
                 whom = f"Rank {self._rank}" if self._context.spec.resources.ranks > 1 else "It"
                 words += f" {whom} did not stop within {GRACE_SECONDS} s, and was ended."

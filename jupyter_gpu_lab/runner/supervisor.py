@@ -157,7 +157,7 @@ class Supervisor:
                 self._recorder.store(message["output"])
             elif "pid" in message:
                 self._worker.pid = message["pid"]
-                self._steering.worker_is_ready(message.get("listens", False))
+                self._steering.worker_is_ready(message.get("listens"))
             elif message.get("expected"):
                 self._expected = end_as_told(self._rank, message["expected"], message["message"])
             elif "expected" in message:  # it has lived, and a script's status says more

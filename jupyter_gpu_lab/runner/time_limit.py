@@ -28,12 +28,11 @@ class TimeLimit:
         self._ends_at = self._began + (context.spec.resources.seconds or math.inf)
         self._woken, self._is_over = threading.Event(), False
         self._is_preempted = False
-        self._keeps: list[float] = []  # for each so far, the seconds that were left
+        self._kept_at = -math.inf
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._watch, daemon=True)
-        thread.start()
+        threading.Thread(target=self._watch, daemon=True).start()
         try:
             yield
         finally:
@@ -81,15 +80,15 @@ class TimeLimit:
             self._warn()
         is_unforeseen = was_signalled and left > spec.warning_seconds + _EARLIEST_SIGNAL
         if self._is_due() or is_unforeseen or (was_signalled and self._is_preempted):
-            self._keeps.append(left)
+            self._kept_at = time.monotonic()
             if spec.kind == "cell":
                 request = requests.Request("keep", patience=min(max(left / 4, 2), 10))
                 requests.send(self._context.attempt, request)
 
     def _is_due(self) -> bool:
-        """Again if the last was far too early, as when the state proved small."""
+        """Again if the last was far too early, as when the limit has moved."""
         lead = self._lead()
-        return self._seconds_left() <= lead and (not self._keeps or self._keeps[-1] > 2 * lead)
+        return self._seconds_left() <= lead and self._ends_at - self._kept_at > 2 * lead
 
     def _seconds_left(self) -> float:
         return self._ends_at - time.monotonic()
@@ -115,7 +114,7 @@ class TimeLimit:
         from ..store.snapshots import read_kept
 
         attempt = self._context.attempt
-        if self._keeps and (kept := read_kept(attempt)):
+        if self._kept_at > 0 and (kept := read_kept(attempt)):
             return 2 * kept["seconds"]
         sizes = [
             node["ram"] + sum(gpu["memory"] or 0 for gpu in node["gpus"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from meaning.test_hardware import DIGITS
-from support import second_device
+from support import keeping, second_device
 from support.harness import Workspace, eventually
 
 UNTIL_GO = "import os, time\nprint('began')\nwhile 'go' not in os.listdir(): time.sleep(0.2)\n"
@@ -58,6 +58,23 @@ def test_the_digits_notebook(place):
     )
     assert ran.stdout == "npu\n" and kernel.value("(device, accuracy() > 0.7)") == ("cpu", True)
     kernel.kill()
+
+
+@pytest.mark.long
+def test_every_way_to_stop_a_job_and_see_into_it(place):
+    kernel = place.kernel()
+    keeping.stop_and_look_inside(place, kernel, "--mem 900M", minutes=3)
+    kernel.kill()
+
+
+@pytest.mark.long
+def test_a_stop_with_no_warning_keeps_the_work(place, kernel):
+    """With cgroups, Slurm's SIGTERM goes to the supervisors, and not to their workers."""
+    kernel.ok(f"%%submit --nodes 2 --as run\nreached = 1\n{UNTIL_GO}")
+    eventually(lambda: kernel.value("run.logs()"), 120)
+    place.ok("scancel", place.jobs()[0]["slurm_id"])
+    kernel.ok("run.wait(); run.pull()")
+    assert kernel.value("reached") == 1
 
 
 def test_output_shows_while_the_job_runs(place, kernel):

@@ -46,6 +46,7 @@ def test_an_interrupt_runs_finally_and_keeps_the_variables(kernel, shared_local)
     for rank in (0, 1):
         logs = kernel.value(f"run.logs({rank})")
         assert "cleaned up" in logs and "KeyboardInterrupt" in logs and "runner/" not in logs
+        assert logs.count("], line 6") == 1
     said = kernel.ok("run.pull()").said
     assert "ended as cancelled. These are its variables from 20" in said and "], line 6." in said
     assert kernel.value("tidy and a == b == len(items) >= seen['a']")
@@ -155,3 +156,37 @@ def test_a_cancel_keeps_nothing(kernel):
     kernel.ok("run.cancel()")
     assert kernel.value("run.logs()") == "began\n"
     assert "ended as cancelled" in kernel.refused("run.pull()")
+
+
+def test_a_function_shows_its_locals_and_takes_an_interrupt(kernel):
+    kernel.ok("""
+def count():
+    print("began")
+    for turn in range(10**6): time.sleep(0.01)
+run = gpulab.submit(count)
+""")
+    eventually(lambda: "began" in kernel.value("run.logs()"))
+    assert kernel.value("run.peek('turn')['turn'] < run.peek('turn')['turn']")
+    kernel.ok("run.interrupt()")
+    assert kernel.value("(run.state.value, 'KeyboardInterrupt' in run.logs())") == (
+        "cancelled",
+        True,
+    )
+
+
+def test_outliving_sigterm_changes_nothing_else(kernel):
+    """A child dies of it though it has only just been forked, and so does a worker that gets it alone."""
+    ran = kernel.run("""%%submit --wait
+import multiprocessing
+for _ in range(20):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+    child.start(); child.terminate(); child.join()
+print(child.exitcode)
+os.kill(os.getpid(), 15); time.sleep(600)
+""")
+    assert ran.stdout == "-15\n" and "killed by SIGTERM" in ran.evalue
+
+
+def test_a_cell_that_asks_for_an_attempt_that_it_cannot_have_keeps_its_work(kernel):
+    ran = kernel.run("%%submit --wait\nitems.append(1)\ngpulab.checkpoint.requeue()")
+    assert "ended as timeout" in ran.evalue and kernel.value("items") == [1]

@@ -1,6 +1,10 @@
 """A time limit or a preemption keeps the work, and so does an interrupt, of training on ranks."""
 
+import sysconfig
+
 import pytest
+from conftest import missing
+from jobs.test_software import APPTAINER, IMAGE
 from support import keeping
 from support.harness import RESET, TORCH, eventually
 
@@ -25,10 +29,20 @@ def test_a_time_limit_keeps_a_model_that_two_nodes_train(slurm):
 
 
 @long
-def test_on_the_cluster_an_interrupt_keeps_the_model_and_peeking_changes_nothing(slurm):
+def test_every_way_to_stop_a_job_and_see_into_it(slurm):
+    keeping.stop_and_look_inside(slurm, slurm.kernel(imported=TORCH))
+
+
+@long
+def test_every_way_in_an_image(slurm):
+    """The image has only Python, so it borrows torch from this environment."""
+    if not IMAGE.exists():
+        missing("needs Apptainer and the test image: run `sudo tools/test-image`")
+    libraries = sysconfig.get_path("purelib")
+    slurm.environment["PATH"] += f":{APPTAINER}/tools/bin"
+    slurm.environment["APPTAINER_BIND"] = f"{libraries}:/usr/local/lib/python3.11/dist-packages"
     kernel = slurm.kernel(imported=TORCH)
-    keeping.an_interrupt_keeps_the_model(slurm, kernel)
-    keeping.peeking_changes_nothing(slurm, kernel)
+    keeping.stop_and_look_inside(slurm, kernel, f"--image {IMAGE}")
 
 
 @pytest.mark.parametrize("spread", [FULLY_SHARD, pytest.param(FSDP1, marks=long)], ids=["2", "1"])
@@ -90,7 +104,11 @@ items.append("last")
     eventually(lambda: kept_records(slurm))
     slurm.write("go", "")
     assert "variables from" not in kernel.ok("run.wait(); run.pull()").said
-    assert kernel.value("(run.state.value, items, int(array.sum()))") == ("completed", ["last"], 200_000)
+    assert kernel.value("(run.state.value, items, int(array.sum()))") == (
+        "completed",
+        ["last"],
+        200_000,
+    )
     eventually(lambda: not list(slurm.home.glob("jobs/*/tasks/0/snapshots/*")))
     assert slurm.jobs()[0]["kept"] is None
 
@@ -122,7 +140,9 @@ time.sleep(600)
 @pytest.mark.parametrize("options", ["", "--nodes 2"], ids=["one rank", "two nodes"])
 def test_a_stop_with_no_warning_keeps_the_work(slurm, options):
     """Slurm ends a preempted job as it does one that is cancelled from outside."""
-    slow = "\nclass Slow:\n    def __reduce__(self): return time.sleep(1) or (int, ())\nslow = Slow()"
+    slow = (
+        "\nclass Slow:\n    def __reduce__(self): return time.sleep(1) or (int, ())\nslow = Slow()"
+    )
     kernel = start_counting(slurm, options, slow + COUNTING)
     slurm.ok("scancel", slurm.jobs()[0]["slurm_id"])
     kernel.ok("run.wait(); run.pull()")

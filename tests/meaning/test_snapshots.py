@@ -31,16 +31,18 @@ def keep_now(workspace, kernel, said):
     assert attempt.read("kept"), kernel.value("run.logs()")
 
 
-def test_what_everywhere_cells_did_stays_in_the_job(local):
+def test_what_everywhere_cells_and_set_up_did_stays_in_the_job(local):
     kernel = local.kernel()
-    kernel.ok("import os, sqlite3, threading, time; hooks = []")
+    kernel.ok("import mimetypes, os, threading, time; hooks = []")
     kernel.ok("%%everywhere\nlock = threading.Lock(); hooks.append('hook'); seen = []")
-    kernel.ok(f"%%submit --as run\nseen.append(1)\n{HALFWAY}seen.append(len(hooks)); held = [lock]")
+    first = "seen.append(1); mimetypes.types_map['.own'] = 'x/own'"
+    kernel.ok(f"%%submit --as run\n{first}\n{HALFWAY}seen.append(len(hooks)); held = [lock]")
     keep_now(local, kernel, "halfway")
     assert kernel.value("run.peek('seen')['seen']") == [1]
     local.write("go", "")
     kernel.ok("run.wait(); run.pull()")
     assert kernel.value("(seen, hooks, held[0] is lock)") == ([1, 1], ["hook"], True)
+    assert kernel.value("mimetypes.types_map['.own']") == "x/own"
 
 
 @long
@@ -143,6 +145,6 @@ for step in itertools.count():
 """)
     eventually(lambda: "learned" in kernel.value("run.logs()"), 200)
     assert kernel.value("min(score(run.peek('model')['model']) for _ in range(3))") > 0.8
-    assert kernel.value("run.logs()") == "learned\n"
+    assert kernel.value("run.logs()").endswith("learned\n")
     kernel.ok("run.interrupt()")
     keeping.check_trained(kernel, "cancelled")

@@ -3,7 +3,10 @@
 `options` are more of `%%submit`'s.
 """
 
-from support.harness import eventually
+from functools import partial
+
+from support import inspecting, notifications
+from support.harness import RESET, eventually
 
 EARLIER_CELLS = """
 import copy, itertools, os, random, time, torch, torch.distributed as dist
@@ -109,3 +112,18 @@ def peeking_changes_nothing(workspace, kernel, options="--nodes 2", spread=DDP, 
     weights = "[each.tolist() for each in {}.result()['model'].parameters()]"
     assert kernel.value(weights.format("peeked")) == kernel.value(weights.format("plain"))
     assert kernel.value("peeked.logs()") == kernel.value("plain.logs()")
+
+
+def stop_and_look_inside(workspace, kernel, options="", minutes=1):
+    """All of these, and those for stacks, the debugger and notifications, one after another."""
+    steps = [
+        partial(a_time_limit_keeps_the_model, options=options, minutes=minutes),
+        partial(an_interrupt_keeps_the_model, options=options),
+        partial(peeking_changes_nothing, options=f"--nodes 2 {options}"),
+        partial(inspecting.stacks_point_at_the_sleeping_rank, options=f"--nodes 2 {options}"),
+        partial(inspecting.a_later_kernel_prints_a_local, options=options),
+        partial(notifications.a_notification_arrives_exactly_once, options=options),
+    ]
+    for step in steps:
+        kernel.ok(RESET)
+        step(workspace, kernel)
