@@ -20,6 +20,7 @@ from ..state.fields import parse
 from ..state.records import is_in_module
 from ..state.submitted import Submitted, keys_changed_by
 from ..store import nfs
+from ..store.files import read_cache
 from . import notebook, submitted
 from .stored import StoredJob
 
@@ -76,11 +77,21 @@ def note_pull(
         other = watched.job
         kept = submitted.kept_for(other.folder)
         is_covered = origin == submitted.origin_of(job.folder) or other.folder.id in ancestors
-        is_same_cell = other.spec.source == job.spec.source or other.spec.name == job.spec.name
+        is_same_cell = _is_same_cell(other, job)
         if kept is None or (is_whole and is_covered):
             del _watched[origin]
         elif job.folder.id not in kept.objects.ancestors and (is_by_choice or is_same_cell):
             watched.settled |= keys
+
+
+def _is_same_cell(one: StoredJob, other: StoredJob) -> bool:
+    """An edited cell is known by its id, and where the front end gives none, by its jobs' name."""
+    if one.spec.source == other.spec.source:
+        return True
+    first, second = (read_cache(job.folder.path / "origin.json") for job in (one, other))
+    if first and second:
+        return first.get("cell") == second.get("cell")
+    return one.spec.name == other.spec.name
 
 
 def remarks_on(captured: Capture, ancestors: frozenset[str]) -> list[str]:
