@@ -6,7 +6,7 @@ If compiled code holds on to it, the supervisor sends that thread a signal, whos
 which is sound only while no Python code runs. The user's own threads are never signalled, so none
 of their system calls is cut short.
 
-The two share a socket, for questions and answers, and a file in memory. That takes the handler's
+The two share a socket, for questions and answers, and a file with no name. That takes the handler's
 text, and notes from the worker, each a line of JSON, which the supervisor could not ask for later.
 """
 
@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING
 from ..debug import suppress
 from ..store.requests import names_among
 from ..store.stacks import KINDS, Stack, write_stack
+from .nameless import open_nameless
 
 if TYPE_CHECKING:
     from .context import Context
@@ -51,9 +52,11 @@ class StackTaker:
         self._followed_at = -float("inf")
         self._best: Stack | None = None  # the latest of those taken near the end
         self.variables: dict[str, str] = {}
-        if context.spec.kind in KINDS:
+        if context.spec.kind not in KINDS:
+            return
+        with suppress(OSError):  # a job is worth running without its stacks
+            self._notes = open_nameless()
             self._socket, self._theirs = socket.socketpair()
-            self._notes = os.memfd_create("gpulab-stacks", 0)
             self._theirs.set_inheritable(True)  # into an image
             self.variables[VARIABLE] = f"{self._theirs.fileno()},{self._notes}"
 
