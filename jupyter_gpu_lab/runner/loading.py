@@ -103,6 +103,8 @@ def _load_variables(run: Run, setup: JobSetup) -> tuple[dict[str, Any], Original
     inputs, namespace, environment = run.inputs, run.shell.user_ns, dict(os.environ)
     may_map = not inputs["exact"]
     values, originals = load.load_inputs(inputs, run.blobs, namespace, may_map=may_map)
+    if SETUP in values:
+        values[SETUP].prepare_imports()
     load.import_all(inputs["imports"])
     namespace.update(dict.fromkeys(inputs["placeholders"]))
     for key, value in values.items():

@@ -68,6 +68,7 @@ LIBRARY = Library(
     reducer_for=reducer_for,
     settings={"matplotlib": Settings("matplotlib", _read_settings, _write_settings)},
     settings_keys="matplotlib.*rcParams",
-    left_alone=r"matplotlib\.(pyplot|style|_pylab_helpers|cm)[.:]|matplotlib:(rc|use|colormaps)",
+    left_alone=r"matplotlib\.(pyplot|style|_pylab_helpers|cm)[.:](?!(style\.|core:)?library$)"
+    r"|matplotlib:(rc|use|colormaps)",
     styled_by=("seaborn",),
 )

@@ -6,9 +6,10 @@ Unpickling calls a class's own `__new__`, `append` or `__setitem__` a second tim
 
 import array
 import copyreg
+import dis
 import sys
 from collections import OrderedDict, defaultdict, deque
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from ...debug import suppress
@@ -109,7 +110,7 @@ def adds_to_state(reducer: Reducer) -> Reducer:
 def reducer_for(kind: type) -> Reducer | None:
     """For classes that say nothing of pickling, and that it could get wrong.
 
-    Of a library's, only those with `__getattr__`, which pickle calls while the object is empty.
+    Of a library's, only those that would not load: see `_cannot_be_blank`.
     """
     base = native_base(kind)
     written = [each for each in kind.__mro__ if each not in base.__mro__]
@@ -117,15 +118,45 @@ def reducer_for(kind: type) -> Reducer | None:
     hooks = [vars(each)[name] for each in written for name in _HOOKS & vars(each).keys()]
     if len(written) > 1:  # those of a named tuple or a Counter know nothing of a subclass
         hooks = [hook for hook in hooks if getattr(hook, "__module__", "") != "collections"]
-    if hooks or kind in copyreg.dispatch_table:
+    if kind in copyreg.dispatch_table:
         return None
+    if hooks:
+        return _reduce_named if base is object and _gives_a_name(kind.__reduce__) else None
     if base is object:
-        delegates = any("__getattr__" in vars(each) for each in written)
-        return reduce_instance if delegates or any(map(_meddles, own)) else None
+        is_at_risk = any(map(_cannot_be_blank, written)) or any(map(_meddles, own))
+        return reduce_instance if is_at_risk else None
     if not own:
         return None
     is_error = issubclass(base, BaseException) and base.__module__ == "builtins"
     return reduce_instance if base in _COPIED or is_error else None
+
+
+def _cannot_be_blank(kind: type) -> bool:
+    """Pickle calls `__new__` with no arguments, and `__getattr__` while the object is empty."""
+    new = getattr(vars(kind).get("__new__"), "__func__", None)
+    required = 1
+    if type(new) is FunctionType:
+        required = new.__code__.co_argcount - len(new.__defaults__ or ())
+    return required > 1 or "__getattr__" in vars(kind)
+
+
+def _gives_a_name(hook: Any) -> bool:
+    """Whether a `__reduce__` makes no recipe, and so has its object pickled as a global's name."""
+    if type(hook) is not FunctionType:
+        return False
+    operations = {each.opname for each in dis.get_instructions(hook)}
+    return not any(name.startswith(("BUILD_TUPLE", "CALL")) for name in operations)
+
+
+def _reduce_named(context: Context, value: Any) -> Reduced:
+    """The other side has no such name if the notebook made it, as with a decorated function."""
+    name = value.__reduce__()
+    if type(name) is not str or context.namespace.get(name) is not value:
+        return NotImplemented
+    if getattr(value, "__module__", None) != "__main__":
+        return NotImplemented
+    context.names.append(name)
+    return reduce_instance(context, value)
 
 
 def _meddles(kind: type) -> bool:

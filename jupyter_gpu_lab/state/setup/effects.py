@@ -44,10 +44,11 @@ class Call(NamedTuple):
         """Whether a later such call undoes it."""
         return self.label.rpartition(".")[2].startswith("set")
 
-    def run(self) -> None:
+    def run(self) -> Any:
         result = self.function.find() if isinstance(self.function, Place) else self.function
         for positional, named in self.arguments:
             result = result(*positional, **named)
+        return result
 
 
 class Setting(NamedTuple):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..context import Namespace
-from . import entries, screening, searching, sources
+from . import entries, importing, screening, searching, sources
 from .describing import describe
 from .effects import Call, Effects, Target
 from .history import History, history_of
@@ -27,6 +27,7 @@ class Journal:
         self.history, self.namespace = history, history.namespace
         self.effects = Effects()
         self.words: set[str] = set()  # of the code that was traced, in lower case
+        self._module_names: set[str] = set()  # which that code may have put in sys.modules
         self.after_repeated: list[Callable[[Effects], None]] = []  # given what such a cell did
         self._repeated = _Held({}, {})  # what cells that run again in every job have put there
         self._scope: Any = None
@@ -50,6 +51,7 @@ class Journal:
 
         self._scope = self._scope or Scope(self.namespace, is_users=True)
         self.words |= words_of(source)
+        self._module_names |= importing.module_names_in(source)
         trace(source, self._scope, self.effects, is_certain)
         if "def " in source and screening.may_set_up(source, self.namespace):
             trace_functions(source, self._scope, self.effects)
@@ -70,9 +72,11 @@ class Journal:
 
     def calls(self) -> list[Call]:
         """Those that were traced, and those that libraries' files give for their registries."""
+        stand_ins = [(importing.PACKAGE, each) for each in importing.stand_ins(self._module_names)]
+        found = stand_ins + registrations(self.words)
         return self.effects.calls + [
             Call(label, package, function, ((arguments, {}),), subject)
-            for package, (label, subject, function, arguments) in registrations(self.words)
+            for package, (label, subject, function, arguments) in found
             if id(subject) not in self._repeated.subjects
         ]
 

@@ -15,7 +15,7 @@ from .effects import ATTRIBUTES, CONTENTS, Call, Cause, Target
 from .entries import VALUE, Entry, entries_at
 from .journal import Journal
 from .naming import Grade, words_of
-from .places import Place, is_a
+from .places import Place, is_a, place_by_name
 from .sentinels import with_references
 from .shipment import Packed, Table
 
@@ -150,8 +150,15 @@ def _is_worth_sending(entry: Entry, cause: Cause, found: Description) -> bool:
     """For an entry with nothing of the user's in it."""
     target = entry.target
     if target.part == ATTRIBUTES and is_a(target.holder.find(), (type, ModuleType)):
-        return not entry.key.startswith("__") and (found.is_data or _is_foreign(entry))
+        is_portable = found.is_data or _is_foreign(entry) or _is_standard_class(entry.value)
+        return is_portable and not entry.key.startswith("__")
     return cause.grade > Grade.BY_ITS_CODE or found.is_data or _is_foreign(entry)
+
+
+def _is_standard_class(value: Any) -> bool:
+    """As in the aliases that old code needs, such as `collections.Iterable`."""
+    place = place_by_name(value) if is_a(value, type) else None
+    return place is not None and place.package in sys.stdlib_module_names
 
 
 def _is_foreign(entry: Entry) -> bool:

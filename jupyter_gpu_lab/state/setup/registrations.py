@@ -1,4 +1,4 @@
-"""Set-up that is read in a way of its own: from libraries' files, loggers and the shell."""
+"""Set-up that is read in a way of its own: from libraries' files, logging and the shell."""
 
 import logging
 import sys
@@ -9,6 +9,7 @@ from ...debug import suppress
 from .. import libraries
 from ..context import same
 from ..libraries.base import Registration
+from . import importing
 from .naming import words_of
 from .places import is_users
 
@@ -20,6 +21,8 @@ _OF_A_LIBRARY = (logging.StreamHandler, logging.NullHandler)
 def registrations(words: Collection[str] | None = None) -> list[tuple[str, Registration]]:
     """Each with its package. With `words`, only the loggers that those name, or the user's."""
     found = [*_loggers(words), *(("IPython", each) for each in _of_the_shell())]
+    found += [("logging", each) for each in _logging_factories()]
+    found += [(importing.PACKAGE, each) for each in importing.finders()]
     for library in libraries.ALL:
         if library.is_loaded:
             with suppress(Exception):  # another version may keep them in another way
@@ -45,6 +48,15 @@ def _loggers(words: Collection[str] | None) -> Iterator[tuple[str, Registration]
             arguments = ((library, logger),)  # the library first, which adds its own handlers
             label = f"the handlers of the logger {logger.name!r}"
             yield package if library else "logging", Registration(label, logger, same, arguments)
+
+
+def _logging_factories() -> Iterator[Registration]:
+    for setter, factory in (
+        (logging.setLogRecordFactory, logging.getLogRecordFactory()),
+        (logging.setLoggerClass, logging.getLoggerClass()),
+    ):
+        if is_users(getattr(factory, "__module__", None)):
+            yield Registration(f"logging.{setter.__name__}()", factory, setter, (factory,))
 
 
 def _of_the_shell() -> Iterator[Registration]:

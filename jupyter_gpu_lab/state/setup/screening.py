@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...debug import note_swallowed
 from ..context import MISSING, Namespace
-from . import naming
+from . import importing, naming
 from .naming import Grade
 from .places import Place, is_a, is_users, place_by_name, place_of, stored_attribute
 
@@ -22,7 +22,7 @@ _STORE = re.compile(
 _BASES = re.compile(rf"^[ \t]*class +\w+\(({_PATH})", re.M)
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^;\n#]*)", re.M)
 _ALIAS = re.compile(r"([\w.]+)(?:\s+as\s+(\w+))?")
-# Patterns, by a word that is quick to look for. They set up a logger, or a class that is not named.
+# Patterns, by a word that is quick to look for. They set up a logger, imports or an unnamed class.
 _SUSPECT = {
     "addHandler": r"\.addHandler\(",
     "addFilter": r"\.addFilter\(",
@@ -31,6 +31,7 @@ _SUSPECT = {
     "setattr": r"\bsetattr\((?!self\b)",
     "type(": r"\btype\(\w+\)\.\w+ *=(?!=)",
     "__class__": r"\.__class__\.\w+ *=(?!=)",
+    "sys.modules": importing.STORES_A_MODULE,
     "cls.": r"\bcls\.\w+ *=(?!=)",
 }
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...debug import suppress
 from ..context import Reduced
-from . import arrival, entries
+from . import arrival, entries, importing
 from .effects import Call, Cause, Target
 from .entries import Entry
 
@@ -49,13 +49,19 @@ class Shipment:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    def prepare_imports(self) -> list[arrival.Undo]:
+        """Put its finders and stub modules in place, since whatever loads next may need them."""
+        return [call.run() for call in self.calls if call.package == importing.PACKAGE]
+
     def __reduce__(self) -> Reduced:
         return _arrived, tuple(vars(self).values())
 
 
 def _arrived(imports: list, tables: list, calls: list, held_back: dict, notes: list) -> Shipment:
+    shipment = Shipment(imports, tables, calls, held_back, notes)
     if (undos := arrival.undos.get()) is not None:
+        undos += shipment.prepare_imports()
         for entry in (entry for table in tables for entry in table.live):
             with suppress(Exception):  # it is reported when the shipment is accepted
                 undos.append(entries.put(entry))
-    return Shipment(imports, tables, calls, held_back, notes)
+    return shipment
