@@ -15,7 +15,7 @@ from jupyter_gpu_lab.state.analysis.variables import lookup
 from jupyter_gpu_lab.state.pull import Pulled
 from jupyter_gpu_lab.store.outputs import Output, as_text
 from jupyter_gpu_lab.store.records import ErrorRecord, State
-from jupyter_gpu_lab.views.hints import table_command
+from jupyter_gpu_lab.views.hints import table_command, to_stop
 
 
 def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
@@ -57,8 +57,7 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
 def _detach(job: StoredJob, name: str | None, interrupt: KeyboardInterrupt) -> None:
     """Leave the job running, and have the interrupt say so in place of a traceback."""
     submitted.stop_waiting(job.folder)
-    cancel = f"{name}.cancel()" if name else f"%jobs cancel {job.id}"
-    text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}. To stop it: {cancel}"
+    text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}\n{to_stop(job, name)}"
     interrupt.args = (text,)
     vars(interrupt)["_render_traceback_"] = _Lines([f"KeyboardInterrupt: {text}"])
 

@@ -173,7 +173,7 @@ def card(
         f'<b style="color:{colour}">{escape(state_words(job).capitalize())}</b> '
         f"<b>{escape(job['name'])}</b> "
         f'<span style="{_MUTED}">{escape(" · ".join([job["id"], *details(job), *when]))}</span>',
-        escape(explanation(job)),
+        *map(escape, explanation(job)),
         *(f'<span style="{_MUTED}">{escape(text)}</span>' for text in notes if text),
         table_html(*table) if table else "",
         *map(_output_html, outputs),

@@ -17,20 +17,22 @@ def next_step(job: StoredJob, facts: Summary, name: str | None, pulled: bool) ->
         return ""
     if facts["kind"] == "allocation":
         return "" if is_over(facts) else "To let it go: %alloc release"
-    if facts["interruptible"] and facts["kind"] == "cell":
-        return (
-            f"To stop it and keep its work: {_command('interrupt', job, name)}\n"
-            f"To discard it: {_command('cancel', job, name)}"
-        )
     if not is_over(facts):
-        return f"To stop it: {_command('cancel', job, name)}"
+        return to_stop(job, name, facts["interruptible"])
     steps = [
         "" if pulled else _to_get_results(job, facts, name),
         _to_raise_limit(job, facts),
-        f"To see where each rank was: %jobs stack {job.id}" if facts.get("reached") else "",
-        f"To debug it: %jobs debug {job.id}" if facts.get("has_frames") else "",
+        f"To see where each rank was: %jobs stack {job.id}" if facts["reached"] else "",
+        f"To debug it: %jobs debug {job.id}" if facts["has_frames"] else "",
     ]
     return "\n".join(filter(None, steps))
+
+
+def to_stop(job: StoredJob, name: str | None, may_be_running: bool = True) -> str:
+    cancel, interrupt = _command("cancel", job, name), _command("interrupt", job, name)
+    if may_be_running and job.spec.kind == "cell":
+        return f"To stop it and keep its work: {interrupt}\nTo discard it: {cancel}"
+    return f"To stop it: {cancel}"
 
 
 def table_command(job: StoredJob, name: str | None) -> str:

@@ -49,18 +49,19 @@ def details(job: Summary) -> list[str]:
     return list(filter(None, parts))
 
 
-def explanation(job: Summary) -> str:
-    """The sentences under a job's state."""
-    parts = [job["message"], _kept_text(job), job.get("reached")]
+def explanation(job: Summary) -> list[str]:
+    """The lines under a job's state. Some end in the user's own code or text, with no full stop."""
+    message = job["message"]
     wait = (job["estimate"] or 0) - time.time()
     if wait > 1 and not job["never"]:
-        parts.append(f"Slurm expects it to start in {format_duration(wait)}.")
+        message += f" Slurm expects it to start in {format_duration(wait)}."
+    lines = [message.strip(), _kept_text(job), job["reached"]]
     if job["shards"] and not is_over(job):
-        parts.append(ON_SHARDS)
-    parts.append(advice_text(job.get("advice")))
+        lines.append(ON_SHARDS)
+    lines.append(advice_text(job.get("advice")))
     if job["kind"] and not job["has_data"]:
-        parts.append("Its data has been deleted.")
-    return " ".join(filter(None, parts)).strip()
+        lines.append("Its data has been deleted.")
+    return list(filter(None, lines))
 
 
 def _kept_text(job: Summary) -> str:
@@ -94,4 +95,4 @@ def advice_text(advice: Advice | None) -> str:
 
 def status_text(job: Summary) -> str:
     head = " · ".join([f"Job {job['id']} {state_words(job)}", *details(job)])
-    return "\n".join(filter(None, [head, explanation(job)]))
+    return "\n".join([head, *explanation(job)])

@@ -196,11 +196,12 @@ try:
         steps += 1; print("step", steps); time.sleep(0.2)
 finally:
     print("cleaned", "up")"""
+ASLEEP = "%%submit --time 30s -J asleep\nimport time\ntime.sleep(600)"
 
 
 def test_stop_keeps_the_work_of_a_job_that_the_cell_no_longer_waits_for(server, page):
-    notebook = Notebook(page, server, LOAD, COUNTING, "steps > 1", name="stop.ipynb")
-    notebook.run(0)
+    notebook = Notebook(page, server, LOAD, COUNTING, "steps > 1", ASLEEP, name="stop.ipynb")
+    notebook.run(0, 3)
     notebook.run(1, wait=False)
     cell, card = notebook.cell(1), notebook.card(1)
     expect(cell).to_contain_text("step 2")
@@ -217,3 +218,9 @@ def test_stop_keeps_the_work_of_a_job_that_the_cell_no_longer_waits_for(server, 
     notebook.run(2)
     expect(notebook.cell(2)).to_contain_text("True")
     notebook.screenshot("cards-stopped")
+
+    notebook.select(3)
+    timed_out = notebook.card(3)
+    timed_out.scroll_into_view_if_needed()
+    expect(timed_out).to_contain_text(re.compile(r"Timeout.*reached .*line 3.*%jobs stack", re.S))
+    notebook.screenshot("cards-timeout")
