@@ -18,6 +18,7 @@ from ..store.home import Home
 from ..store.outputs import all_outputs, as_text
 from ..store.records import Spec, State
 from . import notebook, submitted
+from .hints import call_on
 from .options.request import Options
 from .options.rerun import changed_spec
 from .polling import Poll
@@ -68,8 +69,8 @@ class StoredJob:
         """The task's number. A whole sweep is refused, with advice on how to call `method`."""
         if self.is_whole_sweep:
             raise JobError(
-                f"Job {self.id} is a sweep. Use table() or results(), "
-                f"or one task: job[0].{method}()."
+                f"Job {self.id} is a sweep. Its table() and results() cover all tasks. "
+                f"For one task: {call_on(self.id, f'{method}()', task=0)}"
             )
         return self.task or 0
 
@@ -124,10 +125,11 @@ class StoredJob:
     def no_result_error(self, status: Status) -> JobError:
         """The error for asking the result of a job that is still going, or did not complete."""
         if status.state.is_final:
-            text = f"Job {self.id} ended as {status.state}."
-        else:
-            text = f"Job {self.id} is {status.state}: call wait() first."
-        return JobError(f"{text} {status.message}".strip())
+            return JobError(f"Job {self.id} ended as {status.state}. {status.message}".strip())
+        text = f"Job {self.id} is {status.state}. {status.message}".strip()
+        return JobError(
+            f"{text} To get its result, call wait() first: {call_on(self.id, 'wait()')}"
+        )
 
     def logs(self, rank: int = 0) -> str:
         """A rank's output as text. Rank 0's begins with the error of a rank that failed first."""

@@ -22,6 +22,7 @@ from ..state.submitted import Submitted, keys_changed_by
 from ..store import nfs
 from ..store.files import read_cache
 from . import notebook, submitted
+from .hints import call_on, handle_of
 from .stored import StoredJob
 
 _MAY_PULL = re.compile(r"\.pull\b|%jobs\s+(pull|wait)\b")
@@ -247,13 +248,13 @@ def _learn_outcome(watched: _Watched, objects: Submitted) -> None:
 
 def _line(names: list[str], watched: _Watched, is_submit: bool) -> str:
     job = watched.job
-    handle = _handle_of(job)
+    handle = handle_of(job.id)
     has_ended = watched.is_certain
     listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
     if job.is_whole_sweep:
-        remedy = f"{handle}[N].pull()" if handle else f"%jobs pull {job.id}_N"
+        remedy = f"a pull of one task, {job.id}_N, such as {call_on(job.id, 'pull()', task=0)}"
     elif has_ended:
-        remedy = f"{handle}.pull()" if handle else f"%jobs pull {job.id}"
+        remedy = call_on(job.id, "pull()")
     else:
         remedy = f"{handle}.wait(); {handle}.pull()" if handle else f"%jobs wait {job.id}"
     if is_submit and not job.is_whole_sweep:
@@ -266,12 +267,3 @@ def _line(names: list[str], watched: _Watched, is_submit: bool) -> str:
     return (
         f"This cell reads {listed}, which job {job.id} {verb}, and it is not pulled yet. {remedy}"
     )
-
-
-def _handle_of(job: StoredJob) -> str | None:
-    """The variable that holds the job."""
-    for name, value in list(notebook.namespace().items()):
-        is_handle = type(value).__module__ == f"{__package__}.job" and value.id == job.id
-        if is_handle and not name.startswith("_"):
-            return name
-    return None

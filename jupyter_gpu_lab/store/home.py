@@ -52,7 +52,8 @@ class Home:
 
     def find(self, text: object) -> tuple[JobFolder, int | None]:
         """The job with our id or Slurm's, and the task if the id ends in `_N`."""
-        match = re.fullmatch(r"(j\w{11}|\d+)(?:_(\d{1,9}))?", str(text).strip().lower(), re.ASCII)
+        tidy = str(text).strip().lower().rstrip(".,")  # it may be copied from a sentence
+        match = re.fullmatch(r"(j\w{11}|\d+)(?:_(\d{1,9}))?", tidy, re.ASCII)
         found = match and self._find(match[1], int(match[2]) if match[2] else None)
         if not found:
             raise JobNotFoundError(

@@ -165,6 +165,8 @@ def _as_option(flag: str) -> Option:
 
 def _set(options: Options, flag: str, value: Any) -> None:
     option = _BY_FLAG.get(flag)
+    if flag == "--mem" or extra_options.is_size(flag):
+        options.sizes_as_typed.append((flag, str(value)))
     if option is None:
         if value is not False:
             _set_extra(options, flag, None if value is True else str(value))

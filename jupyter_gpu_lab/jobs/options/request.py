@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 
 from ...errors import OptionError
-from ...resources import Resources
+from ...resources import Resources, memory_remark, parse_memory
 from ...schedulers.extra_options import identity_of
 from .table import ALTERNATIVES, Gpus, OptionValues
 
@@ -13,10 +13,20 @@ class Options(OptionValues):
     """The table's options, and the words that came after them."""
 
     command: list[str] = field(default_factory=list)
+    sizes_as_typed: list[tuple[str, str]] = field(default_factory=list, compare=False)  # by flag
 
     @property
     def names_ranks(self) -> bool:
         return bool(self.nproc_per_node or self.ntasks or self.ntasks_per_gpu)
+
+    def remarks(self) -> list[str]:
+        """On amounts of memory that have no unit, unless a later option has replaced them."""
+        in_force = [f"--mem={self.mem}M", *self.sbatch]
+        return [
+            f"{flag}: {remark}"
+            for flag, text in dict(self.sizes_as_typed).items()
+            if (remark := memory_remark(text)) and f"{flag}={parse_memory(text)}M" in in_force
+        ]
 
     def over(self, base: "Options") -> "Options":
         """These options, with `base` filling in what they leave out."""

@@ -53,7 +53,7 @@ def resolve_options(work: Work) -> Resolved:
         add_gpus_of_node(resources, settings, work.kind == "allocation")
     if work.kind == "allocation" and not options.names_ranks:
         resources.ranks_per_node = max(resources.gpus_per_node, 1)  # a CPU for each GPU
-    remarks = backend_named(backend, settings).check(resources, site)
+    remarks = options.remarks() + backend_named(backend, settings).check(resources, site)
     points = sweep_points(options.sweep, notebook.namespace()) if options.sweep else None
     if options.max_parallel and not points:
         raise OptionError("--max-parallel limits a sweep: add --sweep, or leave it out.")

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 MODULE = "torch"
-USUAL_CHOICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
+USUAL_CHOICE = 'import torch; device = "cuda" if torch.cuda.is_available() else "cpu"'
 
 PROBES = r"torch\.(cuda\.amp\.(autocast|GradScaler)|(amp\.)?(autocast|GradScaler))"
 PURE = r"torch\.(device|get_device_module|Generator)"  # calls with no effect
