@@ -15,6 +15,7 @@ from ..gpus import vendors
 from ..state.settings.hash_seed import SEED
 from ..store.folder import JobFolder
 from .context import Context
+from .nameless import open_nameless
 
 
 def enter_image(
@@ -46,7 +47,7 @@ def enter_image(
 
 
 def _file_in_memory(value: object) -> int:
-    descriptor = os.memfd_create("gpulab", 0)
+    descriptor = open_nameless()
     os.write(descriptor, json.dumps(value).encode())
     os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor
