@@ -8,6 +8,7 @@ from ..store import nfs, requests
 from ..store.files import names_in
 from ..store.folder import Attempt
 from ..store.records import State
+from .hints import call_on
 from .stored import StoredJob
 
 _SECOND_CLICK_SECONDS = 5  # a second interrupt so soon would only cut `finally` short
@@ -27,7 +28,7 @@ def interrupt(job: StoredJob) -> None:
     _cancel_tasks(job, [task for task, state in states.items() if state is State.PENDING])
     for task in running:
         if attempt := running_attempt(job, task):
-            _send(attempt)
+            _send(job, attempt)
         else:
             _cancel_tasks(job, [task])
 
@@ -40,7 +41,7 @@ def _cancel_tasks(job: StoredJob, tasks: list[int]) -> None:
         scheduler_for(job.spec, job.settings).cancel(job.folder, task)
 
 
-def _send(attempt: Attempt) -> None:
+def _send(job: StoredJob, attempt: Attempt) -> None:
     sent = requests.names_among(names_in(attempt.path), "interrupt")
     if all(nfs.age_of(attempt.path / f"{name}.json") > _SECOND_CLICK_SECONDS for name in sent):
         try:
@@ -48,22 +49,22 @@ def _send(attempt: Attempt) -> None:
         except OSError as error:
             raise StoreError(
                 f"The job cannot be asked to stop ({error.strerror}: {attempt.path}). "
-                "Make room and try again, or use cancel(), which keeps nothing."
+                f"Make room and try again, or discard its work: {call_on(job.id, 'cancel()')}"
             ) from None
 
 
 def interrupt_and_wait(job: StoredJob) -> str:
     """Returns what the user should know, if the job has not simply ended."""
     interrupt(job)
-    deadline = time.monotonic() + _WAIT_SECONDS
+    deadline, cancel = time.monotonic() + _WAIT_SECONDS, call_on(job.id, "cancel()")
     for status in job.watch():
         if status.state.is_final:
             return ""
         if not job.is_whole_sweep and _has_gone_on(job):
-            return f"Job {job.id} has caught the interrupt, and goes on. cancel() ends it."
+            return f"Job {job.id} has caught the interrupt, and goes on. To end it: {cancel}"
         if time.monotonic() > deadline:
             break
-    return f"Job {job.id} is still stopping. wait() waits for it, and cancel() discards its work."
+    return f"Job {job.id} is still stopping. To end it now, and discard its work: {cancel}"
 
 
 def _has_gone_on(job: StoredJob) -> bool:
@@ -92,13 +93,14 @@ def running_attempt(job: StoredJob, task: int) -> Attempt | None:
 def not_running_error(job: StoredJob, verb: str) -> JobError:
     status = job.status()
     if status.state.is_final:
-        remedy = "pull() gives any variables that it left." if job.spec.kind == "cell" else ""
+        pull = call_on(job.id, "pull()")
+        remedy = f"{pull} gives any variables that it left." if job.spec.kind == "cell" else ""
         text = f"Job {job.id} has ended as {status.state}, so there is nothing to {verb}. {remedy}"
     elif status.state is State.UNKNOWN:
         text = f"Job {job.id} cannot be reached now. {status.message}"
     else:
         text = (
             f"Job {job.id} is pending, so there is nothing to {verb} yet. "
-            "Try again once it runs, or take it out of the queue with cancel()."
+            f"Try again once it runs, or take it out of the queue: {call_on(job.id, 'cancel()')}"
         )
     return JobError(text.strip())

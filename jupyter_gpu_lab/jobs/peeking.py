@@ -15,6 +15,7 @@ from ..store.files import names_in
 from ..store.records import State
 from ..store.snapshots import Refusal, Snapshot
 from . import notebook
+from .hints import call_on
 from .interrupting import not_running_error, running_attempt
 from .progress import progress_bar
 from .results import Variables
@@ -47,7 +48,8 @@ def peek(job: StoredJob, names: Sequence[str]) -> Variables:
 
 def _check(job: StoredJob, names: Sequence[str]) -> None:
     if job.spec.kind not in ("cell", "function"):
-        raise JobError(f"Job {job.id} is no cell or function, so it has no variables. Use logs().")
+        logs = call_on(job.id, "logs()")
+        raise JobError(f"Job {job.id} is no cell or function, so it has no variables. Use {logs}")
     for name in names:
         if not name.isidentifier():
             raise OptionError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from ..errors import JobError, StoreError, TransferError
+from ..errors import ConflictError, JobError, StoreError, TransferError
 from ..state import pull
 from ..state.analysis.variables import display_name
 from ..state.ranks.reading import is_whole, read_result
@@ -16,6 +16,7 @@ from ..store.folder import JobFolder
 from ..store.records import State
 from ..store.snapshots import Moment, Snapshot, moment_kept, read_kept
 from . import notebook, pulled, pulling, ranks
+from .hints import call_on
 from .progress import progress_bar
 from .pulling import PulledAlready, Wanted
 from .stored import StoredJob
@@ -51,7 +52,11 @@ def pull_job(
         if isinstance(wanted, PulledAlready):
             return wanted
     with progress_bar(blobs, "Loading results", result["size"]):
-        done = pulling.pull_result(job, result, blobs, wanted, force)
+        try:
+            done = pulling.pull_result(job, result, blobs, wanted, force)
+        except ConflictError as conflict:
+            conflict.args = (f"{conflict} To overwrite yours: {_forced_pull(job, names)}",)
+            raise
     pulled.note_lost(done.lost)
     ranks.note_pull(job.id, result, done.names)
     if (shell := notebook.shell()) and not names:
@@ -70,7 +75,8 @@ def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> N
     status = job.status()
     done = pull_job(job, status, force, names)
     if done is NotPulled.NOT_A_CELL:
-        raise JobError(f"Job {job.id} is not a cell, so it has no variables. Use result().")
+        remedy = call_on(job.id, "result()" if job.spec.kind == "function" else "logs()")
+        raise JobError(f"Job {job.id} is not a cell, so it has no variables. Use {remedy}")
     if done is NotPulled.NO_RESULT:
         raise job.no_result_error(status)
     if isinstance(done, PulledAlready):
@@ -93,15 +99,19 @@ def _has_raised(job: StoredJob, status: Status) -> bool:
     return is_failure and attempt is not None and "result.json" in attempt.names()
 
 
+def _forced_pull(job: StoredJob, names: Sequence[str]) -> str:
+    return call_on(job.id, f"pull({''.join(f'{name!r}, ' for name in names)}force=True)")
+
+
 def _on_second_pull(job: StoredJob, names: Sequence[str], edited: set[str]) -> str:
-    again = f"pull({''.join(f'{name!r}, ' for name in names)}force=True)"
+    again = _forced_pull(job, names)
     if edited:
         return (
             f"Nothing was loaded from job {job.id}: you have changed {_listed(edited)} since it "
-            f"was pulled. {again} overwrites that."
+            f"was pulled. To overwrite that: {again}"
         )
     what = f"{', '.join(names)} of job" if names else "Job"
-    return f"{what} {job.id} has been pulled already. {again} loads it again."
+    return f"{what} {job.id} has been pulled already. To load it again: {again}"
 
 
 def _listed(keys: set[str]) -> str:
@@ -143,7 +153,8 @@ def _required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Resul
     stored = _stored_result(folder, task, rank)
     if stored is None:
         whose = f"Rank {rank} of job" if rank else "Job"
-        raise JobError(f"{whose} {folder.id} left no variables. Its logs() may say why.")
+        logs = call_on(folder.id, f"logs({rank or ''})", task if folder.spec.sweep else None)
+        raise JobError(f"{whose} {folder.id} left no variables. Its output may say why: {logs}")
     return stored
 
 
@@ -182,7 +193,8 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
     if status.state is not State.COMPLETED:
         error, attempt = job.no_result_error(status), job.folder.task(task).latest()
         if job.spec.kind == "cell" and status.state.is_final and attempt and moment_kept(attempt):
-            raise JobError(f"{error} pull() gives the variables that it had by then.")
+            pull_it = call_on(job.id, "pull()")
+            raise JobError(f"{error} {pull_it} gives the variables that it had by then.")
         raise error
     if job.spec.kind not in ("cell", "function"):
         return None

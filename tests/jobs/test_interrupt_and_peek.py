@@ -138,7 +138,7 @@ del numbers
 def test_a_sweep_is_interrupted_whole(kernel):
     kernel.ok(f"%%submit --as run --sweep n=1,2 --max-parallel 1\nitems.append(n)\n{UNTIL_GO}")
     eventually(lambda: "began" in kernel.value("run.logs()"))
-    assert "one task: job[0].peek()" in kernel.refused("run.peek('n')")
+    assert "one task: run[0].peek()" in kernel.refused("run.peek('n')")
     kernel.ok("run.interrupt(); run[0].pull()")
     assert kernel.value("(items, run[1].state.value, run[1].logs())") == ([1], "cancelled", "")
 
