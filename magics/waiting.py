@@ -127,7 +127,8 @@ def _exception_of(shell: Any, job: StoredJob, pulled: BaseException | None) -> B
     error = pulled if pulled is not None and end.rank == 0 else _rebuilt(shell, record)
     lines = record["traceback"] or [f"{record['name']}: {record['text']}"]
     if job.spec.resources.ranks > 1:
-        lines = [f"Rank {end.rank} failed first. Other ranks: %jobs logs {job.id} --rank N", *lines]
+        logs = f"%jobs logs {job.id} --rank {end.rank or 1}"  # the first rank's is in the cell
+        lines = [f"Rank {end.rank} failed first. For another rank's output: {logs}", *lines]
     vars(error)["_render_traceback_"] = _Lines(lines)
     return error
 

@@ -40,8 +40,8 @@ def settle(
     if left := left - leeway.of_notebook(left - touched):
         names = [variables.display_name(key) for key in sorted(left)]
         error = ConflictError(
-            f"Nothing was pulled: {', '.join(map(repr, names))} {why}. pull(force=True) "
-            "overwrites; result() gives the job's values without touching yours."
+            f"Nothing was pulled: {', '.join(map(repr, names))} {why}. "
+            "The job's result() gives its values without touching yours."
         )
         error.names = names
         raise error

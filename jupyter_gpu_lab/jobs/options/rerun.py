@@ -111,7 +111,7 @@ def changed_spec(
         )
     remarks = backend_named(spec.backend, settings).check(resources, changed.site)
     launchers.check(changed)
-    return changed, remarks + _remarks_on_ranks(spec, changed)
+    return changed, changes.remarks() + remarks + _remarks_on_ranks(spec, changed)
 
 
 def _refuse_fixed(options: Options, source: str) -> None:
