@@ -48,7 +48,7 @@ def _expanded(outputs: list[Output]) -> list[Output]:
             continue
         card = data.get(MIME)
         present = _as_it_stands(card) if _shows_outputs(card) else None
-        if present:
+        if card and present:
             renewed.append({"id": card["id"]})
         expanded += present or _with_pictures_apart(output)
     return expanded
