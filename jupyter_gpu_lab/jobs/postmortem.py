@@ -37,16 +37,14 @@ def load_post_mortem(job: StoredJob, rank: int | None = None) -> PostMortem:
     blobs.written_after = attempt.end_path()
     failure: Failure = json.loads(blobs.read(record["failure"]))
     main: dict[str, Any] = {"__name__": "__main__", "__builtins__": __builtins__}
-    stored: StoredVariables | None = None
+    stored: StoredVariables | None = record.get("variables")
     values: dict[str, Any] = {}
     keys = map(str, range(len(failure["objects"])))
-    if "variables" not in record:
+    if stored is None:
         lost = dict.fromkeys(keys, "the job ended before it was stored")
     elif tuple(failure["python"]) != sys.version_info[:2]:
         lost = dict.fromkeys(keys, "it needs Python {}.{}".format(*failure["python"]))
     else:
-        stored = json.loads(blobs.read(record["variables"]))
-        assert stored
         with _also_on_path(failure["path"]):
             values, lost = load_variables(stored, blobs, main)
     values |= {key: LeftOut(failure["objects"][int(key)], why) for key, why in lost.items()}

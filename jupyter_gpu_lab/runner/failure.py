@@ -131,8 +131,7 @@ class NotedFailure:
             )
             write_frames(attempt, rank, record)
             limit = bytes_per_rank(folder.spec)
-            stored = store_variables(variables, self._namespace, limit, blobs)
-            record["variables"] = blobs.put([json.dumps(stored).encode()])
+            record["variables"] = store_variables(variables, self._namespace, limit, blobs)
             write_frames(attempt, rank, record)
 
     def _describe(self) -> tuple[Failure, list["Variable"]]:

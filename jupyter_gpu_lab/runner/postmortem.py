@@ -55,6 +55,7 @@ def keep(outcome: str, message: str) -> None:
         _rank.channel.send(expected=outcome, message=message)
         with suppress(Exception):
             _noted.store()
+        _rank.channel.send(expected=None)
 
 
 def _breakpoint(*arguments: Any, **options: Any) -> Any:

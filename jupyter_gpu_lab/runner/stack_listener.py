@@ -19,6 +19,8 @@ from .stacks import SIGNAL, VARIABLE
 if TYPE_CHECKING:
     from .stack_reading import RawFrame, RawThread
 
+_START_SECONDS = 5
+
 _notes: int | None = None
 _shared: set[str] = set()  # the files whose text is in the notes
 
@@ -37,10 +39,12 @@ def listen() -> None:
         _notes = notes
         # It inherits the mask, so that the job's own signals go where they would without it.
         mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {SIGNAL})
+        has_begun = threading.Event()
         try:
-            _thread.start_new_thread(_answer, (questions, _thread.get_ident()))
+            _thread.start_new_thread(_answer, (questions, _thread.get_ident(), has_begun))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        has_begun.wait(_START_SECONDS)  # or a script might keep the GIL from it from the start
 
 
 def watch_cells(shell: Any) -> None:
@@ -76,8 +80,9 @@ def _note(**fields: object) -> None:
             os.write(_notes, f"\n{json.dumps(fields)}\n".encode())
 
 
-def _answer(questions: int, main: int) -> None:
+def _answer(questions: int, main: int, has_begun: threading.Event) -> None:
     _note(listener=_thread.get_native_id(), main=main)
+    has_begun.set()
     with suppress(Exception):  # the code may have closed the descriptor
         while asked := os.read(questions, 2**16):
             answer = json.dumps([int(asked.split()[-1]), _threads(main)]).encode() + b"\n"

@@ -4,7 +4,7 @@
 """
 
 import re
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from .folder import Attempt
 from .records import Spec
@@ -57,7 +57,7 @@ class FramesRecord(TypedDict):
 
     failure: str  # the blob of a `Failure`
     sources: str  # the blob of each file's text
-    variables: NotRequired[str]  # the blob of a `state.postmortem.records.StoredVariables`
+    variables: NotRequired[Any]  # a `state.postmortem.records.StoredVariables`
 
 
 def bytes_per_rank(spec: Spec) -> int:

@@ -103,7 +103,7 @@ class _LenientPickler(Pickler):
         return number
 
     def _is_bulky(self, value: Any) -> bool:
-        kind = type(value)
+        kind: type = type(value)
         if kind in TEXTS:
             return len(value) > SMALL_BYTES
         return len(value) > self._max_items if kind in CONTAINERS else is_array(kind)

@@ -31,11 +31,11 @@ def estimate(value: Any) -> int:
 
 def describe(value: Any) -> str:
     """Such as `ndarray (3, 4) float64, 96 B`."""
-    kind = type(value)
+    kind: type = type(value)
     if kind in TEXTS:
         return f"{kind.__name__}, {format_size(len(value))}"
     if kind in CONTAINERS:
-        return f"{kind.__name__} of {len(value):,} items"
+        return f"{kind.__name__} of length {len(value):,}"
     with suppress(Exception):
         if is_array(kind):
             dtype = f" {value.dtype}" if hasattr(kind, "dtype") else ""

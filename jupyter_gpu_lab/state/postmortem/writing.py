@@ -43,11 +43,10 @@ def store_variables(
         parts = objects.parts
         room = limit - limit // 2 + objects.room
         arrays, lost_parts = _write_arrays(parts, variables, namespace, room)
-    incomplete, found_on = dict(objects.incomplete), {}
+    incomplete = dict(objects.incomplete)
+    found_on: dict[str, str] = {}
     for key, (value, owner) in enumerate(parts):
-        if str(key) in lost_parts and value is variables[int(owner)].value:
-            lost[owner] = lost_parts[str(key)]
-        elif str(key) in lost_parts:
+        if str(key) in lost_parts:
             incomplete.setdefault(owner, [describe(value), lost_parts[str(key)]])
         elif _is_tensor(value) and value.device.type not in ("cpu", "meta"):
             found_on.setdefault(owner, str(value.device))
@@ -98,7 +97,7 @@ def _write_arrays(
         value = parts[int(key)].value
         if type(value) in CONTAINERS:
             return "too long"
-        if estimate(value) + _LAYOUT_BYTES > writer.room:
+        if _size_of(value) + _LAYOUT_BYTES > writer.room:
             return TOO_LARGE
         try:
             copy = devices.copy_to_inspect(value) if _is_tensor(value) else value
@@ -109,6 +108,12 @@ def _write_arrays(
 
     keys = sorted(map(str, range(len(parts))), key=priority)
     return _write(partial(BoundedWriter, namespace, limit, False), keys, add, lambda key: False)
+
+
+def _size_of(value: Any) -> int:
+    """A tensor's gradient goes with it."""
+    has_gradient = _is_tensor(value) and value.is_leaf and value.grad is not None
+    return estimate(value) * (2 if has_gradient else 1)
 
 
 def _is_tensor(value: Any) -> bool:
