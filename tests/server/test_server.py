@@ -113,7 +113,11 @@ while not os.path.exists("go"):
 
 def test_tensorboard_draws_a_running_job_and_is_private(slurm, page):
     server = Server(slurm)
-    cells = ["%load_ext jupyter_gpu_lab", "%%submit --tensorboard --as run" + WRITE, "%board run"]
+    cells = [
+        "%load_ext jupyter_gpu_lab",
+        "%%submit --tensorboard --as run -J run" + WRITE,
+        "%board run",
+    ]
     notebook = Notebook(page, server, *cells)
     notebook.run(0, 1)
     job = slurm.jobs()[0]["id"]
