@@ -65,7 +65,7 @@ class ClosedRun:
     def log(self, *_: Any, **__: Any) -> NoReturn:
         raise TransferError(
             f"The W&B run {self.identity.id} is not open here. "
-            f"Go on with it by wandb.init(id={self.identity.id!r}, resume='allow')."
+            f"To go on with it: import wandb; wandb.init(id={self.identity.id!r}, resume='allow')"
         )
 
     def __gpulab_reduce__(self, context: Context) -> Reduced:
