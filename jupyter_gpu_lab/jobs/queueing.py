@@ -16,10 +16,16 @@ from ..store import nfs
 from ..store.files import make_folder, names_in, touch, write_file
 from ..store.folder import JobFolder
 from ..store.home import Home
+from ..store.owners import owner_of, write_owner
 from ..store.records import Spec, State
 from . import notebook
+from .allocations import is_own, owner_name, this_owner
 from .status import statuses
 from .verdict import Status, overall
+
+_PASSES_BY = "to-queue"  # a mark in the folder of a job that was submitted with --queue
+
+_mentioned: set[str] = set()  # others' allocations that a submit here has named
 
 
 @contextmanager
@@ -59,12 +65,12 @@ def held_allocations(home: Home, settings: GpuLab) -> list[tuple[JobFolder, Stat
 
 
 def same_allocation(spec: Spec, settings: GpuLab) -> JobFolder | None:
-    """The held allocation that this spec asks for again. A cell run twice must not hold two."""
+    """This notebook's allocation, if the spec asks for it again. A cell run twice holds one."""
     if spec.kind != "allocation":
         return None
     for held, _ in held_allocations(Home(settings.home_path), settings):
         is_same = held.spec.resources == spec.resources and held.spec.backend == spec.backend
-        if is_same and not _is_elsewhere(held, spec, settings):
+        if is_same and is_own(held) and not _is_elsewhere(held, spec, settings):
             return held
     return None
 
@@ -113,18 +119,49 @@ def _seconds_left(allocation: JobFolder, status: Status) -> float | None:
     return limit - nfs.age_of(start) if status.started else limit
 
 
-def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
-    """The spec, with the held allocation that it should run in, if there is one."""
+def _may_use(held: JobFolder, parent: JobFolder | None, original: JobFolder | None) -> bool:
+    """A job follows the one that it comes after. So does a rerun from a card or a shell."""
+    if parent:
+        return parent.spec.allocation == held.id
+    if original and original.spec.allocation == held.id and not notebook.shell():
+        return True
+    return is_own(held)
+
+
+def _mention(others: list[JobFolder]) -> None:
+    """Once for each, since the job may now wait for the very GPUs that it holds."""
+    for held in others:
+        if held.id not in _mentioned:
+            _mentioned.add(held.id)
+            notebook.say(
+                f"The allocation {held.id} belongs to {owner_name(held)}. "
+                "Jobs from here go to the queue."
+            )
+
+
+def place(
+    folder: JobFolder,
+    spec: Spec,
+    settings: GpuLab,
+    queue: bool = False,
+    original: JobFolder | None = None,
+) -> Spec:
+    """The spec, with the held allocation that it should run in, if there is one.
+
+    `queue` is --queue, and `original` the job that this one is a rerun of.
+    """
     parent = _unfinished_parent(folder, spec, settings)
     if parent and parent.spec.backend != spec.backend:
         raise OptionError(f"Job {parent.id} runs on another backend. Wait for it, then submit.")
     if parent:
         _check_can_follow(spec, parent, settings)
-    misfit = None
-    for held, status in held_allocations(Home(folder.home), settings):
-        if spec.kind == "allocation" or held.spec.backend != spec.backend or status.never:
+    misfit, others = None, []
+    passes_by = queue or spec.kind == "allocation"
+    for held, status in [] if passes_by else held_allocations(Home(folder.home), settings):
+        if held.spec.backend != spec.backend or status.never or _is_elsewhere(held, spec, settings):
             continue
-        if (parent and parent.spec.allocation != held.id) or _is_elsewhere(held, spec, settings):
+        if not _may_use(held, parent, original):
+            others.append(held)
             continue
         reason = why_not_fit(spec, held.spec, _seconds_left(held, status))
         if reason is None:
@@ -136,6 +173,8 @@ def place(folder: JobFolder, spec: Spec, settings: GpuLab) -> Spec:
         )
     if misfit:
         notebook.say(f"{misfit} It goes to the queue.")
+    elif not parent:
+        _mention(others)
     return spec
 
 
@@ -143,13 +182,26 @@ def script_for(folder: JobFolder, spec: Spec, settings: GpuLab) -> str:
     return render_script(spec, folder.path, scheduler_for(spec, settings).directives(spec))
 
 
-def enqueue(folder: JobFolder, spec: Spec, environment: dict[str, str], settings: GpuLab) -> None:
+def enqueue(
+    folder: JobFolder,
+    spec: Spec,
+    environment: dict[str, str],
+    settings: GpuLab,
+    queue: bool = False,
+    original: JobFolder | None = None,
+) -> None:
     """Write the spec and the script, and hand the job to a held allocation or to the scheduler."""
     folder.write("env", environment)
+    queue = queue or bool(original and (original.path / _PASSES_BY).exists())
+    if spec.kind == "allocation":
+        inherited = owner_of(original) if original and not notebook.shell() else None
+        write_owner(folder, inherited or this_owner())
+    elif queue:
+        touch(folder.path / _PASSES_BY)
     try:
-        _enqueue(folder, place(folder, spec, settings), settings)
+        _enqueue(folder, place(folder, spec, settings, queue, original), settings)
     except AllocationClosed:  # since it was chosen; this time it will be passed over
-        _enqueue(folder, place(folder, spec, settings), settings)
+        _enqueue(folder, place(folder, spec, settings, queue, original), settings)
 
 
 def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:

@@ -36,10 +36,11 @@ const RESOURCES = `
   backend`.match(/\S+/g) as string[];
 /** These belong to one cell. They are listed so that `-pip` is not read as `-p ip`. */
 const FOR_ONE_CELL = `
-  job-name mail-user sbatch wait as dry-run inputs outputs sweep max-parallel after requeue
-  stop-idle notify image pip module env tensorboard template set help`.match(/\S+/g) as string[];
+  job-name mail-user sbatch wait live queue as dry-run inputs outputs sweep max-parallel after
+  requeue stop-idle notify image pip module env tensorboard template set
+  help`.match(/\S+/g) as string[];
 const MEMORY = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
-const WITHOUT_VALUE = ['wait', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
+const WITHOUT_VALUE = ['wait', 'live', 'queue', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
 /** The name of what follows the options: a comment, or a template's arguments. */
 const REST = '#';
 
