@@ -201,7 +201,8 @@ class StoredJob:
                 Outbox(folder).open(Outbox(old).urls())
             only = again if self.spec.sweep else None
             spec = replace(spec, created=time.time(), only_tasks=only, allocation=None)
-            enqueue(folder, spec, old.read("env"), self.settings)
+            queue = bool(changes and changes.queue)
+            enqueue(folder, spec, old.read("env"), self.settings, queue, original=old)
         for task in kept:  # only now has the new job a spec, which names its log folder
             with suppress(OSError):  # the task may have no logs
                 logs = old.tensorboard_logs(task)

@@ -20,7 +20,7 @@ from .table import OPTIONS
 _CHANGEABLE = {
     *("gpus", "gpus_per_node", "gpus_per_task", "shards"),
     *("nodes", "nproc_per_node", "ntasks", "ntasks_per_gpu"),
-    *("cpus_per_task", "mem", "time", "requeue", "stop_idle", "max_parallel"),
+    *("cpus_per_task", "mem", "time", "requeue", "stop_idle", "max_parallel", "queue"),
     *("partition", "account", "qos", "reservation", "mail_user", "sbatch", "job_name", "profile"),
 }
 _FIXED = [option for option in OPTIONS if option.name not in _CHANGEABLE]

@@ -79,6 +79,7 @@ class OptionValues:
     )
     wait: bool = _switch("--wait", "block, show the outputs, and pull the results")
     bind_as: str | None = _value("--as", "NAME", values.identifier, "bind the Job to this name")
+    queue: bool = _switch("--queue", "go to the queue, and not into this notebook's allocation")
     dry_run: bool = _switch("--dry-run", "show the script and what would be sent")
     inputs: list[str] = _list("-i --inputs", "NAMES", values.names, "also send these variables")
     outputs: list[str] = _list(

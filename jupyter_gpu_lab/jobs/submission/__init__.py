@@ -52,7 +52,7 @@ def submit_work(work: Work) -> Receipt | Preview:
     with new_folder(resolved.home) as folder:
         spec = store_inputs(folder, spec, inputs)
         alerts.store(folder)
-        enqueue(folder, spec, environment_for(inputs), resolved.settings)
+        enqueue(folder, spec, environment_for(inputs), resolved.settings, resolved.options.queue)
     return _finish(StoredJob(folder, resolved.settings), work, resolved, inputs)
 
 

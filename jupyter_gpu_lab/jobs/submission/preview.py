@@ -14,7 +14,7 @@ from .work import Work
 def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> str:
     """The script, what would be sent, and the remarks that a submit would make."""
     folder, settings = resolved.home.folder("JOB"), resolved.settings
-    lines = [script_for(folder, place(folder, spec, settings), settings)]
+    lines = [script_for(folder, place(folder, spec, settings, resolved.options.queue), settings)]
     if spec.files:
         lines += ["Would run:", spec.files[TEMPLATE_SCRIPT]]
     lines += [f"{name} = {value!r}" for name, value in spec.variables.items()]

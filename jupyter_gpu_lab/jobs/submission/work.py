@@ -120,7 +120,7 @@ def template_work(
 
 
 def allocation_work(options: Options) -> Work:
-    for name in ONLY_FOR_JOBS:
+    for name in (*ONLY_FOR_JOBS, "queue"):
         if getattr(options, name):
             raise OptionError(f"--{name} belongs on the jobs, not on their allocation.")
     return Work("allocation", "allocation", options)
