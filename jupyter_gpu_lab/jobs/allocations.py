@@ -72,10 +72,34 @@ def is_own(allocation: JobFolder) -> bool:
 
 
 def owner_name(allocation: JobFolder) -> str:
-    owner = owner_of(allocation)
-    if owner and owner.notebook:
-        return Path(owner.notebook).name
-    return "another console or program"
+    path = notebook_of(owner_of(allocation))
+    return Path(path).name if path else "another console or program"
+
+
+def notebook_of(owner: Owner | None) -> str | None:
+    """Its path, under any new name that it has been given in the same folder.
+
+    Another inode at the old path may mean only that git or an editor has replaced the file.
+    """
+    if owner is None:
+        return None
+    if owner.notebook and owner.inode and _inode(owner.notebook) != owner.inode:
+        with suppress(OSError):
+            for path in map(str, Path(owner.notebook).parent.glob("*.ipynb")):
+                if _inode(path) == owner.inode:
+                    return path
+    return owner.notebook
+
+
+def unended_jobs_in(allocation: JobFolder) -> list[JobFolder]:
+    """Those that were sent to it and have recorded no end, oldest first."""
+    home, found = Home(allocation.home), []
+    later = [each for each in reversed(home.ids()) if each > allocation.id]
+    for folder in map(home.folder, later):
+        with suppress(GpulabError):  # it is being submitted, or is damaged
+            if folder.spec.allocation == allocation.id and not folder.task(0).has_ended():
+                found.append(folder)
+    return found
 
 
 def _is_same(owner: Owner, me: Owner) -> bool:
@@ -83,7 +107,7 @@ def _is_same(owner: Owner, me: Owner) -> bool:
         return True
     if owner.notebook and me.notebook:
         if owner.notebook == me.notebook:
-            return not _was_renamed(owner, me)
+            return notebook_of(owner) == me.notebook  # and not a second Untitled.ipynb
         return bool(owner.inode) and owner.inode == me.inode
     if owner.notebook or me.notebook:
         return False
@@ -91,19 +115,6 @@ def _is_same(owner: Owner, me: Owner) -> bool:
         return True
     # With no name to go by, one that starts where the owner did, once that is gone, takes over.
     return bool(owner.kernel) == bool(me.kernel) and owner.cwd == me.cwd and not _lives(owner)
-
-
-def _was_renamed(owner: Owner, me: Owner) -> bool:
-    """Whether the owner's file is now beside ours, as when a second Untitled.ipynb is made.
-
-    Otherwise another inode means only that git or an editor has replaced the file.
-    """
-    if not owner.inode or not me.inode or owner.inode == me.inode:
-        return False
-    with suppress(OSError):
-        others = Path(str(me.notebook)).parent.glob("*.ipynb")
-        return any(_inode(str(path)) == owner.inode for path in others)
-    return False
 
 
 def _is_started_by(owner: Owner) -> bool:
