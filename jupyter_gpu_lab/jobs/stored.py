@@ -18,6 +18,7 @@ from ..store.home import Home
 from ..store.outputs import all_outputs, as_text
 from ..store.records import Spec, State
 from . import notebook, submitted
+from .allocations import unended_jobs_in
 from .hints import call_on
 from .options.request import Options
 from .options.rerun import changed_spec
@@ -171,6 +172,9 @@ class StoredJob:
                 with suppress(OSError):
                     self.folder.request_cancel(self.task)
             return
+        for inside in unended_jobs_in(self.folder) if self.spec.kind == "allocation" else ():
+            if not inside.cancel_requested(0):
+                notebook.warn(f'Job {inside.id} ("{inside.spec.name}") ends with its allocation.')
         self.folder.request_cancel(self.task)
         scheduler_for(self.spec, self.settings).cancel(self.folder, self.task)
         with suppress(TimeoutError):

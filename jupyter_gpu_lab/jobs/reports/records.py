@@ -1,6 +1,6 @@
 """The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ...gpus.readings import GpuReading
 from ...store.outputs import Output
@@ -17,6 +17,21 @@ class Advice(TypedDict):
     peak_ram: float | None
     energy_wh: float | None
     remarks: list[str]
+
+
+class Workers(TypedDict):
+    """An allocation's live workers."""
+
+    id: str  # of their job
+    ranks: int
+    state: Literal["starting", "idle", "busy", "ended"]
+
+
+class Holder(TypedDict):
+    """By which a page tells whether an allocation is its notebook's."""
+
+    notebook: str | None  # its path on this server
+    kernel: str | None  # its id
 
 
 class Summary(TypedDict):
@@ -51,6 +66,8 @@ class Summary(TypedDict):
     kept: Moment | None  # of the variables that a pull gives, if its cell was stopped
     reached: str  # a sentence on the line at which it was stopped, if that is known
     has_frames: bool  # `%jobs debug` can open it
+    owner: str | None  # of a held allocation: its notebook's name
+    workers: Workers | None  # of a held allocation
     advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
 
 
@@ -81,6 +98,7 @@ class Watched(Summary):
     has_variables: bool
     request: NotRequired[dict[str, str]]  # its resources, as the values of their options
     checksums: NotRequired[Checksums]
+    holder: NotRequired[Holder]  # of an allocation
 
 
 class Page(TypedDict):

@@ -20,6 +20,7 @@ from ..interrupting import is_stopping
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, idle_remark
+from .holding import notebook_name, workers_in
 from .origins import is_from_notebook
 from .records import Advice, Detail, Page, Summary
 from .stacks import traces_of
@@ -45,6 +46,7 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
     idle = idle_remark(job, status)
     is_running = status.state is State.RUNNING
     traces = traces_of(job, status)
+    is_held = spec.kind == "allocation" and not status.state.is_final
     return {
         "id": job.id,
         "slurm_id": next(filter(str.isdecimal, queued.ids), None),
@@ -75,6 +77,8 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
         "kept": _kept(job, status),
         "reached": traces.reached,
         "has_frames": traces.has_frames,
+        "owner": notebook_name(job) if is_held else None,
+        "workers": workers_in(job) if is_held else None,
     }
 
 
@@ -109,6 +113,8 @@ def _damaged(job: StoredJob, error: Exception) -> Summary:
         "kept": None,
         "reached": "",
         "has_frames": False,
+        "owner": None,
+        "workers": None,
     }
 
 

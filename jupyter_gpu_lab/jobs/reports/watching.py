@@ -17,6 +17,7 @@ from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, node_views
 from .edits import checksums
+from .holding import holder_under
 from .origins import origin_under
 from .outputs import output_tail
 from .records import CardData, Watched, WatchedJobs
@@ -133,6 +134,8 @@ class Look:
         if facts["kind"]:
             watched["request"] = option_values(job.spec.resources)
             watched["checksums"] = checksums(job)
+        if facts["kind"] == "allocation":
+            watched["holder"] = holder_under(self._root, job)
         return watched
 
     def jobs(self, wanted: list[str], after: str | None) -> WatchedJobs:
