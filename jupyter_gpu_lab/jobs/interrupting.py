@@ -54,8 +54,12 @@ def _send(job: StoredJob, attempt: Attempt) -> None:
 
 
 def interrupt_and_wait(job: StoredJob) -> str:
-    """Returns what the user should know, if the job has not simply ended."""
     interrupt(job)
+    return wait_until_stopped(job)
+
+
+def wait_until_stopped(job: StoredJob) -> str:
+    """Returns what the user should know, if an interrupted job has not simply ended."""
     deadline, cancel = time.monotonic() + _WAIT_SECONDS, call_on(job.id, "cancel()")
     for status in job.watch():
         if status.state.is_final:
