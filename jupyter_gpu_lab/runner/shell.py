@@ -7,6 +7,8 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
+import xxhash
+from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.error import StdinNotImplementedError
@@ -17,6 +19,13 @@ from .. import checkpoint
 from ..debug import suppress
 from ..state.analysis.cell_numbers import Place
 from .channel import Channel
+
+
+class _Compiler(CachingCompiler):
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        """Of IPython's form, but its own hash would load OpenSSL."""
+        digest = xxhash.xxh3_64_hexdigest(raw_code.encode(errors="surrogatepass"))
+        return f"<ipython-input-{number}-{digest[:12]}>"
 
 
 class _Publisher(DisplayPublisher):
@@ -87,6 +96,15 @@ class ZMQInteractiveShell(InteractiveShell):
         super().init_completer()
         return vars(self)["Completer"]
 
+    def init_profile_dir(self, profile_dir: Any) -> None: ...
+
+    @cached_property
+    def profile_dir(self) -> Any:
+        """Made on first use, as by `%store`. Most cells need none of its folders."""
+        from IPython.core.profiledir import ProfileDir
+
+        return ProfileDir.create_profile_dir_by_name(self.ipython_dir, "default")
+
     def ask_exit(self) -> None:
         raise SystemExit
 
@@ -125,10 +143,12 @@ def _page(shell: ZMQInteractiveShell, data: Any, **_: object) -> None:
 def start_shell(channel: Channel, scratch: str) -> ZMQInteractiveShell:
     config = Config()
     config.HistoryManager.enabled = False
+    config.HistoryManager.hist_file = ":memory:"
     ZMQInteractiveShell.channel = channel
     shell = ZMQInteractiveShell.instance(
         config=config,
         ipython_dir=scratch,
+        compiler_class=_Compiler,
         displayhook_class=_LastValue,
         display_pub_class=_Publisher,
     )

@@ -15,9 +15,9 @@ and whatever holds it counts as changed in its turn.
 import copy
 import copyreg
 import datetime
-import decimal
 import pathlib
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ from .patches import Patch
 
 _LEAVES: tuple[type, ...] = (
     *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
-    *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, pathlib.PurePath),
+    *(datetime.date, datetime.time, datetime.timedelta, pathlib.PurePath),
     *(Region, weakref.ProxyType, weakref.CallableProxyType),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
@@ -377,6 +377,7 @@ class Baseline:
 def _never_changes(kind: type) -> bool:
     if is_users_class(kind) or hasattr(kind, "_member_map_"):
         return False  # the user's subclass of a number or of text, or an enum, may have attributes
-    if issubclass(kind, _LEAVES):
+    decimal = getattr(sys.modules.get("decimal"), "Decimal", ())  # which few jobs import
+    if issubclass(kind, (_LEAVES, decimal)):
         return True
     return any(each.is_supported and each.is_immutable(kind) for each in libraries.behind(kind))
