@@ -14,13 +14,14 @@ from pathlib import Path
 from types import TracebackType
 
 from .errors import GpulabError
+from .patterns import lazy_pattern
 
 MAX_BYTES = 20 * 2**20
 _SECRET_NAME = r"token|secret|passw|credential|key|jwt|auth|cookie"
-_NAMED_SECRET = re.compile(rf"((?:{_SECRET_NAME})[\w-]*=)[^\s']+", re.I)
-_IN_ADDRESS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_NAMED_SECRET = lazy_pattern(rf"((?:{_SECRET_NAME})[\w-]*=)[^\s']+", re.I)
+_IN_ADDRESS = lazy_pattern(r"(?<=://)[^/\s]+(?=@)")
 # A URL runs to the next space. In quotes it runs to the closing one.
-_URL = re.compile(
+_URL = lazy_pattern(
     r"""(?P<quote>["'])?\b(?P<scheme>\w{1,30})://(?(quote)(?:(?!(?P=quote)).)*|\S*)"""
 )
 _IMAGE_SCHEMES = ("docker", "oras", "library", "shub")

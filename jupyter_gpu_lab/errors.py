@@ -1,6 +1,5 @@
 """The errors users see. Each says what happened and what to do, in a line or two."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 
@@ -44,6 +43,8 @@ class JobError(GpulabError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence offering the nearest choice, with a leading space, or nothing."""
+    import difflib
+
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[near[0]]}?" if near else ""

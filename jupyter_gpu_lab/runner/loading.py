@@ -6,13 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import JobError, StoreError
-from ..state import chaining, fields, load
+from ..state import fields, load
 from ..state.analysis import variables
 from ..state.analysis.user_modules import Snapshot, SnapshotFinder, is_own_path
 from ..state.diff.tracker import Tracker
 from ..state.importing import after_import
 from ..state.pickling.graph import Originals
-from ..state.ranks.reading import read_result
 from ..state.ranks.records import parted_in
 from ..state.records import PARENT, SETUP, SWEEP, Result, inputs_of, is_in_module, is_variable
 from ..state.settings import transfer
@@ -143,6 +142,9 @@ def _inherit(
         raise JobError(f"The job that it comes after, {after}, did not complete.")
     if PARENT not in values:
         return None, None
+    from ..state import chaining
+    from ..state.ranks.reading import read_result
+
     attempt = parent.task(task or 0).latest()
     result = read_result(attempt, inputs_of(parent.spec)) if attempt else None
     if attempt is None or result is None:

@@ -1,14 +1,14 @@
 """Tells the user's frames from a library's and from ours, by their files' names."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..patterns import lazy_pattern
 from ..state.analysis.cell_numbers import cell_name
 from ..state.analysis.user_modules import is_own_path
 
-_OUR_FILE = re.compile(r"/jupyter_gpu_lab/((runner|state|store|jobs)/|(checkpoint|debug)\.py)")
-_PYTHONS_FOLDER = re.compile(r"/lib(64)?/python3\.\d+/")  # an image's is not this process's
+_OUR_FILE = lazy_pattern(r"/jupyter_gpu_lab/((runner|state|store|jobs)/|(checkpoint|debug)\.py)")
+_PYTHONS_FOLDER = lazy_pattern(r"/lib(64)?/python3\.\d+/")  # an image's is not this process's
 _UNDER_A_MAGIC = ("<timed ", "<magic-timeit>")
 
 

@@ -3,11 +3,12 @@
 import os
 import re
 
+from ..patterns import lazy_pattern
 from .process_variables import names_own_port, points_at_this_process, set_since_start
 from .slurm import variables as slurm
 
 # These describe one kernel, rank or container.
-_STAYS = re.compile(
+_STAYS = lazy_pattern(
     r"""
     (PMI|PMIX|OMPI_COMM|TORCHELASTIC|JUPYTERHUB|JPY)_.*
     | JUPYTER_(TOKEN|TOKEN_FILE|SERVER_URL|SERVER_ROOT|RUNTIME_DIR) | CONFIGPROXY_AUTH_TOKEN

@@ -11,13 +11,14 @@ import stat
 from collections.abc import Iterator
 
 from ..debug import suppress
+from ..patterns import lazy_pattern
 
-_PROCESS_WORD = re.compile(r"(?:^|_)(?:P?PID|PROC|PROCESS|MASTER|PARENT|REGISTERED_LIB)(?:_|$)")
-_DESCRIPTOR = re.compile(r"(?:^|_)FDS?$")
-_OWN_FILE = re.compile(r"/dev/fd/\d|/proc/self/fd/")
-_SOCKET_WORD = re.compile(r"\b(?:unix|ipc|sock|socket|tcp)\b")
-_PATH = re.compile(r"/[^\s:;,=?]+")
-_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])[:-](\d{2,5})\b")
+_PROCESS_WORD = lazy_pattern(r"(?:^|_)(?:P?PID|PROC|PROCESS|MASTER|PARENT|REGISTERED_LIB)(?:_|$)")
+_DESCRIPTOR = lazy_pattern(r"(?:^|_)FDS?$")
+_OWN_FILE = lazy_pattern(r"/dev/fd/\d|/proc/self/fd/")
+_SOCKET_WORD = lazy_pattern(r"\b(?:unix|ipc|sock|socket|tcp)\b")
+_PATH = lazy_pattern(r"/[^\s:;,=?]+")
+_LOOPBACK = lazy_pattern(r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])[:-](\d{2,5})\b")
 
 
 def points_at_this_process(name: str, value: str) -> bool:

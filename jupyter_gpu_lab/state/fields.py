@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 
 from ..debug import suppress
 from ..errors import OptionError, suggest
+from ..patterns import lazy_pattern
 
 Key = str | int
 Point = Mapping[str, Any]  # one task's parameters
 Call = tuple[Callable[..., Any], tuple]  # a function and its arguments
 
-_ROOT = re.compile(r"[^\W\d]\w*")
-_STEP = re.compile(r"""\.([\w-]+)|\[\s*('[^']*'|"[^"]*"|[\w.-]+)\s*\]""")
+_ROOT = lazy_pattern(r"[^\W\d]\w*")
+_STEP = lazy_pattern(r"""\.([\w-]+)|\[\s*('[^']*'|"[^"]*"|[\w.-]+)\s*\]""")
 _MOST_LISTED = 12
 
 

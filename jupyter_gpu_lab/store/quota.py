@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..debug import note_command, suppress
+from ..patterns import lazy_pattern
 from .files import NO_ROOM, draft_for, write_file
 
 _SECONDS = 5
 _PROBE_BYTES = 2**18
 # After the file system's name: KiB used, their soft and hard limits and grace; the same for files.
 _AMOUNTS = r"(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+"
-_ROW = re.compile(rf"^\s*\S*/\S*\s+{_AMOUNTS}\s+{_AMOUNTS}\s*$", re.M)
+_ROW = lazy_pattern(rf"^\s*\S*/\S*\s+{_AMOUNTS}\s+{_AMOUNTS}\s*$", re.M)
 
 
 class Room(NamedTuple):

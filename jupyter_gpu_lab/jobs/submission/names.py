@@ -9,16 +9,17 @@ from pathlib import PurePath
 from types import FunctionType
 
 from ...debug import suppress
+from ...patterns import lazy_pattern
 from .. import notebook
 
 _LONGEST_NOTEBOOK, _LONGEST_SUBJECT = 24, 40
 _MOST_READ = 20_000  # characters of a cell
 _SCRIPTS = (".py", ".sh", ".ipynb", ".r", ".jl", ".m")
-_VERBS = re.compile(r"(^|_)(train|fit|learn|finetune|optimize|evaluate|predict|generate)(_|$)")
-_DIRECTIVE = re.compile(r"#(!|SBATCH|\||\s*(%%|-\*-|(noqa|type|fmt|ruff|pylint)\b(:|$)))")
-_IMPORT = re.compile(r"import\s|from\s+\S+\s+import\b")
-_MAGIC = re.compile(r"^([ \t]*)[%!].*", re.M)
-_LONG_WORD_IN_QUOTES = re.compile(r"""(["'])[^"'\s]{16,}\1""")
+_VERBS = lazy_pattern(r"(^|_)(train|fit|learn|finetune|optimize|evaluate|predict|generate)(_|$)")
+_DIRECTIVE = lazy_pattern(r"#(!|SBATCH|\||\s*(%%|-\*-|(noqa|type|fmt|ruff|pylint)\b(:|$)))")
+_IMPORT = lazy_pattern(r"import\s|from\s+\S+\s+import\b")
+_MAGIC = lazy_pattern(r"^([ \t]*)[%!].*", re.M)
+_LONG_WORD_IN_QUOTES = lazy_pattern(r"""(["'])[^"'\s]{16,}\1""")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 

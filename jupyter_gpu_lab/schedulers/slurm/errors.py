@@ -7,6 +7,7 @@ another. Those words are read here and nowhere else: callers look at the error's
 import re
 
 from ...errors import SchedulerError
+from ...patterns import lazy_pattern
 
 
 class NoAnswer(SchedulerError):
@@ -41,13 +42,13 @@ _CLASSES = (
     *(NoAnswer, Unreachable, CannotRun, NotConfigured),
     *(NoAccounting, TooManyJobs, NothingChanged),
 )
-_UNREACHABLE = re.compile(r"Unable to contact|sudo|password")
-_NO_ANSWER = re.compile(r"timed out|Zero Bytes|receive failure|Connection reset", re.I)
-_NOT_CONFIGURED = re.compile(r"DNS SRV lookup failed|Unable to process configuration file")
-_NO_ACCOUNTING = re.compile(r"disabled|denied")
-_NOTHING_CHANGED = re.compile(r"Nothing (modified|new added)")
-_NAMED_LIMIT = re.compile(r"\b(?:QOS|Assoc|Max)\w+")
-_TOO_MANY = re.compile(
+_UNREACHABLE = lazy_pattern(r"Unable to contact|sudo|password")
+_NO_ANSWER = lazy_pattern(r"timed out|Zero Bytes|receive failure|Connection reset", re.I)
+_NOT_CONFIGURED = lazy_pattern(r"DNS SRV lookup failed|Unable to process configuration file")
+_NO_ACCOUNTING = lazy_pattern(r"disabled|denied")
+_NOTHING_CHANGED = lazy_pattern(r"Nothing (modified|new added)")
+_NAMED_LIMIT = lazy_pattern(r"\b(?:QOS|Assoc|Max)\w+")
+_TOO_MANY = lazy_pattern(
     r"Max\w*Submit|Grp\w*Submit|job submit limit|too many .*jobs|Invalid job array spec", re.I
 )
 

@@ -9,15 +9,16 @@ from functools import lru_cache
 from types import CodeType
 
 from ...debug import suppress
+from ...patterns import lazy_pattern
 from .code import nested_code
 
-_WORD = re.compile(r"[^\W\d]\w*")
-_IN_SHELL = re.compile(r"\$\{?\w+|\{[^{}]*\}")
-_TIMEIT_OPTIONS = re.compile(r"^(\s*-([nrpv]\s*\w+|[tcqo]+))*\s*")
+_WORD = lazy_pattern(r"[^\W\d]\w*")
+_IN_SHELL = lazy_pattern(r"\$\{?\w+|\{[^{}]*\}")
+_TIMEIT_OPTIONS = lazy_pattern(r"^(\s*-([nrpv]\s*\w+|[tcqo]+))*\s*")
 _RUNS_ITS_BODY = ("time", "capture", "prun")
 _SEES_EVERYTHING = ("who", "whos", "who_ls", "reset", "reset_selective", "psearch")
 _LEADS_TO_GLOBALS = ("__main__", "user_ns", "f_globals", "__globals__", "__subclasses__")
-_SWALLOWS = re.compile("suppress|raises|ignor", re.I)
+_SWALLOWS = lazy_pattern("suppress|raises|ignor", re.I)
 _READS_STRINGS = ("eval", "exec", "query", "evaluate", "sql", "run", "timeit", "repeat")
 
 

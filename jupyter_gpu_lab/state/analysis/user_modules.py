@@ -15,6 +15,7 @@ from typing import Any
 
 from ...debug import suppress
 from ...errors import TransferError
+from ...patterns import lazy_pattern
 from ...resources import format_size
 from .code import fingerprint, nested_code
 
@@ -23,7 +24,7 @@ Snapshot = dict[str, tuple[str, bytes]]
 
 MAX_BYTES = 256 * 2**20
 _LARGE_PACKAGE = 200  # modules: past this it is a library under work, not the user's settings
-_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|.*)", re.M)
+_IMPORT = lazy_pattern(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|.*)", re.M)
 _US = __name__.partition(".")[0]
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _left_out: dict[str, str] = {}  # the config files that the last snapshot could not take, and why
@@ -178,9 +179,11 @@ def _own_spec(name: str, search: list[str] | None) -> importlib.machinery.Module
 
 def edited_since_import(snapshot: Snapshot) -> list[str]:
     """Files whose functions differ from those that the notebook is running."""
+    if not snapshot:
+        return []
     import psutil
 
-    started = psutil.Process().create_time() if snapshot else 0
+    started = psutil.Process().create_time()
     edited = []
     for name, (path, source) in snapshot.items():
         with suppress(OSError, SyntaxError, ValueError):

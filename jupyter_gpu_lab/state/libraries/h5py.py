@@ -2,7 +2,6 @@
 
 import os
 import time
-import uuid
 from typing import Any
 
 from ..context import Context, Reduced, Reducer, Unpicklable
@@ -66,7 +65,7 @@ def _when_unlocked(path: str, mode: str) -> Any:
 
 
 def _closed(kind: type) -> Any:
-    with h5py.File(uuid.uuid4().hex, "w", driver="core", backing_store=False) as file:
+    with h5py.File(os.urandom(16).hex(), "w", driver="core", backing_store=False) as file:
         nodes = (file, file.create_group("group"), file.create_dataset("dataset", data=[0]))
     return next(node for node in nodes if type(node) is kind)
 

@@ -2,12 +2,12 @@
 
 import copyreg
 import inspect
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ...debug import suppress
+from ...patterns import lazy_pattern
 from ..analysis.code import is_importable
 from ..context import Context, Reduced, Reducer
 from . import jax_ranks
@@ -17,7 +17,7 @@ from .ranks import STAND_INS, reduce_to_stand_in
 jax = lazy("jax")
 numpy = lazy("numpy")
 
-_CARRIED = re.compile(
+_CARRIED = lazy_pattern(
     "jax_(enable_x64|default_(matmul|prng|dtype)|threefry_part|numpy_|debug_|disable_(jit|most)"
     "|check_tracer_leaks|random_seed_offset|legacy_prng|log_compiles|transfer_guard|num_cpu_dev"
     "|softmax_custom|high_dynamic|traceback_filtering|compilation_cache_dir)"

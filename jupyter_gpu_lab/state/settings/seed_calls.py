@@ -1,18 +1,18 @@
 """Reads what the notebook's cells show of seeding. A generator's own state can leave doubt."""
 
-import re
 import sys
 from functools import lru_cache
 from typing import Any
 
 from ...debug import suppress
+from ...patterns import lazy_pattern
 from ..libraries.base import Settings, Values
 from ..libraries.ranks import Seeds
 
-_LONG_NUMBER = re.compile(r"(?<![.\w])(?:0[xX][\da-fA-F_]{10,40}|[1-9][\d_]{11,52})\b")
-_COMMENT = re.compile(r"#.*")
-_CALL = re.compile(r"(?<![.\w])(?<!def )([\w.]{0,80}(?:seed\w{0,20}|Random))\(\s*(None\s*\)|\))?")
-_SEEDS_ALL = re.compile(r"(set|fix)_\w*seeds?|seed_(everything|all)")
+_LONG_NUMBER = lazy_pattern(r"(?<![.\w])(?:0[xX][\da-fA-F_]{10,40}|[1-9][\d_]{11,52})\b")
+_COMMENT = lazy_pattern(r"#.*")
+_CALL = lazy_pattern(r"(?<![.\w])(?<!def )([\w.]{0,80}(?:seed\w{0,20}|Random))\(\s*(None\s*\)|\))?")
+_SEEDS_ALL = lazy_pattern(r"(set|fix)_\w*seeds?|seed_(everything|all)")
 _SUBMITTED = "get_ipython().run_cell_magic('submit'"
 
 # What another process has told us, and the seeds that we chose ourselves.

@@ -7,21 +7,22 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ...debug import note_swallowed
+from ...patterns import lazy_pattern
 from ..context import MISSING, Namespace
 from . import importing, naming
 from .naming import Grade
 from .places import Place, is_a, is_users, place_by_name, place_of, stored_attribute
 
 _PATH = r"[^\W\d]\w*(?:\.\w+|\(\))*"
-_CALL = re.compile(rf"(?<![\w.])({_PATH})\(")
-_STATEMENT = re.compile(rf"(?:^|[;:])[ \t]*(?:@({_PATH})|({_PATH})\()", re.M)
-_STORE = re.compile(
+_CALL = lazy_pattern(rf"(?<![\w.])({_PATH})\(")
+_STATEMENT = lazy_pattern(rf"(?:^|[;:])[ \t]*(?:@({_PATH})|({_PATH})\()", re.M)
+_STORE = lazy_pattern(
     rf"(?:^|[;:])[ \t]*(?:del +({_PATH})|({_PATH})(?:(\[.{{0,200}}\])|\.\w+)[ \t]*[-+*/|]?=(?!=))",
     re.M,
 )
-_BASES = re.compile(rf"^[ \t]*class +\w+\(({_PATH})", re.M)
-_IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^;\n#]*)", re.M)
-_ALIAS = re.compile(r"([\w.]+)(?:\s+as\s+(\w+))?")
+_BASES = lazy_pattern(rf"^[ \t]*class +\w+\(({_PATH})", re.M)
+_IMPORT = lazy_pattern(r"(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^;\n#]*)", re.M)
+_ALIAS = lazy_pattern(r"([\w.]+)(?:\s+as\s+(\w+))?")
 # Patterns, by a word that is quick to look for. They set up a logger, imports or an unnamed class.
 _SUSPECT = {
     "addHandler": r"\.addHandler\(",

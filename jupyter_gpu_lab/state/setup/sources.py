@@ -13,12 +13,13 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 
 from ...debug import suppress
+from ...patterns import lazy_pattern
 from ..analysis import variables
 from ..analysis.user_modules import file_of
 from ..context import Namespace
 
-_CELL_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic\((.*)\)\s*\Z")
-_LINE_MAGIC = re.compile(r"^([ \t]*)get_ipython\(\)\.run_line_magic\('(time|run)', (.*)\)$", re.M)
+_CELL_MAGIC = lazy_pattern(r"get_ipython\(\)\.run_cell_magic\((.*)\)\s*\Z")
+_LINE_MAGIC = lazy_pattern(r"^([ \t]*)get_ipython\(\)\.run_line_magic\('(time|run)', (.*)\)$", re.M)
 _RUNS_ITS_BODY = ("time", "capture", "prun")
 _LARGEST_FILE = 2**20
 

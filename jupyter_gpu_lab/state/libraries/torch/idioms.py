@@ -1,7 +1,8 @@
 """How code that uses PyTorch names devices and places tensors. Names only."""
 
-import re
 from typing import Any
+
+from ....patterns import lazy_pattern
 
 MODULE = "torch"
 USUAL_CHOICE = 'import torch; device = "cuda" if torch.cuda.is_available() else "cpu"'
@@ -14,16 +15,16 @@ RANDOM_SPLIT = "torch.utils.data.random_split"
 MOVING_METHODS = {"cuda": "cuda", "cpu": "cpu", "xpu": "xpu"}
 CASTING_METHODS = {"half": "torch.float16", "bfloat16": "torch.bfloat16", "float": "torch.float32"}
 DTYPE_ARGUMENTS = ("dtype", "torch_dtype")
-DTYPE = re.compile(r"torch\.(float|bfloat|half|double|long|int|bool)")
+DTYPE = lazy_pattern(r"torch\.(float|bfloat|half|double|long|int|bool)")
 
 # These make a tensor or a layer on the default device, wherever their operands are.
-FACTORY = re.compile(
+FACTORY = lazy_pattern(
     r"torch\.(tensor|(Float|Long|Int|Double|Bool)?Tensor|zeros|ones|empty|full|eye|arange|linspace"
     r"|rand|randn|randint|randperm|nn\.(?!Parameter|Sequential|Module|DataParallel|utils)[A-Z]\w*)"
 )
 ALWAYS_ON_THE_HOST = ("torch.from_numpy", "torch.load")
-LAYER = re.compile(r"torch\.nn\.(?!Parameter$)[A-Z]\w*")
-TENSOR = re.compile(r"torch\.(?!load|compile)([a-z]\w*|\w*Tensor)")
+LAYER = lazy_pattern(r"torch\.nn\.(?!Parameter$)[A-Z]\w*")
+TENSOR = lazy_pattern(r"torch\.(?!load|compile)([a-z]\w*|\w*Tensor)")
 
 # Settings that a job takes over, by the call that sets them.
 SET_DEFAULT_DEVICE = "torch.set_default_device"

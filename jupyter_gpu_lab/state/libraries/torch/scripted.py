@@ -8,7 +8,6 @@ import copy
 import io
 import re
 import warnings
-import zipfile
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -136,6 +135,8 @@ def _reduce_function(context: Context, function: Any) -> Reduced:
 
 def _function(name: str, source: str, code: bytes) -> Any:
     """A saved function loads as a module. So its text is tried first, which gives a function."""
+    import zipfile
+
     archive, unit = zipfile.ZipFile(io.BytesIO(code)), torch._C.CompilationUnit()
     texts = [archive.read(path).decode() for path in archive.namelist() if path.endswith(".py")]
     called = [each for text in texts for each in re.findall(r"(?m)^def .*\n(?: .*\n)+", text)]
