@@ -10,8 +10,11 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from .. import debug
 from ..debug import suppress
@@ -28,6 +31,7 @@ from .node import GPU_SLOTS, REQUEUE_EXIT
 from .processes import adopt_orphans, describe_exit, kill_descendants
 
 _TICK = 0.05
+_YOUNG_SECONDS, _YOUNG_TICK = 1, 0.01  # a short job's GPUs pass to the next one without delay
 _REMOTE_LOOK_SECONDS = 2  # between looks into a folder on a file server
 _MEMORY_SECONDS = 0.5
 _KILL_WAIT = 10
@@ -46,6 +50,32 @@ def start_host(folder: JobFolder, python: str, environment: dict[str, str]) -> s
             stdout=log,
             stderr=log,
             start_new_session=True,
+        )
+
+
+class Launch(NamedTuple):
+    """What a task's leader is started with."""
+
+    place: int
+    variables: dict[str, str]
+    log: Path
+    locks: list[int]  # its GPUs', which are taken for as long as it lives, even if the host dies
+
+
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def send_signal(self, number: int, /) -> None: ...
+
+
+def _run_script(folder: JobFolder, launch: Launch) -> Process:
+    argv = ["/bin/bash", str(folder.script), str(launch.place)]
+    debug.note_command(argv)
+    with open(open_private(launch.log, os.O_WRONLY | os.O_APPEND), "ab") as log:
+        environment = os.environ | launch.variables
+        return subprocess.Popen(
+            argv, env=environment, stdout=log, stderr=log, pass_fds=launch.locks
         )
 
 
@@ -92,7 +122,7 @@ def _pool_for(folder: JobFolder) -> _GpuPool:
 class _Run:
     """A task that has been started."""
 
-    process: subprocess.Popen
+    process: Process
     locks: list[int]
     began: float = field(default_factory=time.monotonic)
     warned: bool = False
@@ -108,12 +138,13 @@ class _Run:
         if self.verdict is None:
             self.verdict = verdict
             self.kill_at = time.monotonic() + _KILL_WAIT
-            self.process.terminate()
+            self.process.send_signal(signal.SIGTERM)
 
 
 class Host:
-    def __init__(self, folder: JobFolder, gpus: _GpuPool) -> None:
-        self.folder, self.spec, self.gpus = folder, folder.spec, gpus
+    def __init__(self, folder: JobFolder, start_leader: Callable[[Launch], Process]) -> None:
+        self.folder, self.spec, self.gpus = folder, folder.spec, _pool_for(folder)
+        self._start_leader = start_leader
         self.waiting = list(self.spec.queued_tasks)
         self.places = {task: place for place, task in enumerate(self.waiting)}
         self.running: dict[int, _Run] = {}
@@ -127,17 +158,20 @@ class Host:
         signal.signal(signal.SIGTERM, self._on_interrupt)
         adopt_orphans()
         look_seconds = _REMOTE_LOOK_SECONDS if nfs.is_remote(self.folder.home) else 0
+        began = time.monotonic()
         try:
             while (self.waiting and not self.interrupted) or self.running:
                 self._watch_running()
-                if time.monotonic() >= self._looked_at + look_seconds:
+                is_young = time.monotonic() < began + _YOUNG_SECONDS
+                is_next = is_young and self.waiting and self.spec.allocation
+                if is_next or time.monotonic() >= self._looked_at + look_seconds:
                     self._looked_at = time.monotonic()
                     self._cancelled = self.folder.cancelled_among([*self.waiting, *self.running])
                     if not (self.folder.path / "job.json").exists():
                         return
                     self._start_waiting()
                 self._publish()
-                time.sleep(_TICK)
+                time.sleep(_YOUNG_TICK if is_young else _TICK)
         finally:
             kill_descendants()
 
@@ -203,18 +237,10 @@ class Host:
         return None
 
     def _start(self, task: int, gpus: dict[str, int]) -> None:
-        argv = ["/bin/bash", str(self.folder.script), str(self.places[task])]
-        debug.note_command(argv)
-        log = open_private(self.folder.log_named(0, self.places[task]), os.O_WRONLY | os.O_APPEND)
-        process = subprocess.Popen(
-            argv,
-            env=os.environ | {self.gpus.variable: ",".join(gpus)},
-            stdout=log,
-            stderr=log,
-            pass_fds=list(gpus.values()),  # taken for as long as the job lives, even if we die
-        )
-        os.close(log)
-        self.running[task] = _Run(process, list(gpus.values()))
+        place, held = self.places[task], list(gpus.values())
+        variables = {self.gpus.variable: ",".join(gpus)}
+        launch = Launch(place, variables, self.folder.log_named(0, place), held)
+        self.running[task] = _Run(self._start_leader(launch), held)
         self.reports[task] = Report(State.RUNNING)
 
     def _watch_running(self) -> None:
@@ -233,7 +259,7 @@ class Host:
     def _stop_if_due(self, task: int, run: _Run) -> None:
         seconds_left = (self.spec.resources.seconds or math.inf) - (time.monotonic() - run.began)
         if time.monotonic() > run.kill_at:
-            run.process.kill()
+            run.process.send_signal(signal.SIGKILL)
         elif task in self._cancelled:
             run.stop(Report(State.CANCELLED))
         elif self.interrupted:
@@ -295,7 +321,7 @@ def _memory_of(pid: int) -> int:
 def main() -> None:
     folder = JobFolder(Path(sys.argv[1]))
     debug.log_in(folder.home)
-    host = Host(folder, _pool_for(folder))
+    host = Host(folder, partial(_run_script, folder))
     # Started by a kernel, we fork and the first process exits: ending the kernel's children then
     # spares the job. An allocation waits for its hosts, so there we stay its child.
     if folder.spec.allocation or os.fork() == 0:
