@@ -7,7 +7,6 @@ its cell could make a difference to that.
 import ast
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from ...debug import suppress
 from ...state.capture import Capture
@@ -22,11 +21,13 @@ _WORDS_FOR_COMPILER = {"optim", "zero_grad", "compile"}
 _WORDS_FOR_VARIABLES = {"environ", "putenv", "env", "load_dotenv"}
 
 
-def preloads_for(captured: Capture, source: str) -> dict[str, Any]:
-    """The modules, and the `sys.path` under which they are to be imported."""
+def preloads_for(captured: Capture, source: str) -> dict[str, list[str]] | None:
+    """The modules, if there are any, and the `sys.path` under which they are to be imported."""
+    if not any(map(sys.modules.get, _LIBRARIES)):
+        return None
     used = captured.packages() | set(_first_imports(source))
     if used.isdisjoint(_LIBRARIES) or _imports_in_its_own_way(captured):
-        return {"modules": [], "path": []}
+        return None
     modules = [name for name in _LIBRARIES if name in used or name == "numpy"]
     words = captured.needs.words
     if "torch" in used and words & _WORDS_FOR_COMPILER and not words & _WORDS_FOR_VARIABLES:
