@@ -66,6 +66,7 @@ class Inputs(TypedDict):
     cell: NotRequired[Sequence[int] | None]  # an `analysis.cell_numbers.Place`, if it was found
     everywhere_cells: NotRequired[list[Sequence[int] | None]]  # the same, for each of `everywhere`
     cell_files: NotRequired[dict[str, int]]  # the cell's number, by a function's file name
+    preloads: NotRequired[dict[str, list[str]]]  # a warm process's `modules`, and their `path`
 
 
 class ShardRecord(TypedDict):

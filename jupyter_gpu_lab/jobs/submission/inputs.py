@@ -22,6 +22,7 @@ from .. import everywhere, hardware, notebook, pulled, submitted, sweeping, unpu
 from ..progress import progress_bar
 from ..stored import StoredJob
 from .places import note_places
+from .preloads import preloads_for
 from .resolving import Resolved
 from .software import Software, check_can_load
 from .work import Work
@@ -182,6 +183,8 @@ def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     record["origin"] = folder.id
     if inputs.cells:
         record["everywhere"] = inputs.cells.sources
+    elif preloads := preloads_for(captured, spec.source):  # such a cell may prepare for an import
+        record["preloads"] = preloads
     note_places(record, spec.source, captured.needs.code)
     if plan := inputs.plan.stored():
         record["hardware"] = plan
