@@ -102,13 +102,14 @@ class GpuLabMagics(Magics):
     @no_var_expand
     @line_magic
     def alloc(self, line: str) -> None:
-        """Hold resources, so that later jobs that fit start at once.
+        """Hold resources for this notebook, so that its jobs start at once.
 
             %alloc [resource options]
             %alloc release [ID]
             %alloc
 
-        Alone, it shows what is held. An allocation that is left idle releases itself.
+        Alone, it shows what is held, and what runs there. `release` first interrupts those jobs,
+        which keep their work. An allocation that is left idle releases itself.
         `%alloc --help` lists the options.
         """
         from jupyter_gpu_lab.magics.allocating import alloc

@@ -5,6 +5,7 @@ from tornado.web import authenticated
 
 from ..config import load_settings
 from ..jobs.interrupting import interrupt
+from ..jobs.releasing import release
 from ..jobs.reports import boards, summary
 from ..jobs.reports.advice import metrics
 from ..jobs.reports.cluster import choices, overview
@@ -82,6 +83,19 @@ class Interrupt(Handler):
             return summary.summary(found)
 
         await self.answer(ask)
+
+
+class Release(Handler):
+    @authenticated
+    @authorized
+    async def post(self, job: str) -> None:
+        def give_back() -> dict[str, object]:
+            found = job_at(job)
+            remarks: list[str] = []
+            release(found, remarks.append)
+            return {**summary.summary(found), "remarks": remarks}
+
+        await self.answer(give_back)
 
 
 class Rerun(Handler):
@@ -172,6 +186,7 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("jobs/(.+)/metrics", Metrics),
     ("jobs/(.+)/cancel", Cancel),
     ("jobs/(.+)/interrupt", Interrupt),
+    ("jobs/(.+)/release", Release),
     ("jobs/(.+)/rerun", Rerun),
     ("jobs/(.+)/board", ShowBoard),
     ("jobs/(.+)/card", Card),
