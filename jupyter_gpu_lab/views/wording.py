@@ -44,6 +44,7 @@ def details(job: Summary) -> list[str]:
         job["resources"],
         f"{nodes} {allocation}".strip(),
         "" if job["seconds"] is None else format_duration(job["seconds"]),
+        _time_left(job),
         f"Slurm job {job['slurm_id']}" if job["slurm_id"] else "",
     ]
     return list(filter(None, parts))
@@ -55,13 +56,28 @@ def explanation(job: Summary) -> list[str]:
     wait = (job["estimate"] or 0) - time.time()
     if wait > 1 and not job["never"]:
         message += f" Slurm expects it to start in {format_duration(wait)}."
-    lines = [message.strip(), _kept_text(job), job["reached"]]
+    lines = [message.strip(), _holding_text(job), _kept_text(job), job["reached"]]
     if job["shards"] and not is_over(job):
         lines.append(ON_SHARDS)
     lines.append(advice_text(job.get("advice")))
     if job["kind"] and not job["has_data"]:
         lines.append("Its data has been deleted.")
     return list(filter(None, lines))
+
+
+def _holding_text(job: Summary) -> str:
+    """Of a held allocation. Its time left is among the details, where the clocks are."""
+    parts = [f"Held by {one_line(job['owner'])}"] if job["owner"] else []
+    workers = job["workers"]
+    if workers and workers["state"] != "ended":
+        parts.append(f"{count_of(workers['ranks'], 'live worker')} {workers['state']}")
+    return " · ".join(parts)
+
+
+def _time_left(job: Summary) -> str:
+    if job["kind"] != "allocation" or is_over(job) or job["seconds"] is None or not job["limit"]:
+        return ""
+    return f"{format_duration(max(job['limit'] - job['seconds'], 0))} left"
 
 
 def _kept_text(job: Summary) -> str:
