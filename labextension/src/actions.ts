@@ -16,6 +16,7 @@ import {
   stopIcon
 } from '@jupyterlab/ui-components';
 
+import { jobsInside, releaseText } from './allocations';
 import { fetchCard, IJob, isActive, request } from './api';
 import { isEdited } from './card/edits';
 import { chooseCode, chooseResources, IRerun, optionsOf } from './card/rerun';
@@ -70,7 +71,8 @@ export class JobActions {
 
   /** Those that make sense for the job as it stands. `under` is the cell that its card is in. */
   offered(job: IJob, host: Host, under?: Cell): IAction[] {
-    const canRerun = isOver(job);
+    const canRerun = isOver(job) && job.kind !== 'live';
+    const isHeld = isActive(job) && job.kind === 'allocation';
     const rerun = (how: () => Promise<string | void>) => () => this._unlessEdited(job, under, how);
     const actions: (IAction | false | undefined)[] = [
       job.interruptible &&
@@ -80,12 +82,19 @@ export class JobActions {
           caption: trans.__('Interrupt the job, and keep its work so far'),
           run: () => this._stop(job)
         },
-      isActive(job) && {
-        label: trans.__('Cancel'),
+      isHeld && {
+        label: trans.__('Release'),
         icon: closeIcon,
-        caption: trans.__('End the job at once, and discard its work'),
-        run: () => this.cancel(job)
+        caption: trans.__('Give the resources back, and keep the work that is in them'),
+        run: () => this._release(job)
       },
+      isActive(job) &&
+        !isHeld && {
+          label: trans.__('Cancel'),
+          icon: closeIcon,
+          caption: trans.__('End the job at once, and discard its work'),
+          run: () => this.cancel(job)
+        },
       job.has_variables && this.loading(job, host),
       canRerun && {
         label: trans.__('Rerun'),
@@ -118,7 +127,7 @@ export class JobActions {
       caption: trans.__('Rerun with more time, or other resources'),
       run: () => this._unlessEdited(job, under, () => this._rerunWithResources(job))
     };
-    return isOver(job) ? [action] : [];
+    return isOver(job) && job.kind !== 'live' ? [action] : [];
   }
 
   /** The further ones for a job that is shown away from its cell. */
@@ -156,6 +165,9 @@ export class JobActions {
   }
 
   async cancel(job: IJob): Promise<void> {
+    if (job.kind === 'allocation') {
+      return void (await this._release(job));
+    }
     const body =
       job.interruptible && job.kind === 'cell'
         ? trans.__(
@@ -163,7 +175,11 @@ export class JobActions {
             shortName(job),
             job.id
           )
-        : trans.__('"%1" (%2) will be stopped. Its output is kept.', shortName(job), job.id);
+        : job.kind === 'live'
+          ? trans.__(
+              'The live workers will end at once, and the variables that are only there will be lost.'
+            )
+          : trans.__('"%1" (%2) will be stopped. Its output is kept.', shortName(job), job.id);
     if (
       await confirm(trans.__('Cancel the job?'), body, trans.__('Keep It'), trans.__('Cancel Job'))
     ) {
@@ -256,6 +272,15 @@ export class JobActions {
         return pull(kernel, job.id, true);
       }
       return trans.__('Nothing was loaded.');
+    }
+  }
+
+  private async _release(job: IJob): Promise<string | void> {
+    const title = trans.__('Release the allocation?');
+    const body = releaseText(job, jobsInside(this._store, job));
+    if (await confirm(title, body, trans.__('Keep It'), trans.__('Release'))) {
+      const answer = await this._change<{ remarks: string[] }>(`jobs/${job.id}/release`, 'POST');
+      return answer.remarks.join('\n');
     }
   }
 

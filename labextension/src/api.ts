@@ -41,6 +41,20 @@ export interface IJob {
   /** A sentence on where it was when it was stopped. */
   reached?: string;
   has_frames?: boolean;
+  /** The id of the held allocation that it runs in. */
+  allocation?: string | null;
+  /** Of an allocation: the name of the notebook that it belongs to. */
+  owner?: string | null;
+  /** That notebook's path on this server, and its kernel's id. */
+  holder?: { notebook: string | null; kernel: string | null };
+  workers?: IWorkers | null;
+}
+
+/** An allocation's live workers. */
+export interface IWorkers {
+  id: string;
+  ranks: number;
+  state: 'starting' | 'idle' | 'busy' | 'ended';
 }
 
 export interface IDetail extends IJob {

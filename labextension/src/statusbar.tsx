@@ -1,9 +1,16 @@
-// The status bar's item: GPU use, jobs, and the time that this Lab has left.
+// The status bar's item: GPU use, jobs, allocations, and the time that this Lab has left.
 
 import { IStatusBar, TextItem } from '@jupyterlab/statusbar';
-import { ReactWidget } from '@jupyterlab/ui-components';
+import { ReactWidget, UseSignal } from '@jupyterlab/ui-components';
 import React from 'react';
 
+import {
+  allocationsOf,
+  allocationText,
+  heldAllocations,
+  inMinutes,
+  secondsLeft
+} from './allocations';
 import { isActive } from './api';
 import { CommandIDs } from './commands';
 import { useStore } from './components';
@@ -11,31 +18,43 @@ import { gpuIcon } from './icons';
 import { warningSeconds } from './notices';
 import { IServices } from './services';
 import { trans } from './translation';
-import { formatDuration } from './views';
 
 function Item({ services }: { services: IServices }): JSX.Element | null {
-  const { app, store } = services;
+  const { app, notebooks, store } = services;
   useStore(store);
   if (!store.session) {
     return null;
   }
   const rates = store.session.utilisation.filter((rate): rate is number => rate !== null);
   const use = Math.round(rates.reduce((sum, rate) => sum + rate, 0) / rates.length);
-  const active = store.jobs.filter(isActive);
+  const active = store.jobs.filter(
+    job => isActive(job) && job.kind !== 'allocation' && job.kind !== 'live'
+  );
+  const panel = notebooks.currentWidget;
+  const [own] = panel ? allocationsOf(store, panel) : [];
+  const others = heldAllocations(store).length - Number(!!own);
   const count = (state: string) => active.filter(job => job.state === state).length;
   const idle = active.filter(job => job.idle).length;
   const left = store.session.seconds_left;
   const parts = [
     rates.length > 0 && trans.__('GPU %1', `${use}%`),
-    (count('running') > 0 || !active.length) &&
+    (count('running') > 0 || !(active.length || own || others)) &&
       trans._n('%1 job running', '%1 jobs running', count('running')),
     idle > 0 && trans.__('%1 with idle GPUs', idle),
     count('pending') > 0 && trans.__('%1 waiting', count('pending')),
     count('unknown') > 0 && trans.__('%1 unknown', count('unknown')),
-    left !== null && trans.__('%1 left', formatDuration(left < 60 ? left : left - (left % 60)))
+    own && allocationText(own),
+    others > 0 &&
+      (own
+        ? trans._n('%1 other allocation', '%1 other allocations', others)
+        : trans._n('%1 allocation held elsewhere', '%1 allocations held elsewhere', others)),
+    left !== null &&
+      (own ? trans.__('Lab: %1 left', inMinutes(left)) : trans.__('%1 left', inMinutes(left)))
   ];
   const text = store.problem ? trans.__('No news of jobs') : parts.filter(Boolean).join(' · ');
-  const isEnding = left !== null && left <= warningSeconds(services);
+  const isEnding = [left, own ? secondsLeft(own) : null].some(
+    seconds => seconds !== null && seconds <= warningSeconds(services)
+  );
   return (
     <button
       className={`gpulab-status${isEnding ? ' gpulab-ending' : ''}`}
@@ -49,7 +68,11 @@ function Item({ services }: { services: IServices }): JSX.Element | null {
 }
 
 export function addStatusItem(services: IServices, statusBar: IStatusBar): void {
-  const item = ReactWidget.create(<Item services={services} />);
+  const item = ReactWidget.create(
+    <UseSignal signal={services.notebooks.currentChanged}>
+      {() => <Item services={services} />}
+    </UseSignal>
+  );
   item.addClass('jp-mod-highlighted');
   statusBar.registerStatusItem('gpulab:status', { item, align: 'left', rank: 5 });
 }

@@ -3,9 +3,11 @@ import { test } from 'node:test';
 
 import {
   asksFor,
+  placeOf,
   resourcesOf,
   submitLine,
   withLine,
+  withPlace,
   withProfile,
   withValues,
   withWait
@@ -17,6 +19,15 @@ test('the line is found only at the top of a cell', () => {
   for (const source of ['x = 1\n%%submit', '%%submitter', '%submit a.py', '']) {
     assert.equal(submitLine(source), null);
   }
+});
+
+test('a live cell names no resources, and a job is not live', () => {
+  assert.equal(withPlace('-G 1 --wait --queue -i a # mine', 'live'), '-i a --live # mine');
+  assert.equal(withPlace('--live -i a', 'queue'), '-i a --queue');
+  assert.equal(withPlace('--QUEUE -G1', ''), '-G1');
+  assert.equal(withWait('--live', true), '--wait');
+  assert.equal(withProfile('--live', 'big'), '--profile big');
+  assert.deepEqual(['-live', '--queue -G 1', '-J live'].map(placeOf), ['live', 'queue', '']);
 });
 
 test('an edit keeps the rest as it was written', () => {

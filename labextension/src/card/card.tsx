@@ -8,6 +8,7 @@ import { Signal } from '@lumino/signaling';
 import { Panel, Widget } from '@lumino/widgets';
 import React from 'react';
 
+import { jobsInside } from '../allocations';
 import { IJob, IView, IViewRequest } from '../api';
 import { Actions, Problem, Select, State } from '../components';
 import { MIME, OUTPUT_MIME } from '../saved';
@@ -16,7 +17,7 @@ import { isOver, toneOf } from '../states';
 import { IViewer } from '../store';
 import { trans } from '../translation';
 import { JobOutputs } from './outputs';
-import { Clock, Explanation, GpuCharts, Heading, Progress } from './parts';
+import { Clock, Explanation, GpuCharts, Heading, Holding, Progress } from './parts';
 import { Sweep } from './sweep';
 
 export interface ICardOptions {
@@ -169,6 +170,7 @@ export class JobCard extends Panel implements IViewer {
           <Clock job={job} />
         </div>
         <Explanation job={job} now={store.time} />
+        <Holding job={job} inside={jobsInside(store, job)} />
         <Progress job={job} />
         {actions.editedCell(job, cell) && (
           <div className="gpulab-problem">

@@ -2,6 +2,7 @@
 
 import React from 'react';
 
+import { inMinutes, secondsLeft, workersText } from '../allocations';
 import { IJob, INode } from '../api';
 import { Chart, State } from '../components';
 import { isOver } from '../states';
@@ -16,7 +17,8 @@ export function Heading({ job }: { job: IJob }): JSX.Element {
     job.slurm_id && trans.__('Slurm job %1', job.slurm_id),
     job.tasks > 1 && trans._n('%1 task', '%1 tasks', job.tasks),
     job.resources,
-    job.nodes && trans.__('on %1', job.nodes)
+    job.nodes && trans.__('on %1', job.nodes),
+    job.allocation && trans.__('in the allocation')
   ];
   return (
     <div className="gpulab-heading">
@@ -98,6 +100,34 @@ export function Progress({ job }: { job: IJob }): JSX.Element {
       )}
       {job.has_frames && <div>{hint(trans.__('To debug it:'), 'debug')}</div>}
     </>
+  );
+}
+
+/** Whose a held allocation is, how long it lasts, and what runs in it. */
+export function Holding({ job, inside }: { job: IJob; inside: IJob[] }): JSX.Element | null {
+  if (job.kind !== 'allocation' || isOver(job)) {
+    return null;
+  }
+  const left = secondsLeft(job);
+  const facts = [
+    job.owner && trans.__('Held by %1', job.owner),
+    left !== null && trans.__('%1 left', inMinutes(left)),
+    workersText(job),
+    inside.length > 0 && trans._n('%1 job', '%1 jobs', inside.length)
+  ];
+  return (
+    <div className="gpulab-holding">
+      <div>{facts.filter(Boolean).join(' · ')}</div>
+      {workersText(job) ? (
+        <span className="gpulab-muted">
+          {trans.__('To fetch their variables:')} <code>%alloc pull NAMES</code>
+        </span>
+      ) : (
+        <span className="gpulab-muted">
+          {trans.__('To keep variables here between cells:')} <code>%%submit --live</code>
+        </span>
+      )}
+    </div>
   );
 }
 

@@ -3,12 +3,13 @@
 import { CodeCell } from '@jupyterlab/cells';
 import { caretDownEmptyThinIcon, MenuSvg } from '@jupyterlab/ui-components';
 
+import { allocationsOf } from '../allocations';
 import { CommandIDs } from '../commands';
 import { submitIcon } from '../icons';
 import { IServices } from '../services';
 import { trans } from '../translation';
 import { reporting } from '../wording';
-import { namesResources, submitLine, withProfile, withWait } from './line';
+import { namesResources, placeOf, submitLine, withPlace, withProfile, withWait } from './line';
 import { chooseResources } from './resources';
 import { ITarget, Submitter } from './submitter';
 
@@ -34,9 +35,12 @@ export function addSubmitCommands(services: IServices): void {
 
   commands.addCommand(CommandIDs.submitCell, {
     ...onCode,
-    label: ({ profile, wait }) => {
+    label: ({ profile, wait, place }) => {
       if (typeof profile === 'string') {
         return `${profile}: ${profiles()[profile] ?? ''}`;
+      }
+      if (place) {
+        return place === 'live' ? trans.__('Run in Live Workers') : trans.__('Submit to the Queue');
       }
       return wait ? trans.__('Submit and Wait') : trans.__('Submit Cell as a Job');
     },
@@ -47,18 +51,22 @@ export function addSubmitCommands(services: IServices): void {
         type: 'object',
         properties: {
           profile: { type: 'string', description: trans.__('The profile to use') },
-          wait: { type: 'boolean', description: trans.__('Whether the cell waits for its job') }
+          wait: { type: 'boolean', description: trans.__('Whether the cell waits for its job') },
+          place: { enum: ['live', 'queue'], description: trans.__('Where the cell runs') }
         }
       }
     },
-    execute: ({ profile, wait }) =>
+    execute: ({ profile, wait, place }) =>
       attempt(target => {
         let options: string | undefined;
         if (typeof profile === 'string') {
-          options = withProfile(submitter.optionsFor(target.cell), profile);
+          options = withProfile(submitter.jobOptionsFor(target), profile);
         }
         if (typeof wait === 'boolean') {
-          options = withWait(options ?? submitter.optionsFor(target.cell), wait);
+          options = withWait(options ?? submitter.jobOptionsFor(target), wait);
+        }
+        if (place === 'live' || place === 'queue') {
+          options = withPlace(options ?? submitter.jobOptionsFor(target), place);
         }
         return submitter.submit(target, options);
       })
@@ -78,13 +86,14 @@ export function addSubmitCommands(services: IServices): void {
     execute: () =>
       attempt(async target => {
         submitter.check(target);
-        const offered = submitter.optionsFor(target.cell);
-        const options = await chooseResources(offered, profiles());
+        const offered = submitter.optionsFor(target);
+        const [held] = allocationsOf(store, target.panel);
+        const options = await chooseResources(offered, profiles(), held);
         target.panel.content.activate();
         if (options === null) {
           return;
         }
-        if (namesResources(offered) && !namesResources(options)) {
+        if (namesResources(offered) && !namesResources(options) && placeOf(options) !== 'live') {
           submitter.remember(''); // taking them all away is a choice too
         }
         await submitter.submit(target, options);
@@ -115,6 +124,9 @@ export function addSubmitCommands(services: IServices): void {
         menu.addItem({ command: CommandIDs.submitCell, args: { profile } })
       );
       menu.addItem({ command: CommandIDs.chooseResources });
+      menu.addItem({ type: 'separator' });
+      menu.addItem({ command: CommandIDs.submitCell, args: { place: 'live' } });
+      menu.addItem({ command: CommandIDs.submitCell, args: { place: 'queue' } });
       menu.addItem({ type: 'separator' });
       menu.addItem({ command: CommandIDs.submitCell, args: { wait: true } });
       menu.addItem({ command: CommandIDs.toggleWait });

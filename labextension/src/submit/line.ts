@@ -197,18 +197,38 @@ function withoutAlternatives(options: IOption[], values: Record<string, string>)
   });
 }
 
-/** Adds `--wait`, or takes it away. */
-export function withWait(line: string, wait: boolean): string {
+/** Adds an option that has no value, or takes it away. */
+function withSwitch(line: string, name: string, isOn: boolean): string {
   const options = optionsOf(line);
-  if (options.some(each => each.name === 'wait') === wait) {
+  if (options.some(each => each.name === name) === isOn) {
     return line;
   }
-  const others = options.filter(each => each.name !== 'wait');
-  if (wait) {
+  const others = options.filter(each => each.name !== name);
+  if (isOn) {
     const at = others.findIndex(each => each.name === REST);
-    others.splice(at < 0 ? others.length : at, 0, { ...option('wait', ''), text: '--wait' });
+    others.splice(at < 0 ? others.length : at, 0, { ...option(name, ''), text: `--${name}` });
   }
   return joined(others);
+}
+
+/** A live cell is no job to wait for, so `--wait` takes the place of `--live`. */
+export function withWait(line: string, wait: boolean): string {
+  return withSwitch(wait ? withSwitch(line, 'live', false) : line, 'wait', wait);
+}
+
+/** Where a cell runs. With neither option, it goes into the notebook's allocation if it fits. */
+export type Place = '' | 'live' | 'queue';
+
+export function placeOf(line: string): Place {
+  const values = valuesOf(line);
+  return (['live', 'queue'] as const).find(name => name in values) ?? '';
+}
+
+/** Live workers have their allocation's resources and always block, so those options go. */
+export function withPlace(line: string, place: Place): string {
+  const fits = (each: IOption) => each.name !== 'wait' && !RESOURCES.includes(each.name);
+  const kept = place === 'live' ? joined(optionsOf(line).filter(fits)) : line;
+  return withSwitch(withSwitch(kept, 'live', place === 'live'), 'queue', place === 'queue');
 }
 
 /** Whether the line asks for what this option does, in any spelling. */
@@ -218,7 +238,7 @@ export function asksFor(line: string, name: string): boolean {
 
 /** The line's own resources would win over the profile's, so they go. */
 export function withProfile(line: string, profile: string): string {
-  const others = optionsOf(line).filter(each => !RESOURCES.includes(each.name));
+  const others = optionsOf(line).filter(each => ![...RESOURCES, 'live'].includes(each.name));
   return joined([option('profile', quoted(profile)), ...others]);
 }
 

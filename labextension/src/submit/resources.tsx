@@ -4,12 +4,23 @@ import { Dialog, showDialog } from '@jupyterlab/apputils';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import React, { useEffect, useLayoutEffect, useState } from 'react';
 
-import { IPartition, request } from '../api';
+import { allocationText } from '../allocations';
+import { IJob, IPartition, request } from '../api';
 import { Problem, Select } from '../components';
 import { trans } from '../translation';
 import { formatDuration } from '../views';
 import { messageOf } from '../wording';
-import { asksFor, PATTERNS, valuesOf, withProfile, withValues, withWait } from './line';
+import {
+  asksFor,
+  PATTERNS,
+  Place,
+  placeOf,
+  valuesOf,
+  withPlace,
+  withProfile,
+  withValues,
+  withWait
+} from './line';
 import { MemoryRemark } from './memory';
 import { quoted } from './words';
 
@@ -49,6 +60,7 @@ function splitGpus(text = ''): [kind: string, count: string] {
 function Form(props: {
   line: string;
   profiles: Record<string, string>;
+  held?: IJob;
   onChange: (line: string) => void;
 }): JSX.Element {
   // The fields' edits lie over a line, which choosing a profile replaces.
@@ -57,7 +69,8 @@ function Form(props: {
   const [wait, setWait] = useState('wait' in valuesOf(props.line));
   const values = { ...valuesOf(base), ...edits };
   const [[kind, count], setGpus] = useState(splitGpus(values.gpus));
-  const line = withWait(withValues(base, edits), wait);
+  const [place, setPlace] = useState(placeOf(props.line));
+  const line = withPlace(withWait(withValues(base, edits), wait), place);
   useLayoutEffect(() => {
     props.onChange(line);
   });
@@ -165,9 +178,40 @@ function Form(props: {
     values.account ? quoted(each.name) === values.account : each.default
   );
 
+  const where = list(
+    trans.__('Run in'),
+    place,
+    [
+      ['queue', trans.__('The queue')],
+      ['live', trans.__("The allocation's live workers")]
+    ],
+    value => setPlace(value as Place),
+    props.held
+      ? trans.__("This notebook's allocation, if the job fits")
+      : trans.__('The queue, or an allocation once one is held')
+  );
+  if (place === 'live') {
+    return (
+      <div className="gpulab-form">
+        <div className="gpulab-form-start">{where}</div>
+        <div className="gpulab-form-end">
+          <div role="status" className="gpulab-muted">
+            {props.held
+              ? `${props.held.resources} · ${allocationText(props.held)}`
+              : trans.__('Live workers need an allocation. To hold one: %1', '%alloc --gpus 1')}
+          </div>
+          <div>{trans.__('The cell waits, and its variables stay in the workers.')}</div>
+          <code>{`%%submit ${line}`}</code>
+        </div>
+      </div>
+    );
+  }
+
   const limit = partition?.seconds;
+  const mayRunInside = props.held && place !== 'queue';
   return (
     <div className="gpulab-form">
+      <div className="gpulab-form-start">{where}</div>
       <div className="gpulab-form-start">
         {list(
           trans.__('Profile'),
@@ -226,9 +270,11 @@ function Form(props: {
         <MemoryRemark line={line} />
         <Problem text={problem} />
         <div role="status" className="gpulab-muted">
-          {partitions || problem
-            ? outlook(partition, values.gpus || ofProfile.gpus)
-            : trans.__('Asking what is free…')}
+          {mayRunInside
+            ? `${props.held!.resources} · ${allocationText(props.held!)}`
+            : partitions || problem
+              ? outlook(partition, values.gpus || ofProfile.gpus)
+              : trans.__('Asking what is free…')}
         </div>
         <code>{`%%submit ${line}`}</code>
       </div>
@@ -239,13 +285,14 @@ function Form(props: {
 /** The edited options, or null if the user backed out. */
 export async function chooseResources(
   line: string,
-  profiles: Record<string, string>
+  profiles: Record<string, string>,
+  held?: IJob
 ): Promise<string | null> {
   let chosen = line;
   const { button } = await showDialog({
     title: trans.__('Resources for This Cell'),
     body: ReactWidget.create(
-      <Form line={line} profiles={profiles} onChange={next => (chosen = next)} />
+      <Form line={line} profiles={profiles} held={held} onChange={next => (chosen = next)} />
     ),
     focusNodeSelector: 'input',
     buttons: [Dialog.cancelButton(), Dialog.okButton({ label: trans.__('Submit') })]

@@ -3,10 +3,11 @@
 import { Cell, CodeCell } from '@jupyterlab/cells';
 import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
 
+import { hasLiveWorkers } from '../allocations';
 import { loadMagics, PACKAGE, pythonKernel } from '../kernel';
 import { IServices } from '../services';
 import { trans } from '../translation';
-import { resourcesOf, submitLine, withLine, withWait } from './line';
+import { placeOf, resourcesOf, submitLine, withLine, withWait } from './line';
 
 const DOUBLE_CLICK_MS = 500;
 const LOADS = new RegExp(`^\\s*%(re)?load_ext\\s+${PACKAGE}\\b`, 'm');
@@ -26,14 +27,29 @@ export class Submitter {
     );
   }
 
-  /** The cell's own, or else the last resources that were asked for. */
-  optionsFor(cell: Cell): string {
+  /** What the button writes: `--live` among live cells while their workers run. */
+  optionsFor({ panel, cell }: ITarget): string {
+    const lineOf = (each: Cell) => submitLine(each.model.sharedModel.source)?.options;
+    const cells = panel.content.widgets.filter(each => each.model.type === 'code');
+    const above = cells.slice(0, cells.indexOf(cell)).map(lineOf);
+    const last = above.filter(line => line !== undefined).at(-1) ?? '';
+    const goesOn = placeOf(last) === 'live' && hasLiveWorkers(this._services.store, panel);
+    return lineOf(cell) ?? (goesOn ? '--live' : this._usualOptions());
+  }
+
+  /** For a job. The cell's own, unless it is live. */
+  jobOptionsFor({ cell }: ITarget): string {
+    const own = submitLine(cell.model.sharedModel.source)?.options;
+    return own === undefined || own === '--live' ? this._usualOptions() : own;
+  }
+
+  /** The last resources that were asked for. */
+  private _usualOptions(): string {
     const { settings, store } = this._services;
     const last = settings?.composite.resources as string | null | undefined;
     const first = store.session?.defaults ? '' : '--gpus 1';
     const usual = last?.replace(/\s+/g, ' ') ?? first;
-    const own = submitLine(cell.model.sharedModel.source)?.options;
-    return own ?? (settings?.composite.wait ? withWait(usual, true) : usual);
+    return settings?.composite.wait ? withWait(usual, true) : usual;
   }
 
   /** For the next cell that has no line. */
@@ -68,7 +84,7 @@ export class Submitter {
     this._sending.add(cell);
     const began = Date.now();
     try {
-      await this._send(target, options ?? this.optionsFor(cell));
+      await this._send(target, options ?? this.optionsFor(target));
       this._clicked.set(cell, began);
     } finally {
       this._sending.delete(cell);
