@@ -1,6 +1,7 @@
 """Has a job choose anew what this notebook chose by its own hardware."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 from ..debug import note_swallowed, suppress
 from ..state.capture import Capture
@@ -21,14 +22,16 @@ def _history() -> History:
     return _histories[0]
 
 
-def plan_for(capture: Capture) -> Plan:
+def plan_for(capture: Capture, numbers: Callable[[], Any] | None = None) -> Plan:
+    """`numbers` stands for the graph's, where the other side has more objects than those."""
+    numbers = numbers or capture.graph.numbers
     needs, used = capture.needs, capture.graph.context.modules | capture.needs.imports
     absent = (
         {*needs.required, *needs.optional} - capture.namespace.keys() - capture.request.provided
     )
     sources = [source for _, source in capture.snapshot.values()]
     try:
-        return _history().plan(capture.values, absent, capture.graph.numbers, sources, used)
+        return _history().plan(capture.values, absent, numbers, sources, used)
     except Exception as error:  # it looks into objects of any class
         note_swallowed(error)
         notebook.warn(

@@ -47,7 +47,7 @@ def _load(run: Run, everywhere: "EverywhereCells | None") -> Loaded:
     spec, namespace = run.folder.spec, run.shell.user_ns
     snapshot = _install_modules(run)
     settings = transfer.JobSettings(load.read_marshalled(run.blobs, run.inputs["surroundings"]))
-    settings.prepare(partial(_choose_path, spec))
+    settings.prepare(partial(choose_path, spec))
     setup = JobSetup(namespace)
     values, originals = _load_variables(run, setup)
     if everywhere:
@@ -89,7 +89,7 @@ def _install_modules(run: Run) -> Snapshot:
     return snapshot
 
 
-def _choose_path(spec: Spec, notebook: list[str]) -> list[str]:
+def choose_path(spec: Spec, notebook: list[str]) -> list[str]:
     """The job's sys.path. An image has its own libraries, and takes only the user's folders."""
     first = [spec.packages] if spec.packages else []
     if spec.image:

@@ -23,14 +23,15 @@ def load_inputs(
     namespace: Namespace,
     live_classes: Namespace | None = None,
     may_map: bool = False,
+    known: Originals | None = None,
 ) -> tuple[dict[str, Any], Originals]:
     """The values by key, and the originals. Functions get `namespace` as their globals.
 
     One of `live_classes` stands for a stored class that has the same source. With `may_map`, large
-    arrays are mapped from their blobs, and not read.
+    arrays are mapped from their blobs, and not read. `known` are those of earlier exchanges.
     """
     _check_python(inputs)
-    loader = Loader(inputs["graph"], blobs, namespace, None, live_classes, may_map)
+    loader = Loader(inputs["graph"], blobs, namespace, known, live_classes, may_map)
     try:
         with collector_paused(), setup.arriving():
             return loader.load(), loader.originals()
@@ -40,7 +41,7 @@ def load_inputs(
         failure = f"{type(error).__name__}: {error}"
     finally:
         loader.close()
-    names = ", ".join(_unloadable_names(inputs, blobs, namespace)) or "the inputs"
+    names = ", ".join(_unloadable_names(inputs, blobs, namespace, known)) or "the inputs"
     raise TransferError(
         f"Cannot load {names} ({failure}). "
         "Both sides need the same packages; or put %%everywhere on the cell that makes it."
@@ -56,8 +57,10 @@ def _check_python(inputs: Inputs) -> None:
         )
 
 
-def _unloadable_names(inputs: Inputs, blobs: Blobs, namespace: Namespace) -> list[str]:
-    loader, names = Loader(inputs["graph"], blobs, namespace), []
+def _unloadable_names(
+    inputs: Inputs, blobs: Blobs, namespace: Namespace, known: Originals | None
+) -> list[str]:
+    loader, names = Loader(inputs["graph"], blobs, namespace, known), []
     with suppress(Exception):  # the error is clear enough without them
         values, fault_in = load_partly(loader)
         names = [repr(variables.display_name(key)) for key in values if fault_in(values[key])]

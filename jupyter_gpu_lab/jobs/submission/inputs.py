@@ -80,7 +80,7 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
         detached=not options.wait,
     )
     cells = _everywhere_cells(work, resolved)
-    captured = _capture_with(cells, request, swept) if cells else capture(request)
+    captured = capture_with(cells, request, swept) if cells else capture(request)
     if not resolved.parent:
         pulled.check_not_left_behind(needs.required.keys() - provided)
     plan = hardware.plan_for(captured)
@@ -111,7 +111,7 @@ def _everywhere_cells(work: Work, resolved: Resolved) -> "Sending | None":
     return Sending(cells, resolved.resources, resolved.points if work.kind == "cell" else None)
 
 
-def _capture_with(cells: "Sending", request: Request, swept: list[str]) -> Capture:
+def capture_with(cells: "Sending", request: Request, swept: list[str]) -> Capture:
     """An object with a swept field is bound as an input is, so that the task finds it in time."""
     cells.add_needs(request.needs)
     request.extras = cells.extras() | request.extras

@@ -178,7 +178,8 @@ class Sending:
         if self._is_spent:  # in the inputs of a job that comes after
             return object, ()
         for address in self._nodes:
-            context.known.pop(address, None)
+            if context.known.get(address, 0) < 0:  # and not one that live workers were sent
+                del context.known[address]
         context.known |= self._numbers
         for made in self.made[index:]:
             for address, node in made.nodes.items():

@@ -1,7 +1,7 @@
 """The job's side: chooses anew before the cell runs, and puts the notebook's choices back after."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -51,6 +51,11 @@ class Rechoosing:
             self._undo.pop()()
         if self._mover:
             self._mover.bring_home()
+
+    def release(self, addresses: Container[int]) -> None:
+        """Undo the moves of the objects with these ids, which a live worker is about to patch."""
+        if self._mover:
+            self._mover.release(addresses)
 
     @contextmanager
     def put_back_for_now(self) -> Iterator[None]:

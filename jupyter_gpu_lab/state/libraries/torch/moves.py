@@ -6,7 +6,7 @@ and the tensor is stored as if it had never left.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +73,15 @@ class Mover:
                 for each in group["params"]:
                     if id(each) in self._moved and each in optimizer.state:
                         self.move(_tensors_in(optimizer.state[each], with_step), each.device)
+
+    def release(self, addresses: Container[int]) -> None:
+        """Put the tensors with these ids back in their homes for good, with their changes."""
+        for address in [each for each in self._moved if each in addresses]:
+            moved = self._moved.pop(address)
+            if _is_as_sent(moved) and not moved.tensor.is_meta:
+                if digest(moved.tensor) != moved.sent_digest and 0 not in moved.home.stride():
+                    moved.home.detach().copy_(moved.tensor.detach().cpu())
+                _replace_data(moved.tensor, moved.home)
 
     def bring_home(self, undo: ExitStack | None = None) -> None:
         """Copy the changes back, and have the pickler store each tensor as it is at home.
