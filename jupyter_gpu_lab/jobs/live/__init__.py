@@ -1,0 +1,1 @@
+"""The kernel's side of `%%submit --live`. `cells.run_cell` is the way of every live cell."""

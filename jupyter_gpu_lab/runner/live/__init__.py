@@ -1,0 +1,1 @@
+"""The node's side of `%%submit --live`: workers that run one cell after another."""
