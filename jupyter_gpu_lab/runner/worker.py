@@ -33,7 +33,7 @@ def work(
     variables: dict[str, str],
 ) -> NoReturn:
     """The worker's steps."""
-    _set_environment(folder, variables)
+    set_environment(folder, variables)
     line = Line.inherited()
     channel = _connect(control, folder, task, listens=line is not None)
     listener = Listener(line) if line else None
@@ -62,7 +62,7 @@ def work(
     _report_and_exit(channel, outcome, message)
 
 
-def _set_environment(folder: JobFolder, variables: dict[str, str]) -> None:
+def set_environment(folder: JobFolder, variables: dict[str, str]) -> None:
     hash_seed.restore_variable()
     os.environ.update(variables)
     debug.log_in(folder.home)
@@ -78,8 +78,7 @@ def _connect(control: socket.socket, folder: JobFolder, task: int, listens: bool
     """Set up the streams and the signals, and tell the supervisor that we are ready for them."""
     control.set_inheritable(False)
     channel = Channel(control)
-    sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
-    sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
+    open_streams()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a batch script may ignore it
     if folder.spec.is_warned:
         _listen_for_warnings(folder, task, channel)
@@ -95,6 +94,11 @@ def _report_and_exit(channel: Channel, outcome: str, message: str) -> NoReturn:
         channel.send(outcome=outcome, message=message)
         atexit._run_exitfuncs()
     os._exit(0)
+
+
+def open_streams() -> None:
+    sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
+    sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
 
 
 def _unbuffered(descriptor: int) -> io.TextIOWrapper:
