@@ -117,7 +117,7 @@ def test_cells_run_inside_a_held_allocation(slurm):
 
     kernel.ok("%%submit --as cut\nprint('began'); __import__('time').sleep(600)")
     eventually(lambda: kernel.value("cut.logs()"))
-    kernel.ok("%alloc release")
+    assert kernel.value("cut.id") in kernel.ok("%alloc release").said
     assert kernel.value("cut.wait(60).value") == "cancelled"
     eventually(lambda: not slurm.command("squeue", "-hj", held["slurm_id"]).stdout)
     assert "No allocation" in kernel.ok("%alloc").said
