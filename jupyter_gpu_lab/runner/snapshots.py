@@ -45,7 +45,7 @@ class Taking:
     def keep(self, rechoosing: "Rechoosing | None") -> bool:
         """All that it has changed. Returns False if that needs other ranks' parts too."""
         with ExitStack() as undo:
-            _prepare(undo)
+            prepare(undo)
             if rechoosing:
                 undo.enter_context(rechoosing.put_back_for_now())
             ran = what_ran(self._run, self._loaded, None)
@@ -73,7 +73,7 @@ class Taking:
             baseline = Baseline.take(Originals(), namespace)
             tracker = Tracker(namespace, tracker.inputs, baseline, {}, tracker.staying)
         with ExitStack() as undo:
-            _prepare(undo)
+            prepare(undo)
             self._store(tracker.branch(), ran, undo, is_alone)
         return None
 
@@ -110,7 +110,7 @@ class Taking:
         return not (gathering and gathering.record["shards"])
 
 
-def _prepare(undo: ExitStack) -> None:
+def prepare(undo: ExitStack) -> None:
     """Wait for the devices, and keep what pickling may warn of out of the cell's output."""
     is_main = threading.get_ident() == threading.main_thread().ident  # no other has its device set
     for library in libraries.ALL:
