@@ -23,6 +23,11 @@ def submit(shell: Any, line: str, cell: str | None) -> None:
     options = parse_words(words)
     if cell is not None and not cell.strip():
         raise OptionError("The cell is empty. Put the code to run under the %%submit line.")
+    if options.live:
+        from jupyter_gpu_lab.magics.live import run_live
+
+        run_live(shell, options, cell)
+        return
     with plain_syntax_errors(shell, cell):
         work = _work_of(options, cell)
     launch(shell, work)

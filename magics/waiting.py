@@ -35,11 +35,11 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
             for output in outputs:
                 if output["output_type"] != "error":
                     card.before_output(output)
-                    _publish(shell, output)
+                    publish(shell, output)
                     card.after_output(output)
                     continue
                 if held_error:
-                    _publish(shell, held_error)
+                    publish(shell, held_error)
                 held_error = output
             if status.never:
                 job.cancel()
@@ -50,7 +50,7 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
         _detach(job, name, interrupt)
         raise
     if held_error and status.state is not State.FAILED:
-        _publish(shell, held_error)
+        publish(shell, held_error)
     _finish(shell, job, status, name)
 
 
@@ -59,10 +59,10 @@ def _detach(job: StoredJob, name: str | None, interrupt: KeyboardInterrupt) -> N
     submitted.stop_waiting(job.folder)
     text = f"Job {job.id} goes on. To follow it again: %jobs wait {job.id}\n{to_stop(job, name)}"
     interrupt.args = (text,)
-    vars(interrupt)["_render_traceback_"] = _Lines([f"KeyboardInterrupt: {text}"])
+    vars(interrupt)["_render_traceback_"] = Lines([f"KeyboardInterrupt: {text}"])
 
 
-def _publish(shell: Any, output: Output) -> None:
+def publish(shell: Any, output: Output) -> None:
     match output["output_type"]:
         case "stream":
             stream = sys.stdout if output["name"] == "stdout" else sys.stderr
@@ -124,16 +124,16 @@ def _exception_of(shell: Any, job: StoredJob, pulled: BaseException | None) -> B
     record = attempt.error(end.rank)
     if not record:
         return None
-    error = pulled if pulled is not None and end.rank == 0 else _rebuilt(shell, record)
+    error = pulled if pulled is not None and end.rank == 0 else rebuilt(shell, record)
     lines = record["traceback"] or [f"{record['name']}: {record['text']}"]
     if job.spec.resources.ranks > 1:
         logs = f"%jobs logs {job.id} --rank {end.rank or 1}"  # the first rank's is in the cell
         lines = [f"Rank {end.rank} failed first. For another rank's output: {logs}", *lines]
-    vars(error)["_render_traceback_"] = _Lines(lines)
+    vars(error)["_render_traceback_"] = Lines(lines)
     return error
 
 
-class _Lines:
+class Lines:
     """What IPython shows for an exception in place of its frames. Unlike a lambda, it pickles."""
 
     def __init__(self, lines: list[str]) -> None:
@@ -143,7 +143,7 @@ class _Lines:
         return self._lines
 
 
-def _rebuilt(shell: Any, record: ErrorRecord) -> BaseException:
+def rebuilt(shell: Any, record: ErrorRecord) -> BaseException:
     """For an exception that could not travel: the same class if we have it, and the same text.
 
     It is made from a subclass of the same name, so that `except` clauses catch it. The class's

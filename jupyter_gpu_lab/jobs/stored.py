@@ -187,6 +187,8 @@ class StoredJob:
         warn: Callable[[str], None] = notebook.warn,
     ) -> "StoredJob":
         """Queue a copy. The tasks that are not run again are copied into it as they ended."""
+        if self.spec.kind == "live":
+            raise JobError(f"Job {self.id} is live workers. `%alloc restart` gives new ones.")
         old = self.folder
         old.check_has_data()
         again = self._tasks_to_rerun(failed)

@@ -78,6 +78,8 @@ def _patch_debuggers(bdb: ModuleType) -> None:
 
 def _stopped_by(call: str) -> Exception:
     assert _rank
+    if _rank.folder.spec.kind == "live":
+        return RuntimeError(f"{call} ends a live cell, which has no keyboard. Its variables stay.")
     option = f" --rank {_rank.number}" if _rank.folder.spec.resources.ranks > 1 else ""
     return RuntimeError(
         f"{call} ends a job, which has no keyboard. "

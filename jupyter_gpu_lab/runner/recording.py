@@ -49,6 +49,9 @@ class Recorder:
         self._writer.write(output)
         self.save_if_due()
 
+    def begin_again(self) -> None:
+        self._writer.begin_again()
+
     def save_if_due(self) -> None:
         is_large = self._writer.backlog > _BATCH_BYTES and not self._is_failing
         if self.has_unsaved and (is_large or time.monotonic() >= self._due):

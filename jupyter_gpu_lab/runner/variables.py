@@ -18,7 +18,7 @@ def variables_for(context: Context, rank: int, address: str) -> dict[str, str]:
     if gpus is not None:
         variables |= vendors.limited_to(gpus)
     if address:
-        variables |= _torchruns_variables(context, rank, address)
+        variables |= torchruns_variables(context, rank, address)
     if spec.launched_ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
         variables["OMP_NUM_THREADS"] = resources.cpus_per_task or 1
     return {name: str(value) for name, value in variables.items()} | spec.env
@@ -39,7 +39,7 @@ def _our_variables(context: Context, rank: int) -> dict[str, object]:
     return variables
 
 
-def _torchruns_variables(context: Context, rank: int, address: str) -> dict[str, object]:
+def torchruns_variables(context: Context, rank: int, address: str) -> dict[str, object]:
     resources = context.spec.resources
     node, local_rank = divmod(rank, resources.ranks_per_node)
     host, _, port = address.rpartition(":")
@@ -66,10 +66,10 @@ def rendezvous_address(context: Context) -> str:
     with socket.socket() as probe:
         probe.bind(("", 0))
         port = probe.getsockname()[1]
-    return f"{_own_host(context, port)}:{port}"
+    return f"{own_host(context, port)}:{port}"
 
 
-def _own_host(context: Context, port: int) -> str:
+def own_host(context: Context, port: int) -> str:
     """The name at which the other ranks reach this node."""
     spec = context.spec
     if context.scheduler.is_one_machine or (spec.resources.nodes == 1 and not spec.allocation):

@@ -60,6 +60,7 @@ class OutputWriter:
 
     def __init__(self, path: Path, head: int = HEAD_BYTES, tail: int = TAIL_BYTES) -> None:
         self._path, self._head, self._tail_limit = path, head, tail
+        self._head_ends = head
         self._file: int | None = None
         self._saved = 0  # bytes that are known to be on the disk
         self._unsaved = bytearray()
@@ -76,7 +77,7 @@ class OutputWriter:
         line = _encode(output)
         if not (self._is_past_head or self._tail or self.backlog > TAIL_BYTES):
             self._unsaved += line
-            if self._saved + self.backlog >= self._head:
+            if self._saved + self.backlog >= self._head_ends:
                 self._is_past_head = True
                 limit = format_size(self._head)
                 self._note(f"Output passed {limit}. Its last part follows when the job ends.")
@@ -101,6 +102,11 @@ class OutputWriter:
         if self._tail and not self._is_past_head:
             self._release_tail()
             self.flush()
+
+    def begin_again(self) -> None:
+        """Count the limit anew from here, as for a live worker's next cell."""
+        self._release_tail()
+        self._is_past_head, self._head_ends = False, self._saved + self.backlog + self._head
 
     def close(self) -> None:
         self._release_tail()

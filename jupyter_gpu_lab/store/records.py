@@ -10,7 +10,7 @@ from ..resources import Resources
 FORMAT = 4
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
-Kind = Literal["cell", "function", "script", "command", "template", "allocation"]
+Kind = Literal["cell", "function", "script", "command", "template", "allocation", "live"]
 Outcome = Literal[
     "completed", "failed", "killed", "requeue", "timeout", "out_of_memory", "cancelled"
 ]
@@ -108,7 +108,7 @@ class Spec:
     @property
     def is_warned(self) -> bool:
         """Whether it hears of a near end. A command may have a use of its own for the signal."""
-        return bool(self.requeue) or self.kind in ("cell", "function", "script")
+        return bool(self.requeue) or self.kind in ("cell", "function", "script", "live")
 
     @property
     def launched_ranks(self) -> int:

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from .folder import Attempt
 
-KINDS = ("cell", "function", "script")  # the jobs whose process is a Python of ours
+KINDS = ("cell", "function", "script", "live")  # the jobs whose process is a Python of ours
 _STACK_FILE = re.compile(r"stack-(\d+)\.json")
 
 

@@ -32,13 +32,16 @@ class Group(NamedTuple):
     is_exact: bool  # or else only the user's own lines are the same
 
 
-def stack_report(job: StoredJob, rank: int | None = None) -> str:
-    """Asks a running job, and reads the saved stacks of one that has ended."""
+def stack_report(job: StoredJob, rank: int | None = None, only: list[int] | None = None) -> str:
+    """Asks a running job, and reads the saved stacks of one that has ended.
+
+    One `rank` is shown with all of its frames. `only` leaves out the other ranks.
+    """
     if rank is not None:
         job.check_rank(rank)
     status = _status_of_one_task(job)
     attempt = job.folder.task(job.tasks[0]).latest()
-    ranks = list(range(job.spec.launched_ranks)) if rank is None else [rank]
+    ranks = (only or list(range(job.spec.launched_ranks))) if rank is None else [rank]
     if not status.state.is_final:
         if attempt is None or status.state is State.PENDING:
             raise JobError(f"Job {job.id} has not started yet, so it has no stack.")

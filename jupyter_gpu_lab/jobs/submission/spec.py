@@ -64,14 +64,14 @@ def _spec_of(work: Work, resolved: Resolved) -> Spec:
         requeue=0 if is_allocation else options.requeue or 0,
         distributed=has_ranks and not is_allocation and launcher not in ("once", "sbatch"),
         idle_seconds=resolved.settings.allocation_idle_minutes * 60 if is_allocation else None,
-        tensorboard=_log_folder(options.tensorboard),
+        tensorboard=log_folder(options.tensorboard),
         launcher=launcher,
         template=recipe.record if recipe else None,
         variables=recipe.variables if recipe else {},
     )
 
 
-def _log_folder(given: str | None) -> str | None:
+def log_folder(given: str | None) -> str | None:
     """None stays no folder, and "" one inside the job's own."""
     return os.path.abspath(os.path.expanduser(given)) if given else given
 
