@@ -78,7 +78,8 @@ class Training(NamedTuple):
     watch_steps: Callable[[Any, Callable[[FrameType], None]], None]
     is_midway: Callable[[FrameType], bool]  # under this frame, values are half updated
     settle: Callable[[], None]  # waits for the work that is queued on this thread's device
-    count_collectives: Callable[[], int | None]  # begun so far; None outside a process group
+    # How many this process has begun. None outside a process group.
+    count_collectives: Callable[[], int | None] = lambda: None
 
 
 @dataclass(frozen=True)
