@@ -23,6 +23,7 @@ _START_SECONDS = 5
 
 _notes: int | None = None
 _shared: set[str] = set()  # the files whose text is in the notes
+_threads_note: dict[str, int] = {}
 
 
 def listen() -> None:
@@ -74,6 +75,16 @@ def share_sources() -> None:
         _note(sources=entries)
 
 
+def share_anew() -> None:
+    """Drop from the notes the text that linecache no longer has."""
+    if _notes is not None and _threads_note and not _shared <= linecache.cache.keys():
+        with suppress(OSError):
+            os.ftruncate(_notes, 0)
+        _shared.clear()
+        _note(**_threads_note)
+        share_sources()
+
+
 def _note(**fields: object) -> None:
     if _notes is not None:
         with suppress(OSError):
@@ -81,7 +92,8 @@ def _note(**fields: object) -> None:
 
 
 def _answer(questions: int, main: int, has_begun: threading.Event) -> None:
-    _note(listener=_thread.get_native_id(), main=main)
+    _threads_note.update(listener=_thread.get_native_id(), main=main)
+    _note(**_threads_note)
     has_begun.set()
     with suppress(Exception):  # the code may have closed the descriptor
         while asked := os.read(questions, 2**16):
