@@ -110,7 +110,7 @@ def _check_can_follow(spec: Spec, parent: JobFolder, settings: GpuLab) -> None:
         )
 
 
-def _seconds_left(allocation: JobFolder, status: Status) -> float | None:
+def seconds_left(allocation: JobFolder, status: Status) -> float | None:
     """None if it has no time limit."""
     limit = allocation.spec.resources.seconds
     if not limit:
@@ -150,6 +150,8 @@ def place(
 
     `queue` is --queue, and `original` the job that this one is a rerun of.
     """
+    if spec.kind == "live":  # made for its allocation
+        return spec
     parent = _unfinished_parent(folder, spec, settings)
     if parent and parent.spec.backend != spec.backend:
         raise OptionError(f"Job {parent.id} runs on another backend. Wait for it, then submit.")
@@ -163,7 +165,7 @@ def place(
         if not _may_use(held, parent, original):
             others.append(held)
             continue
-        reason = why_not_fit(spec, held.spec, _seconds_left(held, status))
+        reason = why_not_fit(spec, held.spec, seconds_left(held, status))
         if reason is None:
             return replace(spec, allocation=held.id)
         misfit = f"This job does not fit the allocation {held.id}: {reason}."

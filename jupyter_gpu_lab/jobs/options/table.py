@@ -78,6 +78,7 @@ class OptionValues:
         "an option of a plugin, or of a newer sbatch",
     )
     wait: bool = _switch("--wait", "block, show the outputs, and pull the results")
+    live: bool = _switch("--live", "run in the allocation's workers, whose variables stay there")
     bind_as: str | None = _value("--as", "NAME", values.identifier, "bind the Job to this name")
     queue: bool = _switch("--queue", "go to the queue, and not into this notebook's allocation")
     dry_run: bool = _switch("--dry-run", "show the script and what would be sent")

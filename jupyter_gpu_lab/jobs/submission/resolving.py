@@ -39,6 +39,8 @@ class Resolved:
 
 def resolve_options(work: Work) -> Resolved:
     """Refuses options that contradict each other, or that the backend can never meet."""
+    if work.options.live:
+        raise OptionError("--live goes only on a %%submit line, with a cell under it.")
     settings = load_settings()
     options = with_settings(work.options, settings, work.recipe.defaults if work.recipe else None)
     if (options.template or options.set) and not work.recipe:
