@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 from .. import debug
 from ..debug import suppress
 from ..gpus import vendors
+from ..patterns import lazy_pattern
 from ..resources import format_size
 from ..store import nfs
 from ..store.files import open_private, touch
@@ -35,6 +36,7 @@ _YOUNG_SECONDS, _YOUNG_TICK = 1, 0.01  # a short job's GPUs pass to the next one
 _REMOTE_LOOK_SECONDS = 2  # between looks into a folder on a file server
 _MEMORY_SECONDS = 0.5
 _KILL_WAIT = 10
+_OWN_SHARE = lazy_pattern(r"Pss_Anon: +(\d+) kB")
 
 
 def start_host(folder: JobFolder, python: str, environment: dict[str, str]) -> subprocess.Popen:
@@ -272,8 +274,8 @@ class Host:
     def _limit_memory(self, task: int, run: _Run) -> None:
         resources = self.spec.resources
         if resources.memory_mb:
-            used = _memory_of(run.process.pid)
-            if used > resources.memory_mb * 2**20 * resources.nodes:
+            limit = resources.memory_mb * 2**20 * resources.nodes
+            if (used := _memory_of(run.process.pid, limit)) > limit:
                 if attempt := self.folder.task(task).latest():
                     with suppress(OSError):  # or it would take yet more, to keep its work
                         touch(attempt.path / "abandoned")
@@ -306,16 +308,22 @@ class Host:
         return bool(held and self.folder.sibling(held).cancel_requested(0))
 
 
-def _memory_of(pid: int) -> int:
+def _memory_of(pid: int, limit: int) -> int:
+    """Of its descendants. Past the limit it takes the time to count once what forks share."""
     import psutil
 
-    total = 0
+    sizes = {}
     with suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
                 memory = process.memory_info()
-                total += memory.rss - memory.shared  # mapped files can be dropped at any time
-    return total
+                sizes[process.pid] = memory.rss - memory.shared  # mapped files can be dropped
+    if sum(sizes.values()) > limit:
+        for each in sizes:
+            with suppress(OSError):
+                if found := _OWN_SHARE.search(Path(f"/proc/{each}/smaps_rollup").read_text()):
+                    sizes[each] = int(found[1]) * 1024
+    return sum(sizes.values())
 
 
 def main() -> None:
