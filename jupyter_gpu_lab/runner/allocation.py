@@ -9,11 +9,12 @@ from ..debug import suppress
 from ..errors import GpulabError
 from ..resources import format_duration
 from ..schedulers.environment import travels
-from ..schedulers.host import start_host
 from ..store import nfs
 from ..store.files import make_folder, names_in, touch
 from ..store.folder import JobFolder
 from ..store.records import End
+from .doorbell import Doorbell
+from .warm.starter import StartedHost, Starter
 
 _TICK, _REMOTE_TICK = 0.04, 0.2
 _MARK_SECONDS = 2  # between looks for a cancel, which the scheduler signals too
@@ -23,7 +24,8 @@ _HOST_EXIT_SECONDS = 12  # a host waits 10 for its job
 def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
     make_folder(folder.queue)
     closed, limit = folder.path / "closed", folder.spec.idle_seconds or 0
-    hosts: list[subprocess.Popen] = []
+    hosts: list[StartedHost] = []
+    starter, doorbell = Starter(folder, is_stopping), Doorbell(folder.queue)
     busy_at = looked_at = time.monotonic()
     is_remote = nfs.is_remote(folder.home)
     while not is_stopping():
@@ -34,21 +36,21 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
         is_idle = time.monotonic() - busy_at > limit
         if is_idle:
             touch(closed)  # before the last look at the queue: see `InAllocation.submit`
-        hosts = [host for host in hosts if host.poll() is None] + _start_queued(folder)
+        hosts = [host for host in hosts if host.poll() is None] + _start_queued(folder, starter)
         if hosts:
             busy_at = time.monotonic()
             if is_idle:
                 closed.unlink()
         elif is_idle:
             return End("completed", time.time(), f"Released after {format_duration(limit)} idle.")
-        time.sleep(_REMOTE_TICK if is_remote else _TICK)
+        doorbell.pause(_REMOTE_TICK if is_remote else _TICK)
     with suppress(OSError):
         touch(closed)
     _stop(hosts)
     return End("killed", time.time())
 
 
-def _stop(hosts: list[subprocess.Popen]) -> None:
+def _stop(hosts: list[StartedHost]) -> None:
     for host in hosts:
         host.terminate()
     for host in hosts:
@@ -56,7 +58,7 @@ def _stop(hosts: list[subprocess.Popen]) -> None:
             host.wait(_HOST_EXIT_SECONDS)
 
 
-def _start_queued(folder: JobFolder) -> list[subprocess.Popen]:
+def _start_queued(folder: JobFolder, starter: Starter) -> list[StartedHost]:
     """Each job gets its notebook's environment, and those variables that describe this one."""
     hosts = []
     allocation = {name: value for name, value in os.environ.items() if not travels(name)}
@@ -66,5 +68,5 @@ def _start_queued(folder: JobFolder) -> list[subprocess.Popen]:
             touch(job.path / "taken")
         with suppress(OSError, GpulabError):  # taken back, or deleted
             (folder.queue / job_id).unlink()
-            hosts.append(start_host(job, job.spec.python, job.read("env") | allocation))
+            hosts.append(starter.start(job, job.read("env") | allocation))
     return hosts
