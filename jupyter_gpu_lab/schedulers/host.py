@@ -112,7 +112,9 @@ def _pool_for(folder: JobFolder) -> _GpuPool:
     if folder.spec.allocation:
         held = folder.sibling(folder.spec.allocation)
         slots = [str(slot) for slot in range(held.spec.resources.gpus_per_node)]
-        return _GpuPool(held.path / "gpus", slots, resources.gpus_per_node, shared, GPU_SLOTS)
+        # Live workers never end, so a job that waited for their GPUs would wait for ever.
+        locked = held.path / ("live-gpus" if folder.spec.kind == "live" else "gpus")
+        return _GpuPool(locked, slots, resources.gpus_per_node, shared, GPU_SLOTS)
     devices = folder.read("devices")
     names = devices["uuids"]
     wanted = (resources.gpus or min(resources.shards, 1)) if names else 0
