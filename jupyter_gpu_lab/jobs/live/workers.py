@@ -167,7 +167,8 @@ class Workers:
         if live.is_asked_to_store(self.folder) and self.job.state in _STORING_OR_STORED:
             return JobError(
                 f"The live workers were told to store their variables and end, because "
-                f"{live.why_stored(self.folder)}. `%alloc pull NAMES` fetches those."
+                f"{live.why_stored(self.folder)}. `%alloc pull NAMES` fetches those, and "
+                "`%alloc restart` gives new workers while the allocation lasts."
             )
         with suppress(TimeoutError):
             self.job.wait(_VERDICT_SECONDS)

@@ -18,9 +18,9 @@ class Idling:
         self._looked_at = -math.inf
         self._is_idle = self._was_asked = False
 
-    def is_idle(self) -> bool:
+    def is_idle(self, afresh: bool) -> bool:
         """Whether they have run no cell since the last look. Once asked to store, they stay so."""
-        if not self._was_asked and time.monotonic() > self._looked_at + self._pause:
+        if not self._was_asked and (afresh or time.monotonic() > self._looked_at + self._pause):
             self._looked_at = time.monotonic()
             has_run = any(request["kind"] == "cell" for request in self._log.read())
             with suppress(GpulabError, OSError):
