@@ -15,6 +15,7 @@ from . import setup, warnings
 from .analysis import user_modules, variables
 from .analysis.needs import Needs, names_in_text
 from .context import MISSING, Context, Namespace, Unpicklable
+from .memory import MemoryWriter, RegionIndex
 from .pickling.graph import GraphWriter, is_too_deep, with_deep_stack
 from .pickling.pickler import fixture_numbers, why_unpicklable
 from .records import CALL, SETUP, SWEEP, Inputs, is_variable
@@ -40,6 +41,9 @@ class Request:
     provided: frozenset[str] = frozenset()  # names that the job gets some other way
     history: Sequence[str] = ()  # the notebook's earlier cells
     detached: bool = True  # the notebook goes on while the job runs
+    # What live workers have already, and the pickle refers to: numbers by id, and memory.
+    known: dict[int, int] = field(default_factory=dict)
+    known_regions: RegionIndex | None = None
 
 
 @dataclass
@@ -193,7 +197,8 @@ def _pickle_all(
     namespace, needs = request.namespace, request.needs
     context = Context(
         namespace,
-        known=fixture_numbers(namespace),
+        MemoryWriter(request.known_regions),
+        known=request.known | fixture_numbers(namespace),
         exact=bool(needs.words & OWNERSHIP_WORDS),
         detached=request.detached,
         gradients=bool(needs.words & {"backward", "grad"}),
