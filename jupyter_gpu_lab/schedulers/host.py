@@ -71,7 +71,7 @@ class Process(Protocol):
     def send_signal(self, number: int, /) -> None: ...
 
 
-def _run_script(folder: JobFolder, launch: Launch) -> Process:
+def run_script(folder: JobFolder, launch: Launch) -> Process:
     argv = ["/bin/bash", str(folder.script), str(launch.place)]
     debug.note_command(argv)
     with open(open_private(launch.log, os.O_WRONLY | os.O_APPEND), "ab") as log:
@@ -331,7 +331,7 @@ def _memory_of(pid: int, limit: int) -> int:
 def main() -> None:
     folder = JobFolder(Path(sys.argv[1]))
     debug.log_in(folder.home)
-    host = Host(folder, partial(_run_script, folder))
+    host = Host(folder, partial(run_script, folder))
     # Started by a kernel, we fork and the first process exits: ending the kernel's children then
     # spares the job. An allocation waits for its hosts, so there we stay its child.
     if folder.spec.allocation or os.fork() == 0:

@@ -6,14 +6,14 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from ...debug import suppress
-from ...schedulers.host import Host, Launch
+from ...schedulers.host import Host, Launch, Process, run_script
 from ...state import load
 from ...state.records import inputs_of
 from ...state.settings import seeding, transfer
@@ -21,6 +21,8 @@ from ...store.files import open_private
 from ...store.folder import JobFolder
 from ..leader import lead_task
 from .preloading import Preloaded
+
+_AT_ONCE_SECONDS = 0.1
 
 
 class ForkedLeader:
@@ -44,6 +46,14 @@ class ForkedLeader:
 
 def become_host(job: JobFolder, line: socket.socket, preloaded: Preloaded) -> NoReturn:
     """As `schedulers.host.start_host` would have started it. `line` stays open until it exits."""
+    checked_at = time.monotonic()
+
+    def start_leader(launch: Launch) -> Process:
+        """A job that it has waited for may have installed a package."""
+        has_waited = time.monotonic() > checked_at + _AT_ONCE_SECONDS
+        if has_waited and not preloaded.installed.is_same_for(job.spec):
+            return run_script(job, launch)
+        return _fork_leader(job, line, preloaded, launch)
 
     def host() -> int:
         os.setsid()
@@ -52,7 +62,7 @@ def become_host(job: JobFolder, line: socket.socket, preloaded: Preloaded) -> No
         _write_to(job.path / "host.log")
         line.send(json.dumps({"pid": os.getpid()}).encode())
         if line.recv(8):
-            Host(job, partial(_fork_leader, job, line, preloaded)).run()
+            Host(job, start_leader).run()
         return 0
 
     _exit_after(host)
