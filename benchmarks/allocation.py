@@ -23,7 +23,8 @@ with workspace() as place:
             },
         )
     kernel.ok(MODEL)
-    with engines(kernel):
+    with engines(kernel, 1):
+        kernel.ok("%%px" + MODEL)
         print(f"The first forward pass takes {timed(kernel, SUBMIT + FORWARD):.2f} s")
         compare(
             "One forward pass of a 200 MB model",
