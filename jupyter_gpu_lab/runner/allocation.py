@@ -14,6 +14,7 @@ from ..store.files import make_folder, names_in, touch
 from ..store.folder import JobFolder
 from ..store.records import End
 from .doorbell import Doorbell
+from .live.idling import Idling
 from .warm.starter import StartedHost, Starter
 
 _TICK, _REMOTE_TICK = 0.04, 0.2
@@ -25,6 +26,7 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
     make_folder(folder.queue)
     closed, limit = folder.path / "closed", folder.spec.idle_seconds or 0
     hosts: list[StartedHost] = []
+    workers: dict[StartedHost, Idling] = {}  # those of the hosts that run live workers
     starter, doorbell = Starter(folder, is_stopping), Doorbell(folder.queue)
     busy_at = looked_at = time.monotonic()
     is_remote = nfs.is_remote(folder.home)
@@ -36,11 +38,16 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
         is_idle = time.monotonic() - busy_at > limit
         if is_idle:
             touch(closed)  # before the last look at the queue: see `InAllocation.submit`
-        hosts = [host for host in hosts if host.poll() is None] + _start_queued(folder, starter)
-        if hosts:
+        hosts = [host for host in hosts if host.poll() is None]
+        workers = {host: workers[host] for host in hosts if host in workers}
+        hosts += _start_queued(folder, starter, workers)
+        if not all(host in workers and workers[host].is_idle(afresh=is_idle) for host in hosts):
             busy_at = time.monotonic()
             if is_idle:
                 closed.unlink()
+        elif is_idle and hosts:
+            for each in workers.values():
+                each.ask_to_store()
         elif is_idle:
             return End("completed", time.time(), f"Released after {format_duration(limit)} idle.")
         doorbell.pause(_REMOTE_TICK if is_remote else _TICK)
@@ -58,7 +65,9 @@ def _stop(hosts: list[StartedHost]) -> None:
             host.wait(_HOST_EXIT_SECONDS)
 
 
-def _start_queued(folder: JobFolder, starter: Starter) -> list[StartedHost]:
+def _start_queued(
+    folder: JobFolder, starter: Starter, workers: dict[StartedHost, Idling]
+) -> list[StartedHost]:
     """Each job gets its notebook's environment, and those variables that describe this one."""
     hosts = []
     allocation = {name: value for name, value in os.environ.items() if not travels(name)}
@@ -69,4 +78,6 @@ def _start_queued(folder: JobFolder, starter: Starter) -> list[StartedHost]:
         with suppress(OSError, GpulabError):  # taken back, or deleted
             (folder.queue / job_id).unlink()
             hosts.append(starter.start(job, job.read("env") | allocation))
+            if job.spec.kind == "live":
+                workers[hosts[-1]] = Idling(job)
     return hosts
