@@ -1,0 +1,117 @@
+"""Keeps a live worker's settings, random generators and own modules in step with the notebook's."""
+
+import importlib
+import pickle
+import re
+import sys
+from functools import partial
+from typing import Any
+
+from ....errors import TransferError
+from ....state.analysis.user_modules import Snapshot, SnapshotFinder
+from ....state.importing import after_import
+from ....state.settings import seed_calls, seeding, transfer
+from ....state.settings.transfer import GENERATORS, GROUPS, Encoded
+from ... import library_patches
+from ...loading import choose_path
+from ...run import Run
+
+_SEEDS = re.compile(r"seed\w*\(|set_?(rng_)?state\(")
+
+
+class Settings:
+    """A setting is written only when the notebook has changed it, so a live cell's own stays."""
+
+    def __init__(self, run: Run) -> None:
+        self._spec, self._rank = run.folder.spec, run.rank
+        self._received: Encoded = {}  # a kernel that has restarted sends them all again
+        self._waiting: Encoded = {}  # for their libraries to be imported
+        self._is_seeded_here = False
+        self._undrawn: dict[str, dict[str, bytes]] = {}  # the generators' states, as they came
+
+    def note_cell(self, source: str) -> None:
+        self._is_seeded_here |= bool(_SEEDS.search(source))
+
+    def prepare(self, sent: Encoded) -> None:
+        """Set what loading depends on."""
+        process = self._news("process", sent)
+        process.pop("cwd", None)  # which comes with each cell
+        if "path" in process:
+            path = choose_path(self._spec, pickle.loads(process["path"]))
+            process["path"] = pickle.dumps(list(dict.fromkeys(path)))
+        transfer.write("process", process)
+        transfer.write(seed_calls.GROUP, self._news(seed_calls.GROUP, sent))
+
+    def enter(self, sent: Encoded, is_seeded_anew: bool) -> None:
+        """A mere draw in the notebook must not undo a live cell's seeds, which may go by rank."""
+        self._is_seeded_here &= not is_seeded_anew
+        for name in GROUPS:
+            values = self._news(name, sent)
+            if name in GENERATORS:
+                values = {} if self._is_seeded_here else sent.get(name, {})
+            if values and name in self._waiting:
+                self._waiting[name] |= values
+            elif values:
+                self._waiting[name] = dict(values)
+                after_import(GROUPS[name].module, partial(self._write, name))
+
+    def _news(self, name: str, sent: Encoded) -> dict[str, bytes]:
+        received = self._received.setdefault(name, {})
+        news = {key: data for key, data in sent.get(name, {}).items() if received.get(key) != data}
+        received |= news
+        return news
+
+    def _write(self, name: str, module: object) -> None:
+        transfer.write(name, self._waiting.pop(name))
+        if name in GENERATORS:
+            if self._rank and not seeding.is_seeded(name):
+                seeding.restart(name, f"rank {self._rank}")
+            if not self._rank:
+                self._undrawn |= transfer.read_all([name])
+
+    def has_drawn(self) -> list[str]:
+        """The generators that have just left the state in which the notebook's may still be."""
+        now = transfer.read_all(list(self._undrawn))
+        drawn = [name for name, state in self._undrawn.items() if now.get(name) != state]
+        for name in drawn:
+            del self._undrawn[name]
+        return drawn
+
+
+class OwnModules:
+    """An edited module is loaded again as `%autoreload` does, so its instances get the new code."""
+
+    def __init__(self, run: Run) -> None:
+        self._finder = SnapshotFinder({})
+        self._finder.install()
+        self._earlier: dict[Any, Any] = {}  # weak references to the reloaded definitions
+        library_patches.install(self._finder, run.folder.spec.resources.ranks > 1)
+
+    def note_cell(self, source: str) -> None:
+        self._finder.cell = source
+
+    def update(self, snapshot: Snapshot) -> list[str]:
+        """Returns the names of those that were loaded again."""
+        known, self._finder.cell = self._finder.snapshot, ""
+        edited = [
+            name
+            for name, entry in snapshot.items()
+            if name in sys.modules and known.get(name, entry) != entry
+        ]
+        before = {name: known[name] for name in edited}
+        known.update(snapshot)
+        for name in sorted(edited, reverse=True):  # a package after its modules
+            try:
+                self._reload(name)
+            except Exception as error:
+                known.update(before)  # so that the next send tries again
+                raise TransferError(
+                    f"{snapshot[name][0]} has changed, and the live workers cannot load it again "
+                    f"({type(error).__name__}: {error}). Mend it, or use `%alloc restart`."
+                ) from None
+        return edited
+
+    def _reload(self, name: str) -> None:
+        from IPython.extensions.autoreload import superreload
+
+        superreload(sys.modules[name], importlib.reload, self._earlier)
