@@ -89,14 +89,14 @@ def _branch(name: str, label: str, is_seeded: bool) -> None:
     seed_calls.note_chosen(seed)
 
 
-def branch_generators() -> Encoded:
+def branch_generators(names: Sequence[str] = GENERATORS) -> Encoded:
     """The job has taken the notebook's streams; give the notebook others. Returns their states.
 
     Otherwise the notebook's next draws, or a second job's, would repeat the job's.
     """
-    for name in read_all(GENERATORS):
+    for name in read_all(names):
         _branch(name, "notebook", seeding.is_seeded(name))
-    return read_all(GENERATORS)
+    return read_all(names)
 
 
 def digests_of_generators() -> dict[str, str]:
