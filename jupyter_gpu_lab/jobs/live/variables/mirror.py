@@ -56,7 +56,7 @@ class Mirror:
         self._forgotten = Numbers()  # which the workers have yet to hear of
         self._has_new_numbers = False
         self.has_met = False
-        # Once the workers have ended: what has been pulled of what they stored, and by which result.
+        # What has been pulled of what the workers stored as they ended, and from which result.
         self.pulled_after_end: set[str] = set()
         self.piecemeal: dict[str, Piecemeal] = {}
 
@@ -166,7 +166,7 @@ class Mirror:
             self.note_new_numbers()
 
     def note_plain_code(self, reads: Collection[str] | None) -> dict[str, Numbers]:
-        """It is about to run, and uses these names, or any. Returns what each holds of the table."""
+        """It is about to use these names, or any. Returns what each holds of the table."""
         self._has_run = True
         self._may_have_read_all |= reads is None
         self.sources.clear()

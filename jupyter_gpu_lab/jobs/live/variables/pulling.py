@@ -59,8 +59,10 @@ def pull(workers: "Workers | None", names: list[str], force: bool) -> None:
     stored = earlier.stored() if earlier is not mirror else None  # type: ignore[assignment]
     known = mirror.held.union(stored["names"] if stored else ())
     keys = _keys_named(names, known) if names else set(newer_in(mirror))
-    if stored and (older := keys.intersection(stored["changed"]) | (keys - mirror.held)):
-        if older := older - earlier.pulled_after_end - mirror.changed_there(older).keys:
+    if stored:
+        older = keys.intersection(stored["changed"]) - earlier.pulled_after_end
+        older = (older - mirror.changed_there(older).keys) | (keys - mirror.held)
+        if older:
             _pull_stored(earlier, stored, older, force)
             mirror.note_plain_code(None)
             if not (keys := keys - older):

@@ -263,7 +263,7 @@ class Sender:
         self._cells |= outgoing.fresh_cells
 
     def _plan(self, captured: Capture, placed: list[int]) -> tuple[Plan, int]:
-        """The `placed` objects of the table are numbered after the graph's, which it also counts."""
+        """The table's `placed` objects are numbered after the graph's, whose count it returns."""
         count = 0
 
         def numbers() -> dict[int, tuple[int, Any]]:

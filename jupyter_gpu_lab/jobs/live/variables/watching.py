@@ -1,4 +1,4 @@
-"""Follows the notebook's plain cells: what they may change, and what they read that is out of date."""
+"""Follows the notebook's plain cells: what they may change, and what they read that is stale."""
 
 import re
 import warnings
@@ -98,7 +98,7 @@ def _after_cell(result: Any) -> None:
 
 
 def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
-    """The names that it reads, and what each holds of the table. In doubt it may change anything."""
+    """The names that it reads, and what each holds of the table. In doubt it may change all."""
     mirror = mirrors[-1]
     mirror.is_seeded_anew |= bool(_SEEDS.search(cell))
     code = _ALLOC.sub(r"\1pass", cell)
@@ -118,7 +118,7 @@ def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
 
 
 def _tell(reads: set[str], holding: dict[str, Numbers]) -> None:
-    """Once for each name, until the next live cell. A name that has been rebound is the user's own."""
+    """Once for each name, until the next live cell. A rebound name is the user's own again."""
     mirror, namespace = mirrors[-1], mirrors[-1].namespace
     reads = {
         name for name in reads - mirror.judged if not isinstance(namespace.get(name), ModuleType)

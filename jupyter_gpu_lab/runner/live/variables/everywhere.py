@@ -34,7 +34,7 @@ class _Replay(Replay):
 
 class LiveEverywhere(EverywhereCells):
     def expect(self, inputs: Inputs, fresh: Collection[str], wanted: Collection[str]) -> None:
-        """Call it before each load. The `fresh` cells have run in the notebook since they did here."""
+        """Call it before each load. The `fresh` cells are new, or the notebook ran them again."""
         last, self._inputs = self._replay, inputs
         self._replay = replay = _Replay(last.namespace, 0, last._rank, self._run, travels)
         self._last = last

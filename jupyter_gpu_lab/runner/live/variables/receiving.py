@@ -30,7 +30,7 @@ Message = dict[str, Any]
 
 
 class Receiver:
-    """Receiving the same thing twice does no harm, so an exchange that was cut short is repeated."""
+    """Receiving a thing twice does no harm, so an exchange that was cut short is repeated."""
 
     def __init__(self, run: Run, holdings: Holdings) -> None:
         self._run, self._holdings = run, holdings

@@ -1,4 +1,4 @@
-"""Writes a worker's variables as a result, for a pull or before it ends, and leaves all as it was."""
+"""Writes a worker's variables as a result, for a pull or as it ends. They stay as they were."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -27,7 +27,7 @@ Message = dict[str, Any]
 
 
 class _Unwritten(Blobs):
-    """For the ranks but the first. Their results only tell what differs, and number their objects."""
+    """For the ranks but the first, whose results only tell what differs, and number objects."""
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         return digest or digest_of(chunks)
@@ -88,7 +88,7 @@ class Returner:
         }
 
     def settle(self, question: Message) -> Message:
-        """The notebook now has what was collected. A rank whose objects differ keeps them as news."""
+        """The notebook has what was collected. A rank whose objects differ keeps them as news."""
         holdings, collected, self._collected = self._holdings, self._collected, None
         if collected is None or linking.outline_of(collected.new) != question["outline"]:
             return {"is_linked": False}
