@@ -71,6 +71,10 @@ class Capture:
         """The installed packages that loading the inputs will import."""
         return _packages_of(self.graph.context.modules) - _packages_of(self.snapshot)
 
+    def submodules(self) -> list[str]:
+        """Those to import before the code runs."""
+        return _submodules(self.request, self.graph.context)
+
     def store(self, blobs: Blobs) -> Inputs:
         """Write the blobs, and return the record that names them."""
         unsent = set(variables.user_names(self.namespace)) - self.values.keys()
@@ -80,7 +84,7 @@ class Capture:
             size=self.size,
             surroundings=blobs.put([marshal.dumps(self.settings, 2)]),
             snapshot=store_snapshot(self.snapshot, blobs),
-            imports=_submodules(self.request, self.graph.context),
+            imports=self.submodules(),
             modules=sorted(self.snapshot),
             import_statements=sorted(self.needs.imports),
             extensions=sorted(shell.extension_manager.loaded) if shell else [],
