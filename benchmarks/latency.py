@@ -81,9 +81,31 @@ def gigabyte(place: Any, kernel: Any, rounds: int) -> None:
     )
 
 
+def small_dicts(kernel: Any, rounds: int, count: int) -> None:
+    """Ours changes the notebook's own dicts. submitit gives new ones."""
+
+    def with_new_data(code: str) -> float:
+        kernel.ok(f"data = None; data = [{{'n': i}} for i in range({count})]", timeout=600)
+        seconds = timed(kernel, code)
+        kernel.ok(f"assert data == [{{'n': i + 1}} for i in range({count})]", timeout=600)
+        return seconds
+
+    kernel.ok("def add_one(data):\n    for each in data: each['n'] += 1\n    return data")
+    cell = "%%submit --wait --mem 8G\nfor each in data: each['n'] += 1"
+    compare(
+        f"{count:,} small dicts, all changed",
+        rounds,
+        {
+            "submitit": lambda: with_new_data("data = by_submitit(add_one, data)"),
+            "jupyter-gpu-lab": lambda: with_new_data(cell),
+        },
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["trivial", "gigabyte"])
+    parser.add_argument("--only", choices=["trivial", "gigabyte", "dicts"])
+    parser.add_argument("--dicts", type=int, default=1_000_000, help="how many")
     options = parser.parse_args()
     with workspace() as place:
         kernel = place.kernel(load=False)
@@ -91,7 +113,9 @@ if __name__ == "__main__":
         kernel.ok("import jupyter_gpu_lab as gpulab" + FLOOR + SETUP)
         cold = timed(kernel, "%%submit\npass")
         print(f"A kernel's first submit frees it after {cold:.3f} s")
-        if options.only != "gigabyte":
+        if options.only in (None, "trivial"):
             trivial(kernel, 31)
-        if options.only != "trivial":
+        if options.only in (None, "gigabyte"):
             gigabyte(place, kernel, 15)
+        if options.only in (None, "dicts"):
+            small_dicts(kernel, 5, options.dicts)

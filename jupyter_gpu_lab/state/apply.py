@@ -7,6 +7,7 @@ import contextlib
 import io
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import GpulabError, TransferError
@@ -48,6 +49,7 @@ def apply(
             write_memory(result, blobs, originals, applied)  # new objects may read it as they load
             todo = load_result(result, blobs, namespace, originals, applied)
             run_patches(todo, namespace, applied)
+            del todo  # before the collector is back to search it
         yield applied
 
 
@@ -160,8 +162,17 @@ def _in_order(todo: list[patches.Patch], loader: Loader) -> list[patches.Patch]:
 
 
 def run_patches(todo: list[patches.Patch], namespace: Namespace, applied: Applied) -> None:
+    """Lists, dicts and sets that come in a row share one undo, since there may be millions."""
     pickler = Pickler(patches.Discard(), Context(namespace))
+    containers: list[Any] = []
     for function, target, payload in todo:
-        applied.undo.append(Undo(f"a {type(target).__name__}", patches.undo_for(pickler, target)))
+        if type(target) in patches.REFILLED:
+            if not containers:
+                undo: Callable[[], None] = partial(patches.put_back, containers)
+                applied.undo.append(Undo(f"a {type(target).__name__}", undo))
+            containers += target, target.copy()
+        else:
+            containers, undo = [], patches.undo_for(pickler, target)
+            applied.undo.append(Undo(f"a {type(target).__name__}", undo))
         function(target, payload)
         applied.targets.append(target)

@@ -83,6 +83,11 @@ class Submitted:
     def originals(self) -> Originals:
         return Originals(self.graph.objects, self.graph.context.memory.regions)
 
+    def prepare_pull(self) -> None:
+        """Number the objects now, in time that would be spent waiting for the job."""
+        with collector_paused():
+            self.originals()
+
     def conflicts(self, result: Result, keys: set[str]) -> list[str]:
         """Those of the keys that a pull is to change, and that the notebook has changed too."""
         if self.digests is None:

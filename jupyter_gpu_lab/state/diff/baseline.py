@@ -48,7 +48,7 @@ _LEAVES: tuple[type, ...] = (
     *(Region, weakref.ProxyType, weakref.CallableProxyType),
 )
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
-_LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(6)
+_LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(1, 7)
 
 
 class _Reduction(NamedTuple):
@@ -120,6 +120,8 @@ class Baseline:
 
     def _note_fields(self) -> None:
         own_dicts = {k for k in self._kinds if self._digests.reducer_for(k) is reduce_instance}
+        if not own_dicts and _Reduction not in map(type, self._before.values()):
+            return
         for number, state in self._before.items():
             value = self.objects[number]
             if type(value) in own_dicts:
@@ -145,11 +147,11 @@ class Baseline:
         objects, kinds = self.objects, self._kinds
         for number in numbers:
             value = objects[number]
-            kind = kinds[type(value)] if type(value) in kinds else self._kind(type(value))
-            if kind == _SEQUENCE:
-                states[number] = tuple(value)
-            elif kind == _DICT:
+            kind = kinds.get(type(value)) or self._kind(type(value))
+            if kind == _DICT:
                 states[number] = (*value, *value.values())
+            elif kind == _SEQUENCE:
+                states[number] = tuple(value)
             elif kind == _PLAIN:
                 scope = attributes_of(value)
                 states[number] = (type(value), *scope, *scope.values())
@@ -303,7 +305,10 @@ class Baseline:
             if has_new_bytes or number in changes.patched:
                 return True
             seen.add(number)
-            todo += self.children(number)
+            for child in self.children(number):
+                if child in changes.patched:  # which spares going through the rest of a long list
+                    return True
+                todo.append(child)
         clean |= seen
         return False
 
@@ -362,6 +367,17 @@ class Baseline:
         if patches.is_transparent(type(value)) and parts[5] is None and parts[0] is _NEW:
             stale = list({*before.attributes, *after.attributes})  # as blank as a new one
         return patches.restate, value, (stale, *parts[2:], *edits)
+
+    def refills(self, numbers: list[int]) -> Iterator[tuple | None]:
+        """What each of `changes.patched` holds, or None if its patch would do more than refill it.
+
+        A dict's items are its keys, and then its values.
+        """
+        objects, owners, after = self.objects, self._owners, self._after
+        for number in numbers:
+            value = objects[number]
+            is_refilled = type(value) in patches.REFILLED and id(value) not in owners
+            yield after[number] if is_refilled else None
 
     def _plain_fields(self, number: int) -> tuple[tuple, dict[str, Any]] | None:
         """As they were and as they are, for a plain instance or a dict that is one's attributes."""

@@ -26,6 +26,18 @@ from .keeping import Discard as Discard
 from .keeping import fields_of, keep_unchanged
 
 Patch = tuple[Callable[[Any, Any], None], Any, Any]
+REFILLED = frozenset({list, dict, set})  # these very classes have no state but their items
+
+
+def refill_dict(target: Any, row: tuple) -> None:
+    """`row` has its keys, and then its values."""
+    half = len(row) // 2
+    pairs = zip(row, row[half:])  # noqa: B905  (it ends with the values)
+    if type(target) is dict:
+        target.clear()
+        target.update(pairs)
+    else:
+        refill(target, pairs)
 
 
 def set_attributes(target: Any, payload: tuple) -> None:
@@ -180,6 +192,16 @@ def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
         restate(target, (set(attributes_of(target)) - names, state, *contents))
 
     return undo
+
+
+def put_back(containers: list[Any]) -> None:
+    """The undo for objects whose classes are among REFILLED. Each is followed by its old copy."""
+    for container, copy in zip(containers[::2], containers[1::2], strict=True):
+        if type(container) is list:
+            container[:] = copy
+        else:
+            container.clear()
+            container.update(copy)
 
 
 def _has_setter(pickler: Pickler, target: Any) -> bool:

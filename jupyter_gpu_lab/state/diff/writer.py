@@ -13,6 +13,8 @@ from . import patches
 from .patches import Patch
 from .tracker import Tracker, VariableChanges
 
+_FEWEST_TO_PACK = 100  # patches
+
 
 class ResultWriter:
     """What it leaves out is taken from `changed.values`, and named in `changed.lost`."""
@@ -23,7 +25,7 @@ class ResultWriter:
         changed: VariableChanges,
         is_function: bool,
         gradients: bool = True,  # carry what backward() needs
-        wrap_patches: Callable[[list[Patch]], Any] = same,
+        wrap_patches: Callable[[Any], Any] = same,
     ) -> None:
         self._gradients, self._wrap_patches = gradients, wrap_patches
         self._tracker, self._baseline = tracker, tracker.baseline
@@ -64,10 +66,26 @@ class ResultWriter:
             staying=self._tracker.staying,
         )
 
-    def _patches(self, pickler: Pickler) -> list[Patch]:
+    def _patches(self, pickler: Pickler) -> Any:
+        """What loads as the list of them."""
         # Later numbers were met deeper in the graph: parts are patched before what holds them.
         numbers = sorted(self._baseline.changes.patched - self._dropped, reverse=True)
-        return [self._trimmed.get(n) or self._baseline.patch(n, pickler) for n in numbers]
+        if len(numbers) < _FEWEST_TO_PACK:
+            return [self._patch(number, pickler) for number in numbers]
+        from .packed import PackedPatches
+
+        packed, objects = PackedPatches(), self._baseline.objects
+        for number, contents in zip(numbers, self._baseline.refills(numbers), strict=True):
+            if contents is None or number in self._trimmed:
+                packed.others.append((len(packed.numbers), self._patch(number, pickler)))
+            else:
+                packed.numbers.append(number)
+                packed.are_dicts.append(type(objects[number]) is dict)
+                packed.contents.append(contents)
+        return packed
+
+    def _patch(self, number: int, pickler: Pickler) -> Patch:
+        return self._trimmed.get(number) or self._baseline.patch(number, pickler)
 
     def _drop_value(self, key: str, error: Exception) -> None:
         """A cell's last expression and its exception have been shown, so they go with no word."""

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from operator import itemgetter
 from typing import Any, TypeVar
 
 from ...store.blobs import Blobs
@@ -110,7 +109,11 @@ class GraphWriter:
     @cached_property
     def objects(self) -> list[Any]:
         """By number."""
-        return [value for _, value in sorted(self.numbers().values(), key=itemgetter(0))]
+        numbered = self.numbers().values()
+        objects = [None] * len(numbered)
+        for number, value in numbered:
+            objects[number] = value
+        return objects
 
 
 @dataclass
@@ -163,7 +166,7 @@ class Loader:
 
     def originals(self) -> Originals:
         memo = self._unpickler.memo.copy()
-        return Originals([memo[number] for number in range(len(memo))], self.memory.regions)
+        return Originals([*map(memo.__getitem__, range(len(memo)))], self.memory.regions)
 
     def close(self) -> None:
         """Put the globals back, and break the cycle through the loader's own number."""

@@ -92,20 +92,26 @@ def load_partly(loader: Loader) -> tuple[dict[str, Any], Callable[[Any], str | N
     unpickler = _Unpickler(loader)
     values = {key: unpickler.load() for key in loader.keys}
     made = {id(value) for value in unpickler.memo.values()}
+    inputs = set(map(id, loader.by_number))
 
     def fault_in(value: Any) -> str | None:
-        seen, todo = set(map(id, loader.by_number)), [value]
+        seen, todo = set(), [value]
         while todo:
             value = todo.pop()
             if isinstance(value, _Broken):
                 return value.reason
             if id(value) in unpickler.spoiled:
                 return unpickler.spoiled[id(value)]
-            # An instance's __dict__ is not in the memo; a module's must not be entered.
-            ours = id(value) in made or (type(value) is dict and "__spec__" not in value)
-            if ours and id(value) not in seen and not isinstance(value, ModuleType):
+            if id(value) in seen or id(value) in inputs or isinstance(value, ModuleType):
+                continue
+            if id(value) in made or _may_be_made_by_a_call(value):
                 seen.add(id(value))
                 todo += gc.get_referents(value)
         return None
 
     return values, fault_in
+
+
+def _may_be_made_by_a_call(value: Any) -> bool:
+    """The memo lacks an instance's `__dict__`, and unpacked patches. A module's is not entered."""
+    return type(value) in (list, tuple) or (type(value) is dict and "__spec__" not in value)
