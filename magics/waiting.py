@@ -31,6 +31,8 @@ def wait_in_cell(shell: Any, job: StoredJob, name: str | None) -> None:
         for status, outputs in follow(job):
             if status is not drawn:  # the same one comes again until the folder is read anew
                 card.draw(summary(job, status))
+                if drawn is None:
+                    submitted.prepare_pull(job.folder)
                 drawn = status
             for output in outputs:
                 if output["output_type"] != "error":

@@ -102,6 +102,12 @@ def release_spare(_: object = None) -> None:
             del _kept[origin]
 
 
+def prepare_pull(folder: JobFolder) -> None:
+    """For a kernel that has nothing to do but wait."""
+    if kept := kept_for(folder):
+        kept.objects.prepare_pull()
+
+
 def stop_waiting(folder: JobFolder) -> None:
     """The notebook goes on without the results, so a later pull must look for conflicts.
 
