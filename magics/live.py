@@ -6,8 +6,10 @@ from typing import Any
 
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
-from jupyter_gpu_lab.jobs.live import finding
 from jupyter_gpu_lab.jobs.live.cells import Ran, run_cell, where_stuck
+from jupyter_gpu_lab.jobs.live.options import checked
+from jupyter_gpu_lab.jobs.live.starting import workers_for
+from jupyter_gpu_lab.jobs.live.workers import Workers
 from jupyter_gpu_lab.jobs.options.request import Options
 from jupyter_gpu_lab.jobs.reports.stacks import ranks_text
 from jupyter_gpu_lab.jobs.submission.work import cell_work
@@ -25,10 +27,11 @@ def run_live(shell: Any, options: Options, cell: str | None) -> None:
     if cell is None:
         raise OptionError("--live runs a cell: write %%submit --live, with the code under it.")
     with plain_syntax_errors(shell, cell):
-        work = cell_work(options, cell)
-    showing = _Showing(shell)
+        work = cell_work(checked(options), cell)
+    workers = workers_for(work.options)
+    showing = _Showing(shell, workers)
     try:
-        ran = run_cell(work, showing.add)
+        ran = run_cell(workers, work, showing.add)
     except BaseException:
         showing.finish(raised=[])
         raise
@@ -43,10 +46,10 @@ def run_live(shell: Any, options: Options, cell: str | None) -> None:
 class _Showing:
     """An error output is held back until it is known not to be the one that ended the cell."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, workers: Workers) -> None:
         self._shell = shell
         self._errors: dict[int, Output] = {}  # by rank
-        self._outputs: RankOutputs | None = None
+        self._outputs = RankOutputs(workers.ranks, workers.id) if workers.ranks > 1 else None
 
     def add(self, rank: int, output: Output) -> None:
         if output["output_type"] == "error":
@@ -59,10 +62,7 @@ class _Showing:
     def finish(self, raised: list[int]) -> None:
         for rank in sorted(self._errors.keys() - raised):
             self._show(rank, self._errors[rank])
-        workers = finding.current() if self._outputs else None
-        if not (self._outputs and workers and workers.ranks > 1):
-            return
-        for each in self._outputs.rest(workers.ranks, workers.id):
+        for each in self._outputs.rest() if self._outputs else ():
             if isinstance(each, str):
                 sys.stdout.flush()
                 sys.stderr.flush()
@@ -73,8 +73,8 @@ class _Showing:
                 publish(self._shell, each)
 
     def _show(self, rank: int, output: Output) -> None:
-        self._outputs = self._outputs or RankOutputs()
-        self._outputs.add(rank, output)
+        if self._outputs:
+            self._outputs.add(rank, output)
         if rank == 0:
             publish(self._shell, output)
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...debug import suppress
 from ...errors import GpulabError
@@ -22,8 +22,6 @@ from ..reports.stacks import ranks_text, stack_report
 from ..submission.places import running_place
 from ..submission.work import Work
 from . import variables
-from .options import checked
-from .starting import workers_for
 from .workers import Exchange, Workers
 
 _BUSY_SECONDS = 2  # for a cell that is just ending, as after an interrupt
@@ -39,10 +37,8 @@ class Ran:
     was_interrupted: bool
 
 
-def run_cell(work: Work, on_output: Callable[[int, Output], None]) -> Ran:
-    """It asks the scheduler nothing and submits nothing, once the workers are there."""
-    work = replace(work, options=checked(work.options))
-    workers = workers_for(work.options)
+def run_cell(workers: Workers, work: Work, on_output: Callable[[int, Output], None]) -> Ran:
+    """It asks the scheduler nothing, unless a reply takes seconds."""
     if work.options.bind_as:
         notebook.namespace()[work.options.bind_as] = Job(workers.job)
     if not workers.is_known_free:
