@@ -65,6 +65,8 @@ def wait_until_stopped(job: StoredJob) -> str:
         if status.state.is_final:
             return ""
         if not job.is_whole_sweep and _has_gone_on(job):
+            if job.spec.kind == "live":
+                return "The live workers have been interrupted, and keep their variables."
             return f"Job {job.id} has caught the interrupt, and goes on. To end it: {cancel}"
         if time.monotonic() > deadline:
             break

@@ -128,7 +128,7 @@ class CellRun:
 
     def _run_cell(self) -> BaseException | None:
         self.shell.python_source = self.shell.transform_cell(self.spec.source)
-        self.shell.set_custom_exc((KeyboardInterrupt,), _show_interrupt)
+        self.shell.set_custom_exc((KeyboardInterrupt,), show_interrupt)
         place = Place.of(self.inputs.get("cell"), self.spec.source)
         done = self.shell.run_cell_at(place, self.spec.source)
         return done.error_before_exec or done.error_in_exec
@@ -154,16 +154,17 @@ class CellRun:
     def _outcome(self, error: BaseException | None) -> tuple[str, str]:
         if error is None:
             return "completed", ""
-        kind, text = type(error), _text_of(error)
-        record = ErrorRecord(
-            module=kind.__module__,
-            name=kind.__qualname__,
-            text=text,
-            traceback=self.shell.last_traceback,
-        )
+        record = error_record(error, self.shell.last_traceback)
         with suppress(OSError):  # the end record and the output still say what it was
             self.attempt.write_error(self.rank, record)
-        return "failed", f"{kind.__name__}: {text[:2000]}".removesuffix(": ")
+        return "failed", f"{type(error).__name__}: {record['text'][:2000]}".removesuffix(": ")
+
+
+def error_record(error: BaseException, traceback: list[str] | None) -> ErrorRecord:
+    kind = type(error)
+    return ErrorRecord(
+        module=kind.__module__, name=kind.__qualname__, text=_text_of(error), traceback=traceback
+    )
 
 
 def _as_interrupt(error: BaseException | None) -> BaseException | None:
@@ -173,7 +174,7 @@ def _as_interrupt(error: BaseException | None) -> BaseException | None:
     return error
 
 
-def _show_interrupt(shell: Any, kind: type, error: BaseException, traceback: Any, **_: Any) -> None:
+def show_interrupt(shell: Any, kind: type, error: BaseException, traceback: Any, **_: Any) -> None:
     drop_our_last_frames(traceback)
     shell.showtraceback(running_compiled_code=True)
 

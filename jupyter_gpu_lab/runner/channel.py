@@ -1,8 +1,8 @@
 """The worker's line to its supervisor.
 
 A message is a line of JSON: `pid` and `listens` once it is ready, an `output` for each display,
-and at the end `outcome` and `message`. An image may hold an older release's worker, so these keep
-their form.
+a live worker's `reply` to each request, and at the end `outcome` and `message`. An image may hold
+an older release's worker, so these keep their form.
 """
 
 import json

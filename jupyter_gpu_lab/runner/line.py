@@ -12,7 +12,7 @@ from typing import Any
 
 from ..debug import suppress
 
-_KINDS = ("cell", "function")  # the jobs whose worker listens
+_KINDS = ("cell", "function", "live")  # the jobs whose worker listens
 _VARIABLE = "GPULAB_REQUEST_LINE"  # the descriptor, for the worker
 
 
@@ -33,6 +33,11 @@ class Line:
         with suppress(OSError):
             flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
             self._end.send(json.dumps(message).encode() + b"\n", flags)
+
+    def deliver(self, **message: Any) -> None:
+        """It waits, so the message may be of any size."""
+        with suppress(OSError):
+            self._end.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def receive(self, wait: bool) -> list[dict[str, Any]]:
         """Raises EOFError once the other end is closed."""

@@ -41,7 +41,7 @@ class Listener:
         self._is_stopping, self._has_kept = threading.Event(), threading.Event()
         self._todo: SimpleQueue[Callable[[], object]] | None = None
         self._interrupts = 0
-        _start_hidden(self._read)
+        start_hidden(self._read)
 
     @contextmanager
     def while_running(self, answers: "Answers", outlives_sigterm: bool) -> Iterator[None]:
@@ -70,7 +70,7 @@ class Listener:
     def _take(self, request: Request) -> None:
         if request.kind == "interrupt":
             self._interrupts += 1
-            _start_hidden(partial(self._see_interrupt_through, request))
+            start_hidden(partial(self._see_interrupt_through, request))
         else:
             self._queue(partial(self._snapshot, request))
 
@@ -91,7 +91,7 @@ class Listener:
     def _queue(self, work: Callable[[], object]) -> None:
         if self._todo is None:
             self._todo = SimpleQueue()
-            _start_hidden(partial(_work_through, self._todo))
+            start_hidden(partial(_work_through, self._todo))
         self._todo.put(work)
 
     def _snapshot(self, request: Request) -> None:
@@ -187,7 +187,7 @@ def _keep_from_children(number: int, handler: Callable[..., None]) -> None:
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
 
 
-def _start_hidden(work: Callable[[], None]) -> None:
+def start_hidden(work: Callable[[], None]) -> None:
     """`threading` does not know of it, so code that joins all threads ends. It takes no signal."""
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     try:

@@ -36,6 +36,10 @@ class Steering:
         self._interrupts: list[Request] = []
         self._went_on = self._was_stuck = False
         self._kill_at = math.inf
+        self.wakers: list[int] = []  # descriptors at whose input `tick` is due at once
+
+    def take_reply(self, reply: object) -> None:
+        """Only a live worker has any."""
 
     def worker_is_ready(self, listens: bool | None) -> None:
         """An older release's does not say, and takes a warning only with --requeue."""

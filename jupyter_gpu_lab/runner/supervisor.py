@@ -44,7 +44,12 @@ def supervise(
     line, for_line = open_line(context.spec.kind)
     with closing(start_worker(context, rank, variables | stacks.variables | for_line)) as worker:
         recorder = start_recording(context, rank)
-        steering = Steering(context, rank, worker, stacks, line)
+        if context.spec.kind == "live":
+            from .live.steering import LiveSteering
+
+            steering: Steering = LiveSteering(context, rank, worker, stacks, line, recorder)
+        else:
+            steering = Steering(context, rank, worker, stacks, line)
         with sampling(context, rank, variables) as notes, closing(stacks):
             supervisor = Supervisor(context, rank, worker, recorder, kills, steering)
             end = supervisor.watch(is_stopping, notes)
@@ -114,7 +119,8 @@ class Supervisor:
         pause = GATHER_SECONDS if self._recorder.has_unsaved else _TICK
         if time.monotonic() < self._closed_at + _EXITING_SECONDS:
             pause = _EXITING_TICK
-        ready, _, _ = select.select(self._sources, [], [], pause)
+        ready, _, _ = select.select(self._sources + self._steering.wakers, [], [], pause)
+        ready = [source for source in ready if source in self._sources]
         for source in ready:
             is_open = self._drain(source) if source in self._worker.pipes else self._receive()
             if not is_open:
@@ -155,6 +161,8 @@ class Supervisor:
             self._drain_all()
             if "output" in message:
                 self._recorder.store(message["output"])
+            elif "reply" in message:
+                self._steering.take_reply(message["reply"])
             elif "pid" in message:
                 self._worker.pid = message["pid"]
                 self._steering.worker_is_ready(message.get("listens"))

@@ -81,7 +81,7 @@ class TimeLimit:
         is_unforeseen = was_signalled and left > spec.warning_seconds + _EARLIEST_SIGNAL
         if self._is_due() or is_unforeseen or (was_signalled and self._is_preempted):
             self._kept_at = time.monotonic()
-            if spec.kind == "cell":
+            if spec.kind in ("cell", "live"):
                 request = requests.Request("keep", patience=min(max(left / 4, 2), 10))
                 requests.send(self._context.attempt, request)
 

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from .. import checkpoint, debug
 from ..errors import GpulabError, StoreError
@@ -23,6 +23,9 @@ from .line import Line
 from .listener import Listener
 from .programs import run_program
 
+if TYPE_CHECKING:  # most jobs have no need of it
+    from .live.worker import LiveWorker
+
 
 def work(
     folder: JobFolder,
@@ -36,7 +39,7 @@ def work(
     set_environment(folder, variables)
     line = Line.inherited()
     channel = _connect(control, folder, task, listens=line is not None)
-    listener = Listener(line) if line else None
+    listener = Listener(line) if line and folder.spec.kind != "live" else None
     stack_listener.listen()
     postmortem.install(folder, task, attempt, rank, channel)
     boards.install()
@@ -48,9 +51,12 @@ def work(
         with as_permanent():
             from .cell import CellRun
 
-        assert listener
+        assert line
         # Held to the end: a copy's __del__ would release what the notebook's object still uses.
-        run = CellRun(folder, task, attempt, rank, channel, listener)
+        if listener:
+            run: CellRun | LiveWorker = CellRun(folder, task, attempt, rank, channel, listener)
+        else:
+            run = _live_worker(folder, rank, channel, line)
         outcome, message = run.run()
     except checkpoint._Requeue:
         outcome, message = "requeue", ""
@@ -60,6 +66,13 @@ def work(
         close_libraries()
     postmortem.keep(outcome, message)
     _report_and_exit(channel, outcome, message)
+
+
+def _live_worker(folder: JobFolder, rank: int, channel: Channel, line: Line) -> "LiveWorker":
+    with as_permanent():
+        from .live.worker import LiveWorker
+
+    return LiveWorker(folder, rank, channel, line)
 
 
 def set_environment(folder: JobFolder, variables: dict[str, str]) -> None:

@@ -54,4 +54,10 @@ def _settle() -> None:
         torch.cuda.synchronize()
 
 
-TRAINING = Training("torch.optim.optimizer", _watch_steps, _is_midway, _settle)
+def _count_collectives() -> int | None:
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    groups = list(c10d._world.pg_map) if c10d else []
+    return sum(group._get_sequence_number_for_group() for group in groups) if groups else None
+
+
+TRAINING = Training("torch.optim.optimizer", _watch_steps, _is_midway, _settle, _count_collectives)
