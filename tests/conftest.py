@@ -11,7 +11,7 @@ import pytest
 from support.harness import CLUSTER_CONF, CLUSTER_USER, STARTUP, Workspace
 from support.heavy import add_heavy_libraries
 
-pytest.register_assert_rewrite("support.faults")
+pytest.register_assert_rewrite("support.keeping", "support.faults")
 runpy.run_path(str(STARTUP / "sitecustomize.py"))  # this process gains by it too
 
 CHROMIUM_OPTIONS = [

@@ -116,7 +116,7 @@ def test_local_time_limit_keeps_the_output(local):
     kernel = local.kernel()
     started(kernel, "--time 4s")
     assert end_of(kernel) == "timeout"
-    assert "time limit of 4s" in kernel.refused("run.pull()")
+    assert "time limit of 4s" in kernel.refused("run.result()")
     assert kernel.value("run.logs()") == "began\n"
 
 

@@ -77,9 +77,10 @@ class Training(NamedTuple):
     # Given that module: has the function called after each step, with the frame that asked for it.
     watch_steps: Callable[[Any, Callable[[FrameType], None]], None]
     is_midway: Callable[[FrameType], bool]  # under this frame, values are half updated
-    settle: Callable[[], None]  # waits for the work that is queued on this thread's device
+    settle: Callable[[], None]  # brings the objects up to date, as with a device's queued work
     # How many this process has begun. None outside a process group.
     count_collectives: Callable[[], int | None] = lambda: None
+    is_readable_midway: bool = True  # as a last resort, for a job that is stuck there
 
 
 @dataclass(frozen=True)

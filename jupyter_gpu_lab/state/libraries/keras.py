@@ -5,13 +5,16 @@ no longer holds its model's weights. But Keras keeps tables keyed by `id()`, whi
 the other side. Those travel as lists of the objects, and are keyed again there.
 """
 
+import functools
 import gc
 import sys
+from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from ..context import Context, Reduced, Reducer
 from ..reducers.instances import CONTAINERS, reduce_instance
-from .base import Library, lazy
+from .base import Library, Training, lazy
 
 keras = lazy("keras")
 
@@ -25,6 +28,9 @@ _BY_VARIABLE = (
 )
 # The last only records later uses of a layer, and would bring every model that was built on it.
 _REBUILT = frozenset({*_BY_VARIABLE, "_loss_ids", "_nodes", "_outbound_nodes"})
+_UPDATING = ("/keras/src/backend/jax/trainer.py", "/keras/src/optimizers/base_optimizer.py")
+
+_between_steps: list[Any] = []  # the model whose `fit` is waiting for us
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -126,4 +132,39 @@ def _set_object(target: Any, state: tuple) -> None:
         scope.setdefault("_outbound_nodes", [])
 
 
-LIBRARY = Library("keras", reducer_for=reducer_for)
+def _watch_steps(module: Any, on_step: Callable[[FrameType], None]) -> None:
+    end_batch = module.CallbackList.on_train_batch_end
+
+    @functools.wraps(end_batch)
+    def on_train_batch_end(callbacks: Any, *arguments: Any, **options: Any) -> None:
+        end_batch(callbacks, *arguments, **options)
+        _between_steps.append(callbacks.model)
+        try:
+            on_step(sys._getframe(2))  # the caller of `fit`
+        finally:
+            _between_steps.pop()
+
+    module.CallbackList.on_train_batch_end = on_train_batch_end
+
+
+def _settle() -> None:
+    """On JAX a model's variables are empty during an epoch, until a callback asks for them."""
+    for model in _between_steps:
+        getattr(model, "jax_state_sync", tuple)()
+
+
+def _is_midway(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_UPDATING)
+
+
+LIBRARY = Library(
+    "keras",
+    reducer_for=reducer_for,
+    training=Training(
+        "keras.src.callbacks.callback_list",
+        _watch_steps,
+        _is_midway,
+        _settle,
+        is_readable_midway=False,
+    ),
+)

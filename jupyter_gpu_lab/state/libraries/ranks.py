@@ -55,7 +55,7 @@ class Gathering(Protocol):
         """Have `stand_in` come back wherever `value` is held. Its reducer must ask for that."""
 
     def will_change(self, value: Any) -> None:
-        """Say so before changing the attributes of an object that `find` may not give."""
+        """Say so before changing an object that `find` may not give. A snapshot undoes it."""
 
     def assign(self, value: Any, name: str, new: Any) -> None:
         """`setattr`, for what an object keeps outside its `__dict__`."""

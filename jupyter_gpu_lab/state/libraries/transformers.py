@@ -38,6 +38,7 @@ def _undo_parallel_plan(gathering: Gathering, module: Any) -> None:
         plan = module.config.distributed_config
         if any((getattr(plan, name, None) or 1) > 1 for name in ("pp_size", "ep_size")):
             gathering.refuse(module, "its layers or experts are spread over the ranks")
+        gathering.will_change(module.config)
         del module.config.distributed_config
     for name in _MARKS:
         scope.pop(name, None)
@@ -47,6 +48,7 @@ def _undo_parallel_plan(gathering: Gathering, module: Any) -> None:
             del scope["forward"]
     late_hooks = [each._post_accumulate_grad_hooks for each in module.parameters(recurse=False)]
     for hooks in filter(None, [module._forward_pre_hooks, *late_hooks]):
+        gathering.will_change(hooks)
         for key in [key for key, hook in hooks.items() if _is_parallel(hook)]:
             del hooks[key]
 
