@@ -81,7 +81,7 @@ class Listener:
             self._is_stopping.set()
             self._queue(self._has_kept.set)
         elif order == "end":
-            self._queue(lambda: self._has_ended.is_set() or self._die())
+            self._queue(self._end_if_running)
         elif order == "cancel":
             self._die()
             self._is_stopping.set()  # the cell's own handler may call ours
@@ -109,6 +109,11 @@ class Listener:
             # It may have cut a call short, and the cell must not end as if that had returned.
             self._has_kept.wait()
             time.sleep(_MARK_SECONDS)
+
+    def _end_if_running(self) -> None:
+        """One that is storing its results has until the scheduler's SIGKILL."""
+        if not self._has_ended.is_set():
+            self._die()
 
     def _die(self) -> None:
         """By SIGTERM, unless the cell has a handler of its own. `signal.signal` is the main's."""

@@ -23,7 +23,7 @@ from typing import Any
 from ..debug import suppress
 from ..state import libraries
 from ..state.importing import after_import
-from .places import Loop, Places, is_busy, is_midway
+from .places import Loop, Places, is_midway, is_unreadable
 
 _SIGNAL = signal.SIGURG  # ignored by default, so harmless if the user has reset its handler
 _TICK = 0.05
@@ -126,7 +126,7 @@ class Pauser:
             frame = self.frame()
             while frame.f_back and frame.f_code.co_filename in (__file__, threading.__file__):
                 frame = frame.f_back
-            if not self.is_running or is_busy(frame):
+            if not self.is_running or is_unreadable(frame):
                 return False
             act(frame)
             return True
@@ -199,7 +199,7 @@ class Pauser:
         return self._on_line
 
     def _act(self, pause: Pause, frame: FrameType) -> None:
-        is_good = self.is_running and not is_midway(frame) and not is_busy(frame)
+        is_good = self.is_running and not is_midway(frame) and not is_unreadable(frame)
         if is_good and pause.claim.acquire(blocking=False):
             if sys.gettrace() == self._on_call:
                 sys.settrace(None)

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import sys
 import time
 from collections.abc import Iterable
 from functools import cache
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from ..debug import suppress
 from ..state import libraries
 from ..state.analysis.cell_numbers import describe_line
+from ..state.libraries.base import Training
 from ..state.records import Inputs
 from ..store.snapshots import Moment
 from .own_code import is_our_code, is_own_code
@@ -73,12 +75,21 @@ class Places:
 
 def is_midway(frame: FrameType) -> bool:
     """Whether a library is in the middle of an update, such as an optimizer's step."""
-    trainings = [each.training for each in libraries.ALL if each.training and each.is_loaded]
-    return any(each.is_midway(outer) for outer, _ in walk_stack(frame) for each in trainings)
+    return bool(_trainings_midway(frame))
 
 
-def is_busy(frame: FrameType) -> bool:
-    return any(each.f_code.co_filename.endswith(_BUSY_FILES) for each, _ in walk_stack(frame))
+def is_unreadable(frame: FrameType) -> bool:
+    """Whether no snapshot can be taken there, even as a last resort."""
+    if any(each.f_code.co_filename.endswith(_BUSY_FILES) for each, _ in walk_stack(frame)):
+        return True
+    return not all(each.is_readable_midway for each in _trainings_midway(frame))
+
+
+def _trainings_midway(frame: FrameType) -> list[Training]:
+    frames = [each for each, _ in walk_stack(frame)]
+    trainings = [each.training for each in libraries.ALL if each.training]
+    loaded = [each for each in trainings if each.module in sys.modules]
+    return [each for each in loaded if any(map(each.is_midway, frames))]
 
 
 def drop_our_last_frames(traceback: TracebackType | None) -> None:

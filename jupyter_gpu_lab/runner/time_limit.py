@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager
 
 from ..debug import suppress
 from ..errors import GpulabError
-from ..store import requests
+from ..store import nfs, requests
+from ..store.snapshots import Snapshot, read_kept
 from .context import Context
 
 _SETTLED_SECONDS = 30  # a job that ends sooner costs the scheduler nothing more
@@ -29,6 +30,7 @@ class TimeLimit:
         self._woken, self._is_over = threading.Event(), False
         self._is_preempted = False
         self._kept_at = -math.inf
+        self._snapshot: Snapshot | None = None  # the last that was asked for
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -79,11 +81,23 @@ class TimeLimit:
         if left <= spec.warning_seconds:
             self._warn()
         is_unforeseen = was_signalled and left > spec.warning_seconds + _EARLIEST_SIGNAL
-        if self._is_due() or is_unforeseen or (was_signalled and self._is_preempted):
-            self._kept_at = time.monotonic()
-            if spec.kind in ("cell", "live"):
-                request = requests.Request("keep", patience=min(max(left / 4, 2), 10))
-                requests.send(self._context.attempt, request)
+        is_preempted = was_signalled and self._is_preempted
+        if self._is_due() or is_unforeseen or is_preempted or self._has_failed():
+            self._ask_to_keep(left)
+
+    def _ask_to_keep(self, left: float) -> None:
+        spec, attempt = self._context.spec, self._context.attempt
+        self._kept_at = time.monotonic()
+        if spec.kind in ("cell", "live") and attempt.number >= spec.requeue:
+            request = requests.Request("keep", patience=min(max(left / 4, 2), 10))
+            self._snapshot = Snapshot.answering(attempt, request) if spec.kind == "cell" else None
+            requests.send(attempt, request)
+
+    def _has_failed(self) -> bool:
+        """A snapshot that fails is removed. The cause may pass, as a long validation does."""
+        is_late = time.monotonic() > self._kept_at + _LOOK_SECONDS and self._seconds_left() > 0
+        is_near = self._seconds_left() <= self._lead()
+        return is_late and is_near and bool(self._snapshot and not nfs.exists(self._snapshot.path))
 
     def _is_due(self) -> bool:
         """Again if the last was far too early, as when the limit has moved."""
@@ -111,7 +125,6 @@ class TimeLimit:
     def _seconds_to_store(self) -> float:
         """Twice what it took last time, or else a guess from all the memory that a rank uses."""
         from ..store.metrics import latest_readings
-        from ..store.snapshots import read_kept
 
         attempt = self._context.attempt
         if self._kept_at > 0 and (kept := read_kept(attempt)):

@@ -148,3 +148,48 @@ for step in itertools.count():
     assert kernel.value("run.logs()").endswith("learned\n")
     kernel.ok("run.interrupt()")
     keeping.check_trained(kernel, "cancelled")
+
+
+@long
+def test_keras_on_jax_which_empties_its_variables_during_an_epoch(heavy):
+    kernel = heavy.kernel()
+    kernel.ok("""
+import os; os.environ["KERAS_BACKEND"] = "jax"
+import time, keras, numpy as np
+keras.utils.set_random_seed(0)
+x = np.random.randn(64, 4).astype("float32"); y = x.sum(1)
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+model.compile(keras.optimizers.SGD(0.1), "mse")
+def batches():
+    for step in range(10**6):
+        if step == 100: print("learned")
+        time.sleep(0.05 * (step > 100))
+        yield x, y
+def error(model): return float(np.abs(np.asarray(model(x))[:, 0] - y).max())
+""")
+    assert kernel.value("error(model)") > 0.5
+    kernel.ok("%%submit --as run\nmodel.fit(batches(), verbose=0, shuffle=False)")
+    keep_now(heavy, kernel, "learned")
+    assert kernel.value("error(run.peek('model')['model']) < 0.01")
+    kernel.ok("run.cancel(); run.pull()")
+    assert kernel.value("error(model) < 0.01")
+
+
+@long
+def test_a_model_that_transformers_has_spread_over_ranks(shared_local, kernel):
+    kernel.ok("""
+import transformers
+from transformers.distributed import DistributedConfig
+config = transformers.Qwen3Config(vocab_size=32, hidden_size=16, intermediate_size=32, head_dim=4,
+    num_hidden_layers=1, num_attention_heads=4, num_key_value_heads=2)
+transformers.Qwen3ForCausalLM(config).save_pretrained("saved")
+def hooks(model): return [len(each._post_accumulate_grad_hooks or ()) for each in model.parameters()]
+""")
+    kernel.ok(f"""%%submit --as run {TWO}
+model = transformers.AutoModelForCausalLM.from_pretrained("saved", distributed_config=DistributedConfig(tp_size=2))
+before = hooks(model)
+{HALFWAY}is_same = hooks(model) == before and model.config.distributed_config.tp_size == 2
+""")
+    keep_now(shared_local, kernel, "halfway")
+    shared_local.write("go", "")
+    assert kernel.value("(run.wait().value, run.result()['is_same'])") == ("completed", True)

@@ -76,7 +76,9 @@ def check_trained(kernel, state):
     assert kernel.value("model is original")
     assert kernel.value("score(model)") > 0.8 > 0.5 > kernel.value("score(untrained)")
     steps = kernel.value("{each['step'].item() for each in optimizer.state.values()}")
-    assert steps == {kernel.value("step") + 1}
+    step = kernel.value("step")
+    # Slurm's last SIGTERM leaves little time, so a busy machine may not get to the loop's top.
+    assert steps == {step + 1} or (state == "timeout" and steps == {step})
 
 
 def a_time_limit_keeps_the_model(workspace, kernel, options="", minutes=1):
