@@ -37,6 +37,15 @@ class Numbers:
         self.objects |= other.objects
         self.regions |= other.regions
 
+    def __or__(self, other: "Numbers") -> "Numbers":
+        return Numbers(self.objects | other.objects, self.regions | other.regions)
+
+    def __and__(self, other: "Numbers") -> "Numbers":
+        return Numbers(self.objects & other.objects, self.regions & other.regions)
+
+    def __sub__(self, other: "Numbers") -> "Numbers":
+        return Numbers(self.objects - other.objects, self.regions - other.regions)
+
     def meets(self, other: "Numbers") -> bool:
         return not (
             self.objects.isdisjoint(other.objects) and self.regions.isdisjoint(other.regions)
@@ -213,8 +222,7 @@ class Table(Baseline):
         other._fields._digests, other._under = dict(fields._digests), {}
         other._compared = None if numbers is None else numbers.regions
         if shared is not None:
-            mine = self.present()
-            other.forget(Numbers(mine.objects - shared.objects, mine.regions - shared.regions))
+            other.forget(self.present() - shared)
         return other
 
     def overwrite(self, theirs: Numbers, replaced: Collection[int]) -> None:

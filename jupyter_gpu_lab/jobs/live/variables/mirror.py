@@ -49,6 +49,7 @@ class Mirror:
         self.newer: set[str] = set()  # keys that the workers are known to have changed
         self.judged: set[str] = set()  # those that need no telling until the next live cell
         self.is_seeded_anew = False  # a plain cell has seeded since the last send
+        self.may_have_placed = False  # or has spoken of a device
         self.recent: deque[str] = deque(maxlen=_RECENT_CELLS)
         self.read = Numbers()  # what plain cells have read since the last send
         self._has_run = self._may_have_read_all = False
@@ -79,10 +80,21 @@ class Mirror:
         return {"kernel": self.token, "forget": self._forgotten.to_json(), **fields}
 
     def shared(self) -> Numbers:
-        present = self.table.present()
-        return Numbers(
-            present.objects - self.unlinked.objects, present.regions - self.unlinked.regions
-        )
+        return self.table.present() - self.unlinked
+
+    def under(self, keys: Iterable[str]) -> Numbers:
+        """What those of them that are bound hold of the table."""
+        found = Numbers()
+        for key in self.bound.keys() & keys:
+            found.add(self.table.under(self.bound[key]))
+        return found
+
+    def let_go(self, numbers: Numbers) -> None:
+        """The workers keep theirs, and go on watching them."""
+        if numbers:
+            self.table.forget(numbers)
+            self.unlinked -= numbers
+            self.note_new_numbers()
 
     def note_delivered(self, message: Message) -> None:
         self._forgotten = Numbers()
@@ -153,17 +165,14 @@ class Mirror:
     def note_garbage(self, numbers: Numbers) -> None:
         self._forgotten.add(numbers)
         self.table.forget(numbers)
-        self.unlinked.objects -= numbers.objects
-        self.unlinked.regions -= numbers.regions
+        self.unlinked -= numbers
 
     def note_rebinding(self, certain: Collection[str] = ()) -> None:
         """`n = 0` over a 0 leaves no trace, so a plain cell's code tells of those."""
         for key, value in list(self.bound.items()):
             if key in certain or self.lookup(key) is not value:
                 self.unbind(key)
-        if garbage := self.table.garbage((*self.namespace.values(), *self.bound.values())):
-            self.table.forget(garbage)  # the workers keep theirs, and go on watching them
-            self.note_new_numbers()
+        self.let_go(self.table.garbage((*self.namespace.values(), *self.bound.values())))
 
     def note_plain_code(self, reads: Collection[str] | None) -> dict[str, Numbers]:
         """It is about to use these names, or any. Returns what each holds of the table."""
@@ -211,6 +220,7 @@ class Mirror:
     def note_in_step(self) -> None:
         """Every change in place has been sent."""
         self.read, self._has_run, self._may_have_read_all = Numbers(), False, False
+        self.may_have_placed = False
         self._digests.clear()
 
 

@@ -211,8 +211,7 @@ def _settle(
     mirror.unlinked.add(numbered)
     settled = mirror.ask("settle", outline=outline, starts=starts, gaps=linking.gaps_in(new))
     if all(answer["is_linked"] for answer in settled):
-        mirror.unlinked.objects -= numbered.objects
-        mirror.unlinked.regions -= numbered.regions
+        mirror.unlinked -= numbered
         mirror.note_new_numbers()
 
 

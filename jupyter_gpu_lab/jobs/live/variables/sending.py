@@ -12,10 +12,9 @@ from ....state.analysis import user_modules
 from ....state.analysis.cell_numbers import numbers_of
 from ....state.analysis.needs import Needs
 from ....state.capture import Capture, Request, capture
-from ....state.context import MISSING, Context
+from ....state.context import Context
 from ....state.diff.digests import WholeDigests
 from ....state.diff.patches import Discard, Patch
-from ....state.hardware.idioms import HINT
 from ....state.hardware.plan import Plan
 from ....state.live import linking
 from ....state.live.places import Exchange
@@ -32,7 +31,7 @@ from ...submission.inputs import capture_with
 from ...submission.places import note_places
 from ...submission.work import Work
 from . import watching
-from .mirror import Mirror, Theirs, listed
+from .mirror import Mirror, listed
 
 if TYPE_CHECKING:  # most notebooks have no need of it
     from ....state.everywhere.sending import Sending
@@ -107,22 +106,22 @@ class Sender:
         """All are sent, since what the cell reads may hold any. So is what undoes the workers'
         changes to the `forced` keys."""
         mirror, table = self.mirror, self.mirror.table
-        values = [value for key in forced if (value := mirror.lookup(key)) is not MISSING]
-        theirs, under = Theirs(set(), Numbers(), set(), set()), Numbers()
-        for key in forced & mirror.bound.keys():
-            under.add(table.under(mirror.bound[key]))
-        if values and under.meets(mirror.unlinked):
-            table.forget(Numbers(under.objects & mirror.unlinked.objects, set()))
-            table.forget(Numbers(set(), under.regions & mirror.unlinked.regions))
-            under = Numbers(under.objects - mirror.unlinked.objects, under.regions)
-        if under:
-            theirs = mirror.changed_there((), under)
+        mirror.note_rebinding()
+        mirror.let_go(mirror.under(forced) & mirror.unlinked)
+        under = mirror.under(forced)
+        theirs = mirror.changed_there((), under)
         if (view := mirror.changed_here(under)) is None:
             return _Outgoing()
         view.overwrite(theirs.numbers, theirs.replaced)
         view.compare("\n".join(map(notebook.as_python, mirror.recent)))
         if not view.changed:
             return _Outgoing()
+        named = mirror.under(mirror.bound)
+        nameless = view.changed - named
+        # The workers may still use such objects. But a clash would have no name to settle it by.
+        if nameless.meets(mirror.unlinked) or mirror.changed_there((), nameless).numbers:
+            mirror.let_go(table.present() - named)
+            return self._changes_in_place(forced)
         outgoing = _Outgoing(view, mirror.holders_of(view.changed))
         replaced = {id(view.objects[number]) for number in view.changes.replaced}
         for key in [key for key in outgoing.touched if id(mirror.bound[key]) in replaced]:
@@ -191,10 +190,7 @@ class Sender:
         reads = reads | {name for name, user in captured.needs.required.items() if user}
         if captured.needs.everything:
             reads |= rebound
-        overwritten = Numbers()
-        for key in forced & mirror.bound.keys():
-            overwritten.add(mirror.table.under(mirror.bound[key]))
-        ours = Numbers(changed.objects - overwritten.objects, changed.regions - overwritten.regions)
+        ours = changed - mirror.under(forced)
         touched = mirror.holders_of(ours) | (outgoing.touched - mirror.bound.keys())
         theirs = mirror.changed_there((rebound | touched) - forced, ours, reads=sorted(reads))
         needed = reads | theirs.used | touched | outgoing.made
@@ -230,14 +226,9 @@ class Sender:
         setup = ""
         if SETUP in captured.values:
             setup = WholeDigests(mirror.namespace).of(captured.values[SETUP]) or "?"
-        moving = table.closure(outgoing.changed)
-        placed = Numbers(set(moving.objects))
-        for key in outgoing.touched & mirror.bound.keys():
-            moving.add(table.under(mirror.bound[key]))
-        placed.add(moving)
-        if any(map(HINT.search, mirror.recent)):
-            placed.add(table.closure(mirror.read))
-        placed = Numbers(placed.objects & mirror.shared().objects if placed else set())
+        moving = table.closure(outgoing.changed) | mirror.under(outgoing.touched)
+        placed = moving | table.closure(mirror.read if mirror.may_have_placed else Numbers())
+        placed = Numbers((placed - mirror.unlinked).objects)
         plan, count = self._plan(captured, sorted(placed.objects))
         self._say(captured, plan)
         imports = captured.submodules()
@@ -250,7 +241,7 @@ class Sender:
         if any(has_news):
             fields = {
                 "placed": placed.to_json(),
-                "moving": Numbers(moving.objects & placed.objects).to_json(),
+                "moving": (moving & placed).to_json(),
                 "count": count,
                 "has_new_setup": bool(setup) and setup != self._setup,
             }

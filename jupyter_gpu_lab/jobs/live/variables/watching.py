@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ....debug import suppress
 from ....state.analysis.needs import analyse
 from ....state.analysis.reads import names_read
+from ....state.hardware.idioms import HINT
 from ....state.live.table import Numbers
 from ... import notebook
 from .mirror import Mirror, listed
@@ -101,6 +102,7 @@ def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
     """The names that it reads, and what each holds of the table. In doubt it may change all."""
     mirror = mirrors[-1]
     mirror.is_seeded_anew |= bool(_SEEDS.search(cell))
+    mirror.may_have_placed |= bool(HINT.search(cell))
     code = _ALLOC.sub(r"\1pass", cell)
     if magic := _SUBMIT.match(code):
         code = code[magic.end() :]
@@ -138,20 +140,12 @@ def _stale_in_workers(mirror: Mirror, reads: set[str], holding: dict[str, Number
     """Also another name for what has changed, or something that holds it."""
     keys = {name for name in reads & mirror.held if name in mirror.bound}
     lacking = (reads & mirror.held) - mirror.namespace.keys()
-    others = {n: mirror.table.closure(holding[n]) for n in reads & holding.keys() - mirror.held}
     numbers = Numbers()
-    for each in others.values():
-        numbers.add(each)
+    for name in reads & holding.keys() - mirror.bound.keys():
+        numbers.add(mirror.table.closure(holding[name]))
     theirs = mirror.changed_there(keys - mirror.newer, numbers)
     mirror.newer |= theirs.keys
-    stale = lacking | (keys & mirror.newer)
-    if holders := [each for each in others.values() if each.meets(theirs.numbers)]:
-        for each in holders:
-            both = Numbers(
-                each.objects & theirs.numbers.objects, each.regions & theirs.numbers.regions
-            )
-            stale |= mirror.holders_of(both)
-    return stale
+    return lacking | (keys & mirror.newer) | mirror.holders_of(numbers & theirs.numbers)
 
 
 def stale_in_ended(names: set[str]) -> set[str]:
