@@ -46,9 +46,9 @@ def after_cell(workers: "Workers", sent: Message, replies: list[Message | None])
         if reply["deleted"]:
             mirror.note_deleted(reply["deleted"])
         mirror.note_garbage(Numbers.from_json(reply["garbage"]))
-        if reply["has_drawn"] and _sender:
+        if reply["has_drawn"]:
             # Or the notebook's next draws would repeat the workers'.
-            _sender.settings |= transfer.branch_generators(reply["has_drawn"])
+            mirror.settings |= transfer.branch_generators(reply["has_drawn"])
 
 
 def pull(names: list[str], force: bool) -> None:

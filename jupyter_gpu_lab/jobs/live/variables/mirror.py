@@ -13,6 +13,7 @@ from ....state.live.table import Numbers, Table
 from ....state.live.walking import ATOMS, Walk, simple_digests
 from ....state.pull import Piecemeal
 from ....state.records import is_in_module
+from ....state.settings.transfer import Encoded
 from ....state.submitted import digests_of
 from ... import notebook
 
@@ -44,6 +45,7 @@ class Mirror:
         # By key, the notebook's value when it was sent, pulled, or overtaken by the workers' own.
         self.bound: dict[str, Any] = {}
         self.globals: set[str] = set()  # that functions in the workers read
+        self.settings: Encoded = {}  # the notebook's, as the workers know them
         self.unlinked = Numbers()  # pulled, and without a fellow on every rank
         self.sources: set[str] = set()  # of cells that have all they need, as things stand
         self.newer: set[str] = set()  # keys that the workers are known to have changed

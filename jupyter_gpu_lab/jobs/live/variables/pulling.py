@@ -1,6 +1,8 @@
 """`%alloc pull`: brings variables from the live workers, or from what they stored as they ended."""
 
+import marshal
 import os
+from base64 import b64decode
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +19,7 @@ from ....state.pull import Piecemeal, Pulled, Scope, lost_notes, pull_in_place
 from ....state.ranks.reading import read_result
 from ....state.ranks.records import differing_in
 from ....state.records import Inputs, Result, is_in_module
+from ....state.settings import transfer
 from ....state.submitted import Submitted, keys_changed_by
 from ....store.blobs import Blobs
 from ... import everywhere, notebook
@@ -68,6 +71,8 @@ def pull(workers: "Workers | None", names: list[str], force: bool) -> None:
             if not (keys := keys - older):
                 return
     _pull_live(mirror, keys, force)
+    if not names:
+        _pull_settings(mirror)
 
 
 def newer_in(mirror: Mirror) -> list[str]:
@@ -127,7 +132,7 @@ def _refuse(clashes: set[str], asked: set[str]) -> None:
 
 def _pull_live(mirror: Mirror, keys: set[str], force: bool) -> None:
     if not keys:
-        notebook.say("The live workers have nothing newer than the notebook.")
+        notebook.say("The live workers have no variable that is newer than the notebook's.")
         return
     ours, replaced = _changed_here(mirror)
     touched = mirror.holders_of(ours)
@@ -156,6 +161,17 @@ def _pull_live(mirror: Mirror, keys: set[str], force: bool) -> None:
         exchange.remove()
     _settle(mirror, result, done, answers, digests)
     _report(result, done, keys, "the live workers")
+
+
+def _pull_settings(mirror: Mirror) -> None:
+    """Rank 0's, with its random generators. A group that the notebook has changed is left alone."""
+    now = transfer.read_all()
+    ours = [name for name, values in now.items() if mirror.settings.get(name, values) != values]
+    answer = mirror.ask("settings", without=ours)[0]
+    changes = transfer.Changes(aspects=marshal.loads(b64decode(answer["changes"])), environment={})
+    for note in transfer.apply_changes(changes, {}, {}):
+        notebook.warn(note)
+    mirror.settings |= transfer.read_all(changes["aspects"])
 
 
 def _read(exchange: Exchange, mirror: Mirror) -> Result:
@@ -204,9 +220,8 @@ def _settle(
     mirror.sources.clear()
     mirror.note_new_numbers()
     # Where anything has stayed behind, the workers' objects go on counting as changed.
-    is_whole = done.last and all(key.isidentifier() for key in done.lost.keys() & result["lost"])
-    is_whole = is_whole and done.lost.keys() <= result["lost"].keys()
-    outline = first["outline"] if is_whole and not any(a["is_sharded"] for a in answers) else ""
+    is_whole = done.lost.keys() <= result["lost"].keys() and all(a["is_whole"] for a in answers)
+    outline = first["outline"] if done.last and is_whole else ""
     numbered = Numbers(set(range(starts[0], table.ends[0])), added.regions)
     mirror.unlinked.add(numbered)
     settled = mirror.ask("settle", outline=outline, starts=starts, gaps=linking.gaps_in(new))

@@ -18,13 +18,13 @@ from ....state.diff.patches import Discard, Patch
 from ....state.hardware.plan import Plan
 from ....state.live import linking
 from ....state.live.places import Exchange
+from ....state.live.settings import differences
 from ....state.live.table import Numbers, Table
 from ....state.live.walking import Walk, globals_read_by
 from ....state.memory import MemoryWriter, store_regions
 from ....state.pickling.graph import Originals
 from ....state.pickling.pickler import Pickler, why_unpicklable
 from ....state.records import PATCHES, SETUP, is_in_module, is_variable
-from ....state.settings import transfer
 from ... import everywhere, hardware, notebook, pulled, unpulled
 from ...progress import progress_bar
 from ...submission.inputs import capture_with
@@ -61,8 +61,7 @@ class _Outgoing:
 class Sender:
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
-        # What the workers have been sent, beside variables.
-        self.settings: transfer.Encoded = {}
+        # What the workers have been sent, beside variables and settings.
         self._snapshot: user_modules.Snapshot = {}
         self._stamps: dict[str, object] = {}  # of the snapshot's files, by path
         self._modules: set[str] = set()
@@ -118,21 +117,26 @@ class Sender:
             return _Outgoing()
         named = mirror.under(mirror.bound)
         nameless = view.changed - named
-        # The workers may still use such objects. But a clash would have no name to settle it by.
-        if nameless.meets(mirror.unlinked) or mirror.changed_there((), nameless).numbers:
+        outgoing = _Outgoing(view, mirror.holders_of(view.changed))
+        try:
+            outgoing.patches = self._patches(view, outgoing.touched)
+            is_stuck = nameless.meets(mirror.unlinked) or mirror.changed_there((), nameless).numbers
+        except TransferError:
+            if not (is_stuck := nameless):
+                raise
+        if is_stuck:  # the workers may still use such objects, but no remedy could name them
             mirror.let_go(table.present() - named)
             return self._changes_in_place(forced)
-        outgoing = _Outgoing(view, mirror.holders_of(view.changed))
         replaced = {id(view.objects[number]) for number in view.changes.replaced}
         for key in [key for key in outgoing.touched if id(mirror.bound[key]) in replaced]:
             mirror.unbind(key)
-        outgoing.patches = self._patches(view, outgoing.touched)
         return outgoing
 
     def _patches(self, view: Table, touched: set[str]) -> list[Patch]:
         """Later numbers were met deeper in a graph: parts are patched before what holds them."""
         context = Context(self.mirror.namespace, MemoryWriter(view.index), view.known)
         pickler, numbers = Pickler(Discard(), context), sorted(view.changes.patched, reverse=True)
+        patches = []
         try:
             patches = [view.patch(number, pickler) for number in numbers]
             pickler.dump(patches)
@@ -219,7 +223,7 @@ class Sender:
         """Asks the workers nothing if there is nothing new."""
         mirror, table = self.mirror, self.mirror.table
         settings, snapshot = captured.settings, captured.snapshot
-        captured.settings = _news_in(settings, self.settings)
+        captured.settings = differences(settings, mirror.settings)
         stamps = {path: _stamp(path) for path, _ in snapshot.values()}
         snapshot = {name: each for name, each in snapshot.items() if user_modules.is_module(name)}
         captured.snapshot = {n: e for n, e in snapshot.items() if self._snapshot.get(n) != e}
@@ -246,7 +250,7 @@ class Sender:
                 "has_new_setup": bool(setup) and setup != self._setup,
             }
             self._exchange(work, outgoing, captured, plan, fields)
-        self.settings, self._setup = settings, setup
+        mirror.settings, self._setup = settings, setup
         self._snapshot |= snapshot
         self._stamps |= stamps
         self._modules |= captured.graph.context.modules | captured.needs.imports
@@ -348,15 +352,6 @@ def _stamp(path: str) -> object:
         status = os.stat(path)
         return status.st_mtime_ns, status.st_size
     return None
-
-
-def _news_in(now: transfer.Encoded, sent: transfer.Encoded) -> transfer.Encoded:
-    news = {
-        name: {key: data for key, data in values.items() if sent.get(name, {}).get(key) != data}
-        for name, values in now.items()
-    }
-    # A generator's parts belong together.
-    return {n: now[n] if n in transfer.GENERATORS else each for n, each in news.items() if each}
 
 
 def _conflict(keys: set[str]) -> ConflictError:

@@ -9,6 +9,7 @@ from ....debug import suppress
 from ....state.analysis.needs import analyse
 from ....state.analysis.reads import names_read
 from ....state.hardware.idioms import HINT
+from ....state.live.settings import SEEDS
 from ....state.live.table import Numbers
 from ... import notebook
 from .mirror import Mirror, listed
@@ -22,7 +23,6 @@ _ALLOC = re.compile(r"^([ \t]*)%alloc\b.*", re.M)
 _ALLOC_PULL = re.compile(r"%alloc\s+pull\b|['\"]alloc['\"],\s*f?['\"]pull\b", re.I)
 # These change variables that they do not name.
 _REACHES_ALL = re.compile(r"\.pull\b|%jobs\s+(pull|wait)\b|\bgc\.get_")
-_SEEDS = re.compile(r"seed\w*\(|set_?(rng_)?state\(")
 _LONGEST_CELL = 100_000  # characters: a longer one is data
 
 mirrors: list[Mirror] = []  # the present workers', after that of the last that ended
@@ -101,7 +101,7 @@ def _after_cell(result: Any) -> None:
 def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
     """The names that it reads, and what each holds of the table. In doubt it may change all."""
     mirror = mirrors[-1]
-    mirror.is_seeded_anew |= bool(_SEEDS.search(cell))
+    mirror.is_seeded_anew |= bool(SEEDS.search(cell))
     mirror.may_have_placed |= bool(HINT.search(cell))
     code = _ALLOC.sub(r"\1pass", cell)
     if magic := _SUBMIT.match(code):

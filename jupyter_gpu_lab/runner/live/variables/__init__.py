@@ -1,6 +1,8 @@
 """One live worker's variables. `jobs.live.variables` is the other side, and asks the questions."""
 
+import marshal
 import sys
+from base64 import b64encode
 from typing import Any
 
 from ....errors import JobError
@@ -24,6 +26,7 @@ class Variables:
             "compare": self._compare,
             "receive": self._receiver.receive,
             "collect": self._returner.collect,
+            "settings": self._settings,
             "settle": self._returner.settle,
         }
 
@@ -65,6 +68,10 @@ class Variables:
             "ends": holdings.table.ends,
             "globals": sorted(globals_reached(names, holdings.namespace)),
         }
+
+    def _settings(self, question: Message) -> Message:
+        changes = self._receiver.settings.take_changes(question["without"])
+        return {"changes": b64encode(marshal.dumps(changes)).decode()}
 
     def _compare(self, question: Message) -> Message:
         """Which of these keys and numbers have changed here, and which of those a cell may use."""

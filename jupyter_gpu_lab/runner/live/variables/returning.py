@@ -17,6 +17,7 @@ from ....state.pickling.graph import GraphWriter, Originals
 from ....state.ranks.midway import MidwayGathering
 from ....state.ranks.reading import record_name
 from ....state.records import Result, is_in_module, is_variable
+from ....state.references import KEPT
 from ....state.settings import transfer
 from ....store.blobs import Blobs, digest_of
 from ....store.files import Bytes
@@ -80,11 +81,12 @@ class Returner:
         view = self._view_for(keys)
         view.overwrite(Numbers.from_json(question["overwrite"]), question["replaced"])
         result, self._collected = self._write(keys, view, exchange, exchange.blobs())
+        lost_changes = (not key.startswith(KEPT) for key in result["lost"].keys() - keys)
         return {
             "outline": linking.outline_of(self._collected.new),
             "patched": Numbers(self._collected.patched).to_json(),
             "replaced": Numbers(view.changes.replaced).to_json(),
-            "is_sharded": bool(result["rank"]["shards"]),
+            "is_whole": not (result["rank"]["shards"] or any(lost_changes)),
         }
 
     def settle(self, question: Message) -> Message:

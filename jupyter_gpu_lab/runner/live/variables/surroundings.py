@@ -2,7 +2,6 @@
 
 import importlib
 import pickle
-import re
 import sys
 from functools import partial
 from typing import Any
@@ -10,13 +9,12 @@ from typing import Any
 from ....errors import TransferError
 from ....state.analysis.user_modules import Snapshot, SnapshotFinder
 from ....state.importing import after_import
+from ....state.live.settings import SEEDS, differences
 from ....state.settings import seed_calls, seeding, transfer
 from ....state.settings.transfer import GENERATORS, GROUPS, Encoded
 from ... import library_patches
 from ...loading import choose_path
 from ...run import Run
-
-_SEEDS = re.compile(r"seed\w*\(|set_?(rng_)?state\(")
 
 
 class Settings:
@@ -28,9 +26,15 @@ class Settings:
         self._waiting: Encoded = {}  # for their libraries to be imported
         self._is_seeded_here = False
         self._undrawn: dict[str, dict[str, bytes]] = {}  # the generators' states, as they came
+        self._agreed: Encoded = {}  # as they stood here when they last came or went
+        for name, group in GROUPS.items():
+            after_import(group.module, partial(self._note_imported, name))
+
+    def _note_imported(self, name: str, module: object) -> None:
+        self._agreed |= transfer.read_all([name])
 
     def note_cell(self, source: str) -> None:
-        self._is_seeded_here |= bool(_SEEDS.search(source))
+        self._is_seeded_here |= bool(SEEDS.search(source))
 
     def prepare(self, sent: Encoded) -> None:
         """Set what loading depends on."""
@@ -62,12 +66,25 @@ class Settings:
         return news
 
     def _write(self, name: str, module: object) -> None:
-        transfer.write(name, self._waiting.pop(name))
+        transfer.write(name, values := self._waiting.pop(name))
+        now = transfer.read_all([name]).get(name, {})
+        self._agreed.setdefault(name, {}).update({key: now[key] for key in values if key in now})
         if name in GENERATORS:
             if self._rank and not seeding.is_seeded(name):
                 seeding.restart(name, f"rank {self._rank}")
             if not self._rank:
                 self._undrawn |= transfer.read_all([name])
+
+    def take_changes(self, without: list[str]) -> Encoded:
+        """What live cells have set, for the notebook. Those of the process describe this one."""
+        now = transfer.read_all(name for name in GROUPS if name not in (*without, "process"))
+        changes = differences(now, self._agreed)
+        for name, values in changes.items():
+            self._agreed[name] = now[name]
+            self._received.setdefault(name, {}).update(values)
+            if name in GENERATORS and not self._rank:
+                self._undrawn[name] = now[name]
+        return changes
 
     def has_drawn(self) -> list[str]:
         """The generators that have just left the state in which the notebook's may still be."""
