@@ -49,7 +49,7 @@ class Listener:
         self._answers = answers
         if outlives_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_sigterm)
-            _keep_from_children(signal.SIGTERM, self._on_sigterm)
+            keep_from_children(signal.SIGTERM, self._on_sigterm)
         answers.pauser.is_running = True
         self._has_begun.set()
         try:
@@ -173,7 +173,7 @@ class Listener:
                 self._line.send(news="stuck")
 
 
-def _keep_from_children(number: int, handler: Callable[..., None]) -> None:
+def keep_from_children(number: int, handler: Callable[..., None]) -> None:
     """A forked child gets the default action back. Until then the signal is blocked, since Python
     forgets one that comes to a new child, as from a `terminate()` right after the `start()`."""
     before = threading.local()
