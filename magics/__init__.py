@@ -105,11 +105,14 @@ class GpuLabMagics(Magics):
         """Hold resources for this notebook, so that its jobs start at once.
 
             %alloc [resource options]
+            %alloc pull [NAME...] [--force]
+            %alloc restart
             %alloc release [ID]
             %alloc
 
-        Alone, it shows what is held, and what runs there. `release` first interrupts those jobs,
-        which keep their work. An allocation that is left idle releases itself.
+        Alone, it shows what is held, and what runs there. `pull` fetches variables from the live
+        workers, which run `%%submit --live` cells, and `restart` gives new ones. `release` first
+        stops what runs, and keeps its work. An allocation that is left idle releases itself.
         `%alloc --help` lists the options.
         """
         from jupyter_gpu_lab.magics.allocating import alloc

@@ -20,6 +20,7 @@ from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.records import State
 
+_MOST_NAMED = 20  # variables
 _NOT_LISTED = (*ONLY_FOR_JOBS, "queue", "live", "max_parallel", "tensorboard", "template", "set")
 
 
@@ -51,7 +52,17 @@ def _show(shell: Any) -> None:
         show_live_card(shell, allocation)
         for job in jobs_in(allocation):
             notebook.say(f'Job {job.id} ("{job.spec.name}") is {job.state} in it.')
+    _say_what_is_newer()
     _say_what_else_is_held(own, others)
+
+
+def _say_what_is_newer() -> None:
+    from jupyter_gpu_lab.jobs.live.variables import newer_names
+
+    if names := newer_names():
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        listed = ", ".join(names[:_MOST_NAMED])
+        notebook.say(f"Newer in the live workers: {listed}{more}. To fetch them: %alloc pull NAMES")
 
 
 def _say_what_else_is_held(own: list[StoredJob], others: list[StoredJob]) -> None:
@@ -69,8 +80,7 @@ def _say_what_else_is_held(own: list[StoredJob], others: list[StoredJob]) -> Non
 
 def _release(names: list[str]) -> None:
     """Another notebook's only by its id."""
-    if options := [name for name in names if name.startswith("-")]:
-        raise OptionError(f"There is no option {options[0]} here. Write: %alloc release [ID]")
+    _refuse_options(names, "release [ID]")
     own, others = _held()
     named = list(map(job_named, names))
     for job in named:
@@ -90,7 +100,34 @@ def _release(names: list[str]) -> None:
         _say_what_else_is_held(own, others)
 
 
-_VERBS: dict[str, Callable[[list[str]], None]] = {"release": _release}
+def _pull(words: list[str]) -> None:
+    from jupyter_gpu_lab.jobs.live.variables import pull
+
+    names = [word for word in words if word.lower() != "--force"]
+    _refuse_options(names, "pull [NAME...] [--force]")
+    pull(names, force=len(names) < len(words))
+
+
+def _restart(words: list[str]) -> None:
+    from jupyter_gpu_lab.jobs.live.starting import restart
+
+    if words:
+        raise OptionError(
+            "%alloc restart takes nothing more. The next --live cell chooses the workers' software."
+        )
+    notebook.say(restart())
+
+
+def _refuse_options(words: list[str], usage: str) -> None:
+    if options := [word for word in words if word.startswith("-")]:
+        raise OptionError(f"There is no option {options[0]} here. Write: %alloc {usage}")
+
+
+_VERBS: dict[str, Callable[[list[str]], None]] = {
+    "pull": _pull,
+    "restart": _restart,
+    "release": _release,
+}
 
 
 def _hold(shell: Any, words: list[str]) -> None:

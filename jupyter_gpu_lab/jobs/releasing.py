@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..debug import suppress
 from ..errors import JobError
+from ..store import live
 from ..store.records import State
 from .allocations import unended_jobs_in
 from .interrupting import interrupt, wait_until_stopped
@@ -18,6 +19,7 @@ def release(allocation: StoredJob, say: Say) -> None:
         raise JobError(f"Job {allocation.id} is not an allocation. Interrupt it, or cancel it.")
     while jobs := jobs_in(allocation):  # the notebook may send another meanwhile
         _stop(allocation, jobs, say)
+    _end_workers(allocation, say)
     allocation.cancel()
     say(f"Released the allocation {allocation.id}.")
 
@@ -48,6 +50,24 @@ def _stop(allocation: StoredJob, jobs: list[StoredJob], say: Say) -> None:
             say(f"Job {job.id} has kept its work. To load it: %jobs pull {job.id}")
         elif job.spec.kind == "cell":
             say(f"Job {job.id} left no variables. To run it again: %jobs rerun {job.id}")
+
+
+def _end_workers(allocation: StoredJob, say: Say) -> None:
+    folder = live.workers_of(allocation.folder)
+    workers = folder and StoredJob(folder, allocation.settings)
+    if not workers or workers.state.is_final:
+        return
+    from .live.starting import store_and_end  # which a server has no other use for
+
+    cell = ", and the cell that they run" if live.is_busy(workers.folder) else ""
+    say(f"Stopping the live workers ({workers.id}){cell}.")
+    try:
+        if text := store_and_end(workers):
+            say(text)
+    except JobError as error:
+        if not workers.state.is_final:
+            raise JobError(f"The allocation {allocation.id} is still held. {error}") from None
+        say(str(error))  # holding on would bring nothing back
 
 
 def _has_variables(job: StoredJob) -> bool:

@@ -49,6 +49,8 @@ export function workersText({ workers }: IJob): string {
       return trans._n('%1 live worker starting', '%1 live workers starting', ranks);
     case 'busy':
       return trans._n('%1 live worker busy', '%1 live workers busy', ranks);
+    case 'storing':
+      return trans._n('%1 live worker storing', '%1 live workers storing', ranks);
     case 'idle':
       return trans._n('%1 live worker idle', '%1 live workers idle', ranks);
     default:

@@ -54,7 +54,7 @@ export interface IJob {
 export interface IWorkers {
   id: string;
   ranks: number;
-  state: 'starting' | 'idle' | 'busy' | 'ended';
+  state: 'starting' | 'idle' | 'busy' | 'storing' | 'ended';
 }
 
 export interface IDetail extends IJob {

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from ...debug import suppress
+from ...errors import GpulabError
+from ...store import live
 from ...store.owners import owner_of
 from ..allocations import notebook_of
 from ..stored import StoredJob
@@ -26,4 +28,9 @@ def holder_under(root: str, allocation: StoredJob) -> Holder:
 
 
 def workers_in(allocation: StoredJob) -> Workers | None:
+    """Its newest, by their folder alone."""
+    with suppress(GpulabError):  # a fault of theirs must not show the allocation as damaged
+        if folder := live.workers_of(allocation.folder):
+            ranks = folder.spec.resources.ranks
+            return Workers(id=folder.id, ranks=ranks, state=live.activity_of(folder))
     return None

@@ -1,8 +1,9 @@
 """The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from ...gpus.readings import GpuReading
+from ...store.live import Activity
 from ...store.outputs import Output
 from ...store.records import Kind, Origin
 from ...store.snapshots import Moment
@@ -24,7 +25,7 @@ class Workers(TypedDict):
 
     id: str  # of their job
     ranks: int
-    state: Literal["starting", "idle", "busy", "ended"]
+    state: Activity
 
 
 class Holder(TypedDict):

@@ -208,7 +208,7 @@ export class JobCard extends Panel implements IViewer {
             />
           </>
         )}
-        {shown && job.ranks > 1 && (
+        {shown && job.ranks > 1 && job.kind !== 'allocation' && (
           <Select
             label={trans.__('Rank whose output is shown')}
             value={String(rank ?? '')}

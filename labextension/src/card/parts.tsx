@@ -103,12 +103,22 @@ export function Progress({ job }: { job: IJob }): JSX.Element {
   );
 }
 
+function nextStepIn({ workers }: IJob): [hint: string, command: string] {
+  if (!workers) {
+    return [trans.__('To keep variables here between cells:'), '%%submit --live'];
+  }
+  return workers.state === 'ended'
+    ? [trans.__('Its live workers have ended. For new ones:'), '%alloc restart']
+    : [trans.__('To fetch their variables:'), '%alloc pull NAMES'];
+}
+
 /** Whose a held allocation is, how long it lasts, and what runs in it. */
 export function Holding({ job, inside }: { job: IJob; inside: IJob[] }): JSX.Element | null {
   if (job.kind !== 'allocation' || isOver(job)) {
     return null;
   }
   const left = secondsLeft(job);
+  const [hint, command] = nextStepIn(job);
   const facts = [
     job.owner && trans.__('Held by %1', job.owner),
     left !== null && trans.__('%1 left', inMinutes(left)),
@@ -116,17 +126,11 @@ export function Holding({ job, inside }: { job: IJob; inside: IJob[] }): JSX.Ele
     inside.length > 0 && trans._n('%1 job', '%1 jobs', inside.length)
   ];
   return (
-    <div className="gpulab-holding">
+    <div>
       <div>{facts.filter(Boolean).join(' · ')}</div>
-      {workersText(job) ? (
-        <span className="gpulab-muted">
-          {trans.__('To fetch their variables:')} <code>%alloc pull NAMES</code>
-        </span>
-      ) : (
-        <span className="gpulab-muted">
-          {trans.__('To keep variables here between cells:')} <code>%%submit --live</code>
-        </span>
-      )}
+      <span className="gpulab-muted">
+        {hint} <code>{command}</code>
+      </span>
     </div>
   );
 }
