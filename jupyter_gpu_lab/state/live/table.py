@@ -73,6 +73,11 @@ def _runs(numbers: Iterable[int]) -> Runs:
     return runs
 
 
+def _overlap(one: Region, other: Region) -> bool:
+    is_apart = one.start + one.size <= other.start or other.start + other.size <= one.start
+    return one.device == other.device and not is_apart
+
+
 class Table(Baseline):
     """A baseline that grows, shrinks and is noted again. Only a `view` of it is ever compared.
 
@@ -194,6 +199,20 @@ class Table(Baseline):
             self._under[number] = self.closure(Numbers({number}))
         return self._under[number]
 
+    def holders_of(self, numbers: Numbers) -> Numbers:
+        """These, and all that held any of them."""
+        holders: dict[int, list[int]] = {}
+        for number in self._before:
+            for child in self.children(number):
+                holders.setdefault(child, []).append(number)
+        found, todo = Numbers(regions=set(numbers.regions)), list(numbers.objects)
+        todo += [n for n in self._before if not numbers.regions.isdisjoint(self._regions_of(n))]
+        while todo:
+            if (number := todo.pop()) not in found.objects:
+                found.objects.add(number)
+                todo += holders.get(number, ())
+        return found
+
     def size_of(self, numbers: Numbers) -> int:
         """The bytes in their regions."""
         return sum(region.size for n in numbers.regions if (region := self.regions[n]))
@@ -208,7 +227,7 @@ class Table(Baseline):
                 outside.append(part)
         for number in self._intact if outside else ():
             region = self.regions[number]
-            if any(each.start <= region.start < each.start + each.size for each in outside):
+            if any(_overlap(each, region) for each in outside):
                 found.add(number)
         return found
 

@@ -1,6 +1,7 @@
 """Before a live cell: sends what the workers lack, and what the notebook has changed."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -79,8 +80,16 @@ class Sender:
             return {}
         reads = {*needs.required, *needs.optional, *forced}
         forced |= {key for key in mirror.bound if key.partition(":")[0] in edited and ":" in key}
-        outgoing = self._changes_in_place(forced)
-        captured = self._capture(needs, sorted(forced & set(work.options.inputs)), outgoing)
+        while True:
+            outgoing = self._changes_in_place(forced)
+            captured = self._capture(needs, work.options.inputs, outgoing)
+            # A slice of a large array went without it. Now that more goes, they must go as one.
+            parts = Numbers(
+                regions=mirror.table.regions_near(captured.graph.context.memory.regions)
+            )
+            if not parts:
+                break
+            reads |= self._take_back(parts, needs)
         self._check(outgoing, captured, reads, forced)
         for name in sorted(watching.stale_in_ended(outgoing.keys - forced)):
             notebook.warn(
@@ -95,6 +104,16 @@ class Sender:
         mirror.sources.add(work.source)
         files = {code.co_filename for code in needs.code}
         return numbers_of(shell, files) if (shell := notebook.shell()) else {}
+
+    def _take_back(self, regions: Numbers, needs: Needs) -> set[str]:
+        """Have the variables that hold this memory sent anew. Returns their keys."""
+        mirror = self.mirror
+        keys = mirror.holders_of(regions)
+        mirror.let_go(mirror.table.holders_of(regions))
+        for key in keys:
+            mirror.unbind(key)
+        needs.optional |= keys
+        return keys
 
     def _edited_modules(self) -> set[str]:
         return {
@@ -150,7 +169,7 @@ class Sender:
             ) from None
         return patches
 
-    def _capture(self, needs: Needs, include: list[str], outgoing: _Outgoing) -> Capture:
+    def _capture(self, needs: Needs, include: Sequence[str], outgoing: _Outgoing) -> Capture:
         mirror = self.mirror
         source = outgoing.view or mirror.table
         provided = frozenset(mirror.bound.keys() - set(include))

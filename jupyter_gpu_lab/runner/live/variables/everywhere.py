@@ -1,6 +1,6 @@
 """Runs each of the notebook's `%%everywhere` cells once in a live worker, as it arrives."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from ....schedulers.environment import travels
 from ....state.analysis import variables
 from ....state.context import MISSING
 from ....state.everywhere.made import Changed, Made
+from ....state.everywhere.parts import reachable_from
 from ....state.everywhere.records import SentCell
 from ....state.everywhere.replay import NOT_YET, Replay
 from ....state.records import Inputs
@@ -47,17 +48,30 @@ class LiveEverywhere(EverywhereCells):
         for name in [name for name, value in namespace.items() if value is NOT_YET]:
             del namespace[name]
 
-    def run_the_rest(self, chosen: Collection[str]) -> dict[str, Any]:
-        """Returns what the cells have made, by name."""
-        self._replay.finish(self._objects, chosen)
-        self._objects, self._last = [], self._replay
+    def run_the_rest(self, chosen: Collection[str]) -> list[Any]:
+        """Returns the inputs that the cells have changed, as they had the notebook's."""
+        replay = self._replay
+        replay.finish(self._objects, chosen)
+        edited = [target for target, _, _ in replay.edits._made]
+        replay.edits.forget()
+        self._objects, self._last = [], replay
+        return edited
+
+    def made(self) -> dict[str, Any]:
         return self._replay.bound()
 
-    def changed(self, keys: Iterable[str]) -> set[str]:
-        """Those that name something that a cell made, and that has changed since."""
+    def changed(self, values: dict[str, Any], shared: Container[int]) -> set[str]:
+        """The keys that hold something that a cell made, and that has changed since.
+
+        The objects with the `shared` ids have been pulled, and are compared as any others are.
+        """
         replay = self._replay
-        made = replay.bound()
-        if not (keys := made.keys() & set(keys)):
+        if not (replay.referred or values.keys() & self.made().keys()):
             return set()
         changed = Changed.find(replay.made, replay.namespace, in_job=True).to_send
-        return {key for key in keys if id(made[key]) in changed}
+        changed = {address for address in changed if address not in shared}
+        found = {key for key, value in values.items() if id(value) in changed}
+        for key in values.keys() - found if changed & replay.referred else ():
+            if not changed.isdisjoint(reachable_from([values[key]])):
+                found.add(key)
+        return found

@@ -162,7 +162,7 @@ class Holdings:
             found, replaced = view.changed, view.changes.replaced
             changed.update(key for key, each in under.items() if each.meets(found))
         if self.everywhere:
-            changed |= self.everywhere.changed(key for key, each in under.items() if not each)
+            changed |= self.everywhere.changed({key: present[key] for key in under}, table.known)
         ours = simple_digests(
             {key: present[key] for key in changed & digests.keys()}, self.namespace
         )

@@ -49,10 +49,11 @@ class Receiver:
         self.left_out, self._run.shell.extensions = inputs["not_sent"], inputs["extensions"]
         if inputs.get("everywhere"):
             self._expect_cells(sent)  # first, as it keeps hold of the real stderr
+        present = set(self._namespace)
         try:
             with silenced():  # what modules print as they are imported, the notebook has shown
                 values, objects, new = self._load(sent, blobs)
-            self._finish(sent, values, objects, new)
+            self._finish(sent, values, objects, new, present)
         except BaseException:
             if inputs.get("everywhere") and holdings.everywhere:
                 holdings.everywhere.give_up()
@@ -68,7 +69,7 @@ class Receiver:
         holdings.everywhere.expect(sent["inputs"], sent["fresh_cells"], sent["made"])
 
     def _load(self, sent: Message, blobs: Blobs) -> tuple[dict[str, Any], list[Any], Originals]:
-        """The values by key, all the objects that the plan numbers, and those for the table."""
+        """The values by key, the graph's objects, and those for the table."""
         inputs: Inputs = sent["inputs"]
         settings = load.read_marshalled(blobs, inputs["surroundings"])
         self.settings.prepare(settings)
@@ -77,7 +78,6 @@ class Receiver:
             for name in self._modules.update(load.read_marshalled(blobs, digest)):
                 for key in [key for key in self._holdings.exchanged if key.startswith(f"{name}:")]:
                     self._holdings.disown(key)
-        placed = [self._table.objects[n] for n in sorted(Numbers.from_json(sent["placed"]).objects)]
         self._move_home(Numbers.from_json(sent["moving"]))
         values, objects = self._apply(sent, blobs)
         patched = [target for _, target, _ in values.get(PATCHES, ())]
@@ -86,7 +86,7 @@ class Receiver:
         self._bind(sent, values)
         os.environ.update(environment)  # a module may set a default that the notebook overrode
         self.settings.enter(settings, sent["is_seeded_anew"])
-        return values, [*objects[: sent["count"]], *placed], new
+        return values, objects, new
 
     def _move_home(self, numbers: Numbers) -> None:
         """Patches are for tensors as the notebook has them. The plan then moves them again."""
@@ -123,7 +123,12 @@ class Receiver:
             self._setup.enter(values[SETUP])
 
     def _finish(
-        self, sent: Message, values: dict[str, Any], objects: list[Any], new: Originals
+        self,
+        sent: Message,
+        values: dict[str, Any],
+        objects: list[Any],
+        new: Originals,
+        present: set[str],
     ) -> None:
         """Note how things came, and only then make them fit this rank and its hardware."""
         holdings, table, rank = self._holdings, self._table, self._run.rank
@@ -140,19 +145,21 @@ class Receiver:
         digests = dict(zip(sent["changes"]["regions"], sent["digests"], strict=True))
         table.note(added.objects | Numbers.from_json(sent["patched"]).objects, digests)
         keys = {key: values[key] for key in sent["keys"]}
-        rechoosing = None
+        rechoosing, placed = None, Numbers.from_json(sent["placed"]).objects
         try:
-            rechoosing = self._choose_anew(sent["inputs"], values, objects)
+            numbered = [*objects[: sent["count"]], *(table.objects[n] for n in sorted(placed))]
+            rechoosing = self._choose_anew(sent["inputs"], values, numbered)
         finally:
             for key, value in keys.items():
                 holdings.agree(key, value)
         if rechoosing or notes:
-            numbers = added.objects | Numbers.from_json(sent["placed"]).objects
             chosen = set(rechoosing.rebound if rechoosing else ())
-            holdings.arrivals.append(Arrival(numbers, chosen, rechoosing, notes))
+            holdings.arrivals.append(Arrival(added.objects | placed, chosen, rechoosing, notes))
         if cells:
-            for key, value in cells.run_the_rest(rechoosing.rebound if rechoosing else ()).items():
-                is_new = key in sent["made"] or key not in holdings.exchanged
+            edited = cells.run_the_rest(rechoosing.rebound if rechoosing else ())
+            table.note([table.known[id(each)] for each in edited if id(each) in table.known], {})
+            for key, value in cells.made().items():
+                is_new = key in sent["made"] or key not in present
                 if is_new and key not in keys and holdings.lookup(key) is value:
                     holdings.agree(key, value)
 
