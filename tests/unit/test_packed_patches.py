@@ -13,6 +13,7 @@ from jupyter_gpu_lab.state.analysis.needs import analyse
 from jupyter_gpu_lab.state.capture import Request, capture
 from jupyter_gpu_lab.state.collect import Ran, collect
 from jupyter_gpu_lab.state.diff import writer
+from jupyter_gpu_lab.state.diff.rows import DictWatch
 from jupyter_gpu_lab.state.diff.tracker import Tracker
 from jupyter_gpu_lab.state.load import load_inputs
 from jupyter_gpu_lab.state.submitted import Submitted
@@ -107,6 +108,18 @@ def test_each_change_comes_back_exactly(start, change, tmp_path):
     trip.pull()
     assert described(sent) == described(plain)
     assert trip.numbers() == [*range(1, COUNT + 1)]
+
+
+def test_only_the_dicts_that_differ_count_as_changed():
+    dicts = [{}, {"a": 1}, {"a": 1, "b": 2}, {"a": 1}, {}, {"a": 1, "b": 2}, {"a": 1}, {"c": []}]
+    watch = DictWatch([*range(len(dicts))], dicts)
+    assert watch.changed() == set()
+    dicts[6]["a"] = True
+    dicts[5]["a"] = dicts[5].pop("a")
+    assert watch.changed() == {5, 6}
+    dicts[0]["a"] = dicts[1].pop("a")  # which leaves the row's items as they were
+    dicts[2].pop("b")
+    assert watch.changed() == {0, 1, 2, 5, 6}
 
 
 def test_what_is_shared_stays_so(tmp_path):

@@ -4,7 +4,8 @@ The kernel may have names, and holders, for an input that the job never saw. So 
 cannot simply be sent back: the kernel's own must be changed. To know which, we note the shallow
 state of every object in the inputs' graph before the cell, and compare it after:
 
-- for a list, a dict or a plain instance, the objects that it holds, compared by identity;
+- for a list, a dict or a plain instance, the objects that it holds, compared by identity (`rows`
+  does so for all the dicts at once);
 - for any other, digests of what it would be pickled as, which stop at the other known objects;
 - for an array's memory, a digest of the bytes.
 
@@ -41,6 +42,7 @@ from .digests import ShallowDigests
 from .fields import FieldWatch, Probe
 from .keeping import is_users_class
 from .patches import Patch
+from .rows import DictWatch
 
 _LEAVES: tuple[type, ...] = (
     *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
@@ -89,6 +91,7 @@ class Baseline:
         self._reshaping_for: Callable[[type], Reshaping | None] = cache(libraries.reshaping_for)
         self._before: dict[int, Any] = {}
         self._after: dict[int, Any] = {}
+        self._dicts = DictWatch([], [])  # these have no state in the two above
         self._fields = FieldWatch(namespace)
         self._owners: dict[int, Any] = {}  # by the id of a dict that is their attributes
         self._strangers: set[int] = set()  # numbers that the kernel has no originals for
@@ -103,9 +106,18 @@ class Baseline:
         self.known.update(zip(map(id, reversed(self.objects)), numbers, strict=True))
         self.known |= fixture_numbers(namespace)
         self._index_regions()
-        self._before = self._after = self._states(n for n in self.known.values() if n >= 0)
+        objects, inputs = self.objects, [n for n in self.known.values() if n >= 0]
+        self._before = self._after = self._states(n for n in inputs if type(objects[n]) is not dict)
         self._note_fields()
+        self._note_dicts([n for n in inputs if type(objects[n]) is dict])
         return self
+
+    def _note_dicts(self, numbers: list[int]) -> None:
+        """One that is an instance's attributes needs a state, to tell which of them changed."""
+        if owned := {self.known.get(address, -1) for address in self._owners}:
+            self._before |= self._states(filter(owned.__contains__, numbers))
+            numbers = [number for number in numbers if number not in owned]
+        self._dicts = DictWatch(numbers, self.objects)
 
     def branch(self) -> "Baseline":
         """One that can compare now, and leaves this one to compare later."""
@@ -120,8 +132,6 @@ class Baseline:
 
     def _note_fields(self) -> None:
         own_dicts = {k for k in self._kinds if self._digests.reducer_for(k) is reduce_instance}
-        if not own_dicts and _Reduction not in map(type, self._before.values()):
-            return
         for number, state in self._before.items():
             value = self.objects[number]
             if type(value) in own_dicts:
@@ -182,7 +192,7 @@ class Baseline:
     def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
         """Have these sent back even if they end as they began."""
         numbers = {self.known.get(id(each), -1) for each in objects}
-        self.changes.patched |= numbers & self._before.keys()
+        self.changes.patched |= (numbers & self._before.keys()) | (numbers & self._dicts.numbers)
         for number in numbers & self._before.keys():
             if plain := self._plain_fields(number):
                 self._fields.assume_changed(number, plain[1], plain[0])
@@ -218,6 +228,7 @@ class Baseline:
             elif type(before) is tuple or before.differs_from(after):
                 found = changes.patched if self._can_patch(number) else changes.replaced
                 found.add(number)
+        changes.patched |= self._dicts.changed()
         changes.replaced |= self._strangers
         changes.patched -= changes.replaced
         if changes.replaced:
@@ -256,7 +267,7 @@ class Baseline:
     def _spread_replacements(self) -> None:
         """Whatever holds a replaced object must be given the new one."""
         holders: dict[int, list[int]] = {}
-        for number in self._after:
+        for number in chain(self._after, self._dicts.numbers):
             for child in self.children(number):
                 holders.setdefault(child, []).append(number)
         changes, todo = self.changes, list(self.changes.replaced)
@@ -266,7 +277,7 @@ class Baseline:
             self._gone.add(id(self.objects[number]))
             for holder in set(holders.get(number, ())) - changes.replaced:
                 value = self.objects[holder]
-                if type(self._after[holder]) is _Reduction:
+                if type(self._after.get(holder)) is _Reduction:
                     self._after[holder] = self._reduction(value)
                     possible = self._can_patch(holder)
                 else:
@@ -280,13 +291,19 @@ class Baseline:
 
     def children(self, number: int) -> Iterator[int]:
         """The inputs that an input holds now, directly or through objects made since."""
-        state = self._after.get(number, ())
+        state = self._state_now(number)
         if type(state) is _Reduction:
             yield from state.objects
             return
         for child in state:
             if (found := self.known.get(id(child), -1)) >= 0:
                 yield found
+
+    def _state_now(self, number: int) -> Any:
+        if number not in self._after and number in self._dicts.numbers:
+            value = self.objects[number]
+            return (*value, *value.values())
+        return self._after.get(number, ())
 
     def _regions_of(self, number: int) -> list[int]:
         return getattr(self._after.get(number), "regions", [])
@@ -299,7 +316,9 @@ class Baseline:
         todo, seen = [self.known.get(id(value), -1)], set()
         while todo:
             number = todo.pop()
-            if number not in self._after or number in seen or number in clean:
+            if number in seen or number in clean:
+                continue
+            if number not in self._after and number not in self._dicts.numbers:
                 continue
             has_new_bytes = not changes.regions.isdisjoint(self._regions_of(number))
             if has_new_bytes or number in changes.patched:
@@ -339,20 +358,21 @@ class Baseline:
                 seen.add(number)
                 regions.update(self._regions_of(number))
                 todo += self.children(number)
-                if number in self.changes.patched and type(self._after[number]) is tuple:
-                    todo += met_in(list(self._after[number]))
+                if number in self.changes.patched and type(now := self._state_now(number)) is tuple:
+                    todo += met_in(list(now))
         self.changes.patched &= seen
         self.changes.regions &= regions
 
     def patch(self, number: int, pickler: Pickler) -> Patch:
         """The patch for one of `changes.patched`."""
-        value, before, after = self.objects[number], self._before[number], self._after[number]
+        value = self.objects[number]
         if plain := self._plain_fields(number):
             target = self._owners[id(value)] if type(value) is dict else value
             payload = self._fields.plain_edits(number, type(target), *plain, self._gone)
             return patches.set_attributes, target, payload
         if type(value) in (list, dict, set, bytearray):
             return patches.refill, value, patches.contents_of(value)
+        before, after = self._before[number], self._after[number]
         parts = patches.parts_of(pickler, value)
         assert parts is not None
         edits = pickler.globals_for(type(value)), self._fields.edits(number, value, pickler)
@@ -368,16 +388,14 @@ class Baseline:
             stale = list({*before.attributes, *after.attributes})  # as blank as a new one
         return patches.restate, value, (stale, *parts[2:], *edits)
 
-    def refills(self, numbers: list[int]) -> Iterator[tuple | None]:
-        """What each of `changes.patched` holds, or None if its patch would do more than refill it.
-
-        A dict's items are its keys, and then its values.
-        """
-        objects, owners, after = self.objects, self._owners, self._after
-        for number in numbers:
-            value = objects[number]
-            is_refilled = type(value) in patches.REFILLED and id(value) not in owners
-            yield after[number] if is_refilled else None
+    def not_refilled(self, numbers: list[int]) -> set[int]:
+        """Those whose patches do more than refill a list, a dict or a set."""
+        return {
+            number
+            for number in filter(self._before.__contains__, numbers)
+            if type(value := self.objects[number]) not in patches.REFILLED
+            or id(value) in self._owners
+        }
 
     def _plain_fields(self, number: int) -> tuple[tuple, dict[str, Any]] | None:
         """As they were and as they are, for a plain instance or a dict that is one's attributes."""

@@ -30,9 +30,9 @@ REFILLED = frozenset({list, dict, set})  # these very classes have no state but 
 
 
 def refill_dict(target: Any, row: tuple) -> None:
-    """`row` has its keys, and then its values."""
-    half = len(row) // 2
-    pairs = zip(row, row[half:])  # noqa: B905  (it ends with the values)
+    """`row` has each key, followed by its value."""
+    items = iter(row)
+    pairs = zip(items, items)  # noqa: B905  (a keyword would double the cost of this call)
     if type(target) is dict:
         target.clear()
         target.update(pairs)

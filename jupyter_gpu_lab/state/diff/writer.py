@@ -74,15 +74,9 @@ class ResultWriter:
             return [self._patch(number, pickler) for number in numbers]
         from .packed import PackedPatches
 
-        packed, objects = PackedPatches(), self._baseline.objects
-        for number, contents in zip(numbers, self._baseline.refills(numbers), strict=True):
-            if contents is None or number in self._trimmed:
-                packed.others.append((len(packed.numbers), self._patch(number, pickler)))
-            else:
-                packed.numbers.append(number)
-                packed.are_dicts.append(type(objects[number]) is dict)
-                packed.contents.append(contents)
-        return packed
+        special = self._baseline.not_refilled(numbers) | self._trimmed.keys()
+        others = {n: self._patch(n, pickler) for n in sorted(special, reverse=True)}
+        return PackedPatches(numbers, self._baseline.objects, others)
 
     def _patch(self, number: int, pickler: Pickler) -> Patch:
         return self._trimmed.get(number) or self._baseline.patch(number, pickler)
