@@ -26,7 +26,7 @@ MODULES = {
 NAMES: dict[tuple[str, str], tuple[str, str]] = {
     (_STATE + module, "set_logger"): (_STATE + "reducers.loggers", "set_logger")
     for module in ("handles", "reducers.stdlib")
-}
+} | {(_US + "magics.waiting", "_Lines"): (_US + "magics.waiting", "Lines")}
 
 
 def present_name(module: str, name: str) -> tuple[str, str]:
