@@ -84,7 +84,13 @@ def _exception_of(shell: Any, ran: Ran) -> BaseException | None:
     replies = ran.exchange.replies
     raised = ran.exchange.with_outcome("raised")
     if not raised:
-        return _with_lines(KeyboardInterrupt(), [_INTERRUPT]) if ran.was_interrupted else None
+        # One that came too late for the cell must still end a "Run All".
+        was_caught = any(reply.get("was_interrupted") for reply in replies.values())
+        if ran.was_interrupted and (ran.exchange.awaited or not was_caught):
+            return _with_lines(KeyboardInterrupt(), [_INTERRUPT])
+        if was_caught and not ran.was_interrupted:
+            ran.workers.check_open()  # they may have been told to store
+        return None
     raised.sort(
         key=lambda rank: (replies[rank]["error"]["name"] == _INTERRUPT, replies[rank]["is_echo"])
     )

@@ -45,6 +45,7 @@ class Reply(TypedDict):
     variables: NotRequired[dict[str, Any]]
     error: NotRequired[ErrorRecord]
     is_echo: NotRequired[bool]  # the error is what a rank suffers when another fails
+    was_interrupted: NotRequired[bool]  # which the cell may have caught
     message: NotRequired[str]
 
 

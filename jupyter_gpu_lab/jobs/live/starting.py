@@ -142,14 +142,15 @@ def store_and_end(
 
 def restart() -> str:
     """New workers in the same allocation, with the same software. Returns what to tell the user."""
-    settings, old = load_settings(), finding.current()
+    settings, old, stored = load_settings(), finding.current(), ""
     if old and not old.job.state.is_final:
         allocation = old.allocation
         with suppress(GpulabError):  # stuck ranks are what a restart is for
-            store_and_end(old.job, "they were restarted", _RESTART_PATIENCE)
+            if store_and_end(old.job, "they were restarted", _RESTART_PATIENCE):
+                stored = " `%alloc pull NAMES` still fetches what the old ones held."
         old.job.cancel()
     else:
         allocation = _allocation(settings)
     workers = _start(allocation, live.options_of(allocation))
     workers.check_free()
-    return f"Started {count_of(workers.ranks, 'new live worker')}, with no variables."
+    return f"Started {count_of(workers.ranks, 'new live worker')}, with no variables.{stored}"

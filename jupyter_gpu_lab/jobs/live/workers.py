@@ -1,5 +1,6 @@
 """An allocation's live workers, as the kernel knows them."""
 
+import math
 import os
 import sys
 import time
@@ -21,6 +22,8 @@ from .link import Link
 _MARK_SECONDS = 0.5  # between looks for a rank's end, while a reply is awaited
 _STATUS_SECONDS = 3  # the same, for an end that left no record
 _VERDICT_SECONDS = 15  # from a rank's end until the leader has judged
+_STORING_OR_STORED = (State.RUNNING, State.COMPLETED)
+_SILENT_SECONDS = 30  # for a rank that has started to answer a ping
 _SAY_SECONDS = 5  # a start that takes longer is explained
 
 
@@ -129,12 +132,20 @@ class Workers:
         return [exchange.replies[rank]["variables"] for rank in range(self.ranks)]
 
     def _ping(self) -> Exchange:
+        has_started = live.activity_of(self.folder) != "starting"
         exchange, say_at = Exchange(self, "ping"), time.monotonic() + _SAY_SECONDS
+        give_up_at = time.monotonic() + _SILENT_SECONDS if has_started else math.inf
         while exchange.awaited:
             exchange.poll(_show_nothing if self._is_new else _show_as_text)
             if say_at and time.monotonic() > say_at:
                 say_at = 0
                 self._say_why_waiting(exchange.awaited)
+            if exchange.awaited and time.monotonic() > give_up_at:
+                raise JobError(
+                    f"No answer came from {ranks_text(exchange.awaited)} of the live workers in "
+                    f"{_SILENT_SECONDS} s. The node may be suspended or down, or the disk full. "
+                    "Try again, or get new workers with `%alloc restart`."
+                )
         self._is_new = False
         return exchange
 
@@ -181,9 +192,6 @@ class Workers:
         else:
             what = f"The live workers have ended as {status.state}. {status.message}".strip()
         return JobError(f"{what} Variables that were not pulled are lost. {restart}")
-
-
-_STORING_OR_STORED = (State.RUNNING, State.COMPLETED)
 
 
 def _show_as_text(rank: int, output: Output) -> None:

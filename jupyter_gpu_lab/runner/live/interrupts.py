@@ -163,10 +163,11 @@ class Interrupts:
         self._run, self._line = run, line
         self._pauser = _LivePauser(Places(run.inputs), run.folder.spec.resources.ranks)
         self._cell: str | None = None  # the id of the one that is being loaded or run
+        self.was_delivered = False  # to the latest cell
         self._one_at_a_time = threading.Lock()
 
     def expect(self, cell: str) -> None:
-        self._cell = cell
+        self._cell, self.was_delivered = cell, False
 
     def forget(self) -> None:
         self._cell = None
@@ -194,11 +195,17 @@ class Interrupts:
                 time.sleep(_TICK)
             if cell and self._cell == cell:
                 pauser.meeting = meeting
-                pause = Pause(lambda _: signal.raise_signal(signal.SIGINT), raises=True)
+                pause = Pause(self._raise, raises=True)
                 agree = partial(self._agree_on_step, meeting)
                 if not pauser.reach(pause, agree, _PATIENCE, _LOOP_SECONDS) and self._cell == cell:
+                    self.was_delivered = True
                     self._line.send(news="signal")  # which also reaches the programs it waits for
             meeting.say("over", pauser.collectives())
+
+    def _raise(self, _: FrameType) -> None:
+        """By the signal, so that a handler of the cell's own is called as in a notebook."""
+        self.was_delivered = True
+        signal.raise_signal(signal.SIGINT)
 
     def _agree_on_step(self, meeting: Meeting, step: int | None) -> float:
         """The latest of the ranks' next steps. There is none if a rank's cell is over."""

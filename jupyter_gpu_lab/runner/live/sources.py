@@ -16,7 +16,7 @@ _SWEEP_CELLS = 20
 
 class Sources:
     def __init__(self, shell: Any) -> None:
-        self._compiler = shell.compile
+        self._compiler, self._history = shell.compile, shell.history_manager
         self._codes: dict[str, list[weakref.ref[CodeType]]] = {}  # by file name
         self._cells = 0
         stack_listener.watch_cells(shell)
@@ -34,6 +34,7 @@ class Sources:
         stack_listener.share_sources()
 
     def drop_unused(self) -> None:
+        getattr(self._history, "outputs", {}).clear()  # IPython 9 copies all that is printed
         self._cells += 1
         if self._cells % _SWEEP_CELLS:
             return

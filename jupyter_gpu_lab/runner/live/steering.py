@@ -26,6 +26,7 @@ _RUNG_SECONDS = 3
 _BUSY_SECONDS = 0.5  # a shorter request leaves no mark, which would only slow it
 _HEARING_SECONDS = 2  # for the worker's hidden thread, which needs the GIL, to hear an interrupt
 _LAST_CALL_SECONDS = 1  # for a cell that was sent just as the end began to reach every rank
+_STOPPED_PATIENCE = 4  # for a running cell, once the scheduler has begun to stop the allocation
 _SEEN_SECONDS, _REMOTE_SEEN_SECONDS = 1, 7  # for every rank to find a file
 
 
@@ -170,6 +171,19 @@ class LiveSteering(Steering):
 
     def _warn(self) -> None:
         self._end_soon(GRACE_SECONDS)
+
+    def _cancel(self) -> None:
+        self._stop_worker(signal.SIGKILL)
+
+    def _stop(self, marks: list[str]) -> None:
+        """They store what they can in the seconds until the scheduler, or their host, kills us."""
+        if not self._takes_requests:
+            self._stop_worker(signal.SIGKILL)
+        elif not self._is_ending:
+            self._patience, self._store_at = _STOPPED_PATIENCE, 0
+            with suppress(OSError):
+                if not live.is_asked_to_store(self._context.folder):
+                    live.ask_to_store(self._context.folder, "their allocation was stopped")
 
     def _end_soon(self, patience: float) -> None:
         if self._patience is None:

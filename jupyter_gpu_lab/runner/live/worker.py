@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from queue import SimpleQueue
 from typing import Any
 
@@ -22,13 +23,15 @@ from ..channel import Channel
 from ..context import Context
 from ..ends import end_as_told, storing_mark
 from ..line import Line
-from ..listener import start_hidden
+from ..listener import keep_from_children, start_hidden
 from ..run import PatientBlobs, Run
 from ..shell import start_shell
 from ..variables import rendezvous_address, torchruns_variables
 from .interrupts import Interrupts
 from .sources import Sources
 from .variables import Variables
+
+_WORD_SECONDS = 3  # from a SIGTERM until the supervisor has said that the whole job got one
 
 
 class LiveWorker:
@@ -40,6 +43,7 @@ class LiveWorker:
         self._inputs = inputs_of(folder.spec)
         self._cell_files: dict[str, int] = self._inputs.setdefault("cell_files", {})
         self._todo: SimpleQueue[LiveRequest | None] = SimpleQueue()  # None: store, and end
+        self._is_told_to_store = threading.Event()
         self._notebooks_cwd = folder.spec.cwd
 
     def run(self) -> tuple[str, str]:
@@ -68,7 +72,15 @@ class LiveWorker:
         self._variables = Variables(run)
         self._interrupts = Interrupts(run, self._line)
         start_hidden(self._listen)
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        keep_from_children(signal.SIGTERM, self._on_sigterm)
         self._channel.send(reply={})
+
+    def _on_sigterm(self, *_: object) -> None:
+        """Slurm sends it to every process. Sent to this one alone, it ends it as usual."""
+        if not self._is_told_to_store.wait(_WORD_SECONDS):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _listen(self) -> None:
         """In a hidden thread, so that an interrupt is heard while a cell runs."""
@@ -82,6 +94,7 @@ class LiveWorker:
                     elif "interrupt" in message:
                         self._interrupts.begin(message["interrupt"], message["running"])
                     elif message.get("order") == "store":
+                        self._is_told_to_store.set()
                         self._todo.put(None)
         self._todo.put(None)  # a cell has closed our descriptor, so no other will come
 
@@ -109,6 +122,7 @@ class LiveWorker:
         if not self._channel.is_ours():  # the code forked, and this is the child
             os._exit(0)
         reply = Reply(id=request["id"], outcome="done" if error is None else "raised")
+        reply["was_interrupted"] = self._interrupts.was_delivered
         if error is not None:
             reply["error"] = record = error_record(error, self._shell.last_traceback)
             text = f"{record['name']}: {record['text']}"
