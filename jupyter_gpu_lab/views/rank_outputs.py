@@ -29,7 +29,7 @@ class RankOutputs:
         """Labels, and under each what those ranks showed. Silent ranks are not mentioned."""
         kinds = [kind for kind in (self._main, self._stderr) if kind.by_rank]
         if kinds and kinds[0].is_same_on_all():
-            yield f"[The same on all {self._ranks} ranks]"
+            yield f"[The same on {'both' if self._ranks == 2 else f'all {self._ranks}'} ranks]"
         for kind in kinds:
             if not kind.is_same_on_all():
                 yield from kind.rest()

@@ -96,7 +96,7 @@ def _spec_for(allocation: JobFolder, options: Options, settings: GpuLab) -> Spec
         kind="live",
         name=in_notebook("live workers"),
         backend=held.backend,
-        resources=replace(held.resources, memory_mb=None, seconds=left and int(left)),
+        resources=replace(held.resources, memory_mb=None, seconds=int(left) if left else None),
         site=held.site,
         cwd=os.getcwd(),
         python=sys.executable,

@@ -188,9 +188,13 @@ class Workers:
             end = self.attempt.end()
         if end and self.ranks > 1 and status.state in (State.FAILED, State.OUT_OF_MEMORY):
             logs = f"Its output: `%jobs logs {self.id} --rank {end.rank}`."
-            what = f"Rank {end.rank} of the live workers has died. {status.message} {logs}"
+            why = status.message.removeprefix(f"Rank {end.rank}: ")
+            what = f"Rank {end.rank} of the live workers has died. {why} {logs}"
         else:
             what = f"The live workers have ended as {status.state}. {status.message}".strip()
+        if end and not self.attempt.read(live.ready_record(end.rank)):  # it never took a cell
+            printed = self.job.logs(end.rank).strip().rpartition("\n")[2][-300:]
+            return JobError(f"{what} {f'It printed: {printed} ' if printed else ''}{restart}")
         return JobError(f"{what} Variables that were not pulled are lost. {restart}")
 
 
