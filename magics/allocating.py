@@ -12,6 +12,7 @@ from jupyter_gpu_lab.jobs.options.parser import options_help, parse_words
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.queueing import held_allocations
 from jupyter_gpu_lab.jobs.releasing import jobs_in, release
+from jupyter_gpu_lab.jobs.reports.holding import workers_in
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission.work import ONLY_FOR_JOBS, allocation_work
 from jupyter_gpu_lab.magics.cards import show_live_card
@@ -50,19 +51,22 @@ def _show(shell: Any) -> None:
     own, others = _held()
     for allocation in own:
         show_live_card(shell, allocation)
+        workers = workers_in(allocation)
+        if workers and workers["state"] != "ended":
+            notebook.say(f"To watch the live workers' GPUs: %gpus {workers['id']}")
         for job in jobs_in(allocation):
             notebook.say(f'Job {job.id} ("{job.spec.name}") is {job.state} in it.')
-    _say_what_is_newer()
+    if newer := _newer_in_workers():
+        notebook.say(f"Newer in the live workers: {newer}. To fetch them: %alloc pull NAMES")
     _say_what_else_is_held(own, others)
 
 
-def _say_what_is_newer() -> None:
+def _newer_in_workers() -> str:
     from jupyter_gpu_lab.jobs.live.variables import newer_names
 
-    if names := newer_names():
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        listed = ", ".join(names[:_MOST_NAMED])
-        notebook.say(f"Newer in the live workers: {listed}{more}. To fetch them: %alloc pull NAMES")
+    names = newer_names()
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _say_what_else_is_held(own: list[StoredJob], others: list[StoredJob]) -> None:
@@ -115,7 +119,10 @@ def _restart(words: list[str]) -> None:
         raise OptionError(
             "%alloc restart takes nothing more. The next --live cell chooses the workers' software."
         )
+    newer = _newer_in_workers()
     notebook.say(restart())
+    if newer:
+        notebook.say(f"Not pulled from the old ones: {newer}.")
 
 
 def _refuse_options(words: list[str], usage: str) -> None:

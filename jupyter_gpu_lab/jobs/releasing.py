@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from ..debug import suppress
-from ..errors import JobError
+from ..errors import GpulabError, JobError
 from ..store import live
 from ..store.records import State
 from .allocations import unended_jobs_in
@@ -41,11 +40,14 @@ def _stop(allocation: StoredJob, jobs: list[StoredJob], say: Say) -> None:
             )
     for job in running:
         say(f"Interrupting {_named(job)}, which runs in the allocation.")
-        with suppress(JobError):  # it has just ended
+        try:
             interrupt(job)
+        except GpulabError as error:
+            if not job.state.is_final:
+                raise _still_held(allocation, error) from None
     for job in running:
         if trouble := wait_until_stopped(job):
-            raise JobError(f"The allocation {allocation.id} is still held. {trouble}")
+            raise _still_held(allocation, trouble)
         if _has_variables(job):
             say(f"Job {job.id} has kept its work. To load it: %jobs pull {job.id}")
         elif job.spec.kind == "cell":
@@ -66,8 +68,12 @@ def _end_workers(allocation: StoredJob, say: Say) -> None:
             say(text)
     except JobError as error:
         if not workers.state.is_final:
-            raise JobError(f"The allocation {allocation.id} is still held. {error}") from None
+            raise _still_held(allocation, error) from None
         say(str(error))  # holding on would bring nothing back
+
+
+def _still_held(allocation: StoredJob, why: object) -> JobError:
+    return JobError(f"The allocation {allocation.id} is still held. {why}")
 
 
 def _has_variables(job: StoredJob) -> bool:

@@ -82,5 +82,14 @@ def test_a_console_owns_it_and_a_release_keeps_the_work(local):
     assert f"%jobs pull {run}" in refused.said and goes_into(second, held)
     second.ok("run.pull(); deaf.cancel()")
     assert second.value("n") > 0
+
+    second.ok("%%submit --live\nforgotten = 1")
+    listing = second.ok("%alloc").said
+    assert "1 live worker idle" in listing and "forgotten" in listing
+    assert "forgotten" in second.ok("%alloc restart").said
+    assert "no option --all" in second.refused("%alloc pull --all")
+    second.ok("%%submit --live\na, b = 1, 2")
     assert f"Released the allocation {held}" in second.ok("%alloc release").said
+    second.ok("%alloc PULL a, b --Force")
+    assert second.value("(a, b)") == (1, 2)
     eventually(lambda: not local.processes())
