@@ -123,7 +123,7 @@ def allocation_work(options: Options) -> Work:
     for name in (*ONLY_FOR_JOBS, "queue"):
         if getattr(options, name):
             raise OptionError(f"--{name} belongs on the jobs, not on their allocation.")
-    return Work("allocation", "allocation", options)
+    return Work("allocation", in_notebook("allocation"), options)
 
 
 def _refuse_variables(options: Options) -> None:
