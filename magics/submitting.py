@@ -3,6 +3,7 @@
 from typing import Any
 
 from jupyter_gpu_lab.errors import OptionError
+from jupyter_gpu_lab.garbage import collector_paused
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.job import Job
 from jupyter_gpu_lab.jobs.options.parser import asks_for_help, options_help, parse_words
@@ -54,8 +55,9 @@ def launch(shell: Any, work: Work) -> StoredJob | None:
     if not receipt.is_new:
         notebook.say("This allocation is held already.")
     # Imported only now, while the job starts.
-    from jupyter_gpu_lab.magics.cards import show_live_card
-    from jupyter_gpu_lab.magics.waiting import wait_in_cell
+    with collector_paused():
+        from jupyter_gpu_lab.magics.cards import show_live_card
+        from jupyter_gpu_lab.magics.waiting import wait_in_cell
 
     if receipt.options.wait and work.kind != "allocation":
         wait_in_cell(shell, job, name)

@@ -12,7 +12,6 @@ from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import notebook, submitted
-from .interrupting import interrupt_and_wait
 from .options.request import Options
 from .options.rerun import changes_in
 from .stored import StoredJob, all_jobs, find_job
@@ -72,6 +71,8 @@ class Job:
 
     def interrupt(self) -> None:
         """Stop the job as the stop button stops a cell. `pull()` then gives its work so far."""
+        from .interrupting import interrupt_and_wait
+
         if remark := interrupt_and_wait(self._stored):
             notebook.warn(remark)
 
