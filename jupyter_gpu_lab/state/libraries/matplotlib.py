@@ -37,7 +37,10 @@ def _reduce_callbacks(context: Context, registry: Any) -> Reduced:
     links = {number for table in tables for number, weak in table.items() if _is_link(weak())}
     registry._pickled_cids = pickled | links
     try:
-        return registry.__reduce_ex__(5)
+        maker, arguments, state, *rest = registry.__reduce_ex__(5)
+        if context.comparing:  # pickling draws from this counter, so it differs each time
+            state = state | {"_cid_gen": None}
+        return maker, arguments, state, *rest
     finally:
         registry._pickled_cids = pickled
 
