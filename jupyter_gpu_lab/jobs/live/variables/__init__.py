@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ....debug import suppress
+from ....state.analysis.variables import display_name
 from ....state.live.table import Numbers
 from ....state.settings import transfer
 from ...submission.work import Work
@@ -28,10 +29,15 @@ def before_cell(workers: "Workers", work: Work) -> Message:
     if _sender is None or _sender.mirror is not mirror:
         _sender = Sender(mirror)
     assigned, certain = sorted(work.needs.assigned), sorted(work.needs.certain)
+    imports = sorted(work.needs.imports)
     cell_files = _sender.send_for(work)
     mirror.note_cell()
     return mirror.message(
-        source=work.source, certain=certain, assigned=assigned, cell_files=cell_files
+        source=work.source,
+        certain=certain,
+        imports=imports,
+        assigned=assigned,
+        cell_files=cell_files,
     )
 
 
@@ -43,6 +49,7 @@ def after_cell(workers: "Workers", sent: Message, replies: list[Message | None])
     for reply in replies:
         mirror.note_assigned(reply["assigned"] if reply else sent["assigned"])
     for reply in filter(None, replies):
+        mirror.modules.update(reply["modules"])
         if reply["deleted"]:
             mirror.note_deleted(reply["deleted"])
         mirror.note_garbage(Numbers.from_json(reply["garbage"]))
@@ -58,8 +65,9 @@ def pull(names: list[str], force: bool) -> None:
 
 
 def newer_names() -> list[str]:
-    """Those that the notebook lacks, or has an older value of. None if that cannot be had."""
+    """Those that the notebook lacks, or has an older value of. Empty if that cannot be had."""
     with suppress(Exception):
         if workers := finding.current():
-            return pulling.newer_in(watching.mirror_of(workers))
+            mirror = watching.mirror_of(workers)
+            return sorted(map(display_name, pulling.newer_in(mirror) - mirror.modules))
     return []

@@ -44,9 +44,11 @@ class Mirror:
         self.held: set[str] = set()  # the keys that the workers have
         # By key, the notebook's value when it was sent, pulled, or overtaken by the workers' own.
         self.bound: dict[str, Any] = {}
+        self.modules: set[str] = set()  # those of them that name a module
         self.globals: set[str] = set()  # that functions in the workers read
         self.settings: Encoded = {}  # the notebook's, as the workers know them
         self.unlinked = Numbers()  # pulled, and without a fellow on every rank
+        self.sharded = Numbers()  # whose fellows the workers' models have exchanged for shards
         self.sources: set[str] = set()  # of cells that have all they need, as things stand
         self.newer: set[str] = set()  # keys that the workers are known to have changed
         self.judged: set[str] = set()  # those that need no telling until the next live cell
@@ -71,6 +73,7 @@ class Mirror:
             return
         for answer in self.workers.ask({"ask": "meet", "kernel": self.token}):
             self.held.update(answer["names"])
+            self.modules.update(answer["modules"])
             self.globals.update(answer["globals"])
             self.table.extend_to(answer["ends"])
         self.has_met = True
@@ -96,6 +99,7 @@ class Mirror:
         if numbers:
             self.table.forget(numbers)
             self.unlinked -= numbers
+            self.sharded -= numbers
             self.note_new_numbers()
 
     def note_delivered(self, message: Message) -> None:
@@ -154,6 +158,7 @@ class Mirror:
         self.judged.clear()
 
     def note_assigned(self, names: list[str]) -> None:
+        self.modules.difference_update(names)
         for name in names:
             self.bind(name)
 

@@ -3,7 +3,8 @@
 import marshal
 import os
 from base64 import b64decode
-from types import ModuleType
+from collections.abc import Collection
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from ....errors import ConflictError, JobError, OptionError, suggest
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ..workers import Workers
 
 _STORING_SECONDS = 600
+_OUTPUTS = {"_", "__", "___"}  # each side has its own
 
 
 class _Shared(Submitted):
@@ -54,14 +56,14 @@ def pull(workers: "Workers | None", names: list[str], force: bool) -> None:
     watching.note_live_cell()
     if not workers.is_open():
         stored = _stored_by(mirror)
-        keys = _keys_named(names, stored["names"]) if names else set(newer_in(mirror))
+        keys = _keys_named(names, stored["names"]) if names else newer_in(mirror)
         _pull_stored(mirror, stored, keys, force)
         return
     mirror.meet()
     earlier = watching.mirrors[0]
     stored = earlier.stored() if earlier is not mirror else None  # type: ignore[assignment]
     known = mirror.held.union(stored["names"] if stored else ())
-    keys = _keys_named(names, known) if names else set(newer_in(mirror))
+    keys = _keys_named(names, known) if names else newer_in(mirror)
     if stored:
         older = keys.intersection(stored["changed"]) - earlier.pulled_after_end
         older = (older - mirror.changed_there(older).keys) | (keys - mirror.held)
@@ -75,24 +77,32 @@ def pull(workers: "Workers | None", names: list[str], force: bool) -> None:
         _pull_settings(mirror)
 
 
-def newer_in(mirror: Mirror) -> list[str]:
-    if mirror.workers.is_open():
-        mirror.meet()
-        held, changed = mirror.held, mirror.changed_there(mirror.held).keys
-    elif stored := mirror.stored():
-        held, changed = set(stored["names"]), set(stored["changed"]) - mirror.pulled_after_end
-    else:
-        return []
+def newer_in(mirror: Mirror) -> set[str]:
+    """The keys that the workers have changed or that the notebook lacks, or those before them."""
+    held: set[str] = set()
+    changed: set[str] = set()
+    for each in watching.mirrors:
+        if each is mirror and mirror.workers.is_open():
+            mirror.meet()
+            held |= mirror.held
+            changed |= mirror.changed_there(mirror.held).keys
+        elif stored := each.stored():
+            names = set(stored["changed"]) - each.pulled_after_end
+            if each is mirror:
+                held.update(stored["names"])
+            elif not mirror.workers.is_open():
+                continue
+            changed |= names if each is mirror else names - mirror.held
     lacking = {key for key in held if not is_in_module(key) and key not in mirror.namespace}
-    return sorted(changed | lacking)
+    return (changed | lacking) - _OUTPUTS
 
 
-def _keys_named(names: list[str], held: Any) -> set[str]:
+def _keys_named(names: list[str], held: Collection[str]) -> set[str]:
     """A module's name stands for its variables too."""
     keys = {variables.display_name(key): key for key in held}
     for name in names:
         if name not in keys:
-            own = [key for key in held if not is_in_module(key)]
+            own = [key for key in held if not is_in_module(key) and key not in _OUTPUTS]
             hint = suggest(name, keys) or f" They have {listed(own, most=20) or 'no variables'}."
             raise OptionError(f"Nothing was pulled: the live workers have no {name!r}.{hint}")
     values = map(notebook.namespace().get, names)
@@ -228,6 +238,11 @@ def _settle(
     if all(answer["is_linked"] for answer in settled):
         mirror.unlinked -= numbered
         mirror.note_new_numbers()
+    else:  # for these a second copy will do
+        kinds = {n: type(table.objects[n]) for n in numbered.objects}
+        mirror.let_go(Numbers({n for n in kinds if issubclass(kinds[n], type | FunctionType)}))
+    holders = {name for shard in result["rank"]["shards"] for name in shard["holders"]}
+    mirror.sharded |= mirror.under(holders) & Numbers(patched)
 
 
 def _stored_by(mirror: Mirror) -> Stored:

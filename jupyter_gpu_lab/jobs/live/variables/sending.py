@@ -125,7 +125,7 @@ class Sender:
         changes to the `forced` keys."""
         mirror, table = self.mirror, self.mirror.table
         mirror.note_rebinding()
-        mirror.let_go(mirror.under(forced) & mirror.unlinked)
+        mirror.let_go(mirror.under(forced) & (mirror.unlinked | mirror.sharded))
         under = mirror.under(forced)
         theirs = mirror.changed_there((), under)
         if (view := mirror.changed_here(under)) is None:
@@ -222,14 +222,14 @@ class Sender:
             raise _conflict(clashes or touched)
         outgoing.keys -= theirs.keys
         outgoing.outdated -= theirs.keys
-        if mirror.unlinked:
+        if mirror.unlinked or mirror.sharded:
             self._check_links(outgoing, captured)
 
     def _check_links(self, outgoing: _Outgoing, captured: Capture) -> None:
         mirror = self.mirror
         for key in [*sorted(outgoing.keys), PATCHES]:
             walk = Walk(mirror.namespace, mirror.table.known).through([captured.values[key]])
-            if (met := walk.numbers_in(mirror.table)).meets(mirror.unlinked):
+            if (met := walk.numbers_in(mirror.table)).meets(mirror.unlinked | mirror.sharded):
                 holders = mirror.holders_of(met)
                 name = listed(outgoing.touched) if key == PATCHES else key
                 raise TransferError(

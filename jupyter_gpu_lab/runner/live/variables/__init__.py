@@ -33,7 +33,7 @@ class Variables:
     def before_cell(self, sent: Message) -> None:
         self._catch_up(sent)
         self._receiver.before_cell(sent["source"])
-        self._holdings.before_cell(sent["source"], sent["certain"])
+        self._holdings.before_cell(sent["source"], sent["certain"], sent["imports"])
 
     def after_cell(self, error: BaseException | None) -> Message:
         inputs: Any = {"not_sent": self._receiver.left_out}
@@ -65,6 +65,7 @@ class Variables:
         names = holdings.keys()
         return {
             "names": names,
+            "modules": holdings.modules_among(names),
             "ends": holdings.table.ends,
             "globals": sorted(globals_reached(names, holdings.namespace)),
         }

@@ -3,10 +3,10 @@
 Nothing is compared after a cell but the names' bindings. The rest is worked out when asked.
 """
 
-from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ....state import libraries
@@ -56,7 +56,10 @@ class Holdings:
         self.arrivals: list[Arrival] = []
         self.everywhere: LiveEverywhere | None = None
         self._pulled: set[str] = set()  # whose agreed value came from here
-        self._recent: deque[str] = deque(maxlen=_RECENT_CELLS)
+        self._count = 0  # of cells
+        self._recent: dict[str, int] = {}  # the count at each one's last run, by its source
+        self._agreed_at: dict[str, int] = {}
+        self._imports: set[str] = set()  # the modules that they name
         self._before: dict[str, int] = {}
         self._certain: list[str] = []
         self._transform = run.shell.transform_cell
@@ -68,9 +71,10 @@ class Holdings:
     def lookup(self, key: str) -> Any:
         return variables.lookup(self.namespace, key)
 
-    @property
-    def recent_code(self) -> str:
-        return "\n".join(map(self._transform, self._recent))
+    def code_since(self, keys: Collection[str]) -> str:
+        """Of the latest cells that have run since any of these was exchanged."""
+        first = min((self._agreed_at.get(key, 0) for key in keys), default=0)
+        return "\n".join(self._transform(code) for code, n in self._recent.items() if n > first)
 
     def start_with(self, kernel: str) -> None:
         self.kernel, self.in_kernel = kernel, Numbers().to_json()
@@ -82,7 +86,10 @@ class Holdings:
         if self.exchanged.get(key, MISSING) is not value:
             self.disown(key)
         self.exchanged[key], self._bound[key] = value, self.lookup(key)
-        self._pulled.add(key) if is_pulled else self._pulled.discard(key)
+        self._agreed_at[key] = self._count
+        self._pulled.discard(key)
+        if is_pulled:
+            self._pulled.add(key)
         if is_in_module(key):
             self.module_keys.add(key)
 
@@ -90,17 +97,22 @@ class Holdings:
         """From now on the key counts as changed here."""
         self.table.release(self.exchanged.pop(key, None))
         self._bound.pop(key, None)
+        self._agreed_at.pop(key, None)
         self._pulled.discard(key)
 
     def is_rebound(self, key: str) -> bool:
         return self.lookup(key) is not self._bound.get(key, MISSING)
 
-    def before_cell(self, source: str, certain: list[str]) -> None:
+    def before_cell(self, source: str, certain: list[str], imports: list[str]) -> None:
         """Ids, and not the values, whose memory a `del` in the cell must free."""
         self._before = {name: id(value) for name, value in list(self.namespace.items())}
         self._certain = certain
-        if source not in self._recent:
-            self._recent.append(source)
+        self._imports.update(imports)
+        self._count += 1
+        self._recent.pop(source, None)
+        self._recent[source] = self._count
+        if len(self._recent) > _RECENT_CELLS:
+            del self._recent[next(iter(self._recent))]
 
     def after_cell(self, completed: bool) -> dict[str, Any]:
         """Garbage is only proposed. It goes when the kernel says that it has forgotten it too."""
@@ -116,7 +128,15 @@ class Holdings:
             self.disown(name)
         roots = (*namespace.values(), *map(self.lookup, self.module_keys), *self.exchanged.values())
         garbage = Numbers() if self._rank else self.table.garbage(roots)
-        return {"assigned": assigned, "deleted": deleted, "garbage": garbage.to_json()}
+        return {
+            "assigned": assigned,
+            "modules": self.modules_among(assigned),
+            "deleted": deleted,
+            "garbage": garbage.to_json(),
+        }
+
+    def modules_among(self, names: list[str]) -> list[str]:
+        return [name for name in names if issubclass(type(self.namespace.get(name)), ModuleType)]
 
     def forget(self, numbers: Numbers) -> None:
         if not numbers:
@@ -128,8 +148,8 @@ class Holdings:
         self.arrivals = [each for each in self.arrivals if each.objects or each.keys]
 
     def tracker(self, view: Table, before: dict[str, Any] | None = None) -> Tracker:
-        inputs = {"graph": {"keys": []}, "not_sent": {}}
-        inputs |= dict.fromkeys(("certain", "deleted", "import_statements"), [])  # type: ignore[arg-type]
+        inputs: dict[str, Any] = {"graph": {"keys": []}, "not_sent": {}, "certain": []}
+        inputs |= {"deleted": [], "import_statements": sorted(self._imports)}
         staying = frozenset(libraries.MODULES_WITH_EFFECTS)
         before = dict(self.exchanged) if before is None else before
         return Tracker(self.namespace, cast(Inputs, inputs), view, before, staying)

@@ -147,7 +147,7 @@ class Returner:
             values = {key: holdings.lookup(key) for key in sorted(keys)}
             in_modules = {key: value for key, value in values.items() if is_in_module(key)}
             settings = transfer.Changes(aspects={}, environment={})
-            ran = Ran(holdings.recent_code, in_modules, names, settings, [], goes_on=True)
+            ran = Ran(holdings.code_since(keys), in_modules, names, settings, [], goes_on=True)
             lost = {}
             if holdings.everywhere:
                 lost = undo.enter_context(holdings.everywhere.prepared_for_now(tracker, names))
