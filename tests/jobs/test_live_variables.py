@@ -43,6 +43,8 @@ def test_a_name_is_sent_when_lacking_rebound_or_changed(kernel):
     assert kernel.value("lr") == 2
     live(kernel, "del lr")
     assert live(kernel, "print(lr)") == ["2"]
+    kernel.ok("del lr")
+    assert "the notebook has deleted" in kernel.ok(LIVE + "lr").stderr
 
 
 def test_a_slice_that_went_first_shares_memory_with_its_array(kernel):

@@ -45,6 +45,7 @@ class Mirror:
         # By key, the notebook's value when it was sent, pulled, or overtaken by the workers' own.
         self.bound: dict[str, Any] = {}
         self.modules: set[str] = set()  # those of them that name a module
+        self.deleted: set[str] = set()  # those that the notebook has deleted, with no word so far
         self.globals: set[str] = set()  # that functions in the workers read
         self.settings: Encoded = {}  # the notebook's, as the workers know them
         self.unlinked = Numbers()  # pulled, and without a fellow on every rank
@@ -145,6 +146,7 @@ class Mirror:
             self.bound[key] = value
         self._digests.pop(key, None)
         self.held.add(key)
+        self.deleted.discard(key)
 
     def unbind(self, key: str) -> None:
         """From now on the key counts as changed in the notebook."""
@@ -179,6 +181,8 @@ class Mirror:
         for key, value in list(self.bound.items()):
             if key in certain or self.lookup(key) is not value:
                 self.unbind(key)
+                if self.lookup(key) is MISSING:
+                    self.deleted.add(key)
         self.let_go(self.table.garbage((*self.namespace.values(), *self.bound.values())))
 
     def note_plain_code(self, reads: Collection[str] | None) -> dict[str, Numbers]:

@@ -96,6 +96,7 @@ class Sender:
                 f"The workers that ended had a newer {name}, and these get the notebook's. "
                 f"To go on from theirs: %alloc pull {name}"
             )
+        self._say_what_was_deleted(reads - needs.deleted)
         self._send(work, outgoing, captured)
         mirror.globals |= globals_read_by(needs.code)
         mirror.note_in_step()
@@ -104,6 +105,16 @@ class Sender:
         mirror.sources.add(work.source)
         files = {code.co_filename for code in needs.code}
         return numbers_of(shell, files) if (shell := notebook.shell()) else {}
+
+    def _say_what_was_deleted(self, reads: set[str]) -> None:
+        """It may have been to free the notebook's memory, so the workers' values stay."""
+        mirror = self.mirror
+        if gone := (mirror.deleted & mirror.held & reads) - mirror.namespace.keys():
+            mirror.deleted -= gone
+            notebook.warn(
+                f"This cell reads {listed(gone)}, which the notebook has deleted and the workers "
+                f"still have. To delete theirs, run `del {listed(gone, most=99)}` in a live cell."
+            )
 
     def _take_back(self, regions: Numbers, needs: Needs) -> set[str]:
         """Have the variables that hold this memory sent anew. Returns their keys."""
