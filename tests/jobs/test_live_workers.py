@@ -1,7 +1,9 @@
 """`%%submit --live`: the workers, their channel, their output, and how they stop."""
 
 import json
+import os
 import re
+import signal
 import socket
 
 import pytest
@@ -221,6 +223,29 @@ def test_workers_run_in_an_image(contained):  # noqa: F811
     assert kernel.run(LIVE + cell, on_message=stop_at(kernel, "going")).error == "KeyboardInterrupt"
     kernel.ok("%alloc pull total\n%alloc release")
     assert kernel.value("total") == 5
+
+
+@pytest.mark.long
+def test_a_suspended_rank_is_named_and_replaced(local):
+    kernel = local.kernel()
+    kernel.ok("%alloc --nproc-per-node 2")
+    pid = kernel.ok(LIVE + RANK + "if rank: print(os.getpid())").stdout
+    os.kill(int(pid), signal.SIGSTOP)
+    assert "On rank 1: The worker does not answer" in kernel.refused("%alloc pull rank")
+    kernel.ok("%alloc restart")
+    kernel.ok(LIVE + "pass")
+
+
+@pytest.mark.long
+def test_a_rank_that_raises_before_a_collective_has_the_others_named(local):
+    kernel = local.kernel()
+    kernel.ok("%alloc --nproc-per-node 2")
+    kernel.ok(LIVE + RANK + "import torch.distributed as dist; dist.init_process_group('gloo')")
+    ran = kernel.run(LIVE + "1 / (rank - 1)\ndist.barrier()")
+    assert ran.error == "ZeroDivisionError" and "Rank 1 raised" in ran.traceback
+    assert "Rank 0 is still running" in ran.stderr and "dist.barrier()" in ran.stderr
+    kernel.ok("%alloc restart")
+    kernel.ok(LIVE + "pass")
 
 
 @pytest.mark.long

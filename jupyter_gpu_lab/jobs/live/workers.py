@@ -56,7 +56,9 @@ class Exchange:
             elif reply["id"] == self._id:
                 self.replies[rank] = reply
         if not self.awaited:
-            self._workers.is_known_free = not self.with_outcome("busy")
+            self._workers.is_known_free = not (
+                self.with_outcome("busy") or self.with_outcome("refused")
+            )
         elif has_ended:
             raise self._workers.ended_error()
 
@@ -116,7 +118,10 @@ class Workers:
         deadline = time.monotonic() + patience
         self.check_open()
         while not self.is_known_free:
-            busy = self._ping().with_outcome("busy")
+            exchange = self._ping()
+            if exchange.with_outcome("refused"):
+                raise self.ended_error()
+            busy = exchange.with_outcome("busy")
             if busy and time.monotonic() >= deadline:
                 raise self.busy_error(busy)
             if busy:
@@ -126,8 +131,12 @@ class Workers:
         """Each rank's answer to a question about its variables."""
         self.check_free()
         exchange = Exchange(self, "question", variables=question)
+        say_at = time.monotonic() + _SILENT_SECONDS
         while exchange.awaited:
             exchange.poll(_show_as_text)
+            if exchange.awaited and time.monotonic() > say_at:
+                say_at = math.inf
+                self._say_why_waiting(exchange.awaited)
         exchange.check_accepted()
         return [exchange.replies[rank]["variables"] for rank in range(self.ranks)]
 
@@ -137,8 +146,8 @@ class Workers:
         give_up_at = time.monotonic() + _SILENT_SECONDS if has_started else math.inf
         while exchange.awaited:
             exchange.poll(_show_nothing if self._is_new else _show_as_text)
-            if say_at and time.monotonic() > say_at:
-                say_at = 0
+            if exchange.awaited and time.monotonic() > say_at:
+                say_at = math.inf
                 self._say_why_waiting(exchange.awaited)
             if exchange.awaited and time.monotonic() > give_up_at:
                 raise JobError(

@@ -25,9 +25,14 @@ _UNRUNG_SECONDS = 0.2  # between looks at the log, while the bell is not known t
 _RUNG_SECONDS = 3
 _BUSY_SECONDS = 0.5  # a shorter request leaves no mark, which would only slow it
 _HEARING_SECONDS = 2  # for the worker's hidden thread, which needs the GIL, to hear an interrupt
+_TAKING_SECONDS = 10  # the same, for a question
 _LAST_CALL_SECONDS = 1  # for a cell that was sent just as the end began to reach every rank
 _STOPPED_PATIENCE = 4  # for a running cell, once the scheduler has begun to stop the allocation
 _SEEN_SECONDS, _REMOTE_SEEN_SECONDS = 1, 7  # for every rank to find a file
+_UNHEARD = (
+    "The worker does not answer: it is suspended, or one of its threads is in a long call. "
+    "Try again, or get new workers with `%alloc restart`."
+)
 
 
 class LiveSteering(Steering):
@@ -50,7 +55,7 @@ class LiveSteering(Steering):
         self._running: str | None = None  # the request's id
         self._busy_mark = context.attempt.path / live.busy_mark(rank)
         self._is_marked = False
-        self._mark_at = self._signal_at = self._store_at = math.inf
+        self._mark_at = self._signal_at = self._store_at = self._refuse_at = math.inf
         self._patience: float | None = None  # for a running cell, once told to store
         self._is_ending = False
         self._withdraw_at: dict[str, float] = {}  # by the name of an interrupt's file
@@ -66,7 +71,7 @@ class LiveSteering(Steering):
     def tick(self) -> None:
         with suppress(EOFError, OSError):
             for message in self._line.receive(wait=False):
-                self._signal_at = 0 if message.get("news") == "signal" else math.inf
+                self._hear(message.get("news"), None)
         if not self._takes_requests:
             return
         now = time.monotonic()
@@ -82,9 +87,19 @@ class LiveSteering(Steering):
         if now > self._signal_at:
             self._signal_at = math.inf
             self._worker.interrupt_all()
+        if now > self._refuse_at:
+            self._refuse_at = math.inf
+            self._reply(Reply(id=self._running, outcome="refused", message=_UNHEARD))
         if now > self._kill_at:
             self._was_stuck = True
             self._stop_worker(signal.SIGKILL)
+
+    def _hear(self, news: str | None, wait: float | None) -> None:
+        """The worker has `taken` a request or `heard` an interrupt, or wants a `signal`."""
+        if news == "taken":
+            self._refuse_at = math.inf
+        else:
+            self._signal_at = 0 if news == "signal" else math.inf
 
     def take_reply(self, reply: Any) -> None:
         """The first, which is empty, says that the worker's shell has started."""
@@ -137,6 +152,8 @@ class LiveSteering(Steering):
         else:
             self._running, self._mark_at = request["id"], time.monotonic() + _BUSY_SECONDS
             self._line.deliver(live=request)
+            if request["kind"] == "question":  # a plain cell may be waiting for the answer
+                self._refuse_at = time.monotonic() + _TAKING_SECONDS
 
     def _reply(self, reply: Reply) -> None:
         self._recorder.store(live.as_output(reply))

@@ -90,6 +90,7 @@ class LiveWorker:
                     if request := message.get("live"):
                         if request["kind"] == "cell":
                             self._interrupts.expect(request["id"])
+                        self._line.send(news="taken")
                         self._todo.put(request)
                     elif "interrupt" in message:
                         self._interrupts.begin(message["interrupt"], message["running"])
