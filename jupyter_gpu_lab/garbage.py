@@ -15,3 +15,17 @@ def collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextmanager
+def as_permanent() -> Iterator[None]:
+    """Keep the collector off what has been made by the end of the block.
+
+    Imports make little garbage, and searching their objects takes a tenth of a job's start.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from .. import checkpoint, debug
 from ..errors import GpulabError, StoreError
+from ..garbage import as_permanent
 from ..state.settings import hash_seed
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
@@ -18,7 +19,6 @@ from ..store.manifest import has_lost_files
 from . import boards, postmortem, stack_listener
 from .channel import Channel
 from .exiting import close_libraries, leave_mpi
-from .garbage import as_permanent
 from .line import Line
 from .listener import Listener
 from .programs import run_program
