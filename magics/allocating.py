@@ -19,6 +19,7 @@ from jupyter_gpu_lab.magics.cards import show_live_card
 from jupyter_gpu_lab.magics.submitting import launch
 from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
+from jupyter_gpu_lab.store.live import activity_of
 from jupyter_gpu_lab.store.records import State
 
 _MOST_NAMED = 20  # variables
@@ -62,8 +63,14 @@ def _show(shell: Any) -> None:
 
 
 def _newer_in_workers() -> str:
+    """Empty if they cannot answer now: a listing waits for no queue and no cell."""
+    from jupyter_gpu_lab.jobs.live import finding
     from jupyter_gpu_lab.jobs.live.variables import newer_names
 
+    workers = finding.current()
+    if workers is None or activity_of(workers.folder) not in ("idle", "ended"):
+        return ""
+    workers.is_known_free = False  # so they are pinged first, which gives up on a frozen rank
     names = newer_names()
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
@@ -119,10 +126,7 @@ def _restart(words: list[str]) -> None:
         raise OptionError(
             "%alloc restart takes nothing more. The next --live cell chooses the workers' software."
         )
-    newer = _newer_in_workers()
     notebook.say(restart())
-    if newer:
-        notebook.say(f"Not pulled from the old ones: {newer}.")
 
 
 def _refuse_options(words: list[str], usage: str) -> None:

@@ -86,7 +86,7 @@ def test_a_console_owns_it_and_a_release_keeps_the_work(local):
     second.ok("%%submit --live\nforgotten = 1")
     listing = second.ok("%alloc").said
     assert "1 live worker idle" in listing and "forgotten" in listing
-    assert "forgotten" in second.ok("%alloc restart").said
+    assert "1 new live worker" in second.ok("%alloc restart").said
     assert "no option --all" in second.refused("%alloc pull --all")
     second.ok("%%submit --live\na, b = 1, 2")
     assert f"Released the allocation {held}" in second.ok("%alloc release").said
