@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from .garbage import as_permanent
+from ..garbage import as_permanent
 
 with as_permanent():
     from .. import debug

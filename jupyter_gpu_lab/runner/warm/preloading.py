@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from ...debug import suppress
+from ...garbage import as_permanent
 from ...gpus import vendors
 from ...schedulers.choice import environment_of
 from ...schedulers.node import GPU_SLOTS
@@ -25,7 +26,6 @@ from ...state.settings import transfer
 from ...state.settings.seeding import GeneratorObjects
 from ...store.folder import JobFolder
 from .. import worker
-from ..garbage import as_permanent
 from .installed import Installed
 
 # What each job's processes import, at their start or as the shell starts.
