@@ -16,6 +16,7 @@ from ..store.folder import Attempt, JobFolder
 from ..store.outputs import stream
 from ..store.snapshots import drop_kept
 from .channel import Channel
+from .halves import is_worth_halving, read_in_halves
 from .shell import ZMQInteractiveShell
 
 T = TypeVar("T")
@@ -32,6 +33,13 @@ class PatientBlobs(Blobs):
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         return self.patiently(partial(super().put, chunks, digest))
+
+    def read_into(self, digest: str, target: memoryview) -> None:
+        if is_worth_halving(len(target)):
+            with suppress(OSError), self.open(digest) as file:
+                if read_in_halves(file.fileno(), target):
+                    return self.verify(digest, target)
+        super().read_into(digest, target)
 
     def patiently(self, write: Callable[[], T]) -> T:
         return when_there_is_room(write, self._warn, self.patience)
