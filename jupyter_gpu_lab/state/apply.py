@@ -5,7 +5,7 @@ Before each change we note how to undo it. A job that comes `--after` another do
 
 import contextlib
 import io
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from ..store.blobs import Blobs
 from . import setup
 from .context import Context, Namespace
 from .diff import patches
+from .diff.packed import UnpackedPatches
 from .load import import_all
 from .memory import LARGE, Region, StoredRegions
 from .pickling.graph import Loader, Originals
@@ -122,7 +123,7 @@ def _undo_for_region(region: Region, blobs: Blobs) -> Callable[[], None]:
 
 def load_result(
     result: Result, blobs: Blobs, namespace: Namespace, originals: Originals, applied: Applied
-) -> list[patches.Patch]:
+) -> Iterable[patches.Patch]:
     """Fill `applied.values`, and return the patches. What fails to load costs none of the rest."""
     loader = Loader(result["graph"], blobs, namespace, originals)
     try:
@@ -154,25 +155,28 @@ def load_result(
         loader.close()
 
 
-def _in_order(todo: list[patches.Patch], loader: Loader) -> list[patches.Patch]:
+def _in_order(todo: Iterable[patches.Patch], loader: Loader) -> Iterable[patches.Patch]:
     """A global comes first if a `__setstate__`, which a patch may run, reads it."""
     if read := loader.globals.restore_contents():
-        todo.sort(key=lambda patch: id(patch[1]) not in read)
+        return sorted(todo, key=lambda patch: id(patch[1]) not in read)
     return todo
 
 
-def run_patches(todo: list[patches.Patch], namespace: Namespace, applied: Applied) -> None:
+def run_patches(todo: Iterable[patches.Patch], namespace: Namespace, applied: Applied) -> None:
     """Lists, dicts and sets that come in a row share one undo, since there may be millions."""
     pickler = Pickler(patches.Discard(), Context(namespace))
     containers: list[Any] = []
-    for function, target, payload in todo:
-        if type(target) in patches.REFILLED:
+    copies: list[Any] = []
+    for function, target, payload in todo.in_bulk() if type(todo) is UnpackedPatches else todo:
+        kind, targets = type(target), target if type(target) is patches.Dicts else [target]
+        if kind in patches.REFILLED or kind is patches.Dicts:
             if not containers:
-                undo: Callable[[], None] = partial(patches.put_back, containers)
-                applied.undo.append(Undo(f"a {type(target).__name__}", undo))
-            containers += target, target.copy()
+                undo = partial(patches.put_back, containers, copies)
+                applied.undo.append(Undo(f"a {type(targets[0]).__name__}", undo))
+            containers += targets
+            copies += map(type(targets[0]).copy, targets)
         else:
-            containers, undo = [], patches.undo_for(pickler, target)
-            applied.undo.append(Undo(f"a {type(target).__name__}", undo))
+            containers, copies = [], []
+            applied.undo.append(Undo(f"a {kind.__name__}", patches.undo_for(pickler, target)))
         function(target, payload)
-        applied.targets.append(target)
+        applied.targets += targets

@@ -130,6 +130,31 @@ def test_what_is_shared_stays_so(tmp_path):
     assert {tuple(map(id, row.values()))[1:] for row in trip.rows} == {tuple(map(id, wanted))}
 
 
+def test_runs_of_dicts_between_other_changes_get_their_own_items(tmp_path):
+    def make():
+        dicts = [[{key: key for key in range(n % 4)} for n in range(COUNT)] for _ in range(2)]
+        return [{}, *dicts[0], [1], {"a": 1}, {2}, *dicts[1], OrderedDict(), {}]
+
+    cell = "for n, each in enumerate(x): each.append(n) if n == %d else each.update({-1 - n: n})"
+    exec(cell := cell % (COUNT + 1), {"x": (plain := make())})
+    Trip(tmp_path, cell, x=(sent := make())).pull()
+    assert repr(sent) == repr(plain)
+
+
+class AsDict(dict):
+    def __reduce__(self):
+        return dict, (), None, None, iter(self.items())
+
+    def update(self, *_):
+        raise AssertionError("the user's own code was run")
+
+
+def test_an_object_that_only_pickles_as_a_dict(tmp_path):
+    dicts = [AsDict(n=n) for n in range(COUNT)]
+    Trip(tmp_path, "for each in x: each['n'] = -1", x=list(dicts)).pull()
+    assert dicts == [{"n": -1}] * COUNT
+
+
 def test_a_key_is_hashed_once_it_has_its_own_changes(tmp_path):
     table = {"first": (key := Named("old"))}
     Trip(tmp_path, "key = table.pop('first'); key.name = 'new'; table[key] = 1", table=table).pull()

@@ -2,20 +2,22 @@
 
 Pickled as it is, each such patch costs several objects, and a call into Python on both sides for
 each input that it names. Here the containers' items go in rows, and the inputs among them as plain
-numbers. It loads as the usual list of patches, in the same order.
+numbers. It loads as an iterable of the usual patches, in the same order.
 """
 
 import marshal
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import compress, groupby, islice, repeat
+from operator import eq
 from typing import Any
 
 from ..context import LOADER, Context, Reduced
-from .patches import Patch, refill, refill_dict
+from .patches import Dicts, Patch, refill, refill_dict, refill_dicts
 from .rows import Row
 
 _DICT, _LIST_OR_SET, _OTHER = range(3)  # the forms of a patch
 _FORMS = {dict: _DICT, list: _LIST_OR_SET, set: _LIST_OR_SET}
+_Refills = tuple[list[Any], Row]  # some containers, and what they are to hold
 _Packed = tuple[bytes, list[Any]]  # all the numbers and sizes, and the items that are no inputs
 
 
@@ -28,9 +30,10 @@ class PackedPatches:
     def __gpulab_reduce__(self, context: Context) -> Reduced:
         numbers, objects, others = self._numbers, self._objects, self._others
         forms = bytes([_OTHER if n in others else _FORMS[type(objects[n])] for n in numbers])
-        by_form: tuple[list[int], ...] = ([], [], [])
-        for number, form in zip(numbers, forms, strict=True):
-            by_form[form].append(number)
+        by_form = [
+            [*compress(numbers, map(eq, forms, repeat(form)))] if form in forms else []
+            for form in (_DICT, _LIST_OR_SET, _OTHER)
+        ]
         dicts = self._pack(by_form[_DICT], Row.of_dicts, context.known)
         rest = self._pack(by_form[_LIST_OR_SET], Row.of, context.known)
         return _unpacked, (LOADER, forms, (dicts, rest), [others[n] for n in by_form[_OTHER]])
@@ -47,18 +50,43 @@ class PackedPatches:
 
 def _unpacked(
     loader: Any, forms: bytes, packed: tuple[_Packed, _Packed], others: list[Patch]
-) -> list[Patch]:
+) -> "UnpackedPatches":
+    dicts, rest = (_unpack(each, loader.by_number) for each in packed)
+    return UnpackedPatches(forms, dicts, rest, others)
+
+
+def _unpack(packed: _Packed, originals: list[Any]) -> _Refills:
     """No key is hashed yet, since its hash may depend on a patch that has still to run."""
-    dicts, rest = packed
-    by_form = (
-        _refills(refill_dict, dicts, loader.by_number),
-        _refills(refill, rest, loader.by_number),
-        iter(others),
-    )
-    return [*map(next, map(by_form.__getitem__, forms))]
-
-
-def _refills(function: Callable, packed: _Packed, originals: list[Any]) -> Iterator[Patch]:
     (numbers, sizes, found), new = marshal.loads(packed[0]), iter(packed[1])
-    row = Row(sizes, [next(new) if number < 0 else originals[number] for number in found])
-    return zip(repeat(function), map(originals.__getitem__, numbers), row.split())
+    items = [next(new) if number < 0 else originals[number] for number in found]
+    return [*map(originals.__getitem__, numbers)], Row(sizes, items)
+
+
+class UnpackedPatches:
+    """The patches, each made only as it is asked for."""
+
+    def __init__(self, forms: bytes, dicts: _Refills, rest: _Refills, others: list[Patch]) -> None:
+        self._forms, self._dicts, self._rest, self._others = forms, dicts, rest, others
+        # The notebook's object may be of another class, which only pickles as a dict.
+        self._are_plain = set(map(type, dicts[0])) == {dict}
+
+    def __iter__(self) -> Iterator[Patch]:
+        return self.in_bulk(fewest=len(self._forms) + 1)
+
+    def in_bulk(self, fewest: int = 100) -> Iterator[Patch]:
+        """With one patch for each run of that many dicts or more. Its target is a `Dicts`."""
+        (targets, row), (others, their_row) = self._dicts, self._rest
+        dicts, sizes, items = iter(targets), iter(row.sizes), iter(row.items)
+        by_form = (
+            zip(repeat(refill_dict), dicts, map(tuple, map(islice, repeat(items), sizes))),
+            zip(repeat(refill), others, their_row.split()),
+            iter(self._others),
+        )
+        for form, run in groupby(self._forms):
+            count = len(bytes(run))
+            if form == _DICT and count >= fewest and self._are_plain:
+                its_sizes = [*islice(sizes, count)]
+                its_row = Row(its_sizes, [*islice(items, sum(its_sizes))])
+                yield refill_dicts, Dicts(islice(dicts, count)), its_row
+            else:
+                yield from islice(by_form[form], count)

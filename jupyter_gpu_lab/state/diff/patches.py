@@ -6,6 +6,7 @@ A patch is `(function, target, payload)`. Stored results name these functions: k
 import copyreg
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -24,6 +25,7 @@ from ..reducers.instances import (
 )
 from .keeping import Discard as Discard
 from .keeping import fields_of, keep_unchanged
+from .rows import Row
 
 Patch = tuple[Callable[[Any, Any], None], Any, Any]
 REFILLED = frozenset({list, dict, set})  # these very classes have no state but their items
@@ -38,6 +40,18 @@ def refill_dict(target: Any, row: tuple) -> None:
         target.update(pairs)
     else:
         refill(target, pairs)
+
+
+class Dicts(list[dict]):
+    """Plain dicts that one patch refills."""
+
+
+def refill_dicts(targets: Dicts, row: Row) -> None:
+    items = iter(row.items)
+    pairs = zip(items, items, strict=True)
+    for target, size in zip(targets, row.sizes, strict=True):
+        target.clear()
+        target.update(islice(pairs, size // 2))
 
 
 def set_attributes(target: Any, payload: tuple) -> None:
@@ -194,9 +208,9 @@ def undo_for(pickler: Pickler, target: Any) -> Callable[[], None]:
     return undo
 
 
-def put_back(containers: list[Any]) -> None:
-    """The undo for objects whose classes are among REFILLED. Each is followed by its old copy."""
-    for container, copy in zip(containers[::2], containers[1::2], strict=True):
+def put_back(containers: list[Any], copies: list[Any]) -> None:
+    """The undo for objects whose classes are among REFILLED. An interrupt may cost one its copy."""
+    for container, copy in zip(containers, copies, strict=False):
         if type(container) is list:
             container[:] = copy
         else:
