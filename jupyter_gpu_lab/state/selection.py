@@ -38,7 +38,7 @@ class _Loaded:
 
     values: dict[str, Any]
     lost: dict[str, str]
-    patches: list[Patch]
+    patches: Iterable[Patch]
 
 
 @dataclass
