@@ -99,7 +99,7 @@ def on_nfs() -> None:
         place = Workspace(Path(tempfile.mkdtemp(dir=folder)), "slurm", "user")
         del place.environment["SLURM_CONF"]
         kernels[name] = kernel = place.kernel()
-        kernel.ok("%alloc --gpus 1 --wait")
+        kernel.ok("%alloc --gpus 1 --mem 1G --wait")
         kernel.ok(LIVE + MODEL, timeout=600)
     for title, code in {"A trivial cell": "answer = 1 + 1", "A forward pass": FORWARD}.items():
         compare(title, 31, {name: timer(kernel, LIVE + code) for name, kernel in kernels.items()})
