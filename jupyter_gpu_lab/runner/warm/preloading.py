@@ -145,7 +145,7 @@ def _without_shell(module: str) -> Iterator[None]:
     from IPython.core.interactiveshell import InteractiveShell
 
     asked: list[bool] = []
-    InteractiveShell.initialized = lambda: asked.append(True)  # type: ignore
+    InteractiveShell.initialized = lambda: asked.append(True)
     try:
         yield
     finally:

@@ -109,6 +109,8 @@ class Starter:
             with suppress(OSError):
                 if host := self._start_warm(job, environment):
                     return host
+        if self._most == 1 and self._processes:  # the job may need its memory
+            self._processes.popitem()[1].close()
         return start_host(job, job.spec.python, environment)
 
     def _start_warm(self, job: JobFolder, environment: dict[str, str]) -> ForkedHost | None:
