@@ -57,11 +57,13 @@ benchmarks: bytecode ## Measure the figures in docs/performance.md (root)
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/spawning.py
+	$(BIN)/python benchmarks/live.py
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down
 	tools/nfs-cluster 3 $(BIN)/python benchmarks/nfs.py
 	tools/nfs-cluster 4.2 $(BIN)/python benchmarks/nfs.py
+	tools/nfs-cluster 4.2 $(BIN)/python benchmarks/live.py
 
 # The cluster's users cannot save it, and would compile each edited file at every start.
 bytecode: $(VENV)/.test
