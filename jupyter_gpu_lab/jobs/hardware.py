@@ -53,3 +53,9 @@ def note_pull(folder: JobFolder, names: Collection[str], is_in_place: bool) -> N
     recipe = stored["recipe"] if stored and not is_in_place else ""
     with suppress(Exception):  # the results are in place, whatever becomes of this
         _history().note_pull(notebook.as_python(folder.spec.source), recipe, names)
+
+
+def note_live_pull(sources: Collection[str], names: Collection[str]) -> None:
+    """`sources` are those of the live cells that have run since the last pull."""
+    with suppress(Exception):  # the results are in place, whatever becomes of this
+        _history().note_pull("\n".join(map(notebook.as_python, sources)), "", names)
