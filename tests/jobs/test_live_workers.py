@@ -38,6 +38,7 @@ def test_variables_stay_on_each_rank_and_outlast_an_exception(three):
     assert three.ok(LIVE + "print(total)").stdout == "1\n11\n21\n"
     assert three.value("'total' in globals()") is False
     assert three.run(LIVE + "raise SystemExit(3)").error == "SystemExit"
+    three.ok(LIVE + "import sys; sys.stdout = None")
     assert "Its variables stay" in three.run(LIVE + "breakpoint()").evalue
     assert three.ok(LIVE + "print(total)").stdout == "1\n11\n21\n"
 
