@@ -38,7 +38,8 @@ class PatientBlobs(Blobs):
         if is_worth_halving(len(target)):
             with suppress(OSError), self.open(digest) as file:
                 if read_in_halves(file.fileno(), target):
-                    return self.verify(digest, target)
+                    self.verify(digest, target)
+                    return
         super().read_into(digest, target)
 
     def patiently(self, write: Callable[[], T]) -> T:
