@@ -124,6 +124,8 @@ def test_a_plain_cell_and_a_submit_are_told_of_newer_names(kernel):
     kernel.ok("weights, table = [0], [1]; alias = weights\ndef show(): print(weights)")
     live(kernel, "weights[0] += table[0]; loss = 1")
     assert not kernel.ok("table").stderr
+    assert not kernel.ok("%%time\n" + LIVE + "weights;").stderr
+    assert not kernel.ok("get_ipython().run_cell_magic('submit', '--live', 'weights;')").stderr
     assert "%alloc pull weights" in kernel.ok("show()").stderr
     assert "%alloc pull weights" in kernel.ok("alias").stderr
     assert "%alloc pull loss" in kernel.run("loss").stderr
@@ -202,5 +204,6 @@ def test_what_ended_workers_held_can_be_pulled(local):
 
     kernel.kill()
     kernel = local.kernel()
-    kernel.ok("%alloc pull")
+    kernel.ok("log = [0, 1]")  # as it was sent, so nothing is lost
+    assert "log was replaced" in kernel.ok("%alloc pull").stderr
     assert kernel.value("(log, count)") == ([0, 1, 2, 3], 2)

@@ -17,6 +17,7 @@ class Stored(TypedDict):
 
     names: list[str]
     changed: list[str]  # those that were newer than the notebook's
+    origins: dict[str, str | None]  # digests of the values that the notebook had sent
     kernel: str  # CHANGES is for this kernel's table, and is there only if this is not empty
     shared: list[Runs]  # the numbers that it may refer to
 

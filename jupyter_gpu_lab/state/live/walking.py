@@ -97,11 +97,11 @@ def globals_reached(names: Iterable[str], namespace: Namespace) -> set[str]:
     level = set(names)
     while level:
         codes, definitions = [], set()
-        for each in reachable([namespace.get(name) for name in level], namespace):
+        for each in reachable(map(namespace.get, level), namespace):
             if type(each) is FunctionType and each.__globals__ is namespace:
                 codes.append(each.__code__)
-            elif issubclass(type(each), type) and namespace.get(each.__qualname__) is each:
-                definitions.add(each.__qualname__)
+            elif issubclass(type(each), type) and namespace.get(name := each.__qualname__) is each:
+                definitions.add(name)
         level = ((globals_read_by(codes) | definitions) & namespace.keys()) - found
         found |= level
     return found

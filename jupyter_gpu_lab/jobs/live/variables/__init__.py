@@ -31,7 +31,7 @@ def before_cell(workers: "Workers", work: Work) -> Message:
     assigned, certain = sorted(work.needs.assigned), sorted(work.needs.certain)
     imports = sorted(work.needs.imports)
     cell_files = _sender.send_for(work)
-    mirror.note_cell()
+    mirror.note_cell(work.source)
     return mirror.message(
         source=work.source,
         certain=certain,

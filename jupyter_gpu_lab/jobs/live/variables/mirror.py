@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ....state.analysis import variables
 from ....state.context import MISSING
+from ....state.hardware.idioms import HINT
 from ....state.live.places import STORED, Stored
 from ....state.live.table import Numbers, Table
 from ....state.live.walking import ATOMS, Walk, simple_digests
@@ -26,6 +27,7 @@ Message = dict[str, Any]
 _SMALL_OBJECTS, _SMALL_BYTES = 5000, 4 * 2**20
 _LONGEST_WALK = 50_000  # steps through what a plain cell reads. Past that, all is compared
 _RECENT_CELLS = 20  # whose code tells a patch which of an object's caches may be stale
+_PLACING_CELLS = 200  # that speak of a device, by which a pull chooses the notebook's own
 
 
 class Theirs(NamedTuple):
@@ -46,6 +48,7 @@ class Mirror:
         self.bound: dict[str, Any] = {}
         self.modules: set[str] = set()  # those of them that name a module
         self.deleted: set[str] = set()  # those that the notebook has deleted, with no word so far
+        self.origins: dict[str, str | None] = {}  # digests of what an earlier kernel sent
         self.globals: set[str] = set()  # that functions in the workers read
         self.settings: Encoded = {}  # the notebook's, as the workers know them
         self.unlinked = Numbers()  # pulled, and without a fellow on every rank
@@ -56,6 +59,7 @@ class Mirror:
         self.is_seeded_anew = False  # a plain cell has seeded since the last send
         self.may_have_placed = False  # or has spoken of a device
         self.recent: deque[str] = deque(maxlen=_RECENT_CELLS)
+        self.placing_cells: deque[str] = deque(maxlen=_PLACING_CELLS)  # live, since the last pull
         self.read = Numbers()  # what plain cells have read since the last send
         self._has_run = self._may_have_read_all = False
         self._digests: dict[str, str | None] = {}  # of bound values that are not in the table
@@ -75,6 +79,7 @@ class Mirror:
         for answer in self.workers.ask({"ask": "meet", "kernel": self.token}):
             self.held.update(answer["names"])
             self.modules.update(answer["modules"])
+            self.origins = answer["origins"]
             self.globals.update(answer["globals"])
             self.table.extend_to(answer["ends"])
         self.has_met = True
@@ -155,8 +160,10 @@ class Mirror:
             self._digests.pop(key, None)
             self.sources.clear()
 
-    def note_cell(self) -> None:
+    def note_cell(self, source: str) -> None:
         """A live cell is about to run."""
+        if HINT.search(source) and source not in self.placing_cells:
+            self.placing_cells.append(source)
         self.judged.clear()
 
     def note_assigned(self, names: list[str]) -> None:
@@ -193,12 +200,12 @@ class Mirror:
         apart = {
             key
             for key in self.bound.keys() & (self.bound if reads is None else reads)
-            if _is_data(value := self.bound[key]) and id(value) not in self.table.known
+            if is_data(value := self.bound[key]) and id(value) not in self.table.known
         }
         self._digests |= digests_of(self.namespace, apart - self._digests.keys(), self.namespace)
         found = {}
         for name in self.namespace.keys() & (reads or ()) if self.table.known else ():
-            if _is_data(value := self.namespace[name]):
+            if is_data(value := self.namespace[name]):
                 walk = Walk(self.namespace, self.table.known, most=_LONGEST_WALK).through([value])
                 self._may_have_read_all |= not walk.is_complete
                 found[name] = walk.numbers_in(self.table)
@@ -235,7 +242,7 @@ class Mirror:
         self._digests.clear()
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     return type(value) not in ATOMS and not issubclass(type(value), ModuleType)
 
 

@@ -21,12 +21,12 @@ from ....state.ranks.reading import read_result
 from ....state.ranks.records import differing_in
 from ....state.records import Inputs, Result, is_in_module
 from ....state.settings import transfer
-from ....state.submitted import Submitted, keys_changed_by
+from ....state.submitted import Submitted, digests_of, keys_changed_by
 from ....store.blobs import Blobs
-from ... import everywhere, notebook
+from ... import everywhere, hardware, notebook
 from ...progress import progress_bar
 from . import watching
-from .mirror import Mirror, listed
+from .mirror import Mirror, is_data, listed
 
 if TYPE_CHECKING:
     from ..workers import Workers
@@ -118,16 +118,36 @@ def _changed_here(mirror: Mirror) -> tuple[Numbers, set[int]]:
     return view.changed, view.changes.replaced
 
 
-def _own(mirror: Mirror, keys: set[str]) -> set[str]:
-    """Those that the notebook has bound anew. What %%everywhere made, each side has made alike."""
+def _own(mirror: Mirror, keys: set[str], origins: dict[str, str | None]) -> set[str]:
+    """Those that the notebook has bound anew, to a value that a pull would lose.
+
+    Not what %%everywhere has made on both sides, or a restarted kernel has made as it was sent.
+    """
     cells = everywhere.cells_of(notebook.shell())
     made = {n: v for cell in (cells.all if cells else ()) for n, v in cell.made.names.items()}
     values = {key: mirror.lookup(key) for key in keys - mirror.bound.keys()}
-    return {
+    own = {
         key
         for key, value in values.items()
         if value is not MISSING and value is not made.get(key, MISSING) and not is_in_module(key)
     }
+    digests = digests_of(mirror.namespace, own & origins.keys(), mirror.namespace)
+    return own - {key for key, digest in digests.items() if digest and digest == origins[key]}
+
+
+def _on_replaced(mirror: Mirror, before: dict[str, Any]) -> list[str]:
+    """`before` has the values that the names had, which the workers never shared."""
+    replaced = [
+        key
+        for key, value in before.items()
+        if is_data(value) and not isinstance(value, type | FunctionType)
+        if value is not MISSING and value is not mirror.lookup(key)
+    ]
+    note = (
+        f"The notebook's {listed(replaced)} was replaced, not updated in place. "
+        "Anything else that holds the old one is out of date."
+    )
+    return [note] if replaced else []
 
 
 def _refuse(clashes: set[str], asked: set[str]) -> None:
@@ -147,7 +167,7 @@ def _pull_live(mirror: Mirror, keys: set[str], force: bool) -> None:
     ours, replaced = _changed_here(mirror)
     touched = mirror.holders_of(ours)
     if not force:
-        own = _own(mirror, keys)
+        own = _own(mirror, keys, mirror.origins)
         simple = simple_digests({key: mirror.lookup(key) for key in own}, mirror.namespace).keys()
         _refuse((keys & touched) | (own - simple) | mirror.changed_there(simple).keys, keys)
     exchange = Exchange(mirror.workers.attempt, os.urandom(6).hex())
@@ -165,7 +185,9 @@ def _pull_live(mirror: Mirror, keys: set[str], force: bool) -> None:
             patched = Numbers.from_json(answers[0]["patched"]).objects
             theirs = Numbers(patched, set(result["regions"]))
             _refuse(touched & mirror.holders_of(theirs), keys)
+        unshared = {key: mirror.lookup(key) for key in keys - mirror.bound.keys()}
         done = _apply(mirror, mirror.table, result, exchange.blobs(), Scope())
+        done.notes += _on_replaced(mirror, unshared)
         digests = _digests_of(result, exchange.blobs())
     finally:
         exchange.remove()
@@ -201,6 +223,8 @@ def _apply(mirror: Mirror, table: Table, result: Result, blobs: Blobs, scope: Sc
     with progress_bar(blobs, "Pulling", result["size"]):
         done = pull_in_place(_Shared(mirror, table), result, blobs, True, scope)
     everywhere.note_pull(result, done)
+    hardware.note_live_pull(mirror.placing_cells, done.bound)
+    mirror.placing_cells.clear()
     return done
 
 
@@ -273,7 +297,7 @@ def _pull_stored(mirror: Mirror, stored: Stored, keys: set[str], force: bool) ->
     name = CHANGES if is_in_place else WHOLE
     result = _read(Exchange(mirror.workers.attempt, name), mirror)
     if not force:
-        own = _own(mirror, keys)
+        own = _own(mirror, keys, {} if stored["kernel"] == mirror.token else stored["origins"])
         same = {key for key in own if _is_same_scalar(mirror.lookup(key), result, key)}
         definitions = {key for key in own if isinstance(mirror.lookup(key), ModuleType)}
         _refuse((keys & touched) | (own - same - definitions), keys)
@@ -282,17 +306,12 @@ def _pull_stored(mirror: Mirror, stored: Stored, keys: set[str], force: bool) ->
     wanted = keys & keys_changed_by(result)
     scope = Scope(wanted, piecemeal=mirror.piecemeal.setdefault(name, Piecemeal()))
     table = mirror.table if is_in_place else Table(mirror.namespace)
-    replaced = {
-        key for key in wanted & mirror.bound.keys() if mirror.table.under(mirror.bound[key])
-    }
+    unshared = wanted - mirror.bound.keys() if is_in_place else wanted
+    before = {key: mirror.lookup(key) for key in unshared}
     done = _apply(mirror, table, result, blobs, scope)
+    done.notes += _on_replaced(mirror, before)
     if is_in_place:
         _note_applied(mirror, scope, result, blobs)
-    elif replaced:
-        done.notes.append(
-            f"{listed(replaced)} could not be updated in place, and was replaced. "
-            "Anything else that holds the old one is out of date."
-        )
     for key in done.keys - done.lost.keys():
         mirror.bind(key)
     mirror.pulled_after_end |= done.keys

@@ -26,6 +26,7 @@ from ....state.memory import MemoryWriter, store_regions
 from ....state.pickling.graph import Originals
 from ....state.pickling.pickler import Pickler, why_unpicklable
 from ....state.records import PATCHES, SETUP, is_in_module, is_variable
+from ....state.submitted import digests_of
 from ... import everywhere, hardware, notebook, pulled, unpulled
 from ...progress import progress_bar
 from ...submission.inputs import capture_with
@@ -343,6 +344,7 @@ class Sender:
                 exchange=exchange.name,
                 inputs=inputs,
                 keys=keys,
+                origins=digests_of(mirror.namespace, keys, mirror.namespace, new.regions),
                 outdated=sorted(outgoing.outdated),
                 changes={"regions": numbers, "contents": contents, "lost": {}, "touched": touched},
                 digests=[region.digest for region in regions],

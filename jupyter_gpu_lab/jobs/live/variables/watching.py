@@ -1,5 +1,6 @@
 """Follows the notebook's plain cells: what they may change, and what they read that is stale."""
 
+import ast
 import re
 import warnings
 from types import ModuleType
@@ -17,8 +18,9 @@ from .mirror import Mirror, listed
 if TYPE_CHECKING:
     from ..workers import Workers
 
-_SUBMIT = re.compile(r"\s*%%submit\b(.*)\n?")
+_SUBMIT = re.compile(r"\s*(?:%%(?:time|timeit|capture|prun)\b.*\n\s*)*%%submit\b(.*)\n?")
 _IS_LIVE = re.compile(r"(?<!\S)--live\b", re.I)
+_IS_LIVE_CALL = re.compile(r"run_cell_magic\(.*--live", re.S)
 _ALLOC = re.compile(r"^([ \t]*)%alloc\b.*", re.M)
 _ALLOC_PULL = re.compile(r"%alloc\s+pull\b|['\"]alloc['\"],\s*f?['\"]pull\b", re.I)
 # These change variables that they do not name.
@@ -108,6 +110,8 @@ def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
         code = code[magic.end() :]
     if len(code) <= _LONGEST_CELL:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            if _IS_LIVE_CALL.search(code):
+                code = _without_live_cells(code)
             reads = names_read(code, notebook.as_python, mirror.namespace)
             needs = analyse(code, notebook.as_python)
             if needs.everything or _REACHES_ALL.search(code):
@@ -117,6 +121,17 @@ def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
             return reads, mirror.note_plain_code(reads)
     mirror.note_plain_code(None)
     return set(), {}
+
+
+def _without_live_cells(code: str) -> str:
+    """The text that a cell hands to `run_cell_magic` for the workers reads nothing here."""
+    tree = ast.parse(notebook.as_python(code))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(args=[ast.Constant("submit"), ast.Constant(str(line)), ast.Constant()]):
+                if _IS_LIVE.search(line):
+                    node.args[2] = ast.Constant("")
+    return ast.unparse(tree)
 
 
 def _tell(reads: set[str], holding: dict[str, Numbers]) -> None:

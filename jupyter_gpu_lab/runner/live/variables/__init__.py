@@ -66,6 +66,7 @@ class Variables:
         return {
             "names": names,
             "modules": holdings.modules_among(names),
+            "origins": holdings.origins,
             "ends": holdings.table.ends,
             "globals": sorted(globals_reached(names, holdings.namespace)),
         }

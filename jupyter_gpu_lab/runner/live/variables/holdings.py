@@ -52,6 +52,7 @@ class Holdings:
         # it is bound. They differ where it was chosen anew for this hardware.
         self.exchanged: dict[str, Any] = {}
         self._bound: dict[str, Any] = {}
+        self.origins: dict[str, str | None] = {}  # digests of the values that came, in the kernel
         self.module_keys: set[str] = set()
         self.arrivals: list[Arrival] = []
         self.everywhere: LiveEverywhere | None = None

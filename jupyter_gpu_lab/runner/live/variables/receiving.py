@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from ....garbage import collector_paused
@@ -53,11 +54,14 @@ class Receiver:
         try:
             with silenced():  # what modules print as they are imported, the notebook has shown
                 values, objects, new = self._load(sent, blobs)
-            self._finish(sent, values, objects, new, present)
+            may_set = inputs.get("hardware") or sent["fresh_cells"]
+            with self.settings.kept_here() if may_set else nullcontext():
+                self._finish(sent, values, objects, new, present)
         except BaseException:
             if inputs.get("everywhere") and holdings.everywhere:
                 holdings.everywhere.give_up()
             raise
+        holdings.origins |= sent["origins"]
         return {"gaps": linking.gaps_in(new)}
 
     def _expect_cells(self, sent: Message) -> None:

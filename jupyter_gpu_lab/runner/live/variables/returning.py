@@ -116,9 +116,17 @@ class Returner:
         """
         holdings, attempt = self._holdings, self._run.attempt
         keys = set(holdings.keys())
-        changed = holdings.changes(keys, Numbers(), {}).keys
+        changed = keys
+        with suppress(Exception):  # it serves only warnings
+            changed = holdings.changes(keys, Numbers(), {}).keys
         self._write(keys, Table(holdings.namespace), Exchange(attempt, WHOLE), self._run.blobs)
-        stored = Stored(names=sorted(keys), changed=sorted(changed), kernel="", shared=[[], []])
+        stored = Stored(
+            names=sorted(keys),
+            changed=sorted(changed),
+            origins=holdings.origins,
+            kernel="",
+            shared=[[], []],
+        )
         if self._run.rank == 0:
             attempt.write(STORED, stored, sync=True)
         if not Numbers.from_json(holdings.in_kernel):

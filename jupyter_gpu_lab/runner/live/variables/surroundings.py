@@ -3,6 +3,8 @@
 import importlib
 import pickle
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -74,6 +76,14 @@ class Settings:
                 seeding.restart(name, f"rank {self._rank}")
             if not self._rank:
                 self._undrawn |= transfer.read_all([name])
+
+    @contextmanager
+    def kept_here(self) -> Iterator[None]:
+        """What the block sets, such as this node's default device, is not for the notebook."""
+        before = transfer.read_all()
+        yield
+        for name, values in differences(transfer.read_all(), before).items():
+            self._agreed.setdefault(name, {}).update(values)
 
     def take_changes(self, without: list[str]) -> Encoded:
         """What live cells have set, for the notebook. Those of the process describe this one."""
