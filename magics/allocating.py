@@ -70,7 +70,6 @@ def _newer_in_workers() -> str:
     workers = finding.current()
     if workers is None or activity_of(workers.folder) not in ("idle", "ended"):
         return ""
-    workers.is_known_free = False  # so they are pinged first, which gives up on a frozen rank
     names = newer_names()
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
