@@ -113,13 +113,13 @@ def test_each_change_comes_back_exactly(start, change, tmp_path):
 def test_only_the_dicts_that_differ_count_as_changed():
     dicts = [{}, {"a": 1}, {"a": 1, "b": 2}, {"a": 1}, {}, {"a": 1, "b": 2}, {"a": 1}, {"c": []}]
     watch = DictWatch([*range(len(dicts))], dicts)
-    assert watch.changed() == set()
+    assert set(watch.changed()) == set()
     dicts[6]["a"] = True
     dicts[5]["a"] = dicts[5].pop("a")
-    assert watch.changed() == {5, 6}
+    assert set(watch.changed()) == {5, 6}
     dicts[0]["a"] = dicts[1].pop("a")  # which leaves the row's items as they were
     dicts[2].pop("b")
-    assert watch.changed() == {0, 1, 2, 5, 6}
+    assert set(watch.changed()) == {0, 1, 2, 5, 6}
 
 
 def test_what_is_shared_stays_so(tmp_path):
@@ -128,6 +128,12 @@ def test_what_is_shared_stays_so(tmp_path):
     trip.pull()
     wanted = old, trip.notebook["new"], math.nan, sys.path
     assert {tuple(map(id, row.values()))[1:] for row in trip.rows} == {tuple(map(id, wanted))}
+
+
+def test_nan_is_itself_among_plain_numbers(tmp_path):
+    trip = Trip(tmp_path, "rows[0]['n'] = math.nan; rows[1]['n'] = -0.0", math=math)
+    trip.pull()
+    assert trip.rows[0]["n"] is math.nan and repr(trip.rows[1]) == "{'n': -0.0}"
 
 
 def test_runs_of_dicts_between_other_changes_get_their_own_items(tmp_path):

@@ -106,10 +106,13 @@ class Baseline:
         self.known.update(zip(map(id, reversed(self.objects)), numbers, strict=True))
         self.known |= fixture_numbers(namespace)
         self._index_regions()
-        objects, inputs = self.objects, [n for n in self.known.values() if n >= 0]
-        self._before = self._after = self._states(n for n in inputs if type(objects[n]) is not dict)
+        objects, dicts, others = self.objects, list[int](), list[int]()
+        for number in self.known.values():
+            if number >= 0:
+                (dicts if type(objects[number]) is dict else others).append(number)
+        self._before = self._after = self._states(others)
         self._note_fields()
-        self._note_dicts([n for n in inputs if type(objects[n]) is dict])
+        self._note_dicts(dicts)
         return self
 
     def _note_dicts(self, numbers: list[int]) -> None:
@@ -228,7 +231,7 @@ class Baseline:
             elif type(before) is tuple or before.differs_from(after):
                 found = changes.patched if self._can_patch(number) else changes.replaced
                 found.add(number)
-        changes.patched |= self._dicts.changed()
+        changes.patched.update(self._dicts.changed())
         changes.replaced |= self._strangers
         changes.patched -= changes.replaced
         if changes.replaced:

@@ -16,7 +16,8 @@ from .patches import Dicts, Patch, refill, refill_dict, refill_dicts
 from .rows import Row
 
 _DICT, _LIST_OR_SET, _OTHER = range(3)  # the forms of a patch
-_FORMS = {dict: _DICT, list: _LIST_OR_SET, set: _LIST_OR_SET}
+_FORMS: dict[type, int] = {dict: _DICT, list: _LIST_OR_SET, set: _LIST_OR_SET}
+_NUMBERS = frozenset({int, float, bool, type(None)})  # pickle keeps no identity of theirs
 _Refills = tuple[list[Any], Row]  # some containers, and what they are to hold
 _Packed = tuple[bytes, list[Any]]  # all the numbers and sizes, and the items that are no inputs
 
@@ -41,11 +42,16 @@ class PackedPatches:
     def _pack(
         self, numbers: list[int], row_of: Callable[[list[Any]], Row], known: dict[int, int]
     ) -> _Packed:
-        """A fixture's number is negative too, so it goes among the new items, by pickle."""
+        """A fixture's number is negative too, so it goes among the new items, by pickle.
+
+        New items that are all numbers are spared the pickler, which asks about each one.
+        """
         row = row_of([*map(self._objects.__getitem__, numbers)])
         found = [*map(known.get, map(id, row.items), repeat(-1))]
         new = [item for item, number in zip(row.items, found, strict=True) if number < 0]
-        return marshal.dumps((numbers, row.sizes, found), 2), new
+        if _NUMBERS.issuperset(map(type, new)) and min(found, default=-1) >= -1:  # NaN is a fixture
+            return marshal.dumps((numbers, row.sizes, found, new), 2), []
+        return marshal.dumps((numbers, row.sizes, found, []), 2), new
 
 
 def _unpacked(
@@ -57,7 +63,8 @@ def _unpacked(
 
 def _unpack(packed: _Packed, originals: list[Any]) -> _Refills:
     """No key is hashed yet, since its hash may depend on a patch that has still to run."""
-    (numbers, sizes, found), new = marshal.loads(packed[0]), iter(packed[1])
+    numbers, sizes, found, marshalled = marshal.loads(packed[0])
+    new = iter(marshalled or packed[1])
     items = [next(new) if number < 0 else originals[number] for number in found]
     return [*map(originals.__getitem__, numbers)], Row(sizes, items)
 

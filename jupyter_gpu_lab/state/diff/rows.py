@@ -57,13 +57,15 @@ class DictWatch:
     def numbers(self) -> frozenset[int]:
         return frozenset(self._numbers)
 
-    def changed(self) -> set[int]:
-        """The numbers of those that no longer hold the very same objects, in the same order."""
-        before, after, found = self._before, Row.of_dicts(self._dicts), set[int]()
+    def changed(self) -> Iterator[int]:
+        """The numbers of those that no longer hold the very same objects, in the same order.
+
+        One may come several times.
+        """
+        before, after = self._before, Row.of_dicts(self._dicts)
         if before.sizes != after.sizes:
             same_size = [*map(eq, before.sizes, after.sizes)]
-            found.update(compress(self._numbers, map(not_, same_size)))
+            yield from compress(self._numbers, map(not_, same_size))
             before, after = before.only(same_size), after.only(same_size)
         differs = map(is_not, before.items, after.items)
-        found.update(compress(before.for_each_item(self._numbers), differs))
-        return found
+        yield from compress(before.for_each_item(self._numbers), differs)
