@@ -49,8 +49,12 @@ class Meeting:
                 make_folder(self._path)
                 write_record(self._path / f"{topic}-{self._rank}", {"number": number})
 
-    def exchange(self, topic: str, number: int) -> list[int]:
-        """Each rank's number, but for those whose cell is over, or that do not answer in time."""
+    def exchange(self, topic: str, number: int) -> tuple[list[int], list[int]]:
+        """The ranks' numbers, and the counts of collectives of those whose cells ended with none.
+
+        A rank that gave its number and has stopped since is among the first, or a slow reader
+        would come to another answer than the rest.
+        """
         self.say(topic, number)
         deadline = time.monotonic() + _PATIENCE
         while self._ranks > 1 and time.monotonic() < deadline:
@@ -58,14 +62,17 @@ class Meeting:
             if all(names & {f"{topic}-{rank}", f"over-{rank}"} for rank in range(self._ranks)):
                 break
             time.sleep(self._pause)
-        return [number, *self.heard(topic)]
+        ended = self._heard("over")  # first, since a rank writes it last
+        given = self._heard(topic) | {self._rank: number}
+        return list(given.values()), [ended[rank] for rank in ended.keys() - given.keys()]
 
-    def heard(self, topic: str) -> list[int]:
-        numbers = []
+    def _heard(self, topic: str) -> dict[int, int]:
+        numbers = {}
         for name in names_in(self._path):
-            if name.startswith(f"{topic}-"):
+            kind, _, rank = name.partition("-")
+            if kind == topic:
                 with suppress(GpulabError):
-                    numbers.append(read_json(self._path / name)["number"])
+                    numbers[int(rank)] = read_json(self._path / name)["number"]
         return numbers
 
 
@@ -106,14 +113,13 @@ class _LivePauser(Pauser):
         self._gate = gate = _Gate(pause)
         try:
             self.ping()  # before we count: from here on it passes no loop's top unseen
-            counts = self.meeting.exchange("collectives", self.collectives())
+            counts, of_ended = self.meeting.exchange("collectives", self.collectives())
             # A rank whose cell is over will join no other.
-            of_ended = self.meeting.heard("over")
             gate.collectives = min(of_ended, default=max(counts) + 1)
             gate.agreed.set()
             count = self.collectives()
             began = moved_at = time.monotonic()
-            while not (of_ended and count >= gate.collectives) and self._is_awaited(pause):
+            while self._is_awaited(pause):
                 now, before, count = time.monotonic(), count, self.collectives()
                 moved_at = moved_at if count == before else now
                 if now > min(began + patience, moved_at + _QUIET_SECONDS):
@@ -209,5 +215,5 @@ class Interrupts:
 
     def _agree_on_step(self, meeting: Meeting, step: int | None) -> float:
         """The latest of the ranks' next steps. There is none if a rank's cell is over."""
-        latest = max(meeting.exchange("step", step or 0))
-        return latest if latest and not meeting.heard("over") else math.inf
+        steps, of_ended = meeting.exchange("step", step or 0)
+        return math.inf if of_ended else max(steps) or math.inf
