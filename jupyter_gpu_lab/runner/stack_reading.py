@@ -72,8 +72,12 @@ def _unescaped(text: str) -> str:
 
 
 class Describer:
-    def __init__(self, folder: JobFolder, cells: dict[str, list[str]]) -> None:
+    def __init__(
+        self, folder: JobFolder, cells: dict[str, list[str]], cell_files: dict[str, int]
+    ) -> None:
         self._folder, self._inputs, self._cells = folder, inputs_of(folder.spec), cells
+        if cell_files:
+            self._inputs["cell_files"] = cell_files
 
     def describe(self, threads: list[RawThread]) -> tuple[list[StackFrame], list[ThreadStack]]:
         """The main thread's frames, and the other threads that are in the user's code."""

@@ -52,6 +52,7 @@ class StackTaker:
         self._followed_at = -float("inf")
         self._best: Stack | None = None  # the latest of those taken near the end
         self.variables: dict[str, str] = {}
+        self.cell_files: dict[str, int] = {}  # that came after the spec, with live cells
         if context.spec.kind not in KINDS:
             return
         with suppress(OSError):  # a job is worth running without its stacks
@@ -118,7 +119,8 @@ class StackTaker:
             threads = self._ask(notes.listener)
             if not threads and _has_waited_for_gil(notes.listener, waits):
                 threads, holds_gil = self._dump(notes.listener, notes.main), True
-        main, others = Describer(self._context.folder, notes.sources).describe(threads)
+        describer = Describer(self._context.folder, notes.sources, self.cell_files)
+        main, others = describer.describe(threads)
         return Stack(
             main=main,
             threads=others,

@@ -152,6 +152,7 @@ class LiveSteering(Steering):
         else:
             self._running, self._mark_at = request["id"], time.monotonic() + _BUSY_SECONDS
             self._line.deliver(live=request)
+            self._stacks.cell_files.update(request["variables"].get("cell_files", {}))
             if request["kind"] == "question":  # a plain cell may be waiting for the answer
                 self._refuse_at = time.monotonic() + _TAKING_SECONDS
 
