@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 LIVE = "%%submit --live\n"
 START = """
-import copy, torch, torch.distributed as dist
+import torch, torch.distributed as dist
 from torch import nn
 
 def make():
@@ -24,6 +24,11 @@ def agree(one, other):
     return all(map(torch.allclose, one.parameters(), other.parameters()))
 
 alone = make()
+"""
+SHARD = f"""{LIVE}
+from torch.distributed.fsdp import fully_shard
+fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
 """
 
 
@@ -73,14 +78,22 @@ def test_a_model_stays_on_the_workers_device_through_changes_on_both_sides(kerne
         kernel.ok("model[0].bias.data += 1; alone[0].bias.data += 1")
 
 
+def test_later_choices_are_made_anew_and_stay_in_the_workers(kernel):
+    kernel.ok('device = "npu" if torch.npu.is_available() else "cpu"; x = torch.ones(2)')
+    cell = LIVE + "print(x.device.type, torch.backends.cudnn.benchmark)"
+    assert kernel.ok(cell).stdout == "cpu False\n"
+    kernel.ok("if torch.npu.is_available(): torch.backends.cudnn.benchmark = True")
+    assert kernel.ok(cell).stdout == "cpu True\n"
+    kernel.ok("moved = x.to(device)")
+    assert kernel.ok(LIVE + "print(moved.device.type, x.device.type)").stdout == "npu cpu\n"
+    kernel.ok("%alloc pull")
+    assert kernel.value("torch.backends.cudnn.benchmark") is False
+
+
 @pytest.mark.parametrize("made_in", ["", LIVE], ids=["the notebook", "the workers"])
 def test_a_sharded_model_is_gathered_and_goes_on(kernel, made_in):
     kernel.ok(made_in + "model = make()")
-    kernel.ok(
-        LIVE + "from torch.distributed.fsdp import fully_shard\n"
-        "fully_shard(model, mesh=dist.device_mesh.init_device_mesh('cpu', (2,)))\n"
-        "optimizer = torch.optim.SGD(model.parameters(), 0.1)"
-    )
+    kernel.ok(SHARD)
     kernel.ok("its = torch.optim.SGD(alone.parameters(), 0.1); first = globals().get('model')")
     for _ in range(2):
         kernel.ok(LIVE + "step(model, optimizer)")
@@ -88,3 +101,12 @@ def test_a_sharded_model_is_gathered_and_goes_on(kernel, made_in):
         assert kernel.value("agree(model, alone) and first in (None, model)")
     kernel.ok("late = torch.optim.SGD(model.parameters(), 0.1)")
     assert "sharded in the live workers" in kernel.refused(LIVE + "step(model, late)")
+
+
+def test_a_sharded_model_is_stored_whole_as_the_workers_end(kernel):
+    """It comes last, as it ends the workers."""
+    kernel.ok("model = make(); first = model[0].weight")
+    kernel.ok(SHARD + "step(model, optimizer)")
+    kernel.ok("%alloc release")
+    kernel.ok("%alloc pull model\nstep(alone, torch.optim.SGD(alone.parameters(), 0.1))")
+    assert kernel.value("agree(model, alone) and first is model[0].weight")

@@ -148,6 +148,12 @@ def test_settings_and_seeds_follow_the_notebook(kernel):
     assert live(kernel, "print(random.random() == expected)") == ["True"]
 
 
+def test_a_librarys_set_up_follows_the_notebook(kernel):
+    for kind in ("text/first", "text/second"):
+        kernel.ok(f"import mimetypes\nmimetypes.add_type({kind!r}, '.live')")
+        assert live(kernel, "print(mimetypes.guess_type('a.live')[0])") == [kind]
+
+
 def test_an_edited_module_is_loaded_again(kernel, shared_local):
     source = "CONFIG = {'n': 1}\nclass Tool:\n    def use(self): return 'old', CONFIG['n']\n"
     shared_local.write("live_tools.py", source)

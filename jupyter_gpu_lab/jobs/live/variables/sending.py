@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from ....state.capture import Capture, Request, capture
 from ....state.context import Context
 from ....state.diff.digests import WholeDigests
 from ....state.diff.patches import Discard, Patch
-from ....state.hardware.plan import Plan
+from ....state.hardware.plan import SETTINGS, Choice, Plan
 from ....state.live import linking
 from ....state.live.places import Exchange
 from ....state.live.settings import differences
@@ -33,7 +33,7 @@ from ...submission.inputs import capture_with
 from ...submission.places import note_places
 from ...submission.work import Work
 from . import watching
-from .mirror import Mirror, listed
+from .mirror import Mirror, is_data, listed
 
 if TYPE_CHECKING:  # most notebooks have no need of it
     from ....state.everywhere.sending import Sending
@@ -70,6 +70,7 @@ class Sender:
         self._imports: set[str] = set()
         self._setup: str | None = ""
         self._cells: dict[str, Any] = {}  # what each %%everywhere cell had made, by its key
+        self._choices: list[Choice] = []  # of settings
         self._said: set[str] = set()
 
     def send_for(self, work: Work) -> dict[str, int]:
@@ -263,13 +264,16 @@ class Sender:
             setup = WholeDigests(mirror.namespace).of(captured.values[SETUP]) or "?"
         moving = table.closure(outgoing.changed) | mirror.under(outgoing.touched)
         placed = moving | table.closure(mirror.read if mirror.may_have_placed else Numbers())
+        # With no GPU here, `on_gpu = x.to(device)` is only another name for what has been sent.
+        named = (table.known.get(id(captured.values[key]), -1) for key in outgoing.keys)
+        placed.objects.update(number for number in named if number >= 0)
         placed = Numbers((placed - mirror.unlinked).objects)
         plan, count = self._plan(captured, sorted(placed.objects))
         self._say(captured, plan)
         imports = captured.submodules()
         has_news = (
             outgoing.keys or outgoing.outdated or outgoing.view or outgoing.fresh_cells,
-            captured.settings or captured.snapshot or plan.moves,
+            captured.settings or captured.snapshot or plan.moves or plan.choices != self._choices,
             (setup and setup != self._setup) or not self._imports.issuperset(imports),
             captured.left_out or captured.needs.deleted - mirror.held,
         )
@@ -282,6 +286,7 @@ class Sender:
             }
             self._exchange(work, outgoing, captured, plan, fields)
         mirror.settings, self._setup = settings, setup
+        self._choices = [each for each in plan.choices if each.place.root == SETTINGS]
         self._snapshot |= snapshot
         self._stamps |= stamps
         self._modules |= captured.graph.context.modules | captured.needs.imports
@@ -298,7 +303,10 @@ class Sender:
             count, objects = len(found), self.mirror.table.objects
             return found | {id(objects[n]): (at, objects[n]) for at, n in enumerate(placed, count)}
 
-        return hardware.plan_for(captured, numbers), count
+        # The plan must know the other names for a tensor, to leave those where they are.
+        addresses = set(map(id, filter(is_data, captured.values.values())))
+        others = {key: value for key, value in self.mirror.bound.items() if id(value) in addresses}
+        return hardware.plan_for(replace(captured, values=others | captured.values), numbers), count
 
     def _say(self, captured: Capture, plan: Plan) -> None:
         resources = self.mirror.workers.folder.spec.resources

@@ -24,8 +24,9 @@ from ...run import Run, silenced
 from .holdings import Arrival, Holdings
 from .surroundings import OwnModules, Settings
 
-if TYPE_CHECKING:  # many notebooks have no need of it
+if TYPE_CHECKING:  # many notebooks have no need of them
     from ....state.hardware.applying import Rechoosing
+    from ....state.setup.shipment import Shipment
 
 Message = dict[str, Any]
 
@@ -39,6 +40,7 @@ class Receiver:
         self.settings, self._modules = Settings(run), OwnModules(run)
         self.left_out: dict[str, str | None] = {}  # names that could not be sent, and why
         self._setup: JobSetup | None = None  # whose notes may come when a library is imported
+        self._spare_calls: dict[object, int] = {}  # how many each of its tables came with
 
     def before_cell(self, source: str) -> None:
         self.settings.note_cell(source)
@@ -124,7 +126,17 @@ class Receiver:
             self._holdings.disown(key)
         if sent["has_new_setup"]:
             self._setup = JobSetup(namespace)
+            self._add_new_calls(values[SETUP])
             self._setup.enter(values[SETUP])
+
+    def _add_new_calls(self, shipment: "Shipment") -> None:
+        """A job makes a table's spare calls only if it lacks the table, which earlier ones made."""
+        for table in shipment.tables:
+            count = self._spare_calls.get(table.target)
+            if count and not (table.packed or table.live):
+                news = table.spare_calls[count:]
+                shipment.calls += [call for call in news if call not in shipment.calls]
+            self._spare_calls[table.target] = len(table.spare_calls)
 
     def _finish(
         self,
