@@ -84,10 +84,14 @@ def test_later_choices_are_made_anew_and_stay_in_the_workers(kernel):
     assert kernel.ok(cell).stdout == "cpu False\n"
     kernel.ok("if torch.npu.is_available(): torch.backends.cudnn.benchmark = True")
     assert kernel.ok(cell).stdout == "cpu True\n"
+    kernel.ok("size = 32")
+    kernel.ok(LIVE + "size")
+    kernel.ok("if device != 'cpu': size = 256")
+    assert kernel.ok(LIVE + "print(size)").stdout == "256\n"
     kernel.ok("moved = x.to(device)")
     assert kernel.ok(LIVE + "print(moved.device.type, x.device.type)").stdout == "npu cpu\n"
     kernel.ok("%alloc pull")
-    assert kernel.value("torch.backends.cudnn.benchmark") is False
+    assert kernel.value("(torch.backends.cudnn.benchmark, size)") == (False, 32)
 
 
 @pytest.mark.parametrize("made_in", ["", LIVE], ids=["the notebook", "the workers"])

@@ -58,6 +58,7 @@ class Mirror:
         self.judged: set[str] = set()  # those that need no telling until the next live cell
         self.is_seeded_anew = False  # a plain cell has seeded since the last send
         self.may_have_placed = False  # or has spoken of a device
+        self.maybe_assigned: set[str] = set()  # keys that those cells assign on some path
         self.recent: deque[str] = deque(maxlen=_RECENT_CELLS)
         self.placing_cells: deque[str] = deque(maxlen=_PLACING_CELLS)  # live, since the last pull
         self.read = Numbers()  # what plain cells have read since the last send
@@ -239,6 +240,7 @@ class Mirror:
         """Every change in place has been sent."""
         self.read, self._has_run, self._may_have_read_all = Numbers(), False, False
         self.may_have_placed = False
+        self.maybe_assigned.clear()
         self._digests.clear()
 
 

@@ -305,7 +305,10 @@ class Sender:
 
         # The plan must know the other names for a tensor, to leave those where they are.
         addresses = set(map(id, filter(is_data, captured.values.values())))
-        others = {key: value for key, value in self.mirror.bound.items() if id(value) in addresses}
+        bound = self.mirror.bound
+        others = {key: value for key, value in bound.items() if id(value) in addresses}
+        # And `if has_gpu: size = 256` has changed nothing here, but may there.
+        others |= {key: bound[key] for key in self.mirror.maybe_assigned & bound.keys()}
         return hardware.plan_for(replace(captured, values=others | captured.values), numbers), count
 
     def _say(self, captured: Capture, plan: Plan) -> None:

@@ -12,6 +12,7 @@ from ....state.analysis.reads import names_read
 from ....state.hardware.idioms import HINT
 from ....state.live.settings import SEEDS
 from ....state.live.table import Numbers
+from ....state.settings import assignments
 from ... import notebook
 from .mirror import Mirror, listed
 
@@ -116,6 +117,7 @@ def _note(cell: str) -> tuple[set[str], dict[str, Numbers]]:
             needs = analyse(code, notebook.as_python)
             if needs.everything or _REACHES_ALL.search(code):
                 mirror.note_plain_code(None)
+            mirror.maybe_assigned |= needs.assigned | assignments.keys_in(mirror.namespace, [code])
             if code not in mirror.recent:
                 mirror.recent.append(code)
             return reads, mirror.note_plain_code(reads)

@@ -161,12 +161,17 @@ class Receiver:
         digests = dict(zip(sent["changes"]["regions"], sent["digests"], strict=True))
         table.note(added.objects | Numbers.from_json(sent["patched"]).objects, digests)
         keys = {key: values[key] for key in sent["keys"]}
+        if sent["inputs"].get("hardware"):  # which may rebind those that came earlier too
+            earlier = {k: v for k, v in holdings.exchanged.items() if not holdings.is_rebound(k)}
+        else:
+            earlier = {}
         rechoosing, placed = None, Numbers.from_json(sent["placed"]).objects
         try:
             numbered = [*objects[: sent["count"]], *(table.objects[n] for n in sorted(placed))]
             rechoosing = self._choose_anew(sent["inputs"], values, numbered)
         finally:
-            for key, value in keys.items():
+            rebound = {key: value for key, value in earlier.items() if holdings.is_rebound(key)}
+            for key, value in (rebound | keys).items():
                 holdings.agree(key, value)
         if rechoosing or notes:
             chosen = set(rechoosing.rebound if rechoosing else ())
