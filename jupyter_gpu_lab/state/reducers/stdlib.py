@@ -2,12 +2,17 @@
 
 import gc
 import importlib
+import re
 import sys
 import weakref
 from collections import OrderedDict, deque
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from ...debug import suppress
 from ..context import Context, Reduced, Reducer, refuse
 
 _METHODS = ("keys", "values", "items")
@@ -15,6 +20,9 @@ _EMPTY_VIEWS = [getattr(kind(), method)() for kind in (dict, OrderedDict) for me
 _VIEWS = dict(zip(map(type, _EMPTY_VIEWS), _METHODS * 2, strict=True))
 _TABLE_ITERATORS = {type(iter(set[int]())), *(type(iter(view)) for view in _EMPTY_VIEWS)}
 _TABLE_ITERATORS |= {type(reversed(view)) for view in _EMPTY_VIEWS}
+_SET_TO_NONE = rb"\n(\w+)(?::[^=\n]+)? *= *None\b"
+
+_rebound: set[str] = set()
 
 
 def reducer_for(kind: type) -> Reducer | None:
@@ -37,7 +45,9 @@ def reducer_for(kind: type) -> Reducer | None:
 
 
 def module_attribute(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
+    if (value := getattr(importlib.import_module(module), name)) is None:
+        raise AttributeError(f"{module}.{name} is not set here")
+    return value
 
 
 def _reduce_sentinel(context: Context, sentinel: object) -> Reduced:
@@ -69,8 +79,26 @@ def singletons_of(kind: type) -> dict[int, tuple[str, str]]:
         id(value): (module, name)
         for module in dict.fromkeys((home.partition(".")[0], home))
         for name, value in list(_scope_of(sys.modules.get(module)).items())
-        if type(value) is kind
+        if type(value) is kind and not _may_differ(module, name)
     }
+
+
+def note_rebound(keys: Iterable[str]) -> None:
+    """The user's code has had these assigned. Each is `module:name`."""
+    _rebound.update(keys)
+
+
+def _may_differ(module: str, name: str) -> bool:
+    """Whether the other side may have something else under that name, or nothing yet."""
+    return f"{module}:{name}" in _rebound or name in _empty_at_import(module)
+
+
+@cache
+def _empty_at_import(module: str) -> frozenset[str]:
+    with suppress(OSError, KeyError, TypeError):
+        source = Path(_scope_of(sys.modules[module])["__file__"]).with_suffix(".py").read_bytes()
+        return frozenset(map(bytes.decode, re.findall(_SET_TO_NONE, source)))
+    return frozenset()
 
 
 def _reduce_view(context: Context, view: Any) -> Reduced:

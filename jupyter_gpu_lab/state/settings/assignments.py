@@ -8,6 +8,7 @@ from types import ModuleType
 from .. import libraries
 from ..analysis.code import is_importable
 from ..context import Namespace
+from ..reducers.stdlib import note_rebound
 
 _ASSIGNMENT = re.compile(r"(?:^|[;:])[ \t]*([^\W\d]\w*(?:\.\w+)+)[ \t]*[-+*/|]?=(?!=)", re.M)
 # These describe one process, or travel as settings.
@@ -25,7 +26,9 @@ def keys_in(namespace: Namespace, cells: Iterable[str]) -> set[str]:
             keys.add(f"{holder.__name__}:{path}")
         elif isinstance(holder, type) and is_importable(holder):
             keys.add(f"{holder.__module__}:{holder.__qualname__}.{path}")
-    return {key for key in keys if not _NOT_CARRIED.match(key)}
+    carried = {key for key in keys if not _NOT_CARRIED.match(key)}
+    note_rebound(carried)  # or each would be pickled as the other side's own value
+    return carried
 
 
 @lru_cache(8192)

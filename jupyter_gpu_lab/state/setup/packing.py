@@ -9,6 +9,7 @@ from typing import Any
 from ...debug import suppress
 from ..context import Context, Unpicklable
 from ..pickling.pickler import Pickler, why_unpicklable
+from ..reducers.stdlib import note_rebound
 from . import searching
 from .describing import Description, describe
 from .effects import ATTRIBUTES, CONTENTS, Call, Cause, Target
@@ -116,6 +117,8 @@ class Packer:
     def _add_entry(self, table: Table, entry: Entry, found: Description, is_named: bool) -> None:
         """One that cannot be pickled is taken for the library's own, unless the code names it."""
         data = b""
+        if entry.target.part not in (ATTRIBUTES, CONTENTS):
+            note_rebound([str(entry.target.place)])
         entry = entry._replace(value=with_references(entry.value, entry.target.holder.module))
         if not found.is_users:
             with suppress(Exception):
