@@ -44,7 +44,9 @@ def test_a_name_is_sent_when_lacking_rebound_or_changed(kernel):
     live(kernel, "del lr")
     assert live(kernel, "print(lr)") == ["2"]
     kernel.ok("del lr")
-    assert "the notebook has deleted" in kernel.ok(LIVE + "lr").stderr
+    assert "notebook has deleted lr" in kernel.ok(LIVE + "lr").stderr
+    kernel.ok("%alloc pull")
+    assert kernel.run("lr").error == "NameError"
 
 
 def test_a_slice_that_went_first_shares_memory_with_its_array(kernel):

@@ -47,7 +47,7 @@ class Mirror:
         # By key, the notebook's value when it was sent, pulled, or overtaken by the workers' own.
         self.bound: dict[str, Any] = {}
         self.modules: set[str] = set()  # those of them that name a module
-        self.deleted: set[str] = set()  # those that the notebook has deleted, with no word so far
+        self.deleted: set[str] = set()  # those that the notebook has deleted
         self.origins: dict[str, str | None] = {}  # digests of what an earlier kernel sent
         self.globals: set[str] = set()  # that functions in the workers read
         self.settings: Encoded = {}  # the notebook's, as the workers know them
@@ -175,6 +175,7 @@ class Mirror:
     def note_deleted(self, names: list[str]) -> None:
         self.held.difference_update(names)
         self.newer.difference_update(names)
+        self.deleted.difference_update(names)
         self.sources.clear()
         for name in names:
             self.unbind(name)

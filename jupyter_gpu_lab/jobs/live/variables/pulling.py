@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ..workers import Workers
 
 _STORING_SECONDS = 600
-_OUTPUTS = {"_", "__", "___"}  # each side has its own
+_OUTPUTS = {"_", "__", "___", "_exit_code"}  # each side has its own
 
 
 class _Shared(Submitted):
@@ -94,7 +94,7 @@ def newer_in(mirror: Mirror) -> set[str]:
                 continue
             changed |= names if each is mirror else names - mirror.held
     lacking = {key for key in held if not is_in_module(key) and key not in mirror.namespace}
-    return (changed | lacking) - _OUTPUTS
+    return (changed | (lacking - mirror.deleted)) - _OUTPUTS
 
 
 def _keys_named(names: list[str], held: Collection[str]) -> set[str]:

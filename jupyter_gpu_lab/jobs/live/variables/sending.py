@@ -71,6 +71,7 @@ class Sender:
         self._setup: str | None = ""
         self._cells: dict[str, Any] = {}  # what each %%everywhere cell had made, by its key
         self._choices: list[Choice] = []  # of settings
+        self._told_of: set[str] = set()  # deleted names
         self._said: set[str] = set()
 
     def send_for(self, work: Work) -> dict[str, int]:
@@ -98,7 +99,7 @@ class Sender:
                 f"The workers that ended had a newer {name}, and these get the notebook's. "
                 f"To go on from theirs: %alloc pull {name}"
             )
-        self._say_what_was_deleted(reads - needs.deleted)
+        self._say_what_was_deleted((reads | mirror.globals) - needs.deleted)
         self._send(work, outgoing, captured)
         mirror.globals |= globals_read_by(needs.code)
         mirror.note_in_step()
@@ -111,11 +112,12 @@ class Sender:
     def _say_what_was_deleted(self, reads: set[str]) -> None:
         """It may have been to free the notebook's memory, so the workers' values stay."""
         mirror = self.mirror
-        if gone := (mirror.deleted & mirror.held & reads) - mirror.namespace.keys():
-            mirror.deleted -= gone
+        self._told_of &= mirror.deleted
+        if gone := (mirror.deleted & mirror.held & reads) - mirror.namespace.keys() - self._told_of:
+            self._told_of |= gone
             notebook.warn(
-                f"This cell reads {listed(gone)}, which the notebook has deleted and the workers "
-                f"still have. To delete theirs, run `del {listed(gone, most=99)}` in a live cell."
+                f"The notebook has deleted {listed(gone)}, which the workers still have and may "
+                f"use. To delete theirs, run `del {listed(gone, most=99)}` in a live cell."
             )
 
     def _take_back(self, regions: Numbers, needs: Needs) -> set[str]:

@@ -155,8 +155,8 @@ def _tell(reads: set[str], holding: dict[str, Numbers]) -> None:
 
 def _stale_in_workers(mirror: Mirror, reads: set[str], holding: dict[str, Numbers]) -> set[str]:
     """Also another name for what has changed, or something that holds it."""
-    keys = {name for name in reads & mirror.held if name in mirror.bound}
-    lacking = (reads & mirror.held) - mirror.namespace.keys()
+    lacking = (reads & mirror.held) - mirror.namespace.keys() - mirror.deleted
+    keys = reads & mirror.held & mirror.bound.keys()
     numbers = Numbers()
     for name in reads & holding.keys() - mirror.bound.keys():
         numbers.add(mirror.table.closure(holding[name]))
