@@ -19,13 +19,14 @@ from ..state.records import CALL, SWEEP, inputs_of
 from ..store.files import ROOM_SECONDS
 from ..store.folder import JobFolder
 from ..store.records import ErrorRecord
-from . import boards, postmortem, stack_listener
-from .answers import Answers
+from . import boards
 from .channel import Channel
+from .control.answers import Answers
+from .control.listener import Listener
+from .control.places import drop_our_last_frames
+from .debugging import postmortem, stack_listener
 from .hints import hint_for
-from .listener import Listener
 from .loading import Loaded, load_notebook
-from .places import drop_our_last_frames
 from .run import PatientBlobs, Run
 from .shell import start_shell
 from .storing import store_result

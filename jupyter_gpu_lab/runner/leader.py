@@ -16,8 +16,8 @@ from ..store.files import make_folder, names_in, touch, when_there_is_room, writ
 from ..store.folder import JobFolder
 from ..store.records import End, Start, State
 from .context import Context
+from .control.time_limit import TimeLimit
 from .supervisor import supervise
-from .time_limit import TimeLimit
 from .variables import rendezvous_address
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
@@ -62,7 +62,7 @@ class Leader:
         if self.spec.sweep:
             self._serve_the_sweep()
         if self.spec.notify:
-            from .notifying import tell_of_end
+            from .alerts.notifying import tell_of_end
 
             tell_of_end(self.context, self._stop_reason())
         return status

@@ -13,7 +13,8 @@ from ..errors import GpulabError
 from ..schedulers.processes import describe_exit
 from ..store.folder import JobFolder
 from ..store.records import TEMPLATE_SCRIPT
-from . import boards, postmortem
+from . import boards
+from .debugging import postmortem
 from .exiting import flush_open_files, leave_mpi
 
 

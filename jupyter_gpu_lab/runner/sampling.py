@@ -31,7 +31,7 @@ def sampling(context: Context, rank: int, variables: dict[str, str]) -> Iterator
         threading.Thread(target=_sample, args=arguments, daemon=True).start()
     notes: deque[str] = deque()
     if context.spec.stop_idle or context.spec.notify:
-        from .watchdog import start_watchdog
+        from .alerts.watchdog import start_watchdog
 
         start_watchdog(context, rank, gpus, notes, stop)
     try:

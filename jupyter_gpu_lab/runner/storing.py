@@ -10,8 +10,8 @@ from ..errors import StoreError
 from ..schedulers.environment import travels
 from ..state.collect import Ran, collect
 from ..state.records import ERROR, LAST
+from .control.places import Places
 from .loading import Loaded
-from .places import Places
 from .run import Run, silenced
 
 

@@ -17,13 +17,13 @@ from ..store.files import when_there_is_room
 from ..store.folder import JobFolder
 from ..store.outputs import stream
 from .context import Context
+from .control.line import open_line
+from .control.steering import Steering
+from .debugging.stacks import StackTaker
 from .ends import RankEnd, end_as_told, end_by_status
-from .line import open_line
 from .memory import MemoryKills, watch_memory_kills
 from .recording import GATHER_SECONDS, Recorder, start_recording
 from .sampling import sampling
-from .stacks import StackTaker
-from .steering import Steering
 from .variables import variables_for
 from .worker_process import READ_BYTES, WorkerProcess, start_worker
 

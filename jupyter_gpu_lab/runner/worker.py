@@ -16,11 +16,12 @@ from ..state.settings import hash_seed
 from ..store.files import wait_for_file
 from ..store.folder import JobFolder
 from ..store.manifest import has_lost_files
-from . import boards, postmortem, stack_listener
+from . import boards
 from .channel import Channel
+from .control.line import Line
+from .control.listener import Listener
+from .debugging import postmortem, stack_listener
 from .exiting import close_libraries, leave_mpi
-from .line import Line
-from .listener import Listener
 from .programs import run_program
 
 if TYPE_CHECKING:  # most jobs have no need of it

@@ -23,10 +23,10 @@ from ...errors import GpulabError
 from ...state import libraries
 from ...store import nfs
 from ...store.files import make_folder, names_in, read_json, write_record
-from ..line import Line
-from ..listener import start_hidden
-from ..pausing import Pause, Pauser
-from ..places import Loop, Places
+from ..control.line import Line
+from ..control.listener import start_hidden
+from ..control.pausing import Pause, Pauser
+from ..control.places import Loop, Places
 from ..run import Run
 
 _PATIENCE = 8  # for the other ranks' word, for a step, and for a collective

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from .. import stack_listener
+from ..debugging import stack_listener
 
 _SWEEP_CELLS = 20
 

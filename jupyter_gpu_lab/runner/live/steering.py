@@ -13,11 +13,11 @@ from ...store.files import touch, when_there_is_room
 from ...store.live import LiveRequest, Reply
 from ...store.requests import GRACE_SECONDS
 from ..context import Context
+from ..control.line import Line
+from ..control.steering import Steering
+from ..debugging.stacks import StackTaker
 from ..ends import RankEnd
-from ..line import Line
 from ..recording import Recorder
-from ..stacks import StackTaker
-from ..steering import Steering
 from ..variables import own_host
 from ..worker_process import WorkerProcess
 

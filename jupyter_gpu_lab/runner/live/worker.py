@@ -21,9 +21,9 @@ from .. import boards
 from ..cell import error_record, show_interrupt
 from ..channel import Channel
 from ..context import Context
+from ..control.line import Line
+from ..control.listener import keep_from_children, start_hidden
 from ..ends import end_as_told, storing_mark
-from ..line import Line
-from ..listener import keep_from_children, start_hidden
 from ..run import PatientBlobs, Run
 from ..shell import start_shell
 from ..variables import rendezvous_address, torchruns_variables

@@ -16,8 +16,8 @@ from ....state.diff.tracker import Tracker
 from ....state.live.table import Numbers, Table
 from ....state.live.walking import simple_digests
 from ....state.records import Inputs, is_in_module
+from ...control.snapshots import prepare
 from ...run import Run
-from ...snapshots import prepare
 
 if TYPE_CHECKING:  # many notebooks have no need of them
     from ....state.hardware.applying import Rechoosing

@@ -20,9 +20,9 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from ..debug import suppress
-from ..state import libraries
-from ..state.importing import after_import
+from ...debug import suppress
+from ...state import libraries
+from ...state.importing import after_import
 from .places import Loop, Places, is_midway, is_unreadable
 
 _SIGNAL = signal.SIGURG  # ignored by default, so harmless if the user has reset its handler

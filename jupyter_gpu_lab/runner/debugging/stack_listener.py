@@ -13,7 +13,7 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..debug import suppress
+from ...debug import suppress
 from .stacks import SIGNAL, VARIABLE
 
 if TYPE_CHECKING:

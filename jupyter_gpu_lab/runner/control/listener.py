@@ -17,9 +17,9 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from .. import checkpoint
-from ..debug import suppress
-from ..store.requests import GRACE_SECONDS, Request
+from ... import checkpoint
+from ...debug import suppress
+from ...store.requests import GRACE_SECONDS, Request
 from .line import Line
 
 if TYPE_CHECKING:

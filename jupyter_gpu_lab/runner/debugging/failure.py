@@ -11,17 +11,25 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..debug import suppress
-from ..state.analysis.cell_numbers import cell_name
-from ..state.analysis.user_modules import is_own_path
-from ..state.records import inputs_of
-from ..store.files import touch
-from ..store.frames import Failure, Frame, FramesRecord, Raised, Scope, bytes_per_rank, write_frames
-from .ends import storing_mark
-from .own_code import first_users_frame, is_our_code, is_own_code
+from ...debug import suppress
+from ...state.analysis.cell_numbers import cell_name
+from ...state.analysis.user_modules import is_own_path
+from ...state.records import inputs_of
+from ...store.files import touch
+from ...store.frames import (
+    Failure,
+    Frame,
+    FramesRecord,
+    Raised,
+    Scope,
+    bytes_per_rank,
+    write_frames,
+)
+from ..ends import storing_mark
+from ..own_code import first_users_frame, is_our_code, is_own_code
 
 if TYPE_CHECKING:
-    from ..state.postmortem.writing import Variable
+    from ...state.postmortem.writing import Variable
     from .postmortem import Rank
 
 _SECONDS = 60  # for it all. The job holds its GPUs meanwhile
@@ -112,7 +120,7 @@ class NotedFailure:
         return self._files[file]
 
     def store(self) -> None:
-        from ..state.postmortem.writing import store_variables
+        from ...state.postmortem.writing import store_variables
 
         if not self._exceptions:
             return
@@ -136,8 +144,8 @@ class NotedFailure:
 
     def _describe(self) -> tuple[Failure, list["Variable"]]:
         """The user's locals come first, then libraries', and then globals."""
-        from ..state.postmortem.sizes import describe
-        from ..state.postmortem.writing import Variable
+        from ...state.postmortem.sizes import describe
+        from ...state.postmortem.writing import Variable
 
         ordered = sorted(self._scopes.items(), key=lambda s: (s[1].is_global, not s[1].is_own))
         numbers = {key: number for number, (key, _) in enumerate(ordered)}

@@ -10,13 +10,13 @@ from importlib.util import decode_source
 from itertools import takewhile
 from typing import TypedDict
 
-from ..debug import suppress
-from ..errors import GpulabError
-from ..state.analysis.cell_numbers import describe_line
-from ..state.records import inputs_of
-from ..store.folder import JobFolder
-from ..store.stacks import StackFrame, ThreadStack
-from .own_code import first_users_frame, is_own_code
+from ...debug import suppress
+from ...errors import GpulabError
+from ...state.analysis.cell_numbers import describe_line
+from ...state.records import inputs_of
+from ...store.folder import JobFolder
+from ...store.stacks import StackFrame, ThreadStack
+from ..own_code import first_users_frame, is_own_code
 
 RawFrame = tuple[str, int, str]  # file, line and function
 
@@ -24,7 +24,10 @@ _OUTER_FRAMES, _INNER_FRAMES = 40, 60  # of a deep recursion
 _MAX_THREADS = 64
 _MAX_CODE = 200
 # Our signal handlers and hooks run on top of the user's code, and are no part of it.
-_OUR_HANDLERS = ("/jupyter_gpu_lab/runner/listener.py", "/jupyter_gpu_lab/runner/pausing.py")
+_OUR_HANDLERS = (
+    "/jupyter_gpu_lab/runner/control/listener.py",
+    "/jupyter_gpu_lab/runner/control/pausing.py",
+)
 _THREAD = re.compile(r"(Current thread|Thread) 0x([0-9a-f]+)")
 _FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")

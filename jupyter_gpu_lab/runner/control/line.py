@@ -10,7 +10,7 @@ import os
 import socket
 from typing import Any
 
-from ..debug import suppress
+from ...debug import suppress
 
 _KINDS = ("cell", "function", "live")  # the jobs whose worker listens
 _VARIABLE = "GPULAB_REQUEST_LINE"  # the descriptor, for the worker

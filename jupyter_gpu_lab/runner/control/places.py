@@ -10,18 +10,18 @@ from traceback import walk_stack
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
-from ..debug import suppress
-from ..state import libraries
-from ..state.analysis.cell_numbers import describe_line
-from ..state.libraries.base import Training
-from ..state.records import Inputs
-from ..store.snapshots import Moment
-from .own_code import is_our_code, is_own_code
+from ...debug import suppress
+from ...state import libraries
+from ...state.analysis.cell_numbers import describe_line
+from ...state.libraries.base import Training
+from ...state.records import Inputs
+from ...store.snapshots import Moment
+from ..own_code import is_our_code, is_own_code
 
 # Each of these holds a lock, or awaits an answer, that taking a snapshot may need.
 _BUSY_FILES = (
     *("<frozen importlib._bootstrap>", "/logging/__init__.py"),
-    *("/jupyter_gpu_lab/runner/channel.py", "/jupyter_gpu_lab/runner/pausing.py"),
+    *("/jupyter_gpu_lab/runner/channel.py", "/jupyter_gpu_lab/runner/control/pausing.py"),
 )
 
 

@@ -11,24 +11,24 @@ from contextlib import ExitStack
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from ..state import libraries
-from ..state.analysis import variables
-from ..state.collect import Ran, collect
-from ..state.diff.baseline import Baseline
-from ..state.diff.tracker import Tracker
-from ..state.pickling.graph import Originals
-from ..state.ranks.midway import MidwayGathering
-from ..state.ranks.reading import record_name
-from ..state.ranks.walking import reachable
-from ..state.records import ERROR
-from ..state.settings import transfer
-from ..store.snapshots import Moment, Refusal, Snapshot
-from .loading import Loaded
-from .run import Run
-from .storing import what_ran
+from ...state import libraries
+from ...state.analysis import variables
+from ...state.collect import Ran, collect
+from ...state.diff.baseline import Baseline
+from ...state.diff.tracker import Tracker
+from ...state.pickling.graph import Originals
+from ...state.ranks.midway import MidwayGathering
+from ...state.ranks.reading import record_name
+from ...state.ranks.walking import reachable
+from ...state.records import ERROR
+from ...state.settings import transfer
+from ...store.snapshots import Moment, Refusal, Snapshot
+from ..loading import Loaded
+from ..run import Run
+from ..storing import what_ran
 
 if TYPE_CHECKING:
-    from ..state.hardware.applying import Rechoosing
+    from ...state.hardware.applying import Rechoosing
 
 _UNFINISHED = {ERROR: None}  # as after an error, only what it has assigned so far counts
 

@@ -6,16 +6,16 @@ import signal
 import time
 from dataclasses import asdict, replace
 
-from ..debug import suppress
-from ..errors import GpulabError
-from ..schedulers.launchers import needs_launcher
-from ..store import nfs, requests
-from ..store.requests import GRACE_SECONDS, Request
-from .context import Context
-from .ends import RankEnd
+from ...debug import suppress
+from ...errors import GpulabError
+from ...schedulers.launchers import needs_launcher
+from ...store import nfs, requests
+from ...store.requests import GRACE_SECONDS, Request
+from ..context import Context
+from ..debugging.stacks import StackTaker
+from ..ends import RankEnd
+from ..worker_process import WorkerProcess
 from .line import Line
-from .stacks import StackTaker
-from .worker_process import WorkerProcess
 
 _CANCEL_SECONDS = 3  # for the worker to say that the cell has a handler of its own for SIGTERM
 _LAST_PATIENCE = 2  # for a good place in the code, once the scheduler has begun to stop the job

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import checkpoint
-from ..debug import suppress
-from ..state.importing import after_import
-from ..store.folder import Attempt, JobFolder
-from .channel import Channel
+from ... import checkpoint
+from ...debug import suppress
+from ...state.importing import after_import
+from ...store.folder import Attempt, JobFolder
+from ..channel import Channel
 
 if TYPE_CHECKING:
     from .failure import NotedFailure

@@ -8,16 +8,16 @@ import threading
 import time
 from collections import deque
 
-from ..debug import suppress
-from ..errors import GpulabError
-from ..gpus.devices import find_gpus
-from ..gpus.idle import IDLE_PERCENT, IDLE_SECONDS, IdleClock
-from ..gpus.sampler import INTERVAL
-from ..notifications import messages
-from ..resources import format_duration
-from ..store import requests
-from ..store.files import names_in, touch
-from .context import Context
+from ...debug import suppress
+from ...errors import GpulabError
+from ...gpus.devices import find_gpus
+from ...gpus.idle import IDLE_PERCENT, IDLE_SECONDS, IdleClock
+from ...gpus.sampler import INTERVAL
+from ...notifications import messages
+from ...resources import format_duration
+from ...store import requests
+from ...store.files import names_in, touch
+from ..context import Context
 from .notifying import tell
 
 _USUAL_NOTICE, _LONGEST_NOTICE = 120, 3600  # of a time limit

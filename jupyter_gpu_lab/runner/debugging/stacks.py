@@ -20,13 +20,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..debug import suppress
-from ..store.requests import names_among
-from ..store.stacks import KINDS, Stack, write_stack
-from .nameless import open_nameless
+from ...debug import suppress
+from ...store.requests import names_among
+from ...store.stacks import KINDS, Stack, write_stack
+from ..nameless import open_nameless
 
 if TYPE_CHECKING:
-    from .context import Context
+    from ..context import Context
     from .stack_reading import RawThread
 
 VARIABLE = "GPULAB_STACK_FILES"  # the two descriptors, for the worker

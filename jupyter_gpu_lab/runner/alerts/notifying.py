@@ -1,13 +1,13 @@
 """What a node tells of its job. Whatever it cannot send stays in the outbox, for the server."""
 
-from ..debug import suppress
-from ..errors import GpulabError
-from ..notifications import messages, sending
-from ..notifications.outbox import Event, Message, Outbox
-from ..store.files import read_cache
-from ..store.folder import JobFolder, Task
-from ..store.records import State
-from .context import Context
+from ...debug import suppress
+from ...errors import GpulabError
+from ...notifications import messages, sending
+from ...notifications.outbox import Event, Message, Outbox
+from ...store.files import read_cache
+from ...store.folder import JobFolder, Task
+from ...store.records import State
+from ..context import Context
 
 _NETWORK_SECONDS = 5  # at the end, the job holds its GPUs meanwhile
 _START_SECONDS = 3  # from when a time limit begins to count until the leader runs

@@ -10,19 +10,19 @@ from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from ..debug import note_swallowed, suppress
-from ..errors import GpulabError
-from ..store import nfs
-from ..store.files import names_in
-from ..store.requests import Request
-from ..store.snapshots import Kept, Refusal, Snapshot, adopt
-from .loading import Loaded
+from ...debug import note_swallowed, suppress
+from ...errors import GpulabError
+from ...store import nfs
+from ...store.files import names_in
+from ...store.requests import Request
+from ...store.snapshots import Kept, Refusal, Snapshot, adopt
+from ..loading import Loaded
+from ..run import Run
 from .pausing import Pause, Pauser
 from .places import Places, is_midway
-from .run import Run
 
 if TYPE_CHECKING:
-    from ..state.hardware.applying import Rechoosing
+    from ...state.hardware.applying import Rechoosing
 
 _LOOP_SECONDS, _INTERRUPT_LOOP_SECONDS = 3, 1  # for one of the user's loops to come round
 _PARTS_SECONDS = 60  # for the other ranks to store theirs, beyond the time that this one took
@@ -156,7 +156,7 @@ class Answers:
 
     def _adopt(self, snapshot: Snapshot, kept: Kept) -> None:
         """For the first rank, once the cell is running again."""
-        from ..state.ranks.reading import is_whole, read_result, record_name
+        from ...state.ranks.reading import is_whole, read_result, record_name
 
         if self._run.rank:
             return

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..debug import suppress
-from ..errors import GpulabError
-from ..store import nfs, requests
-from ..store.snapshots import Snapshot, read_kept
-from .context import Context
+from ...debug import suppress
+from ...errors import GpulabError
+from ...store import nfs, requests
+from ...store.snapshots import Snapshot, read_kept
+from ..context import Context
 
 _SETTLED_SECONDS = 30  # a job that ends sooner costs the scheduler nothing more
 _LOOK_SECONDS = 20
@@ -124,7 +124,7 @@ class TimeLimit:
 
     def _seconds_to_store(self) -> float:
         """Twice what it took last time, or else a guess from all the memory that a rank uses."""
-        from ..store.metrics import latest_readings
+        from ...store.metrics import latest_readings
 
         attempt = self._context.attempt
         if self._kept_at > 0 and (kept := read_kept(attempt)):

@@ -1,0 +1,1 @@
+"""The node's side of `--stop-idle` and `--notify`."""

@@ -1,0 +1,1 @@
+"""What a job keeps for `%jobs stack` and `%jobs debug`."""
