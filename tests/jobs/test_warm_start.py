@@ -109,12 +109,12 @@ def test_what_is_installed_meanwhile_is_imported(kernel, install):
 
 
 def test_so_is_what_is_installed_while_a_job_waits(kernel, install, shared_local):
-    code = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    code = "import os, time\nwhile not os.path.exists('installed'): time.sleep(0.05)"
     kernel.ok(f"%%submit --as first\n{code}")
     kernel.ok("%%submit --as second --after first\nimport scipy\nis_new = hasattr(scipy, 'NEW')")
     eventually((shared_local.home / "jobs" / kernel.value("second.id") / "host.json").exists)
     install("scipy.py", LIBRARY + "NEW = 1")
-    shared_local.write("go", "")
+    shared_local.write("installed", "")
     assert kernel.value("second.wait() and second.result()['is_new']")
 
 

@@ -50,7 +50,7 @@ def become_host(job: JobFolder, line: socket.socket, preloaded: Preloaded) -> No
 
     def start_leader(launch: Launch) -> Process:
         """A job that it has waited for may have installed a package."""
-        has_waited = time.monotonic() > checked_at + _AT_ONCE_SECONDS
+        has_waited = job.spec.after or time.monotonic() > checked_at + _AT_ONCE_SECONDS
         if has_waited and not preloaded.installed.is_same_for(job.spec):
             return run_script(job, launch)
         return _fork_leader(job, line, preloaded, launch)
