@@ -227,3 +227,15 @@ def _extent_of(buffer: Any) -> Extent:
 def _region_in(buffer: Any, digest: str = "") -> Region:
     start, size = _extent_of(buffer)
     return Region(start, size, [Claim(start, size, buffer, _extent_of)], digest)
+
+
+class RegionLister(MemoryWriter):
+    """For a pickle to nowhere: lists the regions that it meets, and reads none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.met: list[Region] = []
+
+    def place(self, part: Region) -> Any:
+        self.met.append(part)
+        return 0

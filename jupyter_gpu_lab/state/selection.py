@@ -22,7 +22,7 @@ from .analysis.variables import display_name
 from .apply import Applied, all_or_nothing, load_result, roll_back, run_patches, write_memory
 from .context import Context, Namespace
 from .diff.patches import Discard, Patch
-from .memory import MemoryWriter, Region, RegionIndex
+from .memory import Region, RegionIndex, RegionLister
 from .pickling.graph import Originals, is_too_deep, with_deep_stack
 from .pickling.pickler import Pickler, fixture_numbers, why_unpicklable
 from .records import SETUP, Result
@@ -88,21 +88,11 @@ class _Reach:
         return not (self.targets.isdisjoint(targets) and self.regions.isdisjoint(regions))
 
 
-class _Memory(MemoryWriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.met: list[Region] = []
-
-    def place(self, part: Region) -> Any:
-        self.met.append(part)
-        return 0
-
-
 class _Walk(Pickler):
     """Notes each object that it meets, and the patches for those."""
 
     def __init__(self, namespace: Namespace, patches: dict[int, list[Patch]]) -> None:
-        self.memory, self.patches = _Memory(), patches
+        self.memory, self.patches = RegionLister(), patches
         self.met: dict[int, Any] = {}
         self.todo: list[Any] = []
         context = Context(namespace, self.memory, fixture_numbers(namespace), comparing=True)

@@ -8,7 +8,7 @@ from ..analysis.needs import Needs
 from ..context import MISSING, Context, Namespace
 from ..diff.digests import WholeDigests
 from ..diff.patches import Discard
-from ..memory import MemoryWriter, Region
+from ..memory import RegionLister
 from ..pickling.graph import is_too_deep, with_deep_stack
 from ..pickling.pickler import Pickler, fixture_numbers
 from ..ranks.walking import reachable
@@ -16,16 +16,6 @@ from .table import Numbers, Table
 
 ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _RUN_AT_ONCE = ("<module>", "<listcomp>", "<setcomp>", "<dictcomp>")
-
-
-class _Memory(MemoryWriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.met: list[Region] = []
-
-    def place(self, part: Region) -> Any:
-        self.met.append(part)
-        return 0
 
 
 class _TooMany(Exception):
@@ -44,7 +34,7 @@ class Walk(Pickler):
     ) -> None:
         self.met: dict[int, Any] = {}  # by id, in order
         self.is_complete = True
-        self._memory, self._numbers = _Memory(), set[int]()
+        self._memory, self._numbers = RegionLister(), set[int]()
         self._table, self._entered, self._steps_left = known, set(map(id, entered)), most
         context = Context(namespace, self._memory, fixture_numbers(namespace), comparing=True)
         super().__init__(Discard(), context)
