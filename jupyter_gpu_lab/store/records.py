@@ -7,7 +7,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..resources import Resources
 
-FORMAT = 4
+FORMAT = 5
+# Of `Spec`. Each is empty or None in a job that does not use it.
+FORMAT_5_FIELDS: list[str] = []
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation", "live"]
@@ -90,6 +92,10 @@ class Spec:
     def stored(self) -> dict[str, Any]:
         """In the oldest format that holds it: a rerun may run in an older release's runtime."""
         fields = asdict(self)
+        if any(fields[name] for name in FORMAT_5_FIELDS):
+            return {"format": 5} | fields
+        for name in FORMAT_5_FIELDS:
+            del fields[name]
         if self.stop_idle or self.notify:
             return {"format": 4} | fields
         del fields["stop_idle"], fields["notify"]
