@@ -37,20 +37,31 @@ def sweep_points(axes: Iterable[Any], namespace: Mapping[str, Any]) -> list[dict
 
 
 def _parse(text: str, namespace: Mapping[str, Any]) -> tuple[str, Any]:
+    name, values = name_and_text(text, "--sweep")
+    return name, values_in(name, values, namespace, "--sweep")
+
+
+def name_and_text(text: str, flag: str) -> tuple[str, str]:
+    """The two sides of `NAME=VALUES`."""
     name, equals, values = (part.strip() for part in text.partition("="))
     if not equals or not fields.parse(name):
         raise OptionError(
-            f"--sweep takes NAME=VALUES, as in lr=0.1,0.01 or cfg.lr=0.1,0.01, not {text!r}."
+            f"{flag} takes NAME=VALUES, as in lr=0.1,0.01 or cfg.lr=0.1,0.01, not {text!r}."
         )
-    expression = _expression_in(values, namespace)
+    return name, values
+
+
+def values_in(name: str, text: str, namespace: Mapping[str, Any], flag: str) -> Any:
+    """A plain list's items, or what an expression gives."""
+    expression = _expression_in(text, namespace)
     if expression is None:
-        items = re.split("[,，]", _without_braces(values))
-        return name, [_literal(item.strip()) for item in items if item.strip()]
+        items = re.split("[,，]", _without_braces(text))
+        return [_literal(item.strip()) for item in items if item.strip()]
     try:
-        return name, eval(expression, dict(namespace))  # the user's own code, in their kernel
+        return eval(expression, dict(namespace))  # the user's own code, in their kernel
     except Exception as error:
         raise OptionError(
-            f"Cannot evaluate --sweep {text} ({type(error).__name__}: {error})."
+            f"Cannot evaluate {flag} {name}={text} ({type(error).__name__}: {error})."
         ) from None
 
 
