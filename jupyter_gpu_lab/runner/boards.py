@@ -1,7 +1,11 @@
-"""Points TensorBoard's writers at the job's log folder, and sees that they finish writing."""
+"""Points TensorBoard's writers at the job's log folder, and sees that they finish writing.
+
+Their scalars also become the job's curves, with `--tensorboard` or without.
+"""
 
 import functools
 import os
+import sys
 import weakref
 from pathlib import Path
 from typing import Any
@@ -13,18 +17,15 @@ _FLUSH_SECONDS = 2
 _FLUSH_POSITION = 4  # of `flush_secs`, among a writer's arguments
 _FOLDER_KEYWORDS = ("log_dir", "logdir")  # torch's, and tensorboardX's
 _writers: weakref.WeakSet[Any] = weakref.WeakSet()
+_tensorflow_writers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install() -> None:
     after_import("torch.utils.tensorboard.writer", _adapt)
     after_import("tensorboardX.writer", _adapt)
-    after_import(
-        "tensorboard.summary.writer.event_file_writer",
-        lambda module: _link_files_of(module.EventFileWriter),
-    )
-    after_import(
-        "tensorboardX.event_file_writer", lambda module: _link_files_of(module.EventsWriter)
-    )
+    after_import("tensorboard.summary.writer.event_file_writer", _adapt_file_writer)
+    after_import("tensorboardX.event_file_writer", _adapt_file_writer)
+    after_import("tensorflow.python.ops.summary_ops_v2", _adapt_tensorflow)
 
 
 def _adapt(module: Any) -> None:
@@ -52,25 +53,66 @@ def _adapt(module: Any) -> None:
     writer.__init__, writer._get_file_writer = __init__, _get_file_writer
 
 
-def _link_files_of(file_writer: Any) -> None:
-    """A file that the code puts in a folder of its choice gets a link in the job's log folder.
+def _adapt_file_writer(module: Any) -> None:
+    """Scalars are copied as they are added. So they show at once, and outlast their event file."""
+    from ..store.curves.events import scalars_in
+    from . import reporting
 
-    It is the file that is linked, and not its folder, since other jobs may write there too.
-    """
-    make = file_writer.__init__
+    opener = getattr(module, "EventsWriter", module.EventFileWriter)  # the former is tensorboardX's
+    make, add = opener.__init__, module.EventFileWriter.add_event
 
     @functools.wraps(make)
     def __init__(self: Any, *arguments: Any, **options: Any) -> None:
         make(self, *arguments, **options)
-        if folder := os.environ.get("GPULAB_TENSORBOARD"):
-            with suppress(OSError, AttributeError):  # such as a URL, which is no file
-                _link(Path(self._file_name).resolve(strict=True), Path(folder).resolve())
+        with suppress(OSError, AttributeError):  # such as a URL, which is no file
+            reporting.note(copied=os.path.basename(self._file_name))
+            _link(Path(self._file_name))
 
-    file_writer.__init__ = __init__
+    @functools.wraps(add)
+    def add_event(self: Any, event: Any) -> None:
+        add(self, event)
+        reporting.add_point(event.step, scalars_in(event), os.path.abspath(self.get_logdir()))
+
+    opener.__init__, module.EventFileWriter.add_event = __init__, add_event
 
 
-def _link(file: Path, logs: Path) -> None:
-    """Its run is named as the code named it: from the working directory, if it lies in that."""
+def _adapt_tensorflow(module: Any) -> None:
+    """It writes from C++, perhaps in a graph, so all that we can note is where its file is."""
+    from . import reporting
+
+    make = module.ResourceSummaryWriter.__init__
+
+    @functools.wraps(make)
+    def __init__(
+        self: Any, create_fn: Any, init_op_fn: Any, *arguments: Any, **options: Any
+    ) -> None:
+        folder, before = Path(), None
+        with suppress(OSError, AttributeError, KeyError, TypeError):
+            folder = Path(init_op_fn.keywords["logdir"]).absolute()
+            before = _own_event_files(folder)
+        make(self, create_fn, init_op_fn, *arguments, **options)
+        _tensorflow_writers.add(self)
+        for file in () if before is None else _own_event_files(folder) - before:
+            reporting.note(events=str(file))
+            with suppress(OSError):
+                _link(file)
+
+    module.ResourceSummaryWriter.__init__ = __init__
+
+
+def _own_event_files(folder: Path) -> set[Path]:
+    return set(folder.glob(f"events.out.tfevents.*.{os.getpid()}.*"))
+
+
+def _link(file: Path) -> None:
+    """A file that the code puts in a folder of its choice gets a link in the job's log folder.
+
+    It is the file that is linked, and not its folder, since other jobs may write there too. Its run
+    is named as the code named it: from the working directory, if it lies in that.
+    """
+    if not (folder := os.environ.get("GPULAB_TENSORBOARD")):
+        return
+    file, logs = file.resolve(strict=True), Path(folder).resolve()
     if file.is_relative_to(logs):
         return
     start = Path.cwd() if file.is_relative_to(Path.cwd()) else file.anchor
@@ -84,3 +126,8 @@ def close_writers() -> None:
     for writer in list(_writers):
         with suppress(Exception):
             writer.close()
+    for writer in list(_tensorflow_writers):
+        with suppress(Exception):
+            writer.flush()
+    if reporting := sys.modules.get(f"{__package__}.reporting"):  # most jobs never load it
+        reporting.finish()

@@ -1,0 +1,1 @@
+"""A task's curves: `log` and `events` are their two kinds of file, and `reading` joins them."""
