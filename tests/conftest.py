@@ -115,6 +115,17 @@ def shared_slurm(request):
     yield from open_workspace(request, "slurm")
 
 
+@pytest.fixture(scope="module")
+def bed(cluster_is_up):
+    """A laptop, and hosts that it reaches by SSH, for the tests of one file."""
+    from support.ssh import open_bed
+
+    if not (os.path.exists("/usr/sbin/sshd") and shutil.which("oathtool")):
+        missing("needs Debian's openssh-server, libpam-oath and oathtool")
+    with open_bed() as opened:
+        yield opened
+
+
 @pytest.fixture
 def hub(shared_hub):
     yield shared_hub
@@ -175,11 +186,11 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
-        if {"slurm", "shared_slurm"} & set(item.fixturenames):
+        if {"slurm", "shared_slurm", "bed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
         if item.get_closest_marker("disruptive"):
             item.add_marker(pytest.mark.xdist_group("disruptive"))
-        elif {"shared_local", "shared_slurm", "shared_hub"} & set(item.fixturenames):
+        elif {"shared_local", "shared_slurm", "shared_hub", "bed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))  # one worker has it
 
     def turn(item):
