@@ -20,6 +20,7 @@ from .errors import (
 if TYPE_CHECKING:
     from .jobs.job import Job, get_job, list_jobs
     from .jobs.submission import submit
+    from .runner.reporting import report
     from .store.records import State
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "checkpoint",
     "get_job",
     "list_jobs",
+    "report",
     "submit",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "get_job": ".jobs.job",
     "list_jobs": ".jobs.job",
     "submit": ".jobs.submission",
+    "report": ".runner.reporting",
     "State": ".store.records",
 }
 
