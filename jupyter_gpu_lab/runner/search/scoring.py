@@ -1,0 +1,125 @@
+"""The worker's part in a trial: it stops the code at a hopeless point, and reads the metric."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ...debug import suppress
+from ...errors import OptionError, StoreError, suggest
+from ...state import fields
+from ...store import trials
+from ...store.files import when_there_is_room
+from .. import reporting
+from ..run import Run
+from .stopping import MedianRule, OthersCurves, Stop
+
+_VERDICTS_PER_TIME = 50  # so that a loop that reports very often is slowed by 2% at most
+_ALWAYS_JUDGED = 1000  # points
+_MOST_NAMES = 500
+
+
+class Pruned(BaseException):
+    """Leaves the code. Not an Exception, so that the user's handlers let it through."""
+
+
+def point_of(run: Run, points: list[dict[str, Any]]) -> dict[str, Any]:
+    """The trial's parameters as objects. Choice N of each has travelled in point N."""
+    trial = trials.read_trial(run.folder.task(run.task))
+    if trial is None:
+        raise StoreError("The trial's parameters are missing from its folder. Rerun it.")
+    axes = trials.search_of(run.folder.spec)["axes"]
+    return {
+        name: points[int(pick)][name] if "choices" in axes[name] else pick
+        for name, pick in trial["picks"].items()
+    }
+
+
+class Scoring:
+    """One rank's. Only a trial with no other ranks can be stopped inside `report()`."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._search = run, trials.search_of(run.folder.spec)
+        self._metric = self._search["metric"]
+        self._rule = MedianRule(self._search, OthersCurves(run.folder))
+        self._place = os.getpid(), threading.get_ident()
+        self._count, self._next_step, self._next_verdict = 0, 0.0, 0.0
+        self._stop: Stop | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around the user's code."""
+        if self._run.folder.spec.launched_ranks == 1:
+            reporting.listeners.append(self._on_point)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):
+                reporting.listeners.remove(self._on_point)
+
+    def _on_point(self, step: float | None, values: dict[str, float]) -> None:
+        """From another thread or process nothing can be raised in the code. The leader sees to it."""
+        if self._metric not in values or self._place != (os.getpid(), threading.get_ident()):
+            return
+        step = self._next_step if step is None else step
+        self._count, self._next_step = self._count + 1, step + 1
+        self._rule.add(step, values[self._metric])
+        began = time.monotonic()
+        if self._stop is None and (self._count <= _ALWAYS_JUDGED or began >= self._next_verdict):
+            self._stop = self._rule.verdict()
+            self._next_verdict = began + (time.monotonic() - began) * _VERDICTS_PER_TIME
+            if self._stop:
+                self._write("pruned", self._stop._asdict())
+                print(self._stop.reason, file=sys.stderr)
+        if self._stop:
+            raise Pruned
+
+    def measure(self) -> None:
+        """After code that ran to its end. The variable need not be among those that go back."""
+        if self._run.rank:
+            return
+        is_cell, shell = self._run.folder.spec.kind == "cell", self._run.shell
+        try:
+            found = self._in(shell.user_ns) if is_cell else self._in_returned(shell.last_value)
+        except LookupError:
+            scope = shell.user_ns if is_cell else shell.last_value
+            names = [*scope][:_MOST_NAMES] if isinstance(scope, Mapping) else []
+            self._write("measured", {"hint": suggest(self._metric, map(str, names))})
+            return
+        if (value := reporting.as_number(found)) is None:
+            hint = f" It is a {type(found).__name__}, and not one number."
+            self._write("measured", {"hint": hint})
+        else:
+            self._write("measured", {"value": value})
+
+    def _in(self, scope: Mapping[str, Any]) -> Any:
+        if self._metric in scope:
+            return scope[self._metric]
+        field = fields.parse(self._metric)
+        if field is None or field.root not in scope:
+            raise LookupError(self._metric)
+        return _read(scope[field.root], field)
+
+    def _in_returned(self, returned: Any) -> Any:
+        """A function returns the number itself, or something that has it under the metric's name."""
+        if reporting.as_number(returned) is not None:
+            return returned
+        if isinstance(returned, Mapping):
+            return self._in(returned)
+        field = fields.parse(f"result.{self._metric}")
+        if field is None:
+            raise LookupError(self._metric)
+        return _read(returned, field)
+
+    def _write(self, name: str, record: dict[str, Any]) -> None:
+        when_there_is_room(lambda: self._run.attempt.write(name, record, sync=True))
+
+
+def _read(root: Any, field: fields.Field) -> Any:
+    try:
+        return fields.read(root, field)
+    except OptionError:
+        raise LookupError(field.root) from None
