@@ -1,21 +1,33 @@
-"""Curves as a chart takes them: `drawCurves` in `views/static/curves.js`."""
+"""Curves laid out as charts. Lab's `card/curves.tsx` and `views.curves` only paint them."""
 
 import math
+import time
+from pathlib import Path
 from typing import TypedDict
 
+from ...errors import GpulabError
+from ...store import nfs
 from ...store.curves.curve import Curve
 from ...store.curves.reading import read_curves
+from ...store.records import State
 from ..stored import StoredJob
+from .axes import Axis, Tick
+from .records import Summary
 
-CHART_POINTS = 300  # of one line
+SIDE = 1000  # of the square in which a line's path is given
+CHART_POINTS = 240  # of one line
 MAX_CHARTS = 24
 MAX_LINES = 12  # of one chart
+_REMOTE_SECONDS = 4  # between two readings of a running job on a file server
+_REMOTE_SECONDS_WITH_NONE = 15  # most jobs never have a curve
+_REMEMBERED = 200
 
 
 class Line(TypedDict):
     label: str  # of its run
-    steps: list[float]
-    values: list[float | None]  # None where it is not finite, which JSON cannot say
+    path: str  # SVG's. A value that is not finite leaves a gap, as does a step that goes back
+    dots: str  # a path of the points that have no neighbour
+    points: list[tuple[int, str, str]]  # each one's x in the path, its step and its value
     last: str
     best: str
 
@@ -23,6 +35,9 @@ class Line(TypedDict):
 class CurveChart(TypedDict):
     name: str
     lines: list[Line]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    is_log: bool
 
 
 class Charts(TypedDict):
@@ -31,35 +46,99 @@ class Charts(TypedDict):
     note: str  # on what is left out
 
 
+_recent: dict[tuple[Path, int | None], tuple[float, Charts | None]] = {}  # with when they were read
+
+
+def card_charts(job: StoredJob, facts: Summary) -> Charts | None:
+    """What a job's card shows: its curves, its latest tasks', or those of its live workers."""
+    if not facts["kind"]:
+        return None
+    if State(facts["state"]).is_final or not nfs.is_remote(job.folder.home):
+        return _read_charts(job, facts)
+    key = (job.folder.path, job.task)
+    read_at, charts = _recent.get(key, (-math.inf, None))
+    pause = _REMOTE_SECONDS if charts else _REMOTE_SECONDS_WITH_NONE
+    if facts["state"] != State.PENDING and time.monotonic() > read_at + pause:
+        if len(_recent) > _REMEMBERED:
+            _recent.clear()
+        charts = _read_charts(job, facts)
+        _recent[key] = time.monotonic(), charts
+    return charts
+
+
+def _read_charts(job: StoredJob, facts: Summary) -> Charts | None:
+    try:
+        if facts["kind"] == "allocation":
+            if not facts["workers"]:
+                return None
+            job = StoredJob(job.folder.sibling(facts["workers"]["id"]), job.settings)
+        charts = _of_sweep(job) if job.is_whole_sweep else charts_of({job.id: job})
+    except GpulabError as error:  # the rest of the card is still of use
+        return Charts(charts=[], labels=[], note=str(error))
+    return charts if charts["charts"] else None
+
+
+def _of_sweep(job: StoredJob) -> Charts:
+    """Tasks begin in their order, so the last that have begun include those that are running."""
+    begun = sorted(job.folder.begun_tasks())
+    charts = charts_of({f"Task {task}": job.at(task) for task in begun[-MAX_LINES:]})
+    if len(begun) > MAX_LINES:
+        charts["note"] += f" The charts show the latest {MAX_LINES} of {len(begun):,} tasks."
+        charts["note"] = charts["note"].strip()
+    return charts
+
+
 def charts_of(runs: dict[str, StoredJob]) -> Charts:
     """A chart for each name, with these jobs or tasks overlaid. They are given by their labels."""
     found: dict[str, dict[str, Curve]] = {}
-    note = ""
+    notes = []
     for label, job in runs.items():
-        if len(found) == MAX_LINES:
-            note = f"The charts show the first {MAX_LINES} runs that have curves. "
+        curves = read_curves(job.folder, job.tasks[0])
+        if curves and len(found) == MAX_LINES:
+            notes.append(f"The charts show the first {MAX_LINES} runs that have curves.")
             break
-        if curves := read_curves(job.folder, job.tasks[0]):
+        if curves:
             found[label] = curves
     names = list(dict.fromkeys(name for curves in found.values() for name in curves))
     if len(names) > MAX_CHARTS:
-        note += f"{MAX_CHARTS} of {len(names)} curves are shown."
+        notes.append(f"The first {MAX_CHARTS} of {len(names)} curves are shown.")
     charts = [
-        CurveChart(
-            name=name,
-            lines=[_line(label, name, each[name]) for label, each in found.items() if name in each],
-        )
+        chart_of(name, {label: each[name] for label, each in found.items() if name in each})
         for name in names[:MAX_CHARTS]
     ]
-    return {"charts": charts, "labels": list(found), "note": note.strip()}
+    return Charts(charts=charts, labels=list(found), note=" ".join(notes))
 
 
-def _line(label: str, name: str, curve: Curve) -> Line:
-    thinned = curve.thinned(CHART_POINTS)
-    return {
-        "label": label,
-        "steps": list(thinned.steps),
-        "values": [value if math.isfinite(value) else None for value in thinned.values],
-        "last": f"{curve.last:.4g}",
-        "best": f"{curve.best(name):.4g}",
-    }
+def chart_of(name: str, curves: dict[str, Curve]) -> CurveChart:
+    curves = {label: curve.thinned(CHART_POINTS) for label, curve in curves.items()}
+    steps = [step for curve in curves.values() for step in curve.steps]
+    values = [value for each in curves.values() for value in each.values if math.isfinite(value)]
+    x, y = Axis.over(steps), Axis.over(values, may_be_log=True)
+    return CurveChart(
+        name=name,
+        lines=[_line(label, name, curve, x, y) for label, curve in curves.items()],
+        x_ticks=x.ticks(whole=all(step.is_integer() for step in steps)),
+        y_ticks=y.ticks() if values else [],
+        is_log=y.is_log,
+    )
+
+
+def _line(label: str, name: str, curve: Curve, x: Axis, y: Axis) -> Line:
+    pieces: list[list[str]] = [[]]
+    points, previous = [], -math.inf
+    for step, value in curve:
+        across = round(x.place(step) * SIDE)
+        points.append((across, f"{step:.10g}", f"{value:.5g}"))
+        if step < previous or not math.isfinite(value):
+            pieces.append([])
+        if math.isfinite(value):
+            pieces[-1].append(f"{across} {round((1 - y.place(value)) * SIDE)}")
+        previous = step
+    return Line(
+        label=label,
+        path="".join("M" + "L".join(piece) for piece in pieces if len(set(piece)) > 1),
+        dots="".join(f"M{piece[0]}h0.01" for piece in pieces if len(set(piece)) == 1),
+        points=points,
+        last=f"{curve.last:.4g}",
+        best=f"{curve.best(name):.4g}",
+    )

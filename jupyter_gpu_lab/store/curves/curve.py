@@ -1,17 +1,18 @@
 """One named value over the steps of a run, in bounded memory."""
 
 import math
-import re
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from ...patterns import lazy_pattern
+
 MAX_POINTS = 2000  # that a reader holds of one curve
 MAX_CURVES = 500  # of one file
 
-_WORD = re.compile(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
-_LOWER_IS_BETTER = re.compile(r"loss(es)?|err(or)?s?|cost|penalty|regret")
-_HIGHER_IS_BETTER = re.compile(
+_WORD = lazy_pattern(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
+_LOWER_IS_BETTER = lazy_pattern(r"loss(es)?|err(or)?s?|cost|penalty|regret")
+_HIGHER_IS_BETTER = lazy_pattern(
     r"(acc|accuracy|top|map|ap|ndcg|hits?|rouge|bleu|f|pass)\d*|r2|scores?|(roc|pr)?auc|auroc|auprc"
     r"|precision|recall|sensitivity|specificity|rew|rewards?|returns?|success|wins?|m?iou|dice"
     r"|jaccard|psnr|ssim|mrr|mcc|kappa|corr(elation)?|pearsonr?|spearmanr?|match|correct|meteor"
