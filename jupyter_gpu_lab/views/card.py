@@ -3,7 +3,7 @@
 import re
 import time
 from html import escape
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from ..jobs.reports.outputs import output_tail, without_redrawn
 from ..jobs.reports.records import Summary
@@ -22,6 +22,9 @@ from .wording import (
     state_words,
     status_text,
 )
+
+if TYPE_CHECKING:
+    from ..jobs.reports.curves import Charts
 
 MIME = "application/vnd.gpulab.job+json"
 VERSION = 1  # of what a notebook keeps under MIME; docs/lab.md describes it
@@ -139,17 +142,35 @@ def table_of(job: StoredJob, facts: Summary) -> Table | None:
     return Table(["Task", "State", *table["columns"]], rows)
 
 
+def curves_of(job: StoredJob, facts: Summary) -> "Charts | None":
+    if facts["state"] == "pending":  # so a submit need not import the reader
+        return None
+    from ..jobs.reports.curves import card_charts
+
+    return card_charts(job, facts)
+
+
+def _curves_shown(curves: "Charts | None") -> tuple[str, str]:
+    """As HTML, and as text."""
+    if curves is None:
+        return "", ""
+    from .curves import CARD_CHARTS, charts_html, charts_text
+
+    return charts_html(curves, CARD_CHARTS), charts_text(curves, CARD_CHARTS)
+
+
 def current_card(job: StoredJob, with_output: bool) -> Bundle:
     """For a notebook whose kernel is no longer there to redraw it."""
     facts = summary(job)
     facts["advice"] = closing_advice(job, facts)
+    table, curves = table_of(job, facts), curves_of(job, facts)
     if not with_output:
-        return card(facts, drawn=time.time(), table=table_of(job, facts))
+        return card(facts, drawn=time.time(), table=table, curves=curves)
     recent = RecentOutputs()
     if facts["kind"]:
         recent.read(job)
     hint = next_step(job, facts, None, pulled=False)
-    return card(facts, hint, recent, time.time(), table_of(job, facts))
+    return card(facts, hint, recent, time.time(), table, curves)
 
 
 def card(
@@ -158,6 +179,7 @@ def card(
     recent: RecentOutputs | None = None,
     drawn: float | None = None,
     table: Table | None = None,
+    curves: "Charts | None" = None,
 ) -> Bundle:
     """A display bundle, from a job's summary. Without `recent`, the outputs are the cell's own."""
     # A saved notebook may be read long after, and must not claim that the job still runs.
@@ -169,6 +191,7 @@ def card(
     if table and job["tasks"] > len(table.rows):
         cut = f"The table shows the first {len(table.rows)} of {job['tasks']:,} tasks."
     notes = [*hint.splitlines(), cut]
+    curves_html, curves_text = _curves_shown(curves)
     lines = [
         f'<b style="color:{colour}">{escape(state_words(job).capitalize())}</b> '
         f"<b>{escape(job['name'])}</b> "
@@ -176,12 +199,13 @@ def card(
         *map(escape, explanation(job)),
         *(f'<span style="{_MUTED}">{escape(text)}</span>' for text in notes if text),
         table_html(*table) if table else "",
+        curves_html,
         *map(_output_html, outputs),
     ]
     body = "".join(f"<div>{line}</div>" for line in lines if line)
     style = f"border-left:3px solid {colour};padding:2px 10px;overflow-wrap:anywhere"
     shown = table_text(*table) if table else as_text(outputs).rstrip()
-    text = "\n".join(filter(None, [status_text(job), *notes, shown]))
+    text = "\n".join(filter(None, [status_text(job), *notes, curves_text, shown]))
     # The classes keep MathJax away from the dollar signs in users' text.
     html = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</div>'
     saved = SavedCard(version=VERSION, id=job["id"], ended=is_over(job), output=bool(recent))

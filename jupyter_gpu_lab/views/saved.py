@@ -9,7 +9,7 @@ import time
 from ..jobs.reports.summary import closing_advice, summary
 from ..jobs.stored import StoredJob
 from ..store.outputs import Output, as_text
-from .card import MIME, Bundle, RecentOutputs, card, table_of, without_refused_tags
+from .card import MIME, Bundle, RecentOutputs, card, curves_of, table_of, without_refused_tags
 from .hints import next_step
 
 OUTPUT_MIME = "application/vnd.gpulab.output+json"  # Lab hides these while their card is live
@@ -23,7 +23,7 @@ def saved_outputs(job: StoredJob, recent: RecentOutputs) -> list[Output]:
         recent.read(job)
     outputs, recent.outputs = recent.outputs, []
     hint = next_step(job, facts, None, pulled=False)
-    bundle = card(facts, hint, recent, time.time(), table_of(job, facts))
+    bundle = card(facts, hint, recent, time.time(), table_of(job, facts), curves_of(job, facts))
     return [_display(job.id, bundle, {}), *(as_saved(job.id, output) for output in outputs)]
 
 

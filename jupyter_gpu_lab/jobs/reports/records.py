@@ -1,12 +1,15 @@
 """The shapes of the reports. Their keys are the server's JSON, which docs/server.md describes."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from ...gpus.readings import GpuReading
 from ...store.live import Activity
 from ...store.outputs import Output
 from ...store.records import Kind, Origin
 from ...store.snapshots import Moment
+
+if TYPE_CHECKING:
+    from .curves import Charts
 
 
 class Advice(TypedDict):
@@ -194,6 +197,7 @@ class CardData(TypedDict, total=False):
     """What a card on a page shows beside its job's summary. Empty if the job is gone."""
 
     nodes: list[NodeView]
+    curves: "Charts"
     advice: Advice | None
     task: Watched  # the one that it shows, of a sweep
     sweep: SweepTable

@@ -16,6 +16,7 @@ from ..polling import Poll
 from ..stored import StoredJob
 from ..verdict import Status
 from .advice import advice, node_views
+from .curves import card_charts
 from .edits import checksums
 from .holding import holder_under
 from .origins import origin_under
@@ -80,6 +81,7 @@ class Look:
     def __init__(self, settings: GpuLab, root: str) -> None:
         self._settings, self._root, self._home = settings, root, Home(settings.home_path)
         self._jobs: dict[str, StoredJob | None] = {}
+        self._found: dict[str, Watched | None] = {}  # what `jobs` has answered
 
     def _job(self, name: str) -> StoredJob | None:
         """The same object each time that it is asked for. None if there is no such job."""
@@ -148,6 +150,7 @@ class Look:
                 found[name] = self.facts(job)
             elif name in wanted:
                 found[name] = None
+        self._found = found
         newest = next(filter(self._job, ids), "")
         return {"time": time.time(), "jobs": found, "newest": newest, "total": len(ids)}
 
@@ -179,6 +182,9 @@ class Look:
         data = self._usage(shown)
         if view.task is not None:
             data["task"] = self.facts(shown)
+        facts = data.get("task") or self._found.get(view.id) or self.facts(job)
+        if charts := card_charts(shown, facts):
+            data["curves"] = charts
         if job.is_whole_sweep:
             data["sweep"] = sweep_table(job, view.row, sort=view.sort, descending=view.descending)
         if view.rank is not None and not shown.is_whole_sweep:
