@@ -4,6 +4,7 @@ import { URLExt } from '@jupyterlab/coreutils';
 import { IMimeBundle, IOutput } from '@jupyterlab/nbformat';
 import { ServerConnection } from '@jupyterlab/services';
 
+import type { ICharts } from './card/curves';
 import { isOver } from './states';
 import { trans } from './translation';
 import { Series } from './views';
@@ -110,6 +111,7 @@ export interface IViewRequest {
 
 export interface IView {
   nodes?: INode[];
+  curves?: ICharts;
   advice?: string;
   sweep?: ISweep;
   task?: IJob;
