@@ -1,0 +1,66 @@
+"""The results of the job that this one comes `--after`, as copies: a sweep's, or a notebook's."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ..debug import suppress
+from ..errors import StoreError, TransferError
+from ..state import pull
+from ..state.analysis import statements
+from ..state.context import Namespace
+from ..state.ranks.reading import read_result
+from ..state.records import inputs_of, is_variable
+from ..store.folder import JobFolder
+
+
+def results_of(
+    parent: JobFolder, task: int | None, names: Collection[str], namespace: Namespace
+) -> dict[str, Any]:
+    """Those of the names that the job set. After a whole sweep each is a list, by task.
+
+    What the tasks imported or defined is the same in each, and is given once. A variable of their
+    loops does not displace one of the same name in `namespace`.
+    """
+    if parent.spec.kind not in ("cell", "notebook"):
+        return {}
+    parent.check_has_data()
+    code = _statements_of(parent)
+    wanted = set(names) - (statements.loop_variables(code) & namespace.keys())
+    if task is not None or not parent.spec.sweep:
+        return _values_of(parent, task or 0, wanted, namespace)
+    tasks = [_values_of(parent, each, wanted, namespace) for each in parent.spec.tasks]
+    lists = {name: [each.get(name) for each in tasks] for name in set().union(*tasks)}
+    once = statements.defined_in(code)
+    return {name: each[0] if name in once else each for name, each in lists.items()}
+
+
+def _statements_of(parent: JobFolder) -> list[Any]:
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    with suppress(SyntaxError):  # a notebook's cells, taken together
+        return statements.parse_cell(parent.spec.source, TransformerManager().transform_cell)
+    return []
+
+
+def _values_of(
+    parent: JobFolder, task: int, wanted: set[str], namespace: Namespace
+) -> dict[str, Any]:
+    spec, attempt = parent.spec, parent.task(task).latest()
+    values = dict(spec.sweep[task]) if spec.sweep else {}  # unless the result has the objects
+    if spec.kind == "notebook":
+        values |= (attempt.read("result") or {}).get("scalars", {}) if attempt else {}
+        return {name: values[name] for name in wanted & values.keys()}
+    result = read_result(attempt, inputs_of(spec)) if attempt else None
+    if attempt is None or result is None:
+        raise StoreError(f"The results of job {parent.id} are missing. Rerun it.")
+    if wanted & {*result["graph"]["keys"], *result["touched"], *result["lost"]}:
+        blobs = parent.blobs()
+        blobs.written_after = attempt.end_path()
+        copies, lost = pull.copy_of_result(inputs_of(spec), result, blobs, namespace)
+        if missing := sorted(wanted & lost.keys() - copies.keys()):
+            raise TransferError(
+                f"Job {parent.id} could not store {missing[0]!r} ({lost[missing[0]]}), "
+                "which this job reads."
+            )
+        values |= copies
+    return {name: values[name] for name in wanted & values.keys() if is_variable(name)}

@@ -1,0 +1,73 @@
+"""What a job that runs a whole notebook keeps in its folder."""
+
+import os
+from pathlib import Path
+from typing import Any, TypedDict
+
+from .files import names_in, touch
+from .folder import Attempt, JobFolder
+
+FORMAT = 1
+# In a kernel's environment it has submits run in place. It is 1, or the running notebook's path.
+IN_PLACE = "GPULAB_IN_PLACE"
+# The paths of the notebooks whose jobs this process descends from, one to a line.
+RUNNING = "GPULAB_NOTEBOOKS"
+_SUBMITTED = "submitted-"  # before a job's id: a mark in the attempt that submitted it
+
+
+class Plan(TypedDict):
+    """How to run a notebook. It is the stored notebook's `metadata.gpulab`."""
+
+    format: int
+    kernel: dict[str, Any] | None  # an installed kernel's spec, or None for the job's own Python
+    fixed: dict[str, str]  # by --set: Python for each target, such as `lr` or `cfg["lr"]`
+    targets: dict[str, str]  # of the swept parameters, by name
+    points: list[dict[str, str]]  # for each task, Python for those of them that are known by now
+    reads: list[str]  # the names that it reads and does not assign first
+    image: str | None  # as it was typed
+    pip: list[str]
+
+
+class Progress(TypedDict):
+    """`cell.json`: the cell that an attempt is running, or ran last."""
+
+    format: int
+    number: int  # from 1, among the cells that run. So it is the copy's execution count
+    count: int
+    line: str  # its first
+
+
+def executed_copy(folder: JobFolder, task: int) -> Path:
+    return folder.task(task).files / os.path.basename(folder.spec.argv[0])
+
+
+def progress_of(folder: JobFolder, task: int) -> Progress | None:
+    attempt = folder.task(task).latest()
+    return attempt.read("cell") if attempt else None
+
+
+def own_task() -> tuple[JobFolder, int, Attempt] | None:
+    """The job, task and attempt whose notebook this process is running, if there is one."""
+    if not (os.environ.get(IN_PLACE) and os.environ.get("GPULAB_CHECKPOINTS")):
+        return None
+    task = Path(os.environ["GPULAB_CHECKPOINTS"]).parent
+    folder = JobFolder(task.parent.parent)
+    if not task.is_dir() or folder.spec.kind != "notebook":
+        return None
+    index = int(task.name)
+    return folder, index, folder.task(index).attempt(int(os.environ["GPULAB_ATTEMPT"]))
+
+
+def note_submit(job: JobFolder) -> None:
+    """If a notebook's job is submitting this one, it has to see it to its end."""
+    if own := own_task():
+        folder, _, attempt = own
+        touch(attempt.path / f"{_SUBMITTED}{job.id}")
+        job.write("within", {"format": FORMAT, "job": folder.id})
+
+
+def submitted_by(folder: JobFolder, attempt: Attempt) -> list[JobFolder]:
+    """Oldest first, and without those that have been deleted."""
+    marks = sorted(name for name in names_in(attempt.path) if name.startswith(_SUBMITTED))
+    jobs = [folder.sibling(mark.removeprefix(_SUBMITTED)) for mark in marks]
+    return [job for job in jobs if (job.path / "job.json").exists()]
