@@ -71,7 +71,9 @@ def _check_keywords(call: Call, keywords: Collection[str]) -> None:
         raise OptionError(f"Cannot sweep {unknown[0]}: the function has no such parameter.{hint}")
 
 
-def remarks_on(points: Points | None, source: str, captured: Capture) -> list[str]:
+def remarks_on(
+    points: Points | None, source: str, captured: Capture, is_search: bool = False
+) -> list[str]:
     """A warning for each parameter that cannot make a difference to the code."""
     if not points or captured.needs.everything:
         return []
@@ -87,7 +89,7 @@ def remarks_on(points: Points | None, source: str, captured: Capture) -> list[st
                 else _fault_in_cell(source, field, captured)
             )
             if fault:
-                remarks.append(f"--sweep {name}: {fault}")
+                remarks.append(f"{'--search' if is_search else '--sweep'} {name}: {fault}")
     return remarks
 
 

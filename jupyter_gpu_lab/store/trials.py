@@ -84,6 +84,13 @@ def read_trial(task: Task) -> Trial | None:
     return record
 
 
+def begun_trial(task: Task) -> Trial:
+    """For the trial's own processes."""
+    if trial := read_trial(task):
+        return trial
+    raise StoreError(f"{task.trial} is missing. Rerun the trial.")
+
+
 def write_trial(task: Task, trial: Trial) -> None:
     make_folder(task.path)
     write_record(task.trial, {"format": FORMAT, **trial}, sync=True)
@@ -110,11 +117,6 @@ def best_task(folder: JobFolder) -> int | None:
     scores = {task: sign * each["value"] for task, each in trials.items() if ran_to_its_end(each)}
     ranked = sorted(scores, key=scores.__getitem__)
     return next((task for task in ranked if folder.task(task).is_completed()), None)
-
-
-def was_pruned(folder: JobFolder, task: int) -> bool:
-    trial = read_trial(folder.task(task)) if folder.spec.search else None
-    return trial is not None and "pruned_at" in trial
 
 
 def outcome_columns(folder: JobFolder, task: int) -> dict[str, Any]:

@@ -6,12 +6,15 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ...config import hub_session
 from ...debug import suppress
 from ...errors import OptionError
+from ...schedulers.choice import is_this_machine
 from ...state import fields
+from ...store.records import Spec
 from ...store.trials import Axis, Search, size_of
 from .request import Options
 from .sweeps import for_display, name_and_text, values_in
@@ -35,6 +38,11 @@ class SearchPlan:
     # travels as an object. A range gives its two ends, on which a field can be checked.
     points: list[dict[str, Any]]
     remarks: list[str]
+
+    def added_to(self, spec: Spec) -> Spec:
+        _check_has_optuna(spec)
+        names = [dict.fromkeys(self.record["axes"])] * self.trials
+        return replace(spec, search=dict(self.record), sweep=names, max_parallel=self.at_once)
 
     def describe(self) -> str:
         verb = "maximize" if self.record["maximize"] else "minimize"
@@ -75,9 +83,11 @@ def plan_search(options: Options, namespace: Mapping[str, Any]) -> SearchPlan:
     return SearchPlan(record, trials, at_once, points, remarks)
 
 
-def check_has_optuna() -> None:
-    """It is looked for, and not imported: only the trials need it."""
-    if importlib.util.find_spec("optuna") is None:
+def _check_has_optuna(spec: Spec) -> None:
+    """Trials choose with this Python, unless it is a container's and they start on the host."""
+    session = hub_session()
+    is_this_python = not (session and session.image) or is_this_machine(spec.backend)
+    if is_this_python and importlib.util.find_spec("optuna") is None:
         raise OptionError("--search needs Optuna: pip install 'jupyter-gpu-lab[search]'")
 
 
@@ -88,13 +98,15 @@ def _check_options(options: Options) -> None:
             f"--{flag} belongs to a search: add one, as in --search lr=1e-5:1e-1:log."
         )
     if options.sweep:
-        raise OptionError("Give --search or --sweep, not both. --search takes a list of values too.")
+        raise OptionError(
+            "Give --search or --sweep, not both. --search takes a list of values too."
+        )
     if options.minimize and options.maximize:
         raise OptionError("A search has one metric. Give --minimize or --maximize, not both.")
     metric = options.minimize or options.maximize
     if not metric:
         raise OptionError(
-            "--search needs a metric to judge its trials by: add --minimize NAME or --maximize NAME."
+            "--search needs a metric to judge trials by: add --minimize NAME or --maximize NAME."
         )
     if "," in metric:
         raise OptionError(f"A search has one metric, not {metric}. Combine them in the code.")

@@ -109,6 +109,9 @@ class TrialLeader:
             return replace(end, outcome="failed", message=f"Its value could not be stored: {error}")
         return End("completed", end.time, stop.reason) if stop else end
 
+    def tidy(self) -> None:
+        trials.drop_claims(self._folder)
+
     def _stop_behind(self, end: End) -> Stop | None:
         if record := self._context.attempt.read("pruned"):
             return Stop(**record)
@@ -116,9 +119,7 @@ class TrialLeader:
 
     def _score(self, stop: Stop | None) -> str | None:
         """Returns why it has no value, if it has none. A curve comes before a variable."""
-        before = trials.read_trial(self._task)
-        if before is None:
-            return "The trial's parameters are missing from its folder. Rerun it."
+        before = trials.begun_trial(self._task)
         trial = Trial(picks=before["picks"], point=before["point"])
         curves, measured = self._curves(), self._context.attempt.read("measured") or {}
         curve = curves.get(self._metric)

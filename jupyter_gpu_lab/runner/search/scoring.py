@@ -4,12 +4,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...debug import suppress
-from ...errors import OptionError, StoreError, suggest
+from ...errors import OptionError, Pruned, suggest
 from ...state import fields
 from ...store import trials
 from ...store.files import when_there_is_room
@@ -20,22 +19,6 @@ from .stopping import MedianRule, OthersCurves, Stop
 _VERDICTS_PER_TIME = 50  # so that a loop that reports very often is slowed by 2% at most
 _ALWAYS_JUDGED = 1000  # points
 _MOST_NAMES = 500
-
-
-class Pruned(BaseException):
-    """Leaves the code. Not an Exception, so that the user's handlers let it through."""
-
-
-def point_of(run: Run, points: list[dict[str, Any]]) -> dict[str, Any]:
-    """The trial's parameters as objects. Choice N of each has travelled in point N."""
-    trial = trials.read_trial(run.folder.task(run.task))
-    if trial is None:
-        raise StoreError("The trial's parameters are missing from its folder. Rerun it.")
-    axes = trials.search_of(run.folder.spec)["axes"]
-    return {
-        name: points[int(pick)][name] if "choices" in axes[name] else pick
-        for name, pick in trial["picks"].items()
-    }
 
 
 class Scoring:
@@ -49,19 +32,21 @@ class Scoring:
         self._count, self._next_step, self._next_verdict = 0, 0.0, 0.0
         self._stop: Stop | None = None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around the user's code."""
+    def run(self, code: Callable[[], BaseException | None]) -> BaseException | None:
+        """`code` returns what the user's code raised, and so does this."""
         if self._run.folder.spec.launched_ranks == 1:
             reporting.listeners.append(self._on_point)
         try:
-            yield
+            error = code()
         finally:
             with suppress(ValueError):
                 reporting.listeners.remove(self._on_point)
+        if error is None and self._run.rank == 0 and self._place[0] == os.getpid():
+            self._measure()
+        return error
 
     def _on_point(self, step: float | None, values: dict[str, float]) -> None:
-        """From another thread or process nothing can be raised in the code. The leader sees to it."""
+        """From another thread or process we cannot raise in the code: the leader stops it."""
         if self._metric not in values or self._place != (os.getpid(), threading.get_ident()):
             return
         step = self._next_step if step is None else step
@@ -77,10 +62,8 @@ class Scoring:
         if self._stop:
             raise Pruned
 
-    def measure(self) -> None:
+    def _measure(self) -> None:
         """After code that ran to its end. The variable need not be among those that go back."""
-        if self._run.rank:
-            return
         is_cell, shell = self._run.folder.spec.kind == "cell", self._run.shell
         try:
             found = self._in(shell.user_ns) if is_cell else self._in_returned(shell.last_value)
@@ -104,7 +87,7 @@ class Scoring:
         return _read(scope[field.root], field)
 
     def _in_returned(self, returned: Any) -> Any:
-        """A function returns the number itself, or something that has it under the metric's name."""
+        """A function returns the number itself, or something that has it under its name."""
         if reporting.as_number(returned) is not None:
             return returned
         if isinstance(returned, Mapping):

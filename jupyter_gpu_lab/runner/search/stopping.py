@@ -1,7 +1,7 @@
 """The median rule: stop a trial whose best value so far is worse than the others' at that step.
 
 It is the rule of Optuna's `MedianPruner`. That is not called here, since the rule runs inside
-`report()`, where an image may lack Optuna. It also needs all trials to report at the very same steps.
+`report()`, where an image may lack Optuna. It also compares only reports at the very same step.
 """
 
 import math
@@ -56,7 +56,7 @@ class MedianRule:
             self._lowest = min(self._lowest, self._sign * value)
 
     def verdict(self) -> Stop | None:
-        """None from a usual trial's last step on: stopping would save nothing, and lose the rest."""
+        """None from a usual trial's last step on: a stop would save nothing, and lose the rest."""
         step, curves = self._step, [] if self._went_back else self._others()
         if len(curves) < FEWEST_CURVES:
             return None
@@ -70,10 +70,11 @@ class MedianRule:
         median = statistics.median(values)
         if not self._lowest > self._sign * median:
             return None
+        best = self._sign * self._lowest
         return Stop(
             step,
-            f"Stopped early at step {step:.10g}: its best {self._metric} was "
-            f"{self._sign * self._lowest:.4g}, and the median of {len(values)} trials {median:.4g}.",
+            f"Stopped early at step {step:.10g}: its best {self._metric} was {best:.4g}, "
+            f"and the median of {len(values)} full trials {median:.4g}.",
         )
 
 
