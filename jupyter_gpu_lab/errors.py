@@ -41,6 +41,10 @@ class JobError(GpulabError):
     """A job has no result to give: it is still going, or it did not complete."""
 
 
+class Pruned(BaseException):
+    """Ends a search's hopeless trial. Not an Exception, so that the user's handlers let it by."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence offering the nearest choice, with a leading space, or nothing."""
     import difflib

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..debug import suppress
 from ..errors import GpulabError
@@ -65,6 +65,14 @@ class Run(NamedTuple):
     rank: int
     blobs: PatientBlobs
     shell: ZMQInteractiveShell
+
+    def point_in(self, points: list[dict[str, Any]]) -> dict[str, Any]:
+        """This task's parameters, given those of its sweep."""
+        if not self.folder.spec.search:
+            return points[self.task]
+        from .search.points import point_of
+
+        return point_of(self.folder, self.task, points)
 
 
 @contextmanager

@@ -98,6 +98,11 @@ def check(name: str, root: Any, field: Field, values: list[Any]) -> None:
         _set(name, [_Slot(owner, key, is_item)], value)
 
 
+def read(root: Any, field: Field) -> Any:
+    """Raises OptionError if there is no such field."""
+    return _slots(field.root, root, field)[-1].read() if field.keys else root
+
+
 def owner_of(root: Any, field: Field) -> Any:
     """The object whose own field it is."""
     return _slots(field.root, root, field)[-1].owner

@@ -108,6 +108,10 @@ class Task:
     def final(self) -> Path:
         return self.path / "final.json"
 
+    @property
+    def trial(self) -> Path:
+        return self.path / "trial.json"
+
     def names(self) -> set[str]:
         return self.pack.names(self.path)
 
@@ -202,6 +206,22 @@ class JobFolder:
     def task(self, index: int) -> Task:
         return Task(self.path / "tasks" / str(index), self.pack)
 
+    def parameters(self, index: int) -> dict[str, Any]:
+        """A task's, for display. A search's trial has none until it starts."""
+        if self.spec.search:
+            return (self.pack.read_json(self.task(index).trial) or {}).get("point", {})
+        return self.spec.sweep[index] if self.spec.sweep else {}
+
+    @property
+    def may_lose_tasks(self) -> bool:
+        """Whether it can complete though some have failed: a search, unless it was cancelled."""
+        return bool(self.spec.search) and not nfs.exists(self.path / "cancel")
+
+    def is_pruned(self, index: int) -> bool:
+        """Whether it is a search's trial that was stopped early. Its end says `completed`."""
+        trial = self.pack.read_json(self.task(index).trial) if self.spec.search else None
+        return trial is not None and "pruned_at" in trial
+
     def begun_tasks(self) -> set[int]:
         """Those that have a folder."""
         return {int(name) for name in self.pack.names(self.path / "tasks") if name.isdecimal()}
@@ -234,7 +254,7 @@ class JobFolder:
             root = Path(self.spec.tensorboard, f"{name}-{self.id}")
         if task is None or not self.spec.sweep:
             return root
-        label = ",".join(f"{name}={value}" for name, value in self.spec.sweep[task].items())
+        label = ",".join(f"{name}={value}" for name, value in self.parameters(task).items())
         return root / re.sub(r"[^\w=.,+-]+", "_", f"{task}-{label}")[:60]
 
     def scheduler_log(self, task: int) -> JobFile:

@@ -9,7 +9,7 @@ from ..resources import Resources
 
 FORMAT = 5
 # Of `Spec`. Each is empty or None in a job that does not use it.
-FORMAT_5_FIELDS: list[str] = []
+FORMAT_5_FIELDS: list[str] = ["search"]
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal["cell", "function", "script", "command", "template", "allocation", "live"]
@@ -70,6 +70,7 @@ class Spec:
     env: dict[str, str] = field(default_factory=dict)  # --env
     modules: list[str] = field(default_factory=list)
     sweep: list[dict[str, Any]] | None = None  # each task's parameters, for display
+    search: dict[str, Any] | None = None  # a `trials.Search`. `sweep` then has only the names
     only_tasks: list[int] | None = None  # in a rerun: the others were copied, completed
     max_parallel: int | None = None
     after: str | None = None

@@ -15,6 +15,7 @@ _FOR_ANY_CELL = ("live", "wait", "bind_as", "inputs", "profile")
 _NO_JOB = "A live cell is no job of its own. Leave one of them out."
 _REFUSED = {
     "sweep": "Loop in the cell, or leave out --live.",
+    **dict.fromkeys(["search", "trials", "minimize", "maximize"], _NO_JOB),
     "outputs": "Nothing comes back from a live cell until `%alloc pull NAMES`.",
     "queue": "Live workers run in the allocation. Leave one of them out.",
     **dict.fromkeys(["after", "requeue", "max_parallel", "dry_run", "job_name"], _NO_JOB),

@@ -93,8 +93,8 @@ def _set_keyword(options: Options, flag: str, value: Any) -> None:
         options.after = value
     elif flag == "--tensorboard" and isinstance(value, bool):
         options.tensorboard = "" if value else None
-    elif flag == "--sweep" and isinstance(value, Mapping):  # its values stay objects
-        options.sweep = list(value.items())
+    elif flag in ("--sweep", "--search") and isinstance(value, Mapping):  # its values stay objects
+        setattr(options, _BY_FLAG[flag].name, list(value.items()))
     elif isinstance(value, Mapping):
         for key, each in value.items():
             _set(options, flag, f"{key}={each}")

@@ -89,6 +89,14 @@ class OptionValues:
     sweep: list[Any] = _list(
         "--sweep", "NAME=VALUES", str, "a task for each value; repeat it for a grid"
     )
+    search: list[Any] = _list(
+        "--search", "NAME=LOW:HIGH[:log]|A,B", str, "a parameter for trials to choose; repeatable"
+    )
+    trials: int | None = _value("--trials", "N", parse_count, "how many a search runs: 20")
+    minimize: str | None = _value("--minimize", "NAME", values.text, "a search's metric, if a loss")
+    maximize: str | None = _value(
+        "--maximize", "NAME", values.text, "a search's metric, if a score"
+    )
     max_parallel: int | None = _value(
         "--max-parallel", "N", parse_count, "tasks of a sweep that may run at once"
     )
@@ -135,5 +143,6 @@ ALTERNATIVES = [
     ("nproc_per_node", "ntasks", "ntasks_per_gpu"),
     ("mem", "--mem-per-cpu", "--mem-per-gpu"),
     ("cpus_per_task", "--cpus-per-gpu"),
+    ("minimize", "maximize"),
     ("--exclusive", "--oversubscribe"),
 ]

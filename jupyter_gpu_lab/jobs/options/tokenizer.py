@@ -26,7 +26,8 @@ def split_line(line: str, namespace: Mapping[str, Any] | None = None) -> list[st
         elif line[at] == "#":
             break
         else:
-            is_sweep = words[-1:] == ["--sweep"] or line.startswith("--sweep=", at)
+            is_sweep = words[-1:] in (["--sweep"], ["--search"])
+            is_sweep |= line.startswith(("--sweep=", "--search="), at)
             word, at = _word(line, at, namespace, is_sweep and "--" not in words)
             # Word processors turn two hyphens into a dash.
             words.append(re.sub("^[–—](?=[a-z]{3})", "--", word))
