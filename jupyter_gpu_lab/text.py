@@ -1,8 +1,11 @@
-"""Reads files that people save from editors and spreadsheets."""
+"""Reads files that people save from editors and spreadsheets, and writes CSV for the latter."""
 
+import csv
+import io
 import json
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from .errors import OptionError
@@ -31,6 +34,21 @@ def read_text(path: Path, max_bytes: int = _MAX_BYTES, lenient: bool = False) ->
 def read_prose(path: Path) -> str:
     """Text that is shown to people, from Unicode, or Windows' Western or Cyrillic code page."""
     return _without_marks(_decoded(path, _MAX_BYTES, _CODE_PAGES, _TOO_ODD))
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """A text that a spreadsheet would take for a formula is marked as text. None is empty."""
+    lines = []
+    for row in rows:
+        line = io.StringIO()
+        # The writer quotes only the line ends that it is told of, and a cell may hold either.
+        csv.writer(line, lineterminator="\r\n").writerow(map(_as_no_formula, row))
+        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines)
+
+
+def _as_no_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
 
 
 def _decoded(

@@ -177,7 +177,8 @@ def _parse_rate(text: str) -> Decimal:
 
 def _usage(arguments: Namespace) -> None:
     from ..courses.review import review_usage
-    from ..courses.usage import csv_text, midnight, sacct_for, tally
+    from ..courses.usage import midnight, sacct_for, tally
+    from ..text import csv_text
     from ..courses.values import parse_date
 
     course = _read(arguments)

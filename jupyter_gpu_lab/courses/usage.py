@@ -1,10 +1,8 @@
 """GPU-hours by student and period, from Slurm's accounting."""
 
-import csv
-import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
@@ -76,12 +74,3 @@ def tally(course: Course, sacct: str, since: float, until: float, by: str) -> li
         )
         for user, period in sorted(jobs)
     ]
-
-
-def csv_text(rows: Sequence[Sequence[str]]) -> str:
-    """A cell that a spreadsheet would take for a formula is marked as text."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(f"'{cell}" if re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row)
-    return text.getvalue()

@@ -119,6 +119,9 @@ class Result(TypedDict):
     extensions: list[str]
     surroundings: str  # a `settings.transfer.Changes`
     scalars: dict[str, bool | int | float | str]  # for a sweep's table
+    fields: NotRequired[dict[str, Any]]  # the scalars inside dicts and records, by dotted name
+    given: NotRequired[dict[str, Any]]  # the same for inputs that the submit could not know
+    packages: NotRequired[str]  # those of its image, with their versions
     moment: NotRequired[Moment]  # if the cell was stopped, or has yet to end
     is_alone: NotRequired[bool]  # of a peek: it refers to none of the inputs
     rank: NotRequired[RankRecord]  # in a job with ranks

@@ -15,7 +15,8 @@ from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.files import read_course
 from jupyter_gpu_lab.courses.roster import MAX_STUDENTS, read_roster
 from jupyter_gpu_lab.courses.setup import Existing, plan
-from jupyter_gpu_lab.courses.usage import csv_text, tally
+from jupyter_gpu_lab.courses.usage import tally
+from jupyter_gpu_lab.text import csv_text
 
 SAMPLE = REPO / "tests/fixtures/course-1"
 CLASS = ("ada", "alan.t", "jmueller")
