@@ -22,7 +22,9 @@ export function wordsOf(line: string): IWord[] {
     } else if (line[at] === '#') {
       return [...words, { text: line.slice(at), expands: false }];
     } else {
-      const isSweep = words.at(-1)?.text === '--sweep' || line.startsWith('--sweep=', at);
+      const isSweep =
+        ['--sweep', '--search'].includes(words.at(-1)?.text ?? '') ||
+        /^--(sweep|search)=/.test(line.slice(at));
       const word = wordAt(line, at, isSweep);
       words.push(word);
       at += word.text.length;
