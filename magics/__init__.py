@@ -47,10 +47,11 @@ class GpuLabMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def submit(self, line: str, cell: str | None = None) -> None:
-        """Run a cell, a script or a command as a job.
+        """Run a cell, a script, a notebook or a command as a job.
 
             %%submit [options]
             %submit [options] train.py [arguments]
+            %submit analysis.ipynb [--set NAME=VALUE]... [options]
             %submit [options] -- command [arguments]
 
         `%submit --help` lists the options. After a script or a command, --help is its own.

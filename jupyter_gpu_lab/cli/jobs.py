@@ -34,7 +34,7 @@ def add_commands(commands: Any) -> None:
             parser.add_argument("job", metavar="ID", nargs="+" if ids == "many" else None)
         return parser
 
-    command("submit", None, "run a script or a command as a job")
+    command("submit", None, "run a script, a notebook or a command as a job")
     listing = command("jobs", _list, "list recent and unfinished jobs")
     listing.add_argument("--all", action="store_true", help="list every job")
     listing.add_argument("--json", action="store_true", help="every job, as JSON")
@@ -54,7 +54,8 @@ def add_commands(commands: Any) -> None:
 
 def submit(words: list[str]) -> int:
     if asks_for_help(words):
-        print("usage: gpulab submit [options] [SCRIPT.py | -- COMMAND] [arguments]\n")
+        print("usage: gpulab submit [options] [SCRIPT.py | -- COMMAND] [arguments]")
+        print("       gpulab submit NOTEBOOK.ipynb [--set NAME=VALUE]... [options]\n")
         print(options_help())
         return 0
     options = parse_words(words)

@@ -75,7 +75,9 @@ def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> N
     status = job.status()
     done = pull_job(job, status, force, names)
     if done is NotPulled.NOT_A_CELL:
-        remedy = call_on(job.id, "result()" if job.spec.kind == "function" else "logs()")
+        remedy = call_on(
+            job.id, "result()" if job.spec.kind in ("function", "notebook") else "logs()"
+        )
         raise JobError(f"Job {job.id} is not a cell, so it has no variables. Use {remedy}")
     if done is NotPulled.NO_RESULT:
         raise job.no_result_error(status)
@@ -196,6 +198,9 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
             pull_it = call_on(job.id, "pull()")
             raise JobError(f"{error} {pull_it} gives the variables that it had by then.")
         raise error
+    if job.spec.kind == "notebook":
+        attempt = job.folder.task(task).latest()
+        return (attempt and attempt.read("result") or {}).get("scalars", {})
     if job.spec.kind not in ("cell", "function"):
         return None
     result, blobs = _required_result(job.folder, task, rank)

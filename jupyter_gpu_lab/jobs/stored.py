@@ -190,6 +190,10 @@ class StoredJob:
         if self.spec.kind == "live":
             raise JobError(f"Job {self.id} is live workers. `%alloc restart` gives new ones.")
         old = self.folder
+        if old.read("within"):
+            from ..store.notebooks import check_may_rerun
+
+            check_may_rerun(old)
         old.check_has_data()
         again = self._tasks_to_rerun(failed)
         kept = set(self.spec.tasks) - set(again)

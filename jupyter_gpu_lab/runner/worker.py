@@ -49,6 +49,10 @@ def work(
         _check_packages(folder)
         if folder.spec.is_program:
             run_program(folder, task)
+        if folder.spec.kind == "notebook":
+            from .notebook.run import NotebookRun
+
+            _report_and_exit(channel, *NotebookRun(folder, task, attempt, channel).run())
         with as_permanent():
             from .cell import CellRun
 

@@ -119,7 +119,13 @@ def _pool_for(folder: JobFolder) -> _GpuPool:
     names = devices["uuids"]
     wanted = (resources.gpus or min(resources.shards, 1)) if names else 0
     variable = vendors.AMD if devices.get("amd") else vendors.NVIDIA
-    return _GpuPool(folder.home / "gpus" / devices["host"], names, wanted, shared, variable)
+    locked = folder.home / "gpus" / devices["host"]
+    if within := folder.read("within"):
+        # A notebook's job holds these GPUs already. Its allocation must not keep them from its
+        # sweeps, which in a queue would have had others.
+        users = "allocations" if folder.spec.kind == "allocation" else "jobs"
+        locked = folder.sibling(within["job"]).path / "gpus" / f"{within['task']}-{users}"
+    return _GpuPool(locked, names, wanted, shared, variable)
 
 
 @dataclass

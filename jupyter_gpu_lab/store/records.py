@@ -12,7 +12,9 @@ FORMAT = 5
 FORMAT_5_FIELDS: list[str] = ["search"]
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
-Kind = Literal["cell", "function", "script", "command", "template", "allocation", "live"]
+Kind = Literal[
+    "cell", "function", "script", "command", "template", "allocation", "live", "notebook"
+]
 Outcome = Literal[
     "completed", "failed", "killed", "requeue", "timeout", "out_of_memory", "cancelled"
 ]
@@ -64,7 +66,9 @@ class Spec:
     python: str
     created: float
     source: str = ""  # a cell's text
-    argv: list[str] = field(default_factory=list)  # a script's or a command's words
+    argv: list[str] = field(
+        default_factory=list
+    )  # a script's or a command's words; a notebook's path
     inputs: dict[str, Any] | None = None  # a `state.records.Inputs`
     outputs: list[str] | None = None  # -o
     env: dict[str, str] = field(default_factory=dict)  # --env
@@ -93,7 +97,7 @@ class Spec:
     def stored(self) -> dict[str, Any]:
         """In the oldest format that holds it: a rerun may run in an older release's runtime."""
         fields = asdict(self)
-        if any(fields[name] for name in FORMAT_5_FIELDS):
+        if self.kind == "notebook" or any(fields[name] for name in FORMAT_5_FIELDS):
             return {"format": 5} | fields
         for name in FORMAT_5_FIELDS:
             del fields[name]
@@ -115,7 +119,7 @@ class Spec:
     @property
     def is_warned(self) -> bool:
         """Whether it hears of a near end. A command may have a use of its own for the signal."""
-        return bool(self.requeue) or self.kind in ("cell", "function", "script", "live")
+        return bool(self.requeue) or self.kind in ("cell", "function", "script", "live", "notebook")
 
     @property
     def launched_ranks(self) -> int:

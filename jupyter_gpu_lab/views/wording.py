@@ -57,9 +57,12 @@ def explanation(job: Summary) -> list[str]:
     if wait > 1 and not job["never"]:
         message += f" Slurm expects it to start in {format_duration(wait)}."
     lines = [message.strip(), _holding_text(job), _kept_text(job), job["reached"]]
+    lines.append(job.get("cell", ""))
     if job["shards"] and not is_over(job):
         lines.append(ON_SHARDS)
     lines.append(advice_text(job.get("advice")))
+    if job.get("copy"):
+        lines.append(f"Its executed copy: {job['copy']}")
     if job["kind"] and not job["has_data"]:
         lines.append("Its data has been deleted.")
     return list(filter(None, lines))

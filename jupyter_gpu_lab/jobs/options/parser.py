@@ -24,18 +24,25 @@ class _HelpAmongOptions(OptionError):
 
 
 def parse_words(words: Sequence[str]) -> Options:
-    """Options, then a command."""
+    """Options, then a command. A notebook has no arguments, so options may follow it too."""
     options, todo = Options(), list(words)
-    while todo and todo[0].startswith("-"):
+    while todo and (todo[0].startswith("-") or _is_notebook(todo[0])):
         word = todo.pop(0)
+        if not word.startswith("-"):
+            options.command.append(word)
+            continue
         if word == "--":
             break
         if word == "-h" or word.lower() == "--help":
             raise _HelpAmongOptions(f"{word} is no option of a job. Leave it out.")
         flag, value = _split(word)
         _set(options, flag, _take_value(flag, value, todo))
-    options.command = todo
+    options.command += todo
     return options
+
+
+def _is_notebook(word: str) -> bool:
+    return word.lower().endswith(".ipynb")
 
 
 def asks_for_help(words: Sequence[str]) -> bool:
@@ -143,7 +150,9 @@ def _take_value(flag: str, value: str | None, todo: list[str]) -> str | bool:
             raise OptionError(f"{flag} takes no value.")
         return True if value is None else value
     if value is None and flag == "--tensorboard":  # its folder is optional
-        names_folder = todo and not todo[0].startswith("-") and not todo[0].endswith(".py")
+        names_folder = (
+            todo and not todo[0].startswith("-") and not todo[0].endswith((".py", ".ipynb"))
+        )
         value = todo.pop(0) if names_folder else ""
     if value is None:
         if not todo or (_LOOKS_LIKE_A_FLAG.match(todo[0]) and flag != "--sbatch"):

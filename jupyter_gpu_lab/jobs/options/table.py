@@ -130,7 +130,7 @@ class OptionValues:
         "--template", "NAME", values.text, "a job template: `gpulab templates` lists them"
     )
     set: list[tuple[str, str]] = _list(
-        "--set", "FIELD=VALUE", values.setting, "a field of the template; repeatable"
+        "--set", "FIELD=VALUE", values.setting, "a template's field or a notebook's parameter"
     )
     backend: str | None = _value("--backend", "slurm|local", values.backend, "where to run")
 

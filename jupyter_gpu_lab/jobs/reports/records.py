@@ -72,6 +72,8 @@ class Summary(TypedDict):
     has_frames: bool  # `%jobs debug` can open it
     owner: str | None  # of a held allocation: its notebook's name
     workers: Workers | None  # of a held allocation
+    cell: NotRequired[str]  # of a whole notebook: a sentence on the cell that it has reached
+    copy: NotRequired[str]  # and its executed copy's path, once it has one
     advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
 
 

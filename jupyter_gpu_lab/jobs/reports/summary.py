@@ -34,6 +34,11 @@ _MAX_FILES = 500
 def summary(job: StoredJob, status: Status | None = None) -> Summary:
     """A damaged job is shown as damaged, and does not break the list."""
     try:
+        if job.spec.kind == "notebook":
+            from .notebooks import with_progress
+
+            status = status or job.status()
+            return with_progress(_summary(job, status), job, status)
         return _summary(job, status)
     except (GpulabError, OSError) as error:
         return _damaged(job, error)

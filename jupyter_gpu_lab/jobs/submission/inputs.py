@@ -44,6 +44,7 @@ class Captured:
     ancestors: frozenset[str] = frozenset()  # the jobs whose results it starts from
     remarks: list[str] = field(default_factory=list)
     cells: "Sending | None" = None  # the %%everywhere ones
+    parameters: dict[str, Any] = field(default_factory=dict)  # a notebook's, for display
 
     @property
     def size(self) -> int:
@@ -64,6 +65,11 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
     if work.kind == "script":
         snapshot = user_modules.snapshot_of_script(os.path.abspath(work.argv[0]))
         return Captured(snapshot=snapshot, remarks=user_modules.on_files_left_out())
+    if work.kind == "notebook":
+        from .notebooks import plan_notebook
+
+        snapshot, parameters = plan_notebook(work, resolved)
+        return Captured(snapshot=snapshot, parameters=parameters)
     if work.needs is None:
         return Captured()
     needs, options = work.needs, resolved.options
@@ -177,6 +183,7 @@ def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     if captured is None:
         if not inputs.snapshot:
             return spec
+        spec = replace(spec, variables=spec.variables | inputs.parameters)
         return replace(spec, inputs={"snapshot": store_snapshot(inputs.snapshot, blobs)})
     with progress_bar(blobs, "Sending", captured.size):
         record = captured.store(blobs)

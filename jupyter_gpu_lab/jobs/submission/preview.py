@@ -17,7 +17,7 @@ def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> st
     lines = [script_for(folder, place(folder, spec, settings, resolved.options.queue), settings)]
     if spec.files:
         lines += ["Would run:", spec.files[TEMPLATE_SCRIPT]]
-    lines += [f"{name} = {value!r}" for name, value in spec.variables.items()]
+    lines += [f"{name} = {value!r}" for name, value in (spec.variables | inputs.parameters).items()]
     if inputs.cells:
         lines += inputs.cells.listing()
     if inputs.capture:
