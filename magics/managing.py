@@ -52,12 +52,22 @@ _ACTIONS = {
     "wait": _Action("Show a job's output until it ends, and then pull its results."),
     "interrupt": _Action("Stop a job as the stop button stops a cell, and keep its work so far."),
     "cancel": _Action("Stop a job at once, and discard its work. Harmless if it has ended."),
+    "compare": _Action(
+        "Show how runs differ: inputs, results, code, packages and curves.", operands="ID ID..."
+    ),
+    "tag": _Action("Add tags to runs, or show those that they have.", operands="ID... [TAG...]"),
+    "untag": _Action("Take tags off runs.", operands="ID... TAG..."),
+    "note": _Action('Set a run\'s note, or show it. "" removes it.', operands="ID [TEXT]"),
 }
 VERBS = [*_ACTIONS, "rerun", "rm"]  # these two share their options with `gpulab`'s
 _LIKE_AN_ID = re.compile(r"(j\w{11}|\d+)(_\d+)?")
+_NOTE = re.compile(r"\s*note\s+(\{.*?\}|[^\s-]\S*)(.*)", re.I | re.S)
 
 
 def jobs(shell: Any, line: str) -> None:
+    if (match := _NOTE.fullmatch(line)) and not has_help([match[2].strip()]):
+        _note(split_line(match[1], shell.user_ns), match[2].strip())
+        return
     words = split_line(line.replace("--rank=", "--rank "), shell.user_ns)
     if words in ([], ["--all"]):
         _show_list(shell, everything=bool(words))
@@ -69,6 +79,10 @@ def jobs(shell: Any, line: str) -> None:
         _remove(rest)
     elif verb == "rerun":
         _rerun(shell, rest)
+    elif verb == "compare":
+        _compare(shell, rest)
+    elif verb in ("tag", "untag"):
+        _tag(rest, remove=verb == "untag")
     elif verb in _ACTIONS:
         _act(shell, verb, rest)
     elif not rest and (_LIKE_AN_ID.fullmatch(verb) or words[0] in shell.user_ns):
@@ -152,6 +166,36 @@ def _rerun(shell: Any, words: list[str]) -> None:
         show_live_card(shell, rerun(job, line.failed, line.changes))
 
 
+def _compare(shell: Any, words: list[str]) -> None:
+    from jupyter_gpu_lab.jobs.runs.commands import compare_named
+    from jupyter_gpu_lab.views.comparison import comparison_html, comparison_text
+
+    comparison = compare_named(words, job_named)
+    _show(shell, comparison_html(comparison), comparison_text(comparison))
+
+
+def _tag(words: list[str], remove: bool) -> None:
+    from jupyter_gpu_lab.jobs.runs.commands import tag_named
+
+    notebook.say(tag_named(words, job_named, remove))
+
+
+def _note(names: list[str], text: str) -> None:
+    """The text is the rest of the line as it stands: prose has apostrophes, `$` and `#`."""
+    from jupyter_gpu_lab.jobs.runs.commands import note_on
+
+    is_quoted = text[:1] in ("'", '"') and text.endswith(text[0]) and text.count(text[0]) == 2
+    note = text[1:-1] if is_quoted else text or None
+    notebook.say(note_on(job_named(" ".join(names)), note))
+
+
+def _show(shell: Any, html: str, text: str) -> None:
+    if notebook.has_display():
+        shell.display_pub.publish({"text/html": html, "text/plain": text}, {"gpulab": {}})
+    else:
+        notebook.say(text)
+
+
 def _remove(words: list[str]) -> None:
     removal = cleaning.parse_removal(cleaning.removal_parser("%jobs rm"), words)
     named = list(map(job_named, removal.ids))
@@ -165,11 +209,7 @@ def _show_list(shell: Any, everything: bool) -> None:
         notebook.say("No jobs yet. Put %%submit on top of a cell.")
         return
     header, rows = job_table(shown)
-    if notebook.has_display():
-        bundle = {"text/html": table_html(header, rows), "text/plain": table_text(header, rows)}
-        shell.display_pub.publish(bundle, {"gpulab": {}})
-    else:
-        notebook.say(table_text(header, rows))
+    _show(shell, table_html(header, rows), table_text(header, rows))
     if older := len(every) - len(shown):
         notebook.say(f"And {older:,} older: %jobs --all")
     notebook.say(size_line(load_settings(), "%jobs rm"))

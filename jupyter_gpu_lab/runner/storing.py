@@ -4,19 +4,28 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from traceback import walk_tb
+from types import FunctionType, ModuleType
 from typing import Any
 
+from ..debug import suppress
 from ..errors import StoreError
 from ..schedulers.environment import travels
+from ..state.analysis.variables import lookup
 from ..state.collect import Ran, collect
-from ..state.records import ERROR, LAST
+from ..state.records import ERROR, LAST, SWEEP, Result, is_variable
 from .control.places import Places
 from .loading import Loaded
 from .run import Run, silenced
 
+_HAS_NO_FIELDS = (bool, int, float, str, list, ModuleType, FunctionType)
+
 
 def store_result(
-    run: Run, loaded: Loaded, put_back: Callable[[], None], error: BaseException | None
+    run: Run,
+    loaded: Loaded,
+    put_back: Callable[[], None],
+    error: BaseException | None,
+    given: dict[str, Any] | None = None,
 ) -> None:
     """`put_back` undoes what was chosen anew, which must not go back as the job's change."""
     rank_run = loaded.rank_run
@@ -36,6 +45,8 @@ def store_result(
             store = rank_run.collect if rank_run else partial(collect, loaded.tracker)
             result = store(ran, run.blobs)
             result["lost"] |= lost
+            with suppress(Exception):  # a table is not worth a result
+                _add_for_tables(result, run, loaded, given, has_results=error is None)
         if error is not None:
             result["moment"] = Places(run.inputs).moment(reversed([*walk_tb(error.__traceback__)]))
         run.blobs.patiently(lambda: run.attempt.write("result", result, True))
@@ -45,6 +56,66 @@ def store_result(
                 f"The cell ran, but its results could not be stored: {failure}"
             ) from None
         print(f"Its variables could not be stored: {failure}", file=sys.stderr)
+
+
+def inputs_as_given(run: Run, loaded: Loaded) -> dict[str, Any]:
+    """The scalars of those inputs that the submit could not know, just before the code runs.
+
+    They come from a parent job, from a choice by the hardware, or from a sweep over dicts.
+    """
+    spec, namespace = run.folder.spec, run.shell.user_ns
+    if run.rank:
+        return {}
+    with suppress(Exception):
+        values = {}
+        if spec.after or run.inputs.get("hardware"):
+            keys = {*loaded.values, *loaded.tracker.inherited.intersection(run.inputs["words"])}
+            values = {key: lookup(namespace, key) for key in sorted(filter(is_variable, keys))}
+        for name in spec.sweep[run.task] if spec.sweep else ():
+            scope = namespace if spec.kind == "cell" else run.point_in(loaded.values[SWEEP])
+            if name in scope and type(scope[name]) not in _HAS_NO_FIELDS:
+                values[name] = scope[name]
+        if values:
+            from ..state.scalars.flattening import flatten
+
+            return flatten(values, namespace, with_lists=True)
+    return {}
+
+
+def _add_for_tables(
+    result: Result, run: Run, loaded: Loaded, given: dict[str, Any] | None, has_results: bool
+) -> None:
+    spec = run.folder.spec
+    if given:
+        result["given"] = given
+    if has_results and (fields := _fields_of(result, run, loaded)):
+        result["fields"] = fields
+    if spec.image and run.task == spec.queued_tasks[0]:  # the submit saw only the kernel's
+        from ..store.runs import installed_in, site_folders
+
+        result["packages"] = installed_in([*filter(None, [spec.packages]), *site_folders()])
+
+
+def _fields_of(result: Result, run: Run, loaded: Loaded) -> dict[str, Any]:
+    """The scalars inside the values that go back, and inside the inputs that were changed."""
+    namespace, returned = run.shell.user_ns, loaded.tracker.returned
+    is_function = run.folder.spec.kind == "function"
+    changed = {key: namespace[key] for key in result["touched"] if key in namespace} | returned
+    values = {
+        key: value
+        for key, value in changed.items()
+        if (key == LAST if is_function else key.isidentifier() and key not in result["lost"])
+        and type(value) not in _HAS_NO_FIELDS
+        and key not in result["scalars"]
+        and value is not None
+    }
+    if not values:
+        return {}
+    from ..state.scalars.flattening import fields_in, flatten
+
+    found = flatten(fields_in(values[LAST]) if is_function else values, namespace)
+    # At the top, a class or a path is rarely a result, and `from a import b as c` never is.
+    return {name: each for name, each in found.items() if is_function or "." in name}
 
 
 def what_ran(run: Run, loaded: Loaded, error: BaseException | None) -> Ran:

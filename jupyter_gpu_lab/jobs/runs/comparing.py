@@ -1,0 +1,126 @@
+"""What differs among some runs."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...debug import suppress
+from ...errors import OptionError, StoreError
+from ...state.records import inputs_of
+from ...state.scalars.secrets import masked
+from ...store import runs
+from ..reports.curves import charts_of
+from ..scalars import JobScalars
+from ..stored import StoredJob
+from .code import code_changes
+from .listing import aligned
+from .reading import NOT_RUNS, JobRuns, is_same
+from .records import INITIAL, Comparison, Run
+
+MAX_COMPARED = 50
+_SHORT_COMMIT = 12
+
+
+def compare(jobs: Sequence[StoredJob]) -> Comparison:
+    """A whole sweep stands for its tasks. Code is compared with the first run's."""
+    each = _single_runs(jobs)
+    found = aligned([run for job in each for run in JobRuns(job).read()])
+    code, remarks = code_changes(each)
+    packages = list(map(_packages, each))
+    for job, versions in zip(each, packages, strict=True):
+        if not versions:
+            remarks.append(f"Job {job.folder.id} has no record of its packages.")
+    return Comparison(
+        runs=found,
+        inputs=_differing(_inputs(found)),
+        results=_differing(_results(found)),
+        setup=_differing([_setup(job, run) for job, run in zip(each, found, strict=True)]),
+        packages=_differing_packages(packages),
+        code=code,
+        curves=charts_of({job.id: job for job in each}),
+        remarks=list(dict.fromkeys(remarks)),
+    )
+
+
+def _single_runs(jobs: Sequence[StoredJob]) -> list[StoredJob]:
+    found: dict[str, StoredJob] = {}
+    for job in jobs:
+        if job.spec.kind in NOT_RUNS:
+            raise OptionError(f"Job {job.id} is an allocation or its workers, and not a run.")
+        for task in job.tasks:
+            one = job.at(task)
+            found.setdefault(one.id, one)
+    if len(found) < 2:
+        raise OptionError("Name two or more different runs to compare, or a sweep.")
+    if len(found) > MAX_COMPARED:
+        raise OptionError(
+            f"These are {len(found):,} runs, and at most {MAX_COMPARED} can be compared. "
+            "Name a sweep's tasks as ID_3, or use runs()."
+        )
+    return list(found.values())
+
+
+def _differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    differing = {}
+    for name in sorted(set().union(*rows), key=lambda name: (name.casefold(), name)):
+        values = [row.get(name) for row in rows]
+        if not all(is_same(values[0], value) for value in values[1:]):
+            differing[name] = values
+    return differing
+
+
+def _changed_inputs(found: list[Run]) -> set[str]:
+    names = {name for run in found for name in run["inputs"] if name.endswith(INITIAL)}
+    return {name.removesuffix(INITIAL) for name in names}
+
+
+def _inputs(found: list[Run]) -> list[dict[str, Any]]:
+    """One that some of the runs change has the same name in them all."""
+    changed = _changed_inputs(found)
+    return [
+        {name + INITIAL if name in changed else name: each for name, each in run["inputs"].items()}
+        for run in found
+    ]
+
+
+def _results(found: list[Run]) -> list[dict[str, Any]]:
+    changed = _changed_inputs(found)
+    return [
+        {name: each for name, each in run["inputs"].items() if name in changed}
+        | run["results"]
+        | run["curves"]
+        for run in found
+    ]
+
+
+def _setup(job: StoredJob, run: Run) -> dict[str, Any]:
+    spec, scalars = job.spec, JobScalars(job.folder)
+    variables = scalars.shown(dict(spec.env))
+    return {
+        "notebook": run["notebook"],
+        "commit": run["commit"] and run["commit"][:_SHORT_COMMIT],
+        "command": masked(shlex.join(spec.argv), scalars.secrets) or None,
+        "resources": str(spec.resources) or None,
+        "partition": spec.resources.partition,
+        "backend": spec.backend,
+        "image": spec.image,
+        "modules": " ".join(spec.modules) or None,
+        "python": ".".join(map(str, inputs_of(spec).get("python", ()))) or None,
+        "after": spec.after,
+    } | {f"--env {name}": value for name, value in variables.items()}
+
+
+def _packages(job: StoredJob) -> dict[str, str]:
+    """As the node found them, or else as the submit did."""
+    listed = runs.read(job.folder, runs.SUBMIT).get("packages", "")
+    with suppress(StoreError):
+        attempt = job.folder.task(job.spec.queued_tasks[0]).latest()
+        result = attempt.read("result") if attempt else None
+        listed = (result or {}).get("packages", listed)
+    return {name: version for name, _, version in (each.partition("==") for each in listed.split())}
+
+
+def _differing_packages(packages: list[dict[str, str]]) -> dict[str, list[str | None]]:
+    """A run with no record differs from none."""
+    names = _differing([versions for versions in packages if versions])
+    return {name: [versions.get(name) for versions in packages] for name in names}
