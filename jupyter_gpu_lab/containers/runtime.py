@@ -16,6 +16,7 @@ from ..store.manifest import is_whole, write_manifest
 
 _PACKAGE = Path(__file__).parent.parent
 _NEEDED = ("cloudpickle", "ipython", "xxhash")
+_FOR_NOTEBOOKS = ("ipykernel", "nbclient", "psutil", "rich")  # to run one, and its magics
 
 # When Slurm signals a job, the process that serves the image's files must outlive the warning:
 # without it, the worker dies of a bus error before it can save a checkpoint.
@@ -54,10 +55,10 @@ def _hidden_name_for(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.{os.urandom(4).hex()}")
 
 
-def _libraries() -> list[metadata.Distribution]:
+def _libraries(for_notebook: bool = False) -> list[metadata.Distribution]:
     """Those that a worker needs, and all that they need."""
     found: dict[str, metadata.Distribution] = {}
-    todo = list(_NEEDED)
+    todo = [*_NEEDED, *(_FOR_NOTEBOOKS if for_notebook else ())]
     while todo:
         name = re.sub(r"[-_.]+", "-", todo.pop().lower())
         with suppress(metadata.PackageNotFoundError):  # needed only on another platform
@@ -85,9 +86,9 @@ def shims_folder(home: Path) -> Path:
     return build_once(home / "runtimes" / f"shims-{key}", _write_shims)
 
 
-def runtime_folder(home: Path) -> Path:
+def runtime_folder(home: Path, for_notebook: bool = False) -> Path:
     """It is named for what it holds, so a job keeps its copy when the package is upgraded."""
-    libraries = _libraries()
+    libraries = _libraries(for_notebook)
     ours = sorted((str(path), path.stat().st_mtime_ns) for path in _PACKAGE.rglob("*.py"))
     shims = _mounters()
     versions = [(each.name, each.version) for each in libraries]
