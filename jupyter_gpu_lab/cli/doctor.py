@@ -4,10 +4,11 @@ import fcntl
 import json
 import math
 import tempfile
-from argparse import Namespace
-from collections.abc import Iterator
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 from ..config import GpuLab, load_settings
 from ..debug import suppress
@@ -26,15 +27,18 @@ from ..store.files import make_folder
 from ..store.home import Home
 from .node_check import Finding, examine_node
 
+if TYPE_CHECKING:
+    from ..ssh.far import Far
+
+_FAR_SECONDS = 600  # for all but the wait for a node
 _LEAST_BYTES, _LEAST_FILES = 100 * 2**20, 500  # with less, an ordinary job may not fit
 
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("doctor", help="check the scheduler and the compute nodes")
     parser.set_defaults(run=_run)
-    for flags in (("-p", "--partition"), ("-A", "--account"), ("-q", "--qos")):
-        parser.add_argument(*flags, help="for the test job")
-    parser.add_argument("--timeout", type=int, default=60, help="seconds to wait for a node")
+    add_test_job_options(parser)
+    parser.add_argument("--ssh", metavar="HOST", help="check a connected host instead")
     parser.add_argument("--json", action="store_true")
     parser.add_argument(
         "--hub",
@@ -47,17 +51,56 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--user", help="with --hub: one of its users, to run a test job as")
 
 
+def add_test_job_options(parser: ArgumentParser) -> None:
+    for flags in (("-p", "--partition"), ("-A", "--account"), ("-q", "--qos")):
+        parser.add_argument(*flags, help="for the test job")
+    parser.add_argument("--timeout", type=int, default=60, help="seconds to wait for a node")
+
+
 def _run(arguments: Namespace) -> int:
     examine = _examine_hub if arguments.hub else _examine
-    findings = []
-    for finding in examine(arguments):
-        findings.append(finding)
-        if not arguments.json:
-            verdict = "ok  " if finding.ok else "FAIL"
-            print(f"{verdict} {finding.check}: {finding.message}", flush=True)
-    if arguments.json:
-        print(json.dumps([finding._asdict() for finding in findings], indent=1))
+    if not arguments.json:
+        return int(not show(examine(arguments)))
+    findings = list(examine(arguments))
+    print(json.dumps([finding._asdict() for finding in findings], indent=1))
     return int(not all(finding.ok for finding in findings))
+
+
+def show(findings: Iterable[Finding]) -> bool:
+    """Prints each as it comes, and says whether all were good."""
+    is_well = True
+    for finding in findings:
+        verdict = "ok  " if finding.ok else "FAIL"
+        print(f"{verdict} {finding.check}: {finding.message}", flush=True)
+        is_well &= finding.ok
+    return is_well
+
+
+def examine_far(far: "Far", arguments: Namespace) -> Iterator[Finding]:
+    """Runs the checks on a connected host, in the queue that the defaults here choose."""
+    options = with_settings(_asked(arguments), load_settings())
+    asked = {name: getattr(options, name) for name in ("partition", "account", "qos")}
+    session = far.start(f"{__name__}:serve_findings", asked | {"timeout": arguments.timeout})
+    with session, session.within(arguments.timeout + _FAR_SECONDS):
+        while finding := session.receive():
+            yield Finding(*finding)
+
+
+def serve_findings(reader: IO[bytes], writer: IO[bytes], asked: dict[str, Any]) -> None:
+    """The far end of `examine_far`."""
+    for finding in chain(_examine(Namespace(ssh=None, **asked)), [None]):
+        writer.write(json.dumps(finding).encode() + b"\n")
+        writer.flush()
+
+
+def describe_host() -> dict[str, str]:
+    """What `gpulab connect` saves of the host that this runs on."""
+    settings = load_settings()
+    return {"gpulab_home": str(settings.home_path), "backend": choose_backend(settings.backend)}
+
+
+def _asked(arguments: Namespace) -> Options:
+    return Options(partition=arguments.partition, account=arguments.account, qos=arguments.qos)
 
 
 def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
@@ -74,10 +117,15 @@ def _examine(arguments: Namespace) -> Iterator[Finding]:
     check = "settings"
     try:
         settings = load_settings()
-        asked = Options(partition=arguments.partition, account=arguments.account, qos=arguments.qos)
-        options = with_settings(asked, settings)
+        options = with_settings(_asked(arguments), settings)
         for name in settings.profiles:
             with_settings(Options(profile=name), settings).resources()
+        if arguments.ssh:
+            from ..ssh.far import Far
+
+            check = "link"
+            yield from examine_far(Far(arguments.ssh), arguments)
+            return
         yield Finding(check, True, f"read, with {count_of(len(settings.profiles), 'profile')}")
         check = "job folder"
         make_folder(settings.home_path)

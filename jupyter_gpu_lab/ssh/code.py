@@ -5,7 +5,7 @@ Each state of it gets a folder of its own, so a queued job keeps the code that s
 
 import io
 import os
-import tarfile
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -23,8 +23,10 @@ def _files() -> dict[str, bytes]:
     files = {}
     for folder, inner, names in os.walk(_PACKAGE, followlinks=True):
         inner[:] = sorted(name for name in inner if name != "__pycache__")
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            files[f"{_PACKAGE.name}/{path.relative_to(_PACKAGE)}"] = path.read_bytes()
+        inside = _PACKAGE.name + folder.removeprefix(str(_PACKAGE))
+        for name in sorted(name for name in names if not name.startswith(".")):
+            with open(os.path.join(folder, name), "rb") as file:
+                files[f"{inside}/{name}"] = file.read()
     return files
 
 
@@ -38,16 +40,21 @@ def folder_for(connection: Connection) -> str:
     return f"{connection.software}/code-{_digest(connection.python)}"
 
 
+def extras_for(connection: Connection) -> str:
+    """The folder of the libraries that we need, and that a user's own environment lacks."""
+    key = digest_of([repr((connection.python, connection.version)).encode()])[:16]
+    return f"{connection.software}/extras-{key}/site-packages"
+
+
 def archive_of(files: dict[str, bytes]) -> bytes:
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=3) as archive:
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
         for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(content), 0o600
-            archive.addfile(member, io.BytesIO(content))
+            archive.writestr(name, content)
     return packed.getvalue()
 
 
 def install(link: Link, connection: Connection) -> None:
-    request = {"folder": folder_for(connection), "python": connection.python}
+    folders = {"folder": folder_for(connection), "extras": extras_for(connection)}
+    request = folders | {"python": connection.python}
     run_script(link, connection.python, "install_code", request, archive_of(_files()))

@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any
 
+from ..debug import suppress
 from ..errors import GpulabError
 
 
@@ -25,7 +27,14 @@ def answer(reader: IO[bytes], writer: IO[bytes], target: str, *arguments: object
     writer.write(json.dumps(reply).encode() + b"\n")
 
 
+def _mark_as_used() -> None:
+    """Code that has long been unused is deleted."""
+    with suppress(OSError):
+        os.utime(Path(__file__).parents[3])
+
+
 def main() -> None:
+    _mark_as_used()
     for descriptor in (3, 4):
         os.set_inheritable(descriptor, False)  # or a job would hold the session open
     with open(3, "rb") as reader, open(4, "wb") as writer:

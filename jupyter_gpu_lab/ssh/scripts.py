@@ -1,15 +1,24 @@
-"""Runs a function of `bootstrap` on a host that does not have this package yet."""
+"""Talks to the parts that set a host up, which run there before this package can."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..errors import OptionError, StoreError
+from ..store.files import NO_ROOM
 from .errors import ProgramMissing
 from .link import Link
+from .session import Session
 
 _SOURCE = Path(__file__).with_name("bootstrap.py")
-_LOADER = "import os; pipe = os.fdopen(3, 'rb'); exec(pipe.read(int(pipe.readline()))); main(pipe)"
+# The home folder leaves the path, since it may hold a random.py. Old Pythons have no -P.
+_LOADER = """\
+import sys
+sys.path = list(filter(None, sys.path))
+pipe = open(3, 'rb')
+exec(pipe.read(int(pipe.readline())))
+main(pipe)
+"""
 
 
 def run_script(
@@ -18,9 +27,10 @@ def run_script(
     function: str,
     request: dict[str, Any],
     data: bytes = b"",
-    seconds: float = 300,
+    seconds: float = 600,
     announce: Callable[[str], None] = print,
 ) -> Any:
+    """Gives what that function of `bootstrap` returns there."""
     try:
         session = link.start([python, "-c", _LOADER])
     except ProgramMissing:
@@ -33,8 +43,22 @@ def run_script(
         session.write(b"%d\n%s" % (len(source), source))
         session.send([function, request, len(data)])
         session.write(data)
-        while "progress" in (reply := session.receive()):
-            announce(reply["progress"])
-    if "error" in reply:
-        raise (StoreError if reply["is_full"] else OptionError)(f"On {link.host}: {reply['error']}")
-    return reply["value"]
+        return outcome(session, announce)
+
+
+def outcome(session: Session, announce: Callable[[str], None]) -> Any:
+    """Passes on the far side's progress until it gives a value or an error."""
+    while "progress" in (reply := session.receive()):
+        announce(reply["progress"])
+    if "error" not in reply:
+        return reply["value"]
+    host, words = session.link.host, reply["error"]
+    elsewhere = "export GPULAB_HOME in your profile there, as a folder on scratch or project space"
+    again = f"Then type `gpulab connect {host}`."
+    if reply["errno"] in NO_ROOM:
+        raise StoreError(
+            f"Your quota or disk on {host} is full ({words}). Make room, or {elsewhere}. {again}"
+        )
+    if reply["errno"]:
+        raise StoreError(f"Cannot write on {host} ({words}). Fix that, or {elsewhere}. {again}")
+    raise OptionError(f"On {host}, {words}")
