@@ -119,6 +119,12 @@ def best_task(folder: JobFolder) -> int | None:
     return next((task for task in ranked if folder.task(task).is_completed()), None)
 
 
+def final_best(folder: JobFolder) -> int | None:
+    """For a job that comes after the search. None if that was cut short, or has no best trial."""
+    has_had_its_turn = (folder.task(task).latest() for task in folder.spec.tasks)
+    return best_task(folder) if folder.may_lose_tasks and all(has_had_its_turn) else None
+
+
 def outcome_columns(folder: JobFolder, task: int) -> dict[str, Any]:
     """What a completed trial adds to its row of a table."""
     trial = read_trial(folder.task(task))

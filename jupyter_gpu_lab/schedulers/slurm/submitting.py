@@ -12,7 +12,7 @@ from pathlib import Path
 from ...debug import note_swallowed, suppress
 from ...errors import OptionError, SchedulerError
 from ...store import nfs
-from ...store.folder import JobFolder
+from ...store.folder import JobFolder, Task
 from ...store.records import Queued
 from . import commands, sbatch
 from .client import Client, client_for
@@ -168,7 +168,7 @@ class Submitter:
         return f"{str(log.parent).replace('%', '%%')}/{log.name}"
 
     def _dependencies(self) -> list[str]:
-        after = [f"afterok:{each}" for each in _unfinished_parents(self._folder)]
+        after = _unfinished_parents(self._folder)
         options = ["--kill-on-invalid-dep=yes"] if after else []
         if self._queued.ids and self._spec.max_parallel:  # the limit is for the whole sweep
             after.append(f"afterany:{list(self._queued.ids)[-1]}")
@@ -193,14 +193,19 @@ class Submitter:
 
 
 def _unfinished_parents(folder: JobFolder) -> list[str]:
-    """Slurm's names for what --after must wait for. It refuses those that it has forgotten."""
+    """Slurm's dependencies for --after. It refuses those on jobs that it has forgotten.
+
+    A search may lose trials, so there any end will do, and the job checks the rest as it starts.
+    """
     named = folder.parent()
     if not named:
         return []
     parent, wanted = named
+    any_end = wanted is None and bool(parent.spec.search)
+    is_done = Task.has_ended if any_end else Task.is_completed
     names = set()
     for task, name in names_by_task(parent).items():
-        if wanted in (None, task) and not parent.task(task).is_completed():
+        if wanted in (None, task) and not is_done(parent.task(task)):
             array = name.partition("_")[0]
             names.add(array if wanted is None else name)
-    return sorted(names)
+    return [f"{'afterany' if any_end else 'afterok'}:{name}" for name in sorted(names)]
