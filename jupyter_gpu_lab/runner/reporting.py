@@ -35,7 +35,7 @@ def report(step: Any = None, **values: Any) -> None:
     points. What is not a number is left out with a warning, which never costs the job.
     """
     if step is not None:
-        given, step = step, _number(step)
+        given, step = step, as_number(step)
         if step is None or not math.isfinite(step):
             _say_once(
                 f"report() left out a point, as its step is {_described(given)}. "
@@ -50,7 +50,7 @@ def report(step: Any = None, **values: Any) -> None:
 def _gather(values: Mapping[Any, Any], numbers: dict[str, float], prefix: str = "") -> None:
     for key, value in values.items():
         name = f"{prefix}{key}"
-        number = value if type(value) is float else _number(value)
+        number = value if type(value) is float else as_number(value)
         if len(name) > MAX_NAME:
             _say_once(f"report() left out {name[:30]!r}...: a name has {MAX_NAME} letters at most.")
         elif number is not None:
@@ -61,7 +61,7 @@ def _gather(values: Mapping[Any, Any], numbers: dict[str, float], prefix: str = 
             _say_once(f"report() left out {name!r}: it is {_described(value)}, not one number.")
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     try:
         if type(value) is not int and hasattr(value, "item"):
             value = value.item()  # `float` warns of a tensor that requires a gradient
