@@ -16,6 +16,7 @@ import { IServices } from '../services';
 import { isOver, toneOf } from '../states';
 import { IViewer } from '../store';
 import { trans } from '../translation';
+import { Curves } from './curves';
 import { JobOutputs } from './outputs';
 import { Clock, Explanation, GpuCharts, Heading, Holding, Progress } from './parts';
 import { Sweep } from './sweep';
@@ -158,7 +159,7 @@ export class JobCard extends Panel implements IViewer {
       return null;
     }
     const { store, actions } = this._services;
-    const { nodes, advice, sweep, task, problem } = this._view;
+    const { nodes, curves, advice, sweep, task, problem } = this._view;
     const rank = this._asked.rank;
     const shown = sweep ? task : job;
     const cell = this._ancestors().find(each => each instanceof Cell);
@@ -189,6 +190,7 @@ export class JobCard extends Panel implements IViewer {
             onPage={page => this._choose(page)}
           />
         )}
+        {curves && <Curves data={curves} />}
         {nodes && <GpuCharts nodes={nodes} live={(task ?? job).state === 'running'} />}
         {advice && <div className="gpulab-message">{advice}</div>}
         <Actions
