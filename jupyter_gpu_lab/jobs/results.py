@@ -45,7 +45,7 @@ def pull_job(
         return wanted
     if not status.state.is_final or _stored_result(job.folder, task) is None:
         return NotPulled.NO_RESULT
-    result, blobs = _required_result(job.folder, task)
+    result, blobs = required_result(job.folder, task)
     if names:
         keys = pulling.keys_named(names, job, result)
         wanted = Wanted(keys) if force else pulling.still_wanted(job, keys)
@@ -150,7 +150,7 @@ def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result,
     return (result, blobs) if result else None
 
 
-def _required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result, Blobs]:
+def required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result, Blobs]:
     folder.check_has_data()
     stored = _stored_result(folder, task, rank)
     if stored is None:
@@ -203,7 +203,7 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
         return (attempt and attempt.read("result") or {}).get("scalars", {})
     if job.spec.kind not in ("cell", "function"):
         return None
-    result, blobs = _required_result(job.folder, task, rank)
+    result, blobs = required_result(job.folder, task, rank)
     with progress_bar(blobs, "Loading results", result["size"]):
         inputs = inputs_of(job.spec)
         values, lost = pull.copy_of_result(inputs, result, blobs, notebook.namespace())

@@ -44,6 +44,7 @@ class Request:
     # What live workers have already, and the pickle refers to: numbers by id, and memory.
     known: dict[int, int] = field(default_factory=dict)
     known_regions: RegionIndex | None = None
+    with_setup: bool = True  # False for a namespace that no cells have run in
 
 
 @dataclass
@@ -107,7 +108,7 @@ def capture(request: Request) -> Capture:
             raise TransferError(f"Cannot send {name!r}: it is not defined.{hint}")
     left_out: dict[str, str] = {}
     with collector_paused():
-        outgoing = _outgoing_setup(request)
+        outgoing = _outgoing_setup(request) if request.with_setup else None
         graph, values = _pickle_what_can_go(request, outgoing, left_out)
         size = graph.measure()
     modules = graph.context.modules | needs.imports
