@@ -1,5 +1,6 @@
 """`%%submit` and `%submit`."""
 
+import os
 from typing import Any
 
 from jupyter_gpu_lab.errors import OptionError
@@ -29,9 +30,21 @@ def submit(shell: Any, line: str, cell: str | None) -> None:
 
         run_live(shell, options, cell)
         return
+    if cell is None and _is_this_notebook(options):
+        notebook.say("This line is passed over, as it submits the notebook that is running.")
+        return
     with plain_syntax_errors(shell, cell):
         work = _work_of(options, cell)
     launch(shell, work)
+
+
+def _is_this_notebook(options: Options) -> bool:
+    """A notebook often ends with the very line that has sent it off."""
+    if not options.command or "GPULAB_NOTEBOOKS" not in os.environ:
+        return False
+    from jupyter_gpu_lab.jobs.submission.notebooks import is_running
+
+    return is_running(options.command[0])
 
 
 def _work_of(options: Options, cell: str | None) -> Work:
@@ -44,6 +57,10 @@ def _work_of(options: Options, cell: str | None) -> Work:
 
 def launch(shell: Any, work: Work) -> StoredJob | None:
     """Submit, and then show the job's card or wait for it. None after a dry run."""
+    if os.environ.get("GPULAB_IN_PLACE"):
+        from jupyter_gpu_lab.jobs.submission.notebooks.in_place import unattended
+
+        work = unattended(work)
     with plain_syntax_errors(shell, None):  # a script's
         receipt = submit_work(work)
     if isinstance(receipt, Preview):

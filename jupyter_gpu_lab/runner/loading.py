@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import JobError, StoreError
+from ..errors import StoreError
 from ..state import fields, load
 from ..state.analysis import variables
 from ..state.analysis.user_modules import Snapshot, SnapshotFinder, is_own_path
@@ -136,11 +136,12 @@ def _inherit(
     named, after = run.folder.parent(), run.folder.spec.after
     if not named:
         return None, None
-    parent, task = named
-    awaited = parent.spec.tasks if task is None else [task]
-    if not all(parent.task(each).is_completed() for each in awaited):
-        raise JobError(f"The job that it comes after, {after}, did not complete.")
+    from . import parents
+
+    parent, task = parents.completed(*named)
     if PARENT not in values:
+        if parent.spec.kind == "notebook" or (parent.spec.sweep and task is None):
+            parents.bind_results(run, parent, task, tracker)
         return None, None
     from ..state import chaining
     from ..state.ranks.reading import read_result

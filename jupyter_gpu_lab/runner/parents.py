@@ -1,16 +1,48 @@
 """The results of the job that this one comes `--after`, as copies: a sweep's, or a notebook's."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..debug import suppress
-from ..errors import StoreError, TransferError
+from ..errors import JobError, StoreError, TransferError
 from ..state import pull
 from ..state.analysis import statements
+from ..state.analysis.needs import analyse
 from ..state.context import Namespace
+from ..state.diff.tracker import Tracker
 from ..state.ranks.reading import read_result
 from ..state.records import inputs_of, is_variable
 from ..store.folder import JobFolder
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+def completed(parent: JobFolder, task: int | None) -> tuple[JobFolder, int | None]:
+    """The job and its task, which for a whole search is the best trial. Raises if it failed."""
+    name = parent.id if task is None else f"{parent.id}_{task}"
+    awaited = parent.spec.tasks if task is None else [task]
+    if task is None and getattr(parent.spec, "search", None):
+        from ..store.trials import best_task
+
+        if (best := best_task(parent)) is not None:
+            return parent, best
+    elif all(parent.task(each).is_completed() for each in awaited):
+        return parent, task
+    raise JobError(f"The job that it comes after, {name}, did not complete.")
+
+
+def bind_results(run: "Run", parent: JobFolder, task: int | None, tracker: Tracker) -> None:
+    """Give a cell those that it reads. They count as its inputs, so a pull leaves them out."""
+    if run.folder.spec.kind != "cell":
+        return
+    namespace = run.shell.user_ns
+    needs = analyse(run.folder.spec.source, run.shell.transform_cell)
+    of_helpers = set(run.inputs["words"]) - needs.words
+    names = {*needs.required, *needs.optional, *of_helpers, *run.inputs["graph"]["keys"]}
+    values = results_of(parent, task, names, namespace)
+    namespace.update(values)
+    tracker.before.update(values)
 
 
 def results_of(

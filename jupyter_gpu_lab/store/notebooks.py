@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ..errors import JobError
 from .files import names_in, touch
 from .folder import Attempt, JobFolder
 
@@ -61,9 +62,24 @@ def own_task() -> tuple[JobFolder, int, Attempt] | None:
 def note_submit(job: JobFolder) -> None:
     """If a notebook's job is submitting this one, it has to see it to its end."""
     if own := own_task():
-        folder, _, attempt = own
+        folder, task, attempt = own
         touch(attempt.path / f"{_SUBMITTED}{job.id}")
-        job.write("within", {"format": FORMAT, "job": folder.id})
+        job.write("within", {"format": FORMAT, "job": folder.id, "task": task})
+
+
+def check_may_rerun(job: JobFolder) -> None:
+    """One that ran in place on a cluster's node would now run here, perhaps on a login node."""
+    outer = job.sibling(job.read("within")["job"])
+    is_gone = not (outer.path / "job.json").exists()
+    if (
+        not own_task()
+        and job.spec.backend == "local"
+        and (is_gone or outer.spec.backend != "local")
+    ):
+        raise JobError(
+            f"Job {job.id} ran in place, inside the notebook's job {outer.id}. "
+            "Rerun that one, or submit the cell."
+        )
 
 
 def submitted_by(folder: JobFolder, attempt: Attempt) -> list[JobFolder]:

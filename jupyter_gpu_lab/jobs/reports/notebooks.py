@@ -4,9 +4,14 @@ from ...store.notebooks import executed_copy, progress_of
 from ...store.records import State
 from ..stored import StoredJob
 from ..verdict import Status
+from .records import Summary
 
 
-def place_in_notebook(job: StoredJob, status: Status) -> str:
+def with_progress(facts: Summary, job: StoredJob, status: Status) -> Summary:
+    return {**facts, "cell": _place(job, status), "copy": _copies(job)}
+
+
+def _place(job: StoredJob, status: Status) -> str:
     """The cell that it is running, or at which it ended."""
     if job.is_whole_sweep or status.state in (State.PENDING, State.COMPLETED):
         return ""
@@ -17,7 +22,7 @@ def place_in_notebook(job: StoredJob, status: Status) -> str:
     return f"{verb} cell {progress['number']} of {progress['count']}: {progress['line']}"
 
 
-def copies_of(job: StoredJob) -> str:
+def _copies(job: StoredJob) -> str:
     """The path of its executed copy, with `*` for the tasks of a sweep. Empty before it starts."""
     first = job.tasks[0]
     if not job.folder.begun_tasks() or not (job.is_whole_sweep or _has_copy(job, first)):

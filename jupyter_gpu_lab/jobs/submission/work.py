@@ -21,7 +21,7 @@ ONLY_FOR_JOBS = ("sweep", "after", "requeue", "image", "pip", "module", "env", "
 
 @dataclass
 class Recipe:
-    """What a template adds to a submit."""
+    """What a template, or a notebook, adds to a submit."""
 
     defaults: Options
     launcher: str
@@ -46,6 +46,7 @@ class Work:
     files: dict[str, str] = field(default_factory=dict)
     recipe: Recipe | None = None
     remarks: list[str] = field(default_factory=list)
+    document: Any = None  # a notebook, as nbformat reads it
 
 
 def cell_work(options: Options, source: str, recipe: Recipe | None = None) -> Work:
@@ -80,13 +81,17 @@ def function_work(options: Options, function: Callable[..., Any], args: tuple) -
 
 
 def command_work(options: Options) -> Work:
-    """A `.py` file is run from a snapshot. Anything else is run as it is, with no shell."""
+    """A script or a notebook is run from a snapshot. Anything else runs as it is, with no shell."""
     if not options.command:
         raise OptionError("Name a script or a command: `train.py --lr 0.1`, or `-- nvidia-smi`.")
     _refuse_variables(options)
     if any("\0" in word for word in options.command):
         raise OptionError("A command cannot hold a NUL character.")
     program = os.path.expanduser(options.command[0])
+    if program.lower().endswith(".ipynb"):
+        from .notebooks import notebook_work
+
+        return notebook_work(options)
     is_script = program.lower().endswith(".py")
     if is_script and not os.path.isfile(program):
         raise OptionError(f"There is no script {program!r} in {os.getcwd()}.")

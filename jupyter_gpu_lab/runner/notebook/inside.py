@@ -36,10 +36,10 @@ def prepare() -> None:
     signal.signal(signal.SIGUSR2, _on_warning)
     boards.install()
     if named := folder.parent():
-        from ..parents import results_of
+        from ..parents import completed, results_of
 
         namespace = get_ipython().user_ns
-        _given.update(results_of(*named, plan["reads"], namespace))
+        _given.update(results_of(*completed(*named), plan["reads"], namespace))
         namespace.update(_given)
 
 
@@ -47,7 +47,7 @@ def _on_warning(*_: object) -> None:
     checkpoint._warned = True
 
 
-def store(completed: bool) -> None:
+def store(is_complete: bool) -> None:
     """The notebook's scalars are its job's result."""
     _, _, attempt = _own_task()
     boards.close_writers()

@@ -104,11 +104,11 @@ class NotebookRun:
             try:
                 await self._client.async_execute_cell(self._copy.document.cells[at], at)
             except CellExecutionError as error:
-                await self._call(_INSIDE, "store(completed=False)")
+                await self._call(_INSIDE, "store(is_complete=False)")
                 return self._outcome_of(error)
         has_jobs = submitted_by(self._folder, self._attempt)
         failure = await self._call(_IN_PLACE, "finish()") if has_jobs else ""
-        failure = await self._call(_INSIDE, f"store(completed={not failure})") or failure
+        failure = await self._call(_INSIDE, f"store(is_complete={not failure})") or failure
         return ("failed", failure) if failure else ("completed", "")
 
     def _begin_cell(self, at: int) -> None:

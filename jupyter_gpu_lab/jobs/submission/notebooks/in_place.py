@@ -34,7 +34,18 @@ def _document() -> dict[str, Any]:
     return {}
 
 
-def is_handled(name: str | None) -> bool:
+def unattended(work: Work) -> Work:
+    """With `--wait` if nobody would load its results, as there is no one to press the button.
+
+    Code that uses the job's handle says itself when to wait and what to pull.
+    """
+    is_server = bool(work.recipe and work.recipe.record and work.recipe.record["name"] == "serve")
+    if work.kind == "allocation" or is_server or _is_handled(work.options.bind_as):
+        return work
+    return replace(work, options=replace(work.options, wait=True))
+
+
+def _is_handled(name: str | None) -> bool:
     """Whether the notebook's own code does something with the job that `--as` binds."""
     if not name or not (cells := _document().get("cells")):
         return bool(name)
