@@ -19,6 +19,7 @@ from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.store.outputs import Output
 from jupyter_gpu_lab.store.records import Origin, State
 from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, table_of
+from jupyter_gpu_lab.views.display import Display
 from jupyter_gpu_lab.views.hints import next_step
 from jupyter_gpu_lab.views.wording import is_over
 
@@ -33,7 +34,7 @@ class Card:
 
     def __init__(self, shell: Any, job: StoredJob) -> None:
         self.shell, self.job = shell, job
-        self._display_id = os.urandom(8).hex()
+        self._display = Display(shell, {"gpulab": {"job": job.id}})
         self._shown: Bundle | None = None  # the last drawing, without its clocks
         self._shown_at = 0.0
         self._bundle: Bundle = {}
@@ -53,10 +54,12 @@ class Card:
                 return
         table = table_of(self.job, facts) if is_over(facts) else None
         self._bundle = card(facts, hint, recent, time.time(), table)
-        if notebook.has_display():
-            self._publish(update=not is_first)
-        else:
+        if not notebook.has_display():
             notebook.warn(self._bundle["text/plain"])
+        elif is_first:
+            self._display.show(self._bundle)
+        else:
+            self._display.update(self._bundle)
         self._shown, self._shown_at = without_clocks, time.monotonic()
 
     def before_output(self, output: Output) -> None:
@@ -74,15 +77,7 @@ class Card:
     def _show_again(self) -> None:
         self._is_to_be_cleared = False
         if self._bundle and notebook.has_display():
-            self._publish(update=False)
-
-    def _publish(self, update: bool) -> None:
-        self.shell.display_pub.publish(
-            self._bundle,
-            {"gpulab": {"job": self.job.id}},
-            transient={"display_id": self._display_id},
-            update=update,
-        )
+            self._display.show(self._bundle)
 
 
 def _origin(shell: Any) -> Origin | None:

@@ -19,6 +19,8 @@ from jupyter_gpu_lab.jobs.reports.records import GpuView
 from jupyter_gpu_lab.jobs.reports.session import SessionGpus
 from jupyter_gpu_lab.magics.usage import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
+from jupyter_gpu_lab.tensorboard_proxy.launching import own_board
+from jupyter_gpu_lab.views.display import is_in_vscode
 
 _session = SessionGpus()
 
@@ -84,17 +86,21 @@ def board(shell: Any, line: str) -> None:
     home = Home(load_settings().home_path)
     patterns = [_link_logs(shell, home, word) for word in words if word != "--tab"]
     address = boards.address_of(home, patterns)
-    if (base := os.environ.get("GPULAB_BASE_URL")) is None:
-        raise OptionError(
-            "%board needs a Jupyter server that has jupyter-gpu-lab installed. Install it there, "
-            f"or run: tensorboard --logdir {home.boards}"
-        )
-    url = escape(base + address)
+    base = os.environ.get("GPULAB_BASE_URL")
+    is_servers_page = not is_in_vscode(shell)
+    if base is None or not is_servers_page:
+        url, remark = own_board(address.removeprefix(boards.ROUTE), is_servers_page)
+        text = f"TensorBoard is at {url} for as long as this kernel runs.\n{remark}".rstrip()
+    else:
+        url, remark = base + address, ""
+        text = f"TensorBoard is at {url} on your Jupyter server."
+    url = escape(url)
     html = f'<a href="{url}" target="_blank" rel="noopener">Open TensorBoard in a new tab</a>'
+    if remark:
+        html += f"<div>{escape(remark)}</div>"
     if "--tab" not in words:
         style = "width:100%;height:720px;border:0"
         html += f'<iframe src="{url}" title="TensorBoard" style="{style}"></iframe>'
-    text = f"TensorBoard is at {base}{address} on your Jupyter server."
     if notebook.has_display():
         shell.display_pub.publish({"text/html": html, "text/plain": text}, {"gpulab": {}})
     else:

@@ -1,1 +1,1 @@
-"""One private TensorBoard for each user, reached only through their Jupyter server."""
+"""One private TensorBoard, reached through the Jupyter server or through a kernel's own port."""

@@ -1,7 +1,6 @@
 """Proxies `{base_url}gpulab/tensorboard/` to the user's TensorBoard."""
 
 import asyncio
-from pathlib import Path
 from typing import Any
 
 from jupyter_server.auth.decorator import authorized
@@ -9,16 +8,13 @@ from jupyter_server_proxy.handlers import ProxyHandler
 from tornado import web
 
 from jupyter_gpu_lab.errors import GpulabError
+from jupyter_gpu_lab.tensorboard_proxy.page import SCRIPT, SCRIPT_PATH, SCRIPT_TYPE, with_script
 from jupyter_gpu_lab.tensorboard_proxy.process import Board
-
-_SCRIPT = Path(__file__).with_name("page.js")
-_SCRIPT_URL = "gpulab.js"  # beside TensorBoard's page, whose policy allows no inline script
 
 
 def _add_script(path: str, response: Any) -> None:
     if path == "/":
-        ours = f'<script src="{_SCRIPT_URL}"></script>'.encode()
-        response.body = response.body.replace(b"<tb-webapp>", ours + b"<tb-webapp>", 1)
+        response.body = with_script(response.body)
 
 
 class BoardHandler(ProxyHandler):
@@ -48,9 +44,9 @@ class BoardHandler(ProxyHandler):
         if path is None:  # its links are relative
             self.redirect(f"{self.request.path}/?{self.request.query}".rstrip("?"))
             return
-        if path == f"/{_SCRIPT_URL}":
-            self.set_header("Content-Type", "text/javascript; charset=utf-8")
-            self.finish(await asyncio.to_thread(_SCRIPT.read_bytes))
+        if path == SCRIPT_PATH:
+            self.set_header("Content-Type", SCRIPT_TYPE)
+            self.finish(await asyncio.to_thread(SCRIPT.read_bytes))
             return
         try:
             self.unix_socket = await self._board.socket()

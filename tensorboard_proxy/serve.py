@@ -11,10 +11,10 @@ import signal
 import socket
 import struct
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
-
-from jupyter_gpu_lab.schedulers.processes import die_with_parent
 
 _NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 0x1
@@ -27,7 +27,7 @@ def _leave_the_network() -> None:
     themselves, so that files look as they did. The loopback starts out down, so we bring it up.
     """
     user, group = os.getuid(), os.getgid()
-    if ctypes.CDLL(None).unshare(_NEW_USER | _NEW_NETWORK):
+    if sys.platform != "linux" or ctypes.CDLL(None).unshare(_NEW_USER | _NEW_NETWORK):
         raise OSError("user namespaces are not allowed")
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
@@ -48,11 +48,19 @@ def _can_leave_the_network() -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
+def _end_with(parent: int) -> None:
+    """With the fast loader, which is in our process group. Only Linux has a signal for this."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def main(path: str, logdir: str) -> int:
+    parent = os.getppid()
     private = _can_leave_the_network()
     if private:
         _leave_the_network()
-    die_with_parent(signal.SIGTERM)
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
 
     from tensorboard import program
     from werkzeug.serving import make_server

@@ -15,6 +15,7 @@ from ...store.files import make_folder, names_in
 from ...store.home import Home
 from ..stored import StoredJob
 
+ROUTE = "gpulab/tensorboard/"
 MAX_LINKS = 100  # the least recently shown go first
 _MAX_SEARCHED = 500  # folders: the one named may hold a whole data set
 _EVENT_FILES = "*tfevents*"
@@ -104,8 +105,8 @@ def address_of(home: Home, patterns: list[str]) -> str:
     """Of a TensorBoard that shows these runs, or all, relative to the server's base URL."""
     _remove_old_links(home, keep=max(MAX_LINKS, 2 * len(patterns)))  # a job may have two
     if not patterns:
-        return "gpulab/tensorboard/"
-    return "gpulab/tensorboard/?runFilter=" + quote(f"({'|'.join(patterns)})(/|$)")
+        return ROUTE
+    return f"{ROUTE}?runFilter=" + quote(f"({'|'.join(patterns)})(/|$)")
 
 
 def _remove_old_links(home: Home, keep: int) -> None:
