@@ -30,7 +30,7 @@ MIME = "application/vnd.gpulab.job+json"
 VERSION = 1  # of what a notebook keeps under MIME; docs/lab.md describes it
 MAX_TEXT, MAX_OUTPUTS = 8000, 12
 MAX_ROWS = 200  # of a sweep
-_MUTED = "color:var(--jp-ui-font-color2,#777)"
+_MUTED = "color:var(--jp-ui-font-color2,var(--vscode-descriptionForeground,#777))"
 _CODE = (
     "margin:4px 0 0;white-space:pre-wrap;background:none;font-size:var(--jp-code-font-size,13px)"
 )
