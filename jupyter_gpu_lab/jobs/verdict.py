@@ -92,12 +92,17 @@ def _after_death(facts: Facts, report: Report | None) -> Status:
     return Status(State.FAILED, words.strip())
 
 
-def overall(each: list[Status]) -> Status:
-    """One status for the tasks of a sweep. It has completed only if they all have."""
+def overall(each: list[Status], may_lose_tasks: bool = False) -> Status:
+    """One status for the tasks of a sweep. It has completed only if they all have.
+
+    A search is expected to lose some. For it one is enough, unless others never got their turn.
+    """
     if len(each) == 1:
         return each[0]
     counts = Counter(status.state for status in each)
     order = [State.UNKNOWN, State.RUNNING, State.PENDING]
+    if may_lose_tasks and all(status.started for status in each):
+        order.append(State.COMPLETED)
     order += [state for state, _ in counts.most_common() if state is not State.COMPLETED]
     state = next((state for state in order if counts[state]), State.COMPLETED)
     example = next(status for status in each if status.state is state)
