@@ -142,7 +142,12 @@ def _lives(owner: Owner) -> bool:
 
 
 def _runs_in(allocation: JobFolder) -> bool:
-    """Whether this process is a job in the allocation, whose own jobs go there too."""
+    """Whether this process is a job in the allocation, whose own jobs go there too.
+
+    A whole notebook's run in place instead, and its `%alloc release` is not for this one.
+    """
+    if os.environ.get("GPULAB_IN_PLACE"):
+        return False
     with suppress(GpulabError, KeyError):
         return allocation.sibling(os.environ["GPULAB_JOB"]).spec.allocation == allocation.id
     return False

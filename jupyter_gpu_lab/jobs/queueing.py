@@ -1,5 +1,6 @@
 """The last steps of every submit: a folder is made whole and queued, or nothing is left."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -216,6 +217,10 @@ def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
         _list_in(parent.children, folder)
     elif spec.kind == "allocation":
         _list_in(Home(folder.home).allocations, folder)
+    if os.environ.get("GPULAB_IN_PLACE"):
+        from ..store.notebooks import note_submit
+
+        note_submit(folder)
     scheduler_for(spec, settings).submit(folder)
 
 

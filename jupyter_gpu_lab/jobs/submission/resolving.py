@@ -1,5 +1,6 @@
 """The first step of a submit: what the options come to, with the settings and on this cluster."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,10 @@ def resolve_options(work: Work) -> Resolved:
         raise OptionError(
             "--set needs --template, which goes on a %submit, %%submit or gpulab submit line."
         )
+    if os.environ.get("GPULAB_IN_PLACE"):
+        from .notebooks.in_place import placed
+
+        options = placed(work, options)
     backend = choose_backend(options.backend or settings.backend)
     resources = options.resources()
     site = site_for(resources, settings, backend)

@@ -40,7 +40,7 @@ def prepare_software(spec: Spec, options: Options, settings: GpuLab) -> Software
     software = Software(spec.python)
     wants_host = (options.image or "").lower() == "none"
     if options.image and not wants_host:
-        software = _with_image(software, options.image, session, settings)
+        software = _with_image(software, spec, options.image, session, settings)
     if session and session.image:
         if spec.launcher == "sbatch" and not options.image:
             wants_host = True  # a batch file was written for it: it loads modules, and runs srun
@@ -55,14 +55,14 @@ def prepare_software(spec: Spec, options: Options, settings: GpuLab) -> Software
 
 
 def _with_image(
-    software: Software, name: str, session: HubSession | None, settings: GpuLab
+    software: Software, spec: Spec, name: str, session: HubSession | None, settings: GpuLab
 ) -> Software:
     from ...containers import images, probe, runtime
 
     image = images.Images(settings).resolve(name)
     if session and session.image == str(image):
         return software
-    folder = runtime.runtime_folder(settings.home_path)
+    folder = runtime.runtime_folder(settings.home_path, for_notebook=spec.kind == "notebook")
     contents = probe.probe(image, folder, settings.home_path)
     return replace(
         software, image=str(image), runtime=str(folder), other_image=image, contents=contents
