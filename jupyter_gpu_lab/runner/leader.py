@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from ..debug import suppress
 from ..errors import GpulabError, SchedulerError
@@ -19,6 +20,9 @@ from .context import Context
 from .control.time_limit import TimeLimit
 from .supervisor import supervise
 from .variables import rendezvous_address
+
+if TYPE_CHECKING:  # most jobs have no need of it
+    from .search.leading import TrialLeader
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
 _ALREADY_REQUEUED = State.PENDING  # by the scheduler itself
@@ -42,6 +46,7 @@ class Leader:
         self.attempt, self.scheduler = context.attempt, context.scheduler
         self._log_offset = 0  # where this attempt begins in the scheduler's log
         self._stopping = self._preempted = self._requeued = False
+        self._trial: TrialLeader | None = None
         self._time_limit = TimeLimit(context, self._warn_ranks)
 
     def run(self) -> int:
@@ -54,6 +59,8 @@ class Leader:
             if self.spec.is_warned:
                 teardown.enter_context(self._time_limit.watched())
             end = self._run_task(teardown)
+            if self._trial:
+                end = self._trial.conclude(end)
             if self._should_go_on(end):
                 self._requeue(End("requeue", end.time))
                 return REQUEUE_EXIT
@@ -85,14 +92,26 @@ class Leader:
             from .allocation import serve
 
             return serve(self.folder, self._is_stopping)
+        if self.spec.search and (end := self._begin_trial()):
+            return end
         self._write_files()
         if needs_launcher(self.spec):
             from .ranks import run_ranks
 
-            return teardown.enter_context(run_ranks(self.context, self._is_stopping))
+            return teardown.enter_context(run_ranks(self.context, self._tick))
         address = rendezvous_address(self.context) if self.spec.distributed else ""
-        only_rank = teardown.enter_context(supervise(self.context, 0, address, self._is_stopping))
+        only_rank = teardown.enter_context(supervise(self.context, 0, address, self._tick))
         return only_rank.as_attempts_end()
+
+    def _begin_trial(self) -> End | None:
+        """Returns the end of one that cannot run."""
+        from .search.leading import TrialLeader
+
+        self._trial = TrialLeader(self.context)
+        fault = self._trial.begin()
+        if self._stopping:
+            return End("killed", time.time())
+        return End("failed", time.time(), fault) if fault else None
 
     def _write_files(self) -> None:
         """A template's script and code."""
@@ -102,6 +121,12 @@ class Leader:
             (self.task.files / name).chmod(0o700)
 
     def _is_stopping(self) -> bool:
+        return self._stopping
+
+    def _tick(self) -> bool:
+        """Called again and again while the ranks run. Returns whether they are to stop."""
+        if self._trial and not self._stopping:
+            self._trial.watch()
         return self._stopping
 
     def _warn_ranks(self) -> None:
@@ -188,4 +213,6 @@ class Leader:
         with suppress(GpulabError, OSError):
             self.scheduler.continue_sweep(self._log_offset)
         with suppress(GpulabError, OSError):
+            if self._trial:
+                self._trial.tidy()
             pack_if_last(self.folder)

@@ -131,7 +131,7 @@ class TrialLeader:
             return self._on_missing_metric(measured.get("hint", ""), curves)
         if not math.isfinite(value):
             return f"Its {self._metric} is {'NaN' if math.isnan(value) else value}."
-        trial["value"] = value
+        trial["value"] = float(value)
         if stop:
             trial["pruned_at"] = int(stop.step) if stop.step % 1 == 0 else stop.step
         elif curve:
