@@ -97,7 +97,9 @@ class Job:
     def results(self) -> list[Any]:
         """`result()` of each task of a sweep, in order, with None for those not completed."""
         return [
-            self[task].result() if status.state is State.COMPLETED else None
+            self[task].result()
+            if status.state is State.COMPLETED and not self._stored.folder.is_pruned(task)
+            else None
             for task, status in self._stored.statuses().items()
         ]
 

@@ -71,6 +71,7 @@ def pull_job(
 
 def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> None:
     """A pull that the user asked for: say what came of it, and raise if there can be none."""
+    job = job.or_best()
     job.one_task("pull")  # a sweep is refused before the scheduler is asked about it
     status = job.status()
     done = pull_job(job, status, force, names)
@@ -134,7 +135,7 @@ def _stored_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result,
     if attempt is None:
         return None
     end = attempt.end()
-    is_completed = end is not None and end.outcome == "completed"
+    is_completed = end is not None and end.outcome == "completed" and not folder.is_pruned(task)
     if is_completed:
         path = attempt.path / "result.json"
         if path.name not in attempt.names() and not wait_for_file(path, attempt.end_path()):
@@ -163,7 +164,8 @@ def required_result(folder: JobFolder, task: int, rank: int = 0) -> tuple[Result
 def _on_unfinished(job: StoredJob, state: State, moment: Moment) -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment["time"]))
     where = f", at {moment['place']}" if moment["place"] else ""
-    return f"Job {job.id} ended as {state}. These are its variables from {when}{where}."
+    how = "was stopped early" if job.is_pruned else f"ended as {state}"
+    return f"Job {job.id} {how}. These are its variables from {when}{where}."
 
 
 class Variables(Mapping[str, Any]):
@@ -190,6 +192,7 @@ class Variables(Mapping[str, Any]):
 
 def result_of(job: StoredJob, rank: int = 0) -> Any:
     """A function's return value, or copies of a cell's variables. A program has neither."""
+    job = job.or_best()
     task, rank = job.one_task("result"), ranks.checked_rank(job, rank)
     status = job.status()
     if status.state is not State.COMPLETED:
@@ -198,6 +201,9 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
             pull_it = call_on(job.id, "pull()")
             raise JobError(f"{error} {pull_it} gives the variables that it had by then.")
         raise error
+    if job.is_pruned:
+        kept = f" {call_on(job.id, 'pull()')} gives what it had." if job.spec.kind == "cell" else ""
+        raise JobError(f"Trial {job.id} has no result. {status.message}{kept}")
     if job.spec.kind == "notebook":
         attempt = job.folder.task(task).latest()
         return (attempt and attempt.read("result") or {}).get("scalars", {})

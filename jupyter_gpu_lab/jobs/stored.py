@@ -56,6 +56,10 @@ class StoredJob:
     def is_whole_sweep(self) -> bool:
         return bool(self.spec.sweep) and self.task is None
 
+    @property
+    def is_pruned(self) -> bool:
+        return self.task is not None and self.folder.is_pruned(self.task)
+
     def exists(self) -> bool:
         return nfs.exists(self.folder.path / "job.json")
 
@@ -65,6 +69,20 @@ class StoredJob:
         if not -len(tasks) <= position < len(tasks):
             raise IndexError(f"Job {self.folder.id} has tasks 0 to {len(tasks) - 1}.")
         return StoredJob(self.folder, self.settings, tasks[position] if self.spec.sweep else None)
+
+    def or_best(self) -> "StoredJob":
+        """Of a whole search, its best trial so far. Any other job is its own."""
+        if not (self.spec.search and self.task is None):
+            return self
+        from ..store.trials import best_task
+
+        status = self.status()  # first, or a trial that ends meanwhile would be missed
+        best = best_task(self.folder)
+        if best is None:
+            raise self.no_result_error(status)
+        if not status.state.is_final:
+            notebook.warn(f"The search {self.id} is still going. Trial {best} is its best so far.")
+        return self.at(best)
 
     def one_task(self, method: str) -> int:
         """The task's number. A whole sweep is refused, with advice on how to call `method`."""
@@ -95,7 +113,7 @@ class StoredJob:
         return every
 
     def status(self) -> Status:
-        return overall(list(self.statuses().values()))
+        return overall(list(self.statuses().values()), self.folder.may_lose_tasks)
 
     @property
     def state(self) -> State:
@@ -151,12 +169,17 @@ class StoredJob:
         return [self.row(task, status.state) for task, status in self.statuses().items()]
 
     def row(self, task: int, state: State) -> dict[str, Any]:
-        parameters = self.spec.sweep[task] if self.spec.sweep else {}
+        parameters = self.folder.parameters(task)
         row = parameters | {"state": state.value}
         values = self._scalars(task) if state is State.COMPLETED else {}
         values |= parameters  # a task is known by what it was given, even if it changed that
         if "state" in values:  # the user's own variable, whose column is taken
             values["state_"] = values.pop("state")
+        if self.spec.search and state is State.COMPLETED:
+            from ..store.trials import outcome_columns
+
+            outcome = outcome_columns(self.folder, task)
+            row, values = row | outcome, values | outcome  # the metric comes first, and wins
         return row | values
 
     def _scalars(self, task: int) -> dict[str, Any]:
@@ -205,6 +228,10 @@ class StoredJob:
                 if not StoredJob(old, self.settings, task).state.is_final:
                     raise JobError(f"Other tasks of job {old.id} are still going. Wait for them.")
             packing.copy_tasks(old, folder, kept)
+            if self.spec.search and (failed or self.task is not None):
+                from ..store.trials import copy_picks
+
+                copy_picks(old, folder, again)
             if self.spec.notify:
                 from ..notifications.outbox import Outbox
 

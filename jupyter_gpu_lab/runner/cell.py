@@ -5,14 +5,14 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import checkpoint
 from ..debug import suppress
-from ..errors import TransferError
+from ..errors import Pruned, TransferError
 from ..state import fields
 from ..state.analysis.cell_numbers import Place, name_cells
 from ..state.records import CALL, SWEEP, inputs_of
@@ -56,7 +56,7 @@ class CellRun:
     def run(self) -> tuple[str, str]:
         """The node's side of a cell's way. Returns the outcome and its message."""
         with self._own_shell():
-            run = Run(
+            self._run = run = Run(
                 self.folder, self.inputs, self.task, self.attempt, self.rank, self.blobs, self.shell
             )
             stack_listener.watch_cells(self.shell)
@@ -64,7 +64,7 @@ class CellRun:
             stack_listener.share_sources()
             rechoosing = self._choose_anew(loaded)
             if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
-                fields.set_fields(loaded.values[SWEEP][self.task], self.namespace)
+                fields.set_fields(run.point_in(loaded.values[SWEEP]), self.namespace)
             if loaded.everywhere:
                 loaded.everywhere.finish(rechoosing, loaded.tracker)
                 loaded.settings.restart()
@@ -112,10 +112,12 @@ class CellRun:
         is_cell = self.spec.kind == "cell"
         try:
             with self._listener.while_running(answers, outlives_sigterm=is_cell):
-                error = self._run_cell() if is_cell else self._call(loaded.values)
+                code = self._run_cell if is_cell else partial(self._call, loaded.values)
+                error = self._as_trial(code) if self.spec.search else code()
         except KeyboardInterrupt as interrupt:  # just before the code began, or just after it ended
             error = interrupt
-        postmortem.note_failure(error, self.namespace)
+        if not isinstance(error, Pruned):
+            postmortem.note_failure(error, self.namespace)
         if error is not None and (hint := hint_for(error, self.inputs)):
             print(hint, file=sys.stderr)
         boards.close_writers()
@@ -127,9 +129,14 @@ class CellRun:
             self.blobs.patience = min(time.monotonic() - began, ROOM_SECONDS)
         return error
 
+    def _as_trial(self, code: Callable[[], BaseException | None]) -> BaseException | None:
+        from .search.scoring import Scoring
+
+        return Scoring(self._run).run(code)
+
     def _run_cell(self) -> BaseException | None:
         self.shell.python_source = self.shell.transform_cell(self.spec.source)
-        self.shell.set_custom_exc((KeyboardInterrupt,), show_interrupt)
+        self.shell.set_custom_exc((KeyboardInterrupt, Pruned), show_interrupt)
         place = Place.of(self.inputs.get("cell"), self.spec.source)
         done = self.shell.run_cell_at(place, self.spec.source)
         return done.error_before_exec or done.error_in_exec
@@ -138,12 +145,14 @@ class CellRun:
         import asyncio
 
         function, arguments = values[CALL]
-        point = values[SWEEP][self.task] if self.spec.sweep else {}
+        point = self._run.point_in(values[SWEEP]) if self.spec.sweep else {}
         try:
             arguments, keywords = fields.for_call((function, arguments), point, self.namespace)
             value = function(*arguments, **keywords)
             self.shell.last_value = asyncio.run(value) if asyncio.iscoroutine(value) else value
         except BaseException as error:
+            if isinstance(error, Pruned):
+                return error
             if isinstance(error, KeyboardInterrupt):
                 drop_our_last_frames(error.__traceback__)
             self.shell.showtraceback(tb_offset=1)
@@ -153,7 +162,7 @@ class CellRun:
         return None
 
     def _outcome(self, error: BaseException | None) -> tuple[str, str]:
-        if error is None:
+        if error is None or isinstance(error, Pruned):
             return "completed", ""
         record = error_record(error, self.shell.last_traceback)
         with suppress(OSError):  # the end record and the output still say what it was
@@ -169,15 +178,19 @@ def error_record(error: BaseException, traceback: list[str] | None) -> ErrorReco
 
 
 def _as_interrupt(error: BaseException | None) -> BaseException | None:
-    """A cell that stops for an attempt that it cannot have keeps its work, as if interrupted."""
-    if isinstance(error, checkpoint._Requeue):
+    """A cell that stops for an attempt that it cannot have keeps its work, as if interrupted.
+
+    So does a trial that is stopped early.
+    """
+    if isinstance(error, checkpoint._Requeue | Pruned):
         return KeyboardInterrupt().with_traceback(error.__traceback__)
     return error
 
 
 def show_interrupt(shell: Any, kind: type, error: BaseException, traceback: Any, **_: Any) -> None:
-    drop_our_last_frames(traceback)
-    shell.showtraceback(running_compiled_code=True)
+    if kind is not Pruned:
+        drop_our_last_frames(traceback)
+        shell.showtraceback(running_compiled_code=True)
 
 
 def _put_back(rechoosing: "Rechoosing | None", error: BaseException | None) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,9 +26,11 @@ from .shell import ZMQInteractiveShell
 class EverywhereCells:
     """Make it before the inputs load. Then call `loaded`, `finish` and `prepare_result`."""
 
-    def __init__(self, shell: ZMQInteractiveShell, inputs: Inputs, task: int, rank: int) -> None:
+    def __init__(
+        self, shell: ZMQInteractiveShell, inputs: Inputs, point_in: Callable, rank: int
+    ) -> None:
         self._shell, self._inputs = shell, inputs
-        self._replay = Replay(shell.user_ns, task, rank, self._run, travels)
+        self._replay = Replay(shell.user_ns, point_in, rank, self._run, travels)
         self._stderr = os.dup(2)  # while the inputs load, the descriptor itself leads nowhere
         self._objects: list[Any] = []
         self._kept_by_parent: dict[str, str] = {}

@@ -230,6 +230,8 @@ class Host:
             ended = index in reports and reports[index].state.is_final
             died = host_exited and index not in host_record.orphaned_tasks(parent)
             if ended or died or "final.json" in parent.task(index).names():
+                if task is None and parent.may_lose_tasks:
+                    continue
                 return Report(State.CANCELLED)
             return Report(State.PENDING, "Waiting for the job that it comes after.")
         return None

@@ -8,6 +8,7 @@ from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import notebook
 from ..jobs.options.request import Options
+from ..jobs.options.searches import read_axis
 from ..jobs.options.sweeps import sweep_points
 from ..jobs.submission.work import Recipe, Work, cell_work, template_work
 from ..store.records import TemplateRecord
@@ -39,7 +40,9 @@ def fill_template(options: Options, cell: str | None = None) -> Work:
 
     options.sweep = _swept(template, defaults.sweep + options.sweep)
     defaults.sweep = []
-    swept = [name for name, _ in options.sweep]
+    options.search = _searched(template, defaults.search + options.search)
+    defaults.search = []
+    swept = [name for name, _ in options.sweep + options.search]
     from_cell = [code.name] if code and cell else []
     values = _values(template, given, {*swept, *from_cell})
     recipe.record = _record(template, values)
@@ -118,15 +121,32 @@ def _swept(template: Template, axes: list[Any]) -> list[tuple[str, list[Any]]]:
     for axis in axes:
         points = sweep_points([axis], notebook.namespace())
         (name,) = points[0]
-        field = template.field_named(name)
-        if field.type in ("words", "code"):
-            raise OptionError(
-                f"The field {field.name!r} is of type {field.type}: it cannot be swept."
-            )
-        values = [field.convert(point[name]) for point in points]
-        in_bash = template.language == "bash"
-        checked.append((field.name, list(map(script.as_word, values)) if in_bash else values))
+        checked.append(_for_field(template, name, [point[name] for point in points]))
     return checked
+
+
+def _searched(template: Template, axes: list[Any]) -> list[tuple[str, Any]]:
+    """The same for a search. A range is one of the field's type."""
+    checked: list[tuple[str, Any]] = []
+    for given in axes:
+        name, axis, values = read_axis(given, notebook.namespace())
+        if "choices" in axis:
+            checked.append(_for_field(template, name, values))
+        else:
+            field = template.field_named(name)
+            ends = [field.convert(end) for end in values]
+            if any(isinstance(end, str | list | bool) for end in ends):
+                raise OptionError(f"The field {field.name!r} is no number. List its values.")
+            checked.append((field.name, (*ends, "log" if axis["log"] else "linear")))
+    return checked
+
+
+def _for_field(template: Template, name: str, values: list[Any]) -> tuple[str, list[Any]]:
+    field = template.field_named(name)
+    if field.type in ("words", "code"):
+        raise OptionError(f"The field {field.name!r} is of type {field.type}: it cannot be swept.")
+    values = list(map(field.convert, values))
+    return field.name, list(map(script.as_word, values)) if template.language == "bash" else values
 
 
 def _bash_work(

@@ -25,10 +25,10 @@ _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "text"}
 
 def template_from(handle: Job) -> tuple[str, list[str]]:
     """The TOML, and remarks on what it leaves out."""
-    job = unwrap(handle)
+    job = unwrap(handle).or_best()
     spec = job.spec
     remarks: list[str] = []
-    point = spec.sweep[job.task or 0] if spec.sweep else {}
+    point = job.folder.parameters(job.task or 0)
     if spec.template:
         table = _with_defaults(spec.template["text"], spec.template["values"] | point)
     elif spec.kind == "cell":

@@ -139,6 +139,8 @@ def table_of(job: StoredJob, facts: Summary) -> Table | None:
     rows = [
         [str(row["task"]), row["state"].replace("_", " "), *row["cells"]] for row in table["rows"]
     ]
+    if "best" in table and table["best"]["task"] < len(rows):
+        rows[table["best"]["task"]][1] += ", best"
     return Table(["Task", "State", *table["columns"]], rows)
 
 

@@ -47,7 +47,9 @@ def _command(verb: str, job: StoredJob, name: str | None) -> str:
 
 def _to_get_results(job: StoredJob, facts: Summary, name: str | None) -> str:
     if job.is_whole_sweep:
-        return f"Its results: {table_command(job, name)}"
+        has_best = job.spec.search and facts["kind"] == "cell" and facts["state"] == State.COMPLETED
+        best = f"\nTo load its best trial: {_command('pull', job, name)}" if has_best else ""
+        return f"Its results: {table_command(job, name)}{best}"
     if facts["kind"] != "cell" or not facts["has_data"]:
         return ""
     if facts["state"] == State.COMPLETED:

@@ -88,7 +88,7 @@ def node_view(latest: NodeReadings, rows: list[HistoryRow] | None, age: float = 
 
 def metrics(job: StoredJob, with_history: bool = True) -> GpuView:
     statuses = job.statuses()
-    status = overall(list(statuses.values()))
+    status = overall(list(statuses.values()), job.folder.may_lose_tasks)
     return {
         "title": f"{job.spec.name} ({job.id})",
         "state": status.state.value,

@@ -189,7 +189,13 @@ class SweepRow(TypedDict):
     cells: list[str]
 
 
+class BestTrial(TypedDict):
+    task: int
+    text: str
+
+
 class SweepTable(TypedDict):
+    best: NotRequired[BestTrial]  # of a search, so far
     counts: dict[str, int]  # its tasks, by state
     columns: list[str]
     rows: list[SweepRow]

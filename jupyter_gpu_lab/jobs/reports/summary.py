@@ -185,7 +185,7 @@ def detail(job: StoredJob) -> Detail | Summary:
 def _fields(job: StoredJob) -> dict[str, Any]:
     """Its template's, and if it is one task of a sweep, that task's parameters."""
     spec = job.spec
-    point = spec.sweep[job.task] if spec.sweep and job.task is not None else {}
+    point = {} if job.task is None else job.folder.parameters(job.task)
     return (spec.template["values"] if spec.template else {}) | point
 
 

@@ -131,6 +131,8 @@ class Look:
             attempt = job.folder.task(job.tasks[0]).latest()
             has_result = facts["kept"] or (attempt and "result.json" in attempt.names())
             has_variables = bool(has_result and facts["has_data"])
+        elif facts["kind"] == "cell" and job.spec.search:  # its best trial's
+            has_variables = facts["state"] == State.COMPLETED and facts["has_data"]
         origin = origin_under(self._root, job)
         watched: Watched = {**facts, "origin": origin, "has_variables": has_variables}
         if facts["kind"]:

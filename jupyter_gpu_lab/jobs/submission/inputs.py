@@ -89,11 +89,15 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
     captured = capture_with(cells, request, swept) if cells else capture(request)
     if not resolved.parent:
         pulled.check_not_left_behind(needs.required.keys() - provided)
+    if resolved.search:
+        from .metric import check_metric
+
+        check_metric(options, captured)
     plan = hardware.plan_for(captured)
     remarks = [
         *parent.remarks,
         *unpulled.remarks_on(captured, parent.ancestors),
-        *sweeping.remarks_on(resolved.points, work.source, captured),
+        *sweeping.remarks_on(resolved.points, work.source, captured, bool(resolved.search)),
         *hardware.remarks_on(plan, captured, resolved.asks_for_gpus),
         *captured.warnings,
         *differing.warnings_for(captured.values, captured.namespace, resolved.resources.ranks),

@@ -26,7 +26,9 @@ def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> st
             if is_variable(key):
                 lines.append(f"  {key.replace(':', '.')} ({type(value).__name__})")
     lines += [f"Would snapshot {path}" for path, _ in inputs.snapshot.values()]
-    if resolved.points:
+    if resolved.search:
+        lines.append(resolved.search.describe())
+    elif resolved.points:
         lines.append(f"Would run {len(resolved.points):,} tasks.")
     lines += resolved.remarks + work.remarks + inputs.remarks
     lines += on_dependencies(inputs.plan)

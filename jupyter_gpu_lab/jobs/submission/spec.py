@@ -21,6 +21,8 @@ def build_spec(work: Work, resolved: Resolved) -> tuple[Spec, Software]:
     What is quick to refuse comes first, since an image or packages can take minutes to fetch.
     """
     spec = _spec_of(work, resolved)
+    if resolved.search:
+        spec = resolved.search.added_to(spec)
     launchers.check(spec)
     backend_named(spec.backend, resolved.settings).directives(spec)  # refuses what no script holds
     software = prepare_software(spec, resolved.options, resolved.settings)

@@ -29,12 +29,12 @@ class Replay:
     def __init__(
         self,
         namespace: Namespace,
-        task: int,
+        point_in: Callable[[list], dict[str, Any]],  # this task's, of a sweep's points
         rank: int,
         run: Callable[[SentCell], None],
         travels: Callable[[str], bool],
     ) -> None:
-        self.namespace, self._task, self._rank = namespace, task, rank
+        self.namespace, self._point_in, self._rank = namespace, point_in, rank
         self._run, self._travels = run, travels
         self.cells: list[SentCell] = []
         self.made: list[Made] = []  # by those that have run
@@ -53,7 +53,7 @@ class Replay:
     def _arrive(self, loader: Any, cell: SentCell, points: list | None) -> None:
         self.loader = loader
         self.cells.append(cell)
-        self._point = points[self._task] if points else {}
+        self._point = self._point_in(points) if points else {}
 
     def _resolve(self, label: str, namespace: Namespace) -> Any:
         keys = [cell.key for cell in self.cells]

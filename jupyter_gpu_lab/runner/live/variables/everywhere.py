@@ -37,7 +37,9 @@ class LiveEverywhere(EverywhereCells):
     def expect(self, inputs: Inputs, fresh: Collection[str], wanted: Collection[str]) -> None:
         """Call it before each load. The `fresh` cells are new, or the notebook ran them again."""
         last, self._inputs = self._replay, inputs
-        self._replay = replay = _Replay(last.namespace, 0, last._rank, self._run, travels)
+        self._replay = replay = _Replay(
+            last.namespace, last._point_in, last._rank, self._run, travels
+        )
         self._last = last
         replay.done = {made.key: made for made in last.made if made.key not in fresh}
         replay.wanted, replay.referred = wanted, last.referred
