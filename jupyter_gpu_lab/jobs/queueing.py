@@ -82,7 +82,7 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
     job_id, _, task = spec.after.partition("_")
     parent = folder.sibling(job_id)
     tasks = [int(task)] if task else parent.spec.tasks
-    status = overall(list(statuses(parent, tasks, settings).values()))
+    status = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
     if status.state.is_final and status.state is not State.COMPLETED:
         raise JobError(
             f"Job {spec.after} ended as {status.state}, so nothing can come after it. "

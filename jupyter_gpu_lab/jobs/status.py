@@ -216,7 +216,7 @@ def _parents_failure(folder: JobFolder, settings: GpuLab) -> Status | None:
         with suppress(GpulabError):
             parent, task = named
             tasks = parent.spec.tasks if task is None else [task]
-            cause = overall(list(statuses(parent, tasks, settings).values()))
+            cause = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
             if cause.state.is_final and cause.state is not State.COMPLETED:
                 return cause
     return None

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...config import GpuLab, load_settings
 from ...errors import OptionError
@@ -19,6 +19,9 @@ from ..options.sweeps import sweep_points
 from ..stored import StoredJob
 from .work import Work
 
+if TYPE_CHECKING:  # most jobs have no need of it
+    from ..options.searches import SearchPlan
+
 
 @dataclass(frozen=True)
 class Resolved:
@@ -32,6 +35,7 @@ class Resolved:
     parent: StoredJob | None  # --after
     is_dry_run: bool
     remarks: list[str]
+    search: "SearchPlan | None" = None  # whose stand-ins `points` then are
 
     @property
     def home(self) -> Home:
@@ -62,6 +66,12 @@ def resolve_options(work: Work) -> Resolved:
         resources.ranks_per_node = max(resources.gpus_per_node, 1)  # a CPU for each GPU
     remarks = options.remarks() + backend_named(backend, settings).check(resources, site)
     points = sweep_points(options.sweep, notebook.namespace()) if options.sweep else None
+    search = None
+    if options.search or options.trials or options.minimize or options.maximize:
+        from ..options.searches import plan_search
+
+        search = plan_search(options, notebook.namespace())
+        points, remarks = search.points, remarks + search.remarks
     if options.max_parallel and not points:
         raise OptionError("--max-parallel limits a sweep: add --sweep, or leave it out.")
     return Resolved(
@@ -76,4 +86,5 @@ def resolve_options(work: Work) -> Resolved:
         # submit() has to return a job, even if a profile or the defaults hold --dry-run.
         is_dry_run=options.dry_run and work.kind != "function",
         remarks=remarks,
+        search=search,
     )
