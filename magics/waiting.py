@@ -93,6 +93,8 @@ def _finish(shell: Any, job: StoredJob, status: Status, name: str | None) -> Non
     error = None
     if job.is_whole_sweep:
         notebook.say(f"Its results: {table_command(job, name)}")
+        if job.spec.search and status.state is State.COMPLETED:
+            _pull_best(shell, job, status)
     else:
         error = _pull(shell, job, status)
     if status.state is State.COMPLETED:
@@ -103,6 +105,16 @@ def _finish(shell: Any, job: StoredJob, status: Status, name: str | None) -> Non
     error = own or job.no_result_error(status)
     lead_debugger_to(job, error, shell)
     raise error
+
+
+def _pull_best(shell: Any, search: StoredJob, status: Status) -> None:
+    from jupyter_gpu_lab.jobs.reports.searches import describe_best
+
+    best = search.or_best()
+    notebook.say(describe_best(search.folder, best.one_task("pull")))
+    if any(each.state is not State.COMPLETED for each in search.statuses().values()):
+        notebook.warn(f"Not all of its trials completed: {status.message}")
+    _pull(shell, best, best.status())
 
 
 def _pull(shell: Any, job: StoredJob, status: Status) -> BaseException | None:
