@@ -64,7 +64,7 @@ def _load(run: Run, everywhere: "EverywhereCells | None") -> Loaded:
             everywhere.note_parent(parents)
         _separate_generators(run, settings, originals, inherited=True)
     if spec.sweep:
-        namespace.update(fields.variables_in(values[SWEEP][run.task]))
+        namespace.update(fields.variables_in(run.point_in(values[SWEEP])))
     settings.enter(inherited, str(run.task) if spec.sweep else None, run.rank, parted_in(parents))
     rank_run = _rank_run(run, tracker, parents)
     return Loaded(values, originals, settings, setup, tracker, everywhere, rank_run)
@@ -75,7 +75,7 @@ def _everywhere_cells(run: Run) -> "EverywhereCells | None":
         return None
     from .everywhere import EverywhereCells
 
-    return EverywhereCells(run.shell, run.inputs, run.task, run.rank)
+    return EverywhereCells(run.shell, run.inputs, run.point_in, run.rank)
 
 
 def _install_modules(run: Run) -> Snapshot:

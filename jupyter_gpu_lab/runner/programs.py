@@ -28,7 +28,7 @@ def run_program(folder: JobFolder, task: int) -> NoReturn:
         os.environ["GPULAB_PYTHON"] = sys.executable  # the image's, if we are in one
         argv = ["bash", str(folder.task(task).files / TEMPLATE_SCRIPT)]
     if spec.sweep:
-        argv += [f"--{name}={value}" for name, value in spec.sweep[task].items()]
+        argv += [f"--{name}={value}" for name, value in folder.parameters(task).items()]
     if spec.kind == "script":
         _run_script(folder, argv)
     _run_command(argv)
