@@ -43,6 +43,9 @@ export class Tabs {
       // Tracked first: the layout is saved as the tab is added, and leaves out those without a name.
       const tracking = this._tracker.add(widget);
       shell.add(widget, 'main');
+      if (!widget.parent) {
+        shell.add(widget, 'right'); // Notebook 7's main area holds only the notebook
+      }
       await tracking;
     }
     shell.activateById(id);
