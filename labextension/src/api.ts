@@ -92,6 +92,8 @@ export interface INode {
 }
 
 export interface ISweep {
+  /** A search's best trial so far. */
+  best?: { task: number; text: string };
   counts: Record<string, number>;
   columns: string[];
   rows: { task: number; state: string; idle: boolean; cells: string[] }[];
