@@ -15,17 +15,17 @@ from .base import checked_id
 MAX_JOBS, MAX_VIEWS = 1000, 20
 
 _AsText = Annotated[str, PlainValidator(lambda value: str(value))]
-_JobId = Annotated[str, PlainValidator(lambda value: checked_id(str(value)))]
+JobId = Annotated[str, PlainValidator(lambda value: checked_id(str(value)))]
 _Number = Annotated[int, Field(ge=0, lt=2**53), expecting("a whole number of 0 or more")]
 
 
-class _Body(Model):
+class Body(Model):
     # A page that stays open over an upgrade or a downgrade may send keys that we do not know.
     model_config = ConfigDict(extra="ignore")
 
 
-class _ViewRequest(_Body):
-    id: _JobId
+class _ViewRequest(Body):
+    id: JobId
     task: _Number | None = None
     rank: _Number | None = None
     attempt: _Number | None = None
@@ -35,10 +35,10 @@ class _ViewRequest(_Body):
     descending: bool | None = None
 
 
-class StatusRequest(_Body):
+class StatusRequest(Body):
     """For `POST status`. `after` is the `newest` of an earlier answer."""
 
-    jobs: Annotated[list[_JobId], Field(max_length=MAX_JOBS)] = []
+    jobs: Annotated[list[JobId], Field(max_length=MAX_JOBS)] = []
     views: Annotated[list[_ViewRequest], Field(max_length=MAX_VIEWS)] = []
     after: str | None = None
 
@@ -49,7 +49,7 @@ class StatusRequest(_Body):
         ]
 
 
-class RerunRequest(_Body):
+class RerunRequest(Body):
     """For `POST jobs/ID/rerun`. `options` is a line of resource options."""
 
     options: str = ""
@@ -61,7 +61,7 @@ class RerunRequest(_Body):
         return options
 
 
-class TemplateForm(_Body):
+class TemplateForm(Body):
     """For `POST templates/NAME`."""
 
     values: dict[str, Any] = {}
