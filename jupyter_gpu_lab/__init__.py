@@ -19,6 +19,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .jobs.job import Job, get_job, list_jobs
+    from .jobs.runs.frame import runs
     from .jobs.submission import submit
     from .runner.reporting import report
     from .store.records import State
@@ -38,6 +39,7 @@ __all__ = [
     "get_job",
     "list_jobs",
     "report",
+    "runs",
     "submit",
 ]
 
@@ -46,6 +48,7 @@ _HOMES = {
     "Job": ".jobs.job",
     "get_job": ".jobs.job",
     "list_jobs": ".jobs.job",
+    "runs": ".jobs.runs.frame",
     "submit": ".jobs.submission",
     "report": ".runner.reporting",
     "State": ".store.records",

@@ -91,6 +91,9 @@ class GpuLabMagics(Magics):
             %jobs pull ID [NAME...] [--force]
             %jobs rerun ID [--failed] [resource options]
             %jobs wait|interrupt|cancel ID
+            %jobs compare ID ID...
+            %jobs tag|untag ID... TAG...
+            %jobs note ID [TEXT]
             %jobs rm [ID] [--older-than AGE] [--state STATES] [--all] [--data] [--dry-run]
 
         ID is a job's id, Slurm's id for it, or a variable that holds the Job.

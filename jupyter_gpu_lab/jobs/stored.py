@@ -185,7 +185,11 @@ class StoredJob:
     def _scalars(self, task: int) -> dict[str, Any]:
         attempt = self.folder.task(task).latest()
         result: Result | None = attempt.read("result") if attempt else None
-        return result.get("scalars", {}) if result else {}
+        if result is None:
+            return {}
+        from .scalars import JobScalars
+
+        return JobScalars(self.folder).results_in(result)
 
     def cancel(self) -> None:
         if self.state.is_final:
@@ -236,6 +240,9 @@ class StoredJob:
                 from ..notifications.outbox import Outbox
 
                 Outbox(folder).open(Outbox(old).urls())
+            from ..store.runs import copy_for_rerun
+
+            copy_for_rerun(old, folder)
             only = again if self.spec.sweep else None
             spec = replace(spec, created=time.time(), only_tasks=only, allocation=None)
             queue = bool(changes and changes.queue)

@@ -29,7 +29,7 @@ from .hints import hint_for
 from .loading import Loaded, load_notebook
 from .run import PatientBlobs, Run
 from .shell import start_shell
-from .storing import store_result
+from .storing import inputs_as_given, store_result
 
 if TYPE_CHECKING:  # most jobs have no need of it
     from ..state.hardware.applying import Rechoosing
@@ -68,12 +68,13 @@ class CellRun:
             if loaded.everywhere:
                 loaded.everywhere.finish(rechoosing, loaded.tracker)
                 loaded.settings.restart()
+            given = inputs_as_given(run, loaded)
             answers = Answers(run, loaded, rechoosing)
             error = self._execute(loaded, answers)
             if loaded.rank_run and error is not None:
                 loaded.rank_run.ending = answers.ending()
             stop = _as_interrupt(error)
-            store_result(run, loaded, partial(_put_back, rechoosing, stop), stop)
+            store_result(run, loaded, partial(_put_back, rechoosing, stop), stop, given)
         if isinstance(error, checkpoint._Requeue):
             raise error
         return self._outcome(error)

@@ -19,7 +19,7 @@ _REFUSED = {
     "outputs": "Nothing comes back from a live cell until `%alloc pull NAMES`.",
     "queue": "Live workers run in the allocation. Leave one of them out.",
     **dict.fromkeys(["after", "requeue", "max_parallel", "dry_run", "job_name"], _NO_JOB),
-    **dict.fromkeys(["stop_idle", "notify", "template", "set"], _NO_JOB),
+    **dict.fromkeys(["stop_idle", "notify", "tag", "template", "set"], _NO_JOB),
 }
 
 

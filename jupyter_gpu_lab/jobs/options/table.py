@@ -67,6 +67,7 @@ class OptionValues:
     account: str | None = _value("-A --account", "NAME", values.text, "Slurm account")
     qos: str | None = _value("-q --qos", "NAME", values.text, "Slurm QOS")
     job_name: str | None = _value("-J --job-name", "NAME", values.job_name, "the job's name")
+    tag: list[str] = _list("--tag", "TAGS", values.tags, "labels to find it by, in runs() and Lab")
     reservation: str | None = _value("--reservation", "NAME", values.text, "Slurm reservation")
     mail_user: str | None = _value(
         "--mail-user", "ADDRESS", values.address, "where Slurm writes when the job ends"

@@ -103,6 +103,12 @@ def urls(value: str) -> str:
     return text(value)
 
 
+def tags(value: str) -> list[str]:
+    from .tags import tags_in
+
+    return tags_in(value)
+
+
 def continues(read: Callable[[str], object], word: str) -> bool:
     """Whether the next word is part of the value, as in `--mem 4 GB`, `-t 1h 30m` and `-o a, b`."""
     if read is parse_memory:

@@ -37,6 +37,10 @@ class Receipt:
 def submit_work(work: Work) -> Receipt | Preview:
     """Five steps. The first three write no job, and are all that --dry-run does."""
     resolved = resolve_options(work)
+    if resolved.options.tag:
+        from ..options.tags import check_count, tags_in
+
+        check_count(tags_in(resolved.options.tag))
     alerts = plan_alerts(work, resolved)
     spec, software = build_spec(work, resolved)
     spec = alerts.added_to(spec)
@@ -59,7 +63,9 @@ def submit_work(work: Work) -> Receipt | Preview:
 def _finish(job: StoredJob, work: Work, resolved: Resolved, inputs: Captured) -> Receipt:
     """What is done only for a job that has been queued."""
     from ..cleaning import tidy_now_and_then  # only now, while the job starts
+    from .recording import record_run
 
+    record_run(job, inputs.capture, resolved.options.tag)
     keep_for_pull(job.folder, resolved, inputs)
     unpulled.watch(job)
     if work.recipe:

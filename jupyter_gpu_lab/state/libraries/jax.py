@@ -37,6 +37,11 @@ def _is_array(kind: type) -> bool:
     return kind.__name__ == "ArrayImpl" and issubclass(kind, jax.Array)
 
 
+def _as_scalar(value: Any) -> Any:
+    is_readable = _is_array(type(value)) and not value.is_deleted() and value.is_fully_addressable
+    return value.item() if is_readable and not value.ndim else value
+
+
 def _reduce(context: Context, array: Any) -> Reduced:
     if id(array) in STAND_INS:
         return reduce_to_stand_in(context, array)
@@ -162,6 +167,7 @@ LIBRARY = Library(
     other_packages=("jaxlib",),
     reducer_for=reducer_for,
     is_immutable=_is_array,  # also once donated, which only the job's copy was
+    as_scalar=_as_scalar,
     former_modules={"jax_arrays": __name__},
     settings={"jax": Settings("jax", _read_settings, _write_settings)},
     # With keys, the function for them cannot be read back, so the call itself is repeated.
