@@ -144,7 +144,7 @@ def _read_text(name: str, text: str, namespace: Mapping[str, Any]) -> Any:
     if ":" not in outside_brackets or re.search("[,，]", outside_brackets):
         values = values_in(name, text, namespace, "--search")
         words = map(str.strip, re.split("[,，]", outside_brackets))
-        if text[:1].isdigit() and any(map(_PART_OF_A_RANGE.fullmatch, words)):
+        if text.lstrip("-+.")[:1].isdigit() and any(map(_PART_OF_A_RANGE.fullmatch, words)):
             raise OptionError(f"--search {name}={text} is not clear. {_FORMS.format(name)}")
         return values
     low, high, *rest = map(str.strip, text.split(":"))
