@@ -125,7 +125,7 @@ def template_work(
 
 
 def allocation_work(options: Options) -> Work:
-    for name in (*ONLY_FOR_JOBS, "search", "queue"):
+    for name in (*ONLY_FOR_JOBS, "search", "queue", "tag"):
         if getattr(options, name):
             raise OptionError(f"--{name} belongs on the jobs, not on their allocation.")
     return Work("allocation", in_notebook("allocation"), options)
