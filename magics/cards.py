@@ -18,7 +18,7 @@ from jupyter_gpu_lab.jobs.status import status_in_folder
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.store.outputs import Output
 from jupyter_gpu_lab.store.records import Origin, State
-from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, table_of
+from jupyter_gpu_lab.views.card import Bundle, RecentOutputs, card, curves_of, table_of
 from jupyter_gpu_lab.views.display import Display
 from jupyter_gpu_lab.views.hints import next_step
 from jupyter_gpu_lab.views.wording import is_over
@@ -26,6 +26,7 @@ from jupyter_gpu_lab.views.wording import is_over
 _REFRESH_SECONDS = 0.5
 _ATTENDED_SECONDS = 60  # after a cell has run, someone is taken to be watching
 _CLOCK_SECONDS = 10  # how often a card is redrawn when only its clock has moved
+_CURVE_SECONDS = 2  # and when its curves have grown
 _ADDING_NOTHING = ("clear_output", "update_display_data")
 
 
@@ -36,7 +37,8 @@ class Card:
         self.shell, self.job = shell, job
         self._display = Display(shell, {"gpulab": {"job": job.id}})
         self._shown: Bundle | None = None  # the last drawing, without its clocks
-        self._shown_at = 0.0
+        self._shown_at = self._curves_at = 0.0
+        self._curves: Any = None
         self._bundle: Bundle = {}
         self._is_to_be_cleared = False
         self._clock_runs = True
@@ -48,12 +50,13 @@ class Card:
             record_origin(self.job, _origin(self.shell))
         facts = {**facts, "advice": closing_advice(self.job, facts)}
         without_clocks = card({**facts, "seconds": None, "estimate": None}, hint, recent)
+        has_grown = self._read_curves(facts)
         if without_clocks == self._shown:
-            is_recent = time.monotonic() < self._shown_at + _CLOCK_SECONDS
+            is_recent = not has_grown and time.monotonic() < self._shown_at + _CLOCK_SECONDS
             if is_recent or not (self._clock_runs and notebook.has_display()):
                 return
         table = table_of(self.job, facts) if is_over(facts) else None
-        self._bundle = card(facts, hint, recent, time.time(), table)
+        self._bundle = card(facts, hint, recent, time.time(), table, self._curves)
         if not notebook.has_display():
             notebook.warn(self._bundle["text/plain"])
         elif is_first:
@@ -61,6 +64,13 @@ class Card:
         else:
             self._display.update(self._bundle)
         self._shown, self._shown_at = without_clocks, time.monotonic()
+
+    def _read_curves(self, facts: Summary) -> bool:
+        """Now and then, and at the end. Returns whether they have changed."""
+        before = self._curves
+        if is_over(facts) or time.monotonic() > self._curves_at + _CURVE_SECONDS:
+            self._curves, self._curves_at = curves_of(self.job, facts), time.monotonic()
+        return self._curves != before
 
     def before_output(self, output: Output) -> None:
         """For a cell that shows the job's outputs, whose `clear_output` takes the card away too."""
