@@ -26,6 +26,7 @@ _FEWEST_AT_ONCE = 4
 _LARGEST_WHOLE = 2**53  # Optuna holds them as floats
 _SCALES = {"log": True, "linear": False}
 _FORMS = "Write a range as {0}=1e-5:1e-1:log or {0}=1:8, and choices as {0}=a,b,c."
+_INNERMOST_BRACKETS = re.compile(r"[(\[{][^][(){}]*[)\]}]")
 _PART_OF_A_RANGE = re.compile(r"[-+]?[\d.][\d.eE+-]*\s*:\s*([-+]?[\d.][\d.eE+:-]*)?(log)?|log")
 
 
@@ -140,7 +141,7 @@ def read_axis(given: Any, namespace: Mapping[str, Any]) -> tuple[str, Axis, list
 
 def _read_text(name: str, text: str, namespace: Mapping[str, Any]) -> Any:
     """The choices, or a range as its two ends and its scale."""
-    outside_brackets = re.sub(r"[(\[{].*[)\]}]", "", text)
+    outside_brackets = _without_brackets(text)
     if ":" not in outside_brackets or re.search("[,，]", outside_brackets):
         values = values_in(name, text, namespace, "--search")
         words = map(str.strip, re.split("[,，]", outside_brackets))
@@ -149,6 +150,14 @@ def _read_text(name: str, text: str, namespace: Mapping[str, Any]) -> Any:
         return values
     low, high, *rest = map(str.strip, text.split(":"))
     return _end(name, low, namespace), _end(name, high, namespace), ":".join(rest) or "linear"
+
+
+def _without_brackets(text: str) -> str:
+    """And without what they hold, where a colon is a slice's or a dict's."""
+    count = 1
+    while count:
+        text, count = _INNERMOST_BRACKETS.subn("", text)
+    return text
 
 
 def _end(name: str, text: str, namespace: Mapping[str, Any]) -> Any:

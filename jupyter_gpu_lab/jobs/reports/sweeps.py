@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ...store.records import State
+from ...store.trials import PRUNED, search_of
 from ..stored import StoredJob
 from .advice import idle_tasks
 from .records import SweepTable
+from .searches import describe_best
 from .summary import count_states
 
 TABLE_ROWS, TABLE_COLUMNS = 50, 30
@@ -32,7 +34,7 @@ def sweep_table(
     if sort is not None:
         tasks = _in_order({task: row.get(sort) for task, row in rows.items()}, descending)
     idle = idle_tasks(job, job.status())
-    return {
+    table: SweepTable = {
         "counts": count_states(job),
         "columns": columns,
         "rows": [
@@ -45,6 +47,21 @@ def sweep_table(
             for task in tasks[first : first + count]
         ],
     }
+    if job.spec.search and (best := _best_trial(job)) is not None:
+        table["best"] = {"task": best, "text": describe_best(job.folder, best)}
+    return table
+
+
+def _best_trial(job: StoredJob) -> int | None:
+    """As `trials.best_task` finds it, but from the rows, which are not read again at each look."""
+    search = search_of(job.spec)
+    ended = [task for task, status in job.statuses().items() if status.state is State.COMPLETED]
+    values = {
+        task: row[search["metric"]]
+        for task, row in _rows(job, ended).items()
+        if row["state"] != PRUNED and isinstance(row.get(search["metric"]), float)
+    }
+    return (max if search["maximize"] else min)(values, key=values.__getitem__, default=None)
 
 
 @lru_cache(16)

@@ -36,6 +36,15 @@ function Header(props: {
   );
 }
 
+/** A search's trial that was stopped early. Only a table tells it from a completed one. */
+function Pruned(): JSX.Element {
+  return (
+    <span className="gpulab-state" data-tone="cancelled" title={trans.__('Stopped early')}>
+      {trans.__('Pruned')}
+    </span>
+  );
+}
+
 export function Sweep(props: {
   sweep: ISweep;
   tasks: number;
@@ -45,6 +54,7 @@ export function Sweep(props: {
 }): JSX.Element {
   const { sweep, tasks, asked, onPage } = props;
   const { task, row: first, sort, descending } = asked;
+  const { best } = sweep;
   const { pending = 0, running = 0, unknown = 0 } = sweep.counts;
   const ended = tasks - pending - running - unknown;
   const progress = trans.__('%1 of %2 tasks have ended', ended, tasks);
@@ -81,6 +91,14 @@ export function Sweep(props: {
           />
         ))}
       </div>
+      {best && (
+        <div>
+          {best.text}{' '}
+          <button className="gpulab-link" onClick={() => props.onTask(best.task)}>
+            {trans.__('Show it')}
+          </button>
+        </div>
+      )}
       <div className="gpulab-scroll">
         <table className="gpulab-table" aria-label={trans.__('Tasks')}>
           <thead>
@@ -105,7 +123,8 @@ export function Sweep(props: {
                   </button>
                 </th>
                 <td>
-                  <State job={row} />
+                  {row.state === 'pruned' ? <Pruned /> : <State job={row} />}
+                  {row.task === best?.task && <b> {trans.__('Best')}</b>}
                 </td>
                 {row.cells.map((text, n) => (
                   <td key={n}>{text}</td>
