@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from meaning.test_hardware import DIGITS
-from support import keeping, second_device
+from support import keeping, searching, second_device
 from support.harness import Workspace, eventually
 
 UNTIL_GO = "import os, time\nprint('began')\nwhile 'go' not in os.listdir(): time.sleep(0.2)\n"
@@ -105,6 +105,16 @@ def test_a_sweep_and_a_job_after_it(place, kernel):
     assert kernel.value("[run[n].logs() for n in (0, 3)]") == ["--n=0\n", "--n=3\n"]
     kernel.ok("%%submit --as first -w node1\nitems = [1]")
     assert kernel.ok("%%submit --after first -w node2 --wait\nprint(items)").stdout == "[1]\n"
+
+
+@pytest.mark.long
+def test_a_search_with_a_killed_trial():
+    place = workspace_in("/home/user")
+    try:
+        rows = searching.search_with_a_killed_trial(place, 40, "--mem 400M", seconds=1000)
+    finally:
+        place.close()
+    assert any(row["state"] == "pruned" for row in rows)
 
 
 def test_a_requeue(kernel):
