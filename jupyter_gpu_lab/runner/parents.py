@@ -13,6 +13,7 @@ from ..state.diff.tracker import Tracker
 from ..state.ranks.reading import read_result
 from ..state.records import inputs_of, is_variable
 from ..store.folder import JobFolder
+from ..store.trials import best_task
 
 if TYPE_CHECKING:
     from .run import Run
@@ -22,9 +23,7 @@ def completed(parent: JobFolder, task: int | None) -> tuple[JobFolder, int | Non
     """The job and its task, which for a whole search is the best trial. Raises if it failed."""
     name = parent.id if task is None else f"{parent.id}_{task}"
     awaited = parent.spec.tasks if task is None else [task]
-    if task is None and getattr(parent.spec, "search", None):
-        from ..store.trials import best_task
-
+    if task is None and parent.spec.search:
         if (best := best_task(parent)) is not None:
             return parent, best
     elif all(parent.task(each).is_completed() for each in awaited):
@@ -78,7 +77,7 @@ def _values_of(
     parent: JobFolder, task: int, wanted: set[str], namespace: Namespace
 ) -> dict[str, Any]:
     spec, attempt = parent.spec, parent.task(task).latest()
-    values = dict(spec.sweep[task]) if spec.sweep else {}  # unless the result has the objects
+    values = dict(parent.parameters(task))  # unless the result has the objects
     if spec.kind == "notebook":
         values |= (attempt.read("result") or {}).get("scalars", {}) if attempt else {}
         return {name: values[name] for name in wanted & values.keys()}

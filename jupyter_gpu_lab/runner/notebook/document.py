@@ -9,6 +9,7 @@ import nbformat
 
 from ...debug import note_swallowed
 from ...errors import StoreError
+from ...store import trials
 from ...store.files import make_folder, write_file
 from ...store.folder import JobFolder
 from ...store.notebooks import FORMAT, Plan, executed_copy
@@ -44,7 +45,10 @@ class ExecutedCopy:
 
     def _parameters(self, folder: JobFolder, task: int) -> dict[str, str]:
         plan = self.plan
-        point = plan["points"][task] if plan["points"] else {}
+        if folder.spec.search:
+            point = _trial_point(folder, task, plan)
+        else:
+            point = plan["points"][task] if plan["points"] else {}
         return plan["fixed"] | {plan["targets"][name]: point[name] for name in point}
 
     def _inject(self, parameters: dict[str, str]) -> None:
@@ -86,6 +90,18 @@ class ExecutedCopy:
             except OSError as error:
                 note_swallowed(error)
                 self._due = time.monotonic() + _SAVE_SECONDS
+
+
+def _trial_point(folder: JobFolder, task: int, plan: Plan) -> dict[str, str]:
+    """Python for the values that its leader has chosen. Choice N of each is in point N."""
+    trial = trials.read_trial(folder.task(task))
+    if trial is None:
+        raise StoreError("The trial's parameters are missing from its folder. Rerun it.")
+    axes = trials.search_of(folder.spec)["axes"]
+    return {
+        name: plan["points"][int(pick)][name] if "choices" in axes[name] else repr(pick)
+        for name, pick in trial["picks"].items()
+    }
 
 
 def _tags(cell: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """What the notebook's kernel does for its job, before the first cell and after the last."""
 
+import json
 import marshal
 import signal
 import sys
@@ -8,15 +9,16 @@ from typing import Any
 from IPython import get_ipython
 
 from ... import checkpoint
+from ...errors import suggest
+from ...state import fields
 from ...state.analysis import variables
 from ...state.analysis.user_modules import SnapshotFinder
-from ...state.collect import _scalars
+from ...state.scalars import Scalars
+from ...state.scalars.flattening import flatten
 from ...store.files import when_there_is_room
 from ...store.folder import Attempt, JobFolder
 from ...store.notebooks import own_task
 from .. import boards
-
-_given: dict[str, Any] = {}  # by the job that this one comes after
 
 
 def _own_task() -> tuple[JobFolder, int, Attempt]:
@@ -26,8 +28,6 @@ def _own_task() -> tuple[JobFolder, int, Attempt]:
 
 
 def prepare() -> None:
-    import json
-
     folder, _, _ = _own_task()
     snapshot = marshal.loads(folder.blobs().read((folder.spec.inputs or {})["snapshot"]))
     plan = json.loads(snapshot.pop("__main__")[1])["metadata"]["gpulab"]
@@ -39,8 +39,7 @@ def prepare() -> None:
         from ..parents import completed, results_of
 
         namespace = get_ipython().user_ns
-        _given.update(results_of(*completed(*named), plan["reads"], namespace))
-        namespace.update(_given)
+        namespace.update(results_of(*completed(*named), plan["reads"], namespace))
 
 
 def _on_warning(*_: object) -> None:
@@ -49,9 +48,21 @@ def _on_warning(*_: object) -> None:
 
 def store(is_complete: bool) -> None:
     """The notebook's scalars are its job's result."""
-    _, _, attempt = _own_task()
+    folder, _, attempt = _own_task()
     boards.close_writers()
     namespace = get_ipython().user_ns
     values = {name: namespace[name] for name in variables.user_names(namespace)}
-    result = {"scalars": _scalars(values, False)}
-    when_there_is_room(lambda: attempt.write("result", result, True))
+    scalars = flatten(values, namespace)
+    when_there_is_room(lambda: attempt.write("result", {"scalars": scalars}, True))
+    if is_complete and folder.spec.search:
+        measured = _measured(folder.spec.search["metric"], scalars)
+        when_there_is_room(lambda: attempt.write("measured", measured, True))
+
+
+def _measured(metric: str, scalars: Scalars) -> dict[str, Any]:
+    """For a trial's leader, which prefers a curve of that name."""
+    field = fields.parse(metric)
+    value = scalars.get(".".join(map(str, [field.root, *field.keys])) if field else metric)
+    if isinstance(value, int | float):
+        return {"value": value}
+    return {"hint": suggest(metric, scalars)}

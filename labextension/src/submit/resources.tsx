@@ -57,11 +57,13 @@ function splitGpus(text = ''): [kind: string, count: string] {
   return [kind ?? '', count];
 }
 
-function Form(props: {
+export function Form(props: {
   line: string;
   profiles: Record<string, string>;
   held?: IJob;
   onChange: (line: string) => void;
+  /** For a whole notebook, which has one node and no cell to wait in: its own fields. */
+  whole?: JSX.Element;
 }): JSX.Element {
   // The fields' edits lie over a line, which choosing a profile replaces.
   const [base, setBase] = useState(props.line);
@@ -211,7 +213,7 @@ function Form(props: {
   const mayRunInside = props.held && place !== 'queue';
   return (
     <div className="gpulab-form">
-      <div className="gpulab-form-start">{where}</div>
+      {props.whole ?? <div className="gpulab-form-start">{where}</div>}
       <div className="gpulab-form-start">
         {list(
           trans.__('Profile'),
@@ -245,7 +247,7 @@ function Form(props: {
       )}
       {text(trans.__('Memory on each node'), 'mem', PATTERNS.size, trans.__('Such as 16G'))}
       {text(trans.__('CPUs for each rank'), 'cpus-per-task', PATTERNS.count, trans.__('Such as 4'))}
-      {text(trans.__('Nodes'), 'nodes', PATTERNS.count, '1')}
+      {!props.whole && text(trans.__('Nodes'), 'nodes', PATTERNS.count, '1')}
       {choice(
         trans.__('Partition'),
         'partition',
@@ -258,15 +260,17 @@ function Form(props: {
       {choice(trans.__('Account'), 'account', names(accounts.map(each => each.name)))}
       {choice(trans.__('QOS'), 'qos', names(account?.qos))}
       <div className="gpulab-form-end">
-        <label className="gpulab-check">
-          <input
-            type="checkbox"
-            checked={wait || 'wait' in ofProfile}
-            disabled={'wait' in ofProfile}
-            onChange={event => setWait(event.target.checked)}
-          />
-          {trans.__('Wait for the job and load its results, as Run All needs')}
-        </label>
+        {!props.whole && (
+          <label className="gpulab-check">
+            <input
+              type="checkbox"
+              checked={wait || 'wait' in ofProfile}
+              disabled={'wait' in ofProfile}
+              onChange={event => setWait(event.target.checked)}
+            />
+            {trans.__('Wait for the job and load its results, as Run All needs')}
+          </label>
+        )}
         <MemoryRemark line={line} />
         <Problem text={problem} />
         <div role="status" className="gpulab-muted">
@@ -276,7 +280,7 @@ function Form(props: {
               ? outlook(partition, values.gpus || ofProfile.gpus)
               : trans.__('Asking what is free…')}
         </div>
-        <code>{`%%submit ${line}`}</code>
+        {!props.whole && <code>{`%%submit ${line}`}</code>}
       </div>
     </div>
   );

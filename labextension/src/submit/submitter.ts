@@ -17,6 +17,12 @@ export interface ITarget {
   cell: CodeCell;
 }
 
+/** The last that were asked for. */
+export function usualResources({ settings, store }: IServices): string {
+  const last = settings?.composite.resources as string | null | undefined;
+  return last?.replace(/\s+/g, ' ') ?? (store.session?.defaults ? '' : '--gpus 1');
+}
+
 export class Submitter {
   private _sending = new WeakSet<Cell>();
   private _clicked = new WeakMap<Cell, number>();
@@ -43,13 +49,9 @@ export class Submitter {
     return own === undefined || own === '--live' ? this._usualOptions() : own;
   }
 
-  /** The last resources that were asked for. */
   private _usualOptions(): string {
-    const { settings, store } = this._services;
-    const last = settings?.composite.resources as string | null | undefined;
-    const first = store.session?.defaults ? '' : '--gpus 1';
-    const usual = last?.replace(/\s+/g, ' ') ?? first;
-    return settings?.composite.wait ? withWait(usual, true) : usual;
+    const usual = usualResources(this._services);
+    return this._services.settings?.composite.wait ? withWait(usual, true) : usual;
   }
 
   /** For the next cell that has no line. */

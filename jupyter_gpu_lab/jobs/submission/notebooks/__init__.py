@@ -82,4 +82,8 @@ def plan_notebook(work: Work, resolved: "Resolved") -> tuple[user_modules.Snapsh
             imported = user_modules.imports_in(work.source.encode())
             snapshot = user_modules.take_snapshot(imported, [os.path.dirname(path)])
             resolved.remarks.extend(user_modules.on_files_left_out())
+    if resolved.search:
+        from ..metric import check_named
+
+        check_named(options, [work.source.encode(), *(data for _, data in snapshot.values())])
     return snapshot | {"__main__": (path, json.dumps(document).encode())}, parameters.shown

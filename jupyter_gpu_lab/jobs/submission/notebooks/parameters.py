@@ -41,8 +41,18 @@ class Parameters:
             for _, cell in self._later:
                 if "injected-parameters" in tags_of(cell):
                     values |= {n: _literal(value) for n, value in _assignments(_statements(cell))}
+        replaced = {*self._given, *self._swept}
+        values = {name: value for name, value in values.items() if name not in replaced}
         flat = dict(_flattened(values)) | dict(_flattened(self._given))
         return for_display({name: flat[name] for name in flat if name not in self._swept})
+
+    def defaults(self) -> dict[str, str]:
+        """For a form: each as it would be typed, or the code that works it out."""
+        return {
+            name: text if isinstance(text := self._defaults[name], str) else ast.unparse(code)[:200]
+            for name, code in _assignments(self._code)
+            if code is not None
+        }
 
     def fixed(self, settings: list[tuple[str, str]]) -> dict[str, str]:
         """Python for the target and the value of each `--set`."""
