@@ -9,7 +9,7 @@ from ..jobs.reports.session import SessionGpus
 from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
-from . import activity, files, handlers, runs, templates
+from . import activity, files, handlers, notebooks, runs, templates
 from .exporting import expand_cards_in_exports
 from .notifier import Notifier
 
@@ -27,7 +27,7 @@ class GpuLabExtension(ExtensionApp):
         # Our own threads, so that a slow scheduler or file system holds up nothing else.
         self._pool = ThreadPoolExecutor(8, "gpulab")
         shared = {"pool": self._pool, "session": SessionGpus()}
-        routes = files.ROUTES + handlers.ROUTES + runs.ROUTES + templates.ROUTES
+        routes = files.ROUTES + notebooks.ROUTES + handlers.ROUTES + runs.ROUTES + templates.ROUTES
         self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
         activity.track_input(self.serverapp.web_app)

@@ -61,6 +61,14 @@ class RerunRequest(Body):
         return options
 
 
+class NotebookForm(Body):
+    """For `POST notebooks`. `values` are parameters, as they would follow `--set`."""
+
+    path: str
+    values: dict[str, _AsText] = {}
+    options: _AsText = ""
+
+
 class TemplateForm(Body):
     """For `POST templates/NAME`."""
 

@@ -28,7 +28,6 @@ _PREDICT_SECONDS = 600
 
 
 def _submit(name: str, form: TemplateForm, root: Path) -> dict[str, Any]:
-    """In a process of its own, as from a shell: the server's state is no job's surroundings."""
     inside = Path(form.folder.strip("/"))
     folder = root / inside
     if ".." in inside.parts or not folder.is_dir():
@@ -38,10 +37,14 @@ def _submit(name: str, form: TemplateForm, root: Path) -> dict[str, Any]:
     if options.command or options.wait or options.dry_run or options.template:
         raise OptionError("Options here are resources, such as: --gpus 1 --time 2h")
     settings = [f"--set={field}={value}" for field, value in form.values.items()]
-    words = [f"--template={name}", *settings, *words]
+    return run_submit([f"--template={name}", *settings, *words], folder)
+
+
+def run_submit(words: list[str], folder: Path) -> dict[str, Any]:
+    """In a process of its own, as from a shell: the server's state is no job's surroundings."""
     if "\0" in "".join(words):
         raise OptionError("A value cannot hold a NUL character.")
-    note_command(["gpulab", "submit", f"--template={name}"])  # its values are the user's
+    note_command(["gpulab", "submit", words[0]])  # the other words are the user's
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "jupyter_gpu_lab.cli", "submit", *words],

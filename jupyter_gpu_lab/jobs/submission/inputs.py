@@ -58,6 +58,7 @@ class _FromParent:
     entry: "ParentEntry | None" = None  # its inputs, which its results are patches to
     ancestors: frozenset[str] = frozenset()
     remarks: list[str] = field(default_factory=list)
+    listed: frozenset[str] = frozenset()  # the sweep whose results it gets as lists
 
 
 def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captured:
@@ -96,7 +97,7 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
     plan = hardware.plan_for(captured)
     remarks = [
         *parent.remarks,
-        *unpulled.remarks_on(captured, parent.ancestors),
+        *unpulled.remarks_on(captured, parent.ancestors | parent.listed),
         *sweeping.remarks_on(resolved.points, work.source, captured, bool(resolved.search)),
         *hardware.remarks_on(plan, captured, resolved.asks_for_gpus),
         *captured.warnings,
@@ -160,8 +161,14 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
 
     folder = parent.folder
     folder.check_has_data()
-    was_pulled = pulled.holds_whole((folder.id, parent.task or 0))
-    if parent.spec.kind != "cell" or parent.is_whole_sweep or was_pulled:
+    if parent.is_whole_sweep and not parent.spec.search:
+        return _FromParent(listed=frozenset([folder.id]))
+    task = parent.task or 0
+    if parent.is_whole_sweep:  # a search, which stands for its best trial
+        from ...store.trials import best_task
+
+        task = (best_task(folder) or 0) if parent.state.is_final else -1
+    if parent.spec.kind != "cell" or pulled.holds_whole((folder.id, task)):
         return _FromParent()
     inputs = inputs_of(parent.spec)
     needs.imports.update(inputs["modules"])
