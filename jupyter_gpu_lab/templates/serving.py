@@ -20,10 +20,13 @@ from typing import Any
 
 from tornado import httpserver, netutil, web
 
+from ..config import load_settings
 from ..errors import JobError, OptionError, suggest
 from ..jobs.job import get_job
+from ..jobs.models.loading import load_version
 from ..jobs.stored import StoredJob, find_job
 from ..schedulers.choice import is_this_machine
+from ..store.models import Models
 from ..store.records import Endpoint, State
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -150,9 +153,27 @@ class _Service:
         server.stop()
 
 
+def _kept(label: str, name: str) -> Any:
+    """A kept model, or with `name` one of those in a kept dict."""
+    model = load_version(Models(load_settings().home_path).find(label))
+    if isinstance(model, Mapping) and any(map(_can_predict, model.values())):
+        return _chosen(model, name)
+    if not _can_predict(model):
+        raise OptionError(
+            f"Model {label} is a {type(model).__name__}, which has no predict() and cannot be "
+            "called. Keep the model itself, or a function that uses it."
+        )
+    return model
+
+
 def serve(job: str, name: str, idle_minutes: float) -> int:
-    """Answer requests until none has come for a while, and return how many there were."""
-    service = _Service(_predictor(_chosen(get_job(job).result(), name)))
+    """Answer requests until none has come for a while, and return how many there were.
+
+    `job` is a job's id, or a kept model's `NAME@VERSION`.
+    """
+    is_kept = "@" in job
+    target = _kept(job, name) if is_kept else _chosen(get_job(job).result(), name)
+    service = _Service(_predictor(target))
     own = find_job(os.environ["GPULAB_JOB"]).folder
     attempt = own.task(int(os.environ["GPULAB_TASK"])).attempt(int(os.environ["GPULAB_ATTEMPT"]))
     is_local = is_this_machine(own.spec.backend)
@@ -160,7 +181,8 @@ def serve(job: str, name: str, idle_minutes: float) -> int:
     sockets = netutil.bind_sockets(0, host if is_local else None, socket.AF_INET)
     url = f"http://{host}:{sockets[0].getsockname()[1]}/"
     attempt.write("endpoint", Endpoint(url=url, token=service.token))
-    print(f"Serving job {job}. POST to gpulab/api/predict/{own.id} on your Jupyter server.")
+    what = f"model {job}" if is_kept else f"job {job}"
+    print(f"Serving {what}. POST to gpulab/api/predict/{own.id} on your Jupyter server.")
     # A thread, since the shell may have an event loop of its own.
     thread = threading.Thread(target=asyncio.run, args=[service.run(sockets, idle_minutes * 60)])
     thread.start()
