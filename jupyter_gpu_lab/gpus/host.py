@@ -35,10 +35,9 @@ class TreeUsage:
             self._find_descendants()
         ticks, memory = {}, 0
         for pid in self._pids:
-            with suppress(OSError, IndexError):  # it has exited
-                fields = _stat_of(pid)
-                ticks[pid] = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
-                memory += int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES
+            with suppress(OSError, IndexError, psutil.Error):  # it has exited
+                ticks[pid], resident = _use_of(pid)
+                memory += resident
         cores = None
         if self._reads:
             # A process that is new to us counts from now.
@@ -54,7 +53,13 @@ class TreeUsage:
             self._pids = [self._root, *(each.pid for each in descendants)]
 
 
-def _stat_of(pid: int) -> list[bytes]:
-    """The fields after the process's name, which can itself hold spaces and brackets."""
-    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-        return file.read().rpartition(b")")[2].split()
+def _use_of(pid: int) -> tuple[int, int]:
+    """Its CPU time in ticks, and its resident bytes. On a node, one read is cheaper than psutil."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read().rpartition(b")")[2].split()  # a name can hold spaces and brackets
+    except FileNotFoundError:  # macOS
+        process = psutil.Process(pid)
+        return round(sum(process.cpu_times()[:2]) * _TICKS_PER_SECOND), process.memory_info().rss
+    ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+    return ticks, int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES

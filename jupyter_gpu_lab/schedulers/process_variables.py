@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from ..debug import suppress
 from ..patterns import lazy_pattern
+from ..store.files import read_starting_environment
 
 _PROCESS_WORD = lazy_pattern(r"(?:^|_)(?:P?PID|PROC|PROCESS|MASTER|PARENT|REGISTERED_LIB)(?:_|$)")
 _DESCRIPTOR = lazy_pattern(r"(?:^|_)FDS?$")
@@ -45,10 +46,10 @@ def names_own_port(name: str, value: str) -> bool:
 
 def set_since_start() -> set[str]:
     """The variables that this process has set itself. The others were not made for it."""
-    inherited: set[bytes] = set()
-    with suppress(OSError), open("/proc/self/environ", "rb") as file:
-        inherited = set(file.read().split(b"\0"))
-    return {os.fsdecode(n) for n, v in os.environb.items() if b"%s=%s" % (n, v) not in inherited}
+    inherited: dict[str, str] = {}
+    with suppress(OSError):
+        inherited = read_starting_environment()
+    return {name for name, value in os.environ.items() if inherited.get(name) != value}
 
 
 def _is_socket(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Private files that a reader on any host sees whole or not at all."""
 
 import errno
+import fcntl
 import json
 import os
 import time
@@ -161,3 +162,21 @@ def names_in(folder: Path) -> list[str]:
         return [name for name in nfs.afresh(os.listdir, folder) if not name.startswith(".")]
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def path_of(descriptor: int) -> str:
+    """Where an open file is now, whatever name it was opened by."""
+    if request := getattr(fcntl, "F_GETPATH", None):  # macOS
+        return os.fsdecode(fcntl.fcntl(descriptor, request, bytes(1024)).partition(b"\0")[0])
+    return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def read_starting_environment() -> dict[str, str]:
+    """The variables that this process was started with."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except FileNotFoundError:  # macOS
+        import psutil
+
+        return psutil.Process().environ()
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}

@@ -19,6 +19,8 @@ T = TypeVar("T")
 _OWN_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 _STALE_PAUSES = (0.05, 0.2, 0.5, 1)
 _CLOCK_SECONDS = 300
+# It goes on while the machine sleeps, as macOS's monotonic clock does.
+_UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 _clocks: dict[int, tuple[float, float]] = {}  # by device: the server's time, and our uptime then
 
@@ -89,7 +91,7 @@ def _server_time(folder: Path, device: int) -> float:
     Touching a folder has the server stamp it with its own time, even when the disk is full. That
     reading is then carried forward by this host's uptime, which no clock setting can move.
     """
-    uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
+    uptime = time.clock_gettime(_UPTIME)
     if device not in _clocks or uptime > _clocks[device][1] + _CLOCK_SECONDS:
         try:
             os.utime(folder)
@@ -111,4 +113,4 @@ def is_remote(folder: Path) -> bool:
             _, point, kind, *_ = line.split(" ")
             kinds[point.replace("\\040", " ")] = kind
     kind = next((kinds[str(each)] for each in (path, *path.parents) if str(each) in kinds), "")
-    return kind not in _OWN_DISKS
+    return bool(kinds) and kind not in _OWN_DISKS  # with no such table, it is a laptop

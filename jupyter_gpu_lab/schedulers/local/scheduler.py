@@ -23,6 +23,7 @@ from ..host_record import HostState, host_state, orphaned_tasks, read_reports
 from ..locks import is_taken
 from ..partitions import JobCounts, OpenPartition, Partition, blank_partition, tally
 
+_IS_LINUX = hasattr(os, "sched_getaffinity")
 _STARTING_SECONDS = 60
 _JOBS_COUNTED = 500  # the newest
 
@@ -58,7 +59,8 @@ class Local:
             locks.setdefault(device.name, []).append(lock)
         for model, paths in locks.items():
             machine["gpus"][model] = tally(len(paths), sum(map(is_taken, paths)))
-        cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory()
+        cores = len(os.sched_getaffinity(0)) if _IS_LINUX else os.cpu_count() or 1
+        memory = psutil.virtual_memory()
         machine["cpus"] = tally(cores, min(round(os.getloadavg()[0]), cores))
         machine["memory"] = tally(memory.total, memory.total - memory.available)
         machine["nodes"] = tally(1, min(machine["jobs"]["running"], 1))
@@ -76,6 +78,11 @@ class Local:
         return [{**partition, "accounts": []} for partition in self.overview(usual)]
 
     def check(self, resources: Resources, site: Site) -> list[str]:
+        if not _IS_LINUX:
+            raise OptionError(
+                "Jobs run only on Linux. Set up a cluster or a server with `gpulab connect HOST`, "
+                "and submit with --ssh HOST."
+            )
         remarks = []
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         if (resources.memory_mb or 0) * 2**20 > memory:

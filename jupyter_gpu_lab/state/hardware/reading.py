@@ -105,3 +105,5 @@ def _move_here(found: list[Found]) -> None:
     for value, device in targets.values():
         if device is not None:
             devices.settle(value, device)
+    if targets:
+        devices.settle_optimizers(value for value, _ in targets.values())

@@ -5,7 +5,15 @@
 
 from .torch import LIBRARY, idioms
 from .torch.inspecting import copy_to_inspect
-from .torch.moves import Mover, continue_stream, copy_to, digest, host_copy, settle
+from .torch.moves import (
+    Mover,
+    continue_stream,
+    copy_to,
+    digest,
+    host_copy,
+    settle,
+    settle_optimizers,
+)
 from .torch.objects import (
     Reach,
     as_device,
@@ -46,6 +54,7 @@ __all__ = [
     "on_several_devices",
     "read_special",
     "settle",
+    "settle_optimizers",
     "write_special",
 ]
 

@@ -4,6 +4,7 @@ import os
 import time
 from typing import Any
 
+from ...store.files import path_of
 from ..context import Context, Reduced, Reducer, Unpicklable
 from .base import Library, lazy
 
@@ -26,7 +27,7 @@ def _reduce(context: Context, node: Any) -> Reduced:
     if file.driver != "sec2" or node.name is None:
         name = f"h5py.{kind.__name__} that is not in an ordinary file"
         raise Unpicklable(kind, name)
-    path, mode = os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}"), file.mode
+    path, mode = path_of(file.id.get_vfd_handle()), file.mode
     if mode != "r":
         file.flush()
     if mode != "r" and not context.returning:

@@ -12,6 +12,8 @@ import os
 import sys
 from typing import Any
 
+from ...errors import TransferError
+from ...store.files import path_of
 from ..context import LOADER, Context, Reduced, Reducer, refuse
 from ..memory import LARGE, Claim, Extent, Region
 from . import numpy_random
@@ -25,6 +27,11 @@ def reducer_for(kind: type) -> Reducer | None:
         return _reduce
     if kind is np.lib.npyio.NpzFile:
         return _reduce_archive
+    if issubclass(kind, np.dtype) and getattr(kind, "type", None) in (
+        np.longdouble,
+        np.clongdouble,
+    ):
+        return _reduce_long_double
     if issubclass(kind, np.void):
         return _reduce_record
     if issubclass(kind, np.random.Generator | np.random.RandomState):
@@ -36,8 +43,25 @@ def _reduce_archive(context: Context, archive: Any) -> Reduced:
     """An open `.npz` file is opened again."""
     if archive.fid is None:
         return refuse(context, archive)
-    path = os.readlink(f"/proc/self/fd/{archive.fid.fileno()}")
+    path = path_of(archive.fid.fileno())
     return np.load, (path, None, archive.allow_pickle)
+
+
+def _reduce_long_double(context: Context, dtype: Any) -> Reduced:
+    """x86 and Arm give its 16 bytes different meanings, under one name. Apple's is a float64."""
+    bits = np.finfo(np.longdouble).nmant
+    if dtype.metadata or bits == np.finfo(np.float64).nmant:
+        return NotImplemented
+    return _long_double, (dtype.str, bits)
+
+
+def _long_double(name: str, bits: int) -> Any:
+    if bits != np.finfo(np.longdouble).nmant:
+        raise TransferError(
+            "A np.longdouble from another kind of processor would have another value here. "
+            "Convert it with .astype(float) before it travels."
+        )
+    return np.dtype(name)
 
 
 def _reduce_record(context: Context, record: Any) -> Reduced:

@@ -7,6 +7,7 @@ import stat
 import sys
 from typing import Any
 
+from ...store.files import path_of
 from ..context import Context, Reduced, Reducer, refuse
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -45,7 +46,7 @@ def _reduce_file(context: Context, file: Any) -> Reduced:
         path, position = None, None
     else:
         try:
-            path = os.readlink(f"/proc/self/fd/{file.fileno()}")
+            path = path_of(file.fileno())
             if not isinstance(name, str | bytes) or not stat.S_ISREG(os.stat(path).st_mode):
                 raise OSError
             position = _position(file)

@@ -7,11 +7,11 @@ import dis
 import os
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from ...debug import suppress
+from ...store.files import read_starting_environment
 from ..analysis.needs import Needs
 
 SEED = "PYTHONHASHSEED"
@@ -28,10 +28,8 @@ def new_seed() -> str:
 def _own_seed() -> str | None:
     """Not from os.environ: notebooks often set it there, too late to have any effect."""
     with suppress(OSError):
-        for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
-            name, _, value = os.fsdecode(entry).partition("=")
-            if name == SEED and value.isdecimal():
-                return value
+        if (value := read_starting_environment().get(SEED, "")).isdecimal():
+            return value
     return None
 
 

@@ -5,6 +5,7 @@ So each moved tensor's first memory is kept as its home. At the end the contents
 and the tensor is stored as if it had never left.
 """
 
+import gc
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import ExitStack
@@ -219,3 +220,17 @@ def settle(value: Any, device: Any) -> None:
         _replace_data(value, value.detach().to(device))
         if grad is not None:
             value.grad = grad.to(device)
+
+
+def settle_optimizers(settled: Iterable[Any]) -> None:
+    """State that a job made for these tensors follows them, wherever their optimizer is kept."""
+    away = {id(each) for each in settled if torch.is_tensor(each) and each.device.type != "cpu"}
+    for optimizer in gc.get_objects() if away else ():
+        if not issubclass(type(optimizer), torch.optim.Optimizer):
+            continue
+        for group in getattr(optimizer, "param_groups", ()):
+            with_step = group.get("fused") or group.get("capturable")
+            for each in group["params"]:
+                state = optimizer.state.get(each, {}) if id(each) in away else {}
+                for tensor in filter(torch.is_tensor, _tensors_in(state, with_step)):
+                    settle(tensor, each.device)
