@@ -34,6 +34,7 @@ class Home:
         self.jobs = path / "jobs"
         self.boards = path / "boards"  # links to the logs that TensorBoard shows
         self.allocations = path / "allocations"  # the ids of those that may still be held
+        self.to_remove = path / "to-remove"  # by host: deleted jobs that may still be there
 
     def folder(self, job_id: str) -> JobFolder:
         return JobFolder(self.jobs / job_id)

@@ -10,6 +10,7 @@ from ..resources import Resources
 FORMAT = 5
 # Of `Spec`. Each is empty or None in a job that does not use it.
 FORMAT_5_FIELDS: list[str] = ["search"]
+SSH = "ssh:"  # in a backend's name, before the host of --ssh
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
 
 Kind = Literal[
@@ -97,7 +98,7 @@ class Spec:
     def stored(self) -> dict[str, Any]:
         """In the oldest format that holds it: a rerun may run in an older release's runtime."""
         fields = asdict(self)
-        if self.kind == "notebook" or any(fields[name] for name in FORMAT_5_FIELDS):
+        if self.kind == "notebook" or self.ssh or any(fields[name] for name in FORMAT_5_FIELDS):
             return {"format": 5} | fields
         for name in FORMAT_5_FIELDS:
             del fields[name]
@@ -110,6 +111,11 @@ class Spec:
             return {"format": 2} | fields
         del fields["site"]
         return {"format": 1} | fields
+
+    @property
+    def ssh(self) -> str | None:
+        """The host, in this machine's copy of a job that runs on another."""
+        return self.backend.removeprefix(SSH) if self.backend.startswith(SSH) else None
 
     @property
     def is_program(self) -> bool:

@@ -1,6 +1,7 @@
 """Fills in the options that a submit leaves out."""
 
 import time
+from dataclasses import replace
 
 from ...config import GpuLab, hub_session
 from ...debug import without_urls
@@ -9,16 +10,29 @@ from ...schedulers.extra_options import defaults_in_environment
 from .parser import parse_words
 from .request import Options
 from .tokenizer import split_line
+from .values import OFF
 
 
 def with_settings(options: Options, settings: GpuLab, template: Options | None = None) -> Options:
     """Lay options over their profile, template, hub session, defaults and sbatch's variables."""
-    base = _stored(settings.defaults, "c.GpuLab.defaults").over(_of_variables())
+    base = stored_options(settings.defaults, "c.GpuLab.defaults").over(_of_variables())
     chosen = template or Options()
     if profile := options.profile or chosen.profile or base.profile:
         chosen = profile_options(profile, settings).over(chosen)
     chosen = options.over(chosen)
     return chosen.over(_of_session(chosen).over(base))
+
+
+def host_for(options: Options, settings: GpuLab, template: Options | None = None) -> str | None:
+    """The host of --ssh, wherever that is given. A profile that is unknown here may be its own."""
+    lines = [settings.defaults, *settings.profiles.values()]
+    if options.ssh or not (template or any("--ssh" in line.lower() for line in lines)):
+        host = options.ssh
+    else:
+        is_known = (options.profile or "").lower() in map(str.lower, settings.profiles)
+        here = options if is_known else replace(options, profile=None)
+        host = with_settings(here, settings, template).ssh
+    return None if host is None or host.lower() in OFF else host
 
 
 def profile_options(wanted: str, settings: GpuLab) -> Options:
@@ -27,7 +41,7 @@ def profile_options(wanted: str, settings: GpuLab) -> Options:
         known = ", ".join(settings.profiles) or "none yet: set c.GpuLab.profiles"
         hint = suggest(wanted, settings.profiles)
         raise OptionError(f"There is no profile {wanted!r}.{hint} The profiles are: {known}.")
-    return _stored(profiles[wanted.lower()], f"the profile {wanted!r}")
+    return stored_options(profiles[wanted.lower()], f"the profile {wanted!r}")
 
 
 def _of_variables() -> Options:
@@ -52,7 +66,7 @@ def _of_session(chosen: Options) -> Options:
     return options
 
 
-def _stored(line: str, source: str) -> Options:
+def stored_options(line: str, source: str) -> Options:
     try:
         options = parse_words(split_line(line))
         if options.command:

@@ -134,6 +134,9 @@ class OptionValues:
         "--set", "FIELD=VALUE", values.setting, "a template's field or a notebook's parameter"
     )
     backend: str | None = _value("--backend", "slurm|local", values.backend, "where to run")
+    ssh: str | None = _value(
+        "--ssh", "HOST", values.text, "run on a host that `gpulab connect` has set up, or off"
+    )
 
 
 OPTIONS = [Option(each.name, *each.metadata["option"]) for each in fields(OptionValues)]
@@ -146,4 +149,5 @@ ALTERNATIVES = [
     ("cpus_per_task", "--cpus-per-gpu"),
     ("minimize", "maximize"),
     ("--exclusive", "--oversubscribe"),
+    ("backend", "ssh"),
 ]

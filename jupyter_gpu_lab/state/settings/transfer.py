@@ -24,6 +24,9 @@ from . import seed_calls, seeding, stdlib
 # By group and key. Values stay pickled until their library is imported: loading one may import it.
 Encoded = dict[str, dict[str, bytes]]
 
+ELSEWHERE = "elsewhere"  # an empty group among those sent: the notebook is on another machine
+_PLACES = ("cwd", "path")
+
 _ALL = stdlib.GROUPS | {seed_calls.GROUP: seed_calls.SETTINGS}
 _ALL |= {name: group for each in libraries.ALL for name, group in each.settings.items()}
 GENERATORS = [name for name, group in _ALL.items() if group.reseed]
@@ -203,6 +206,11 @@ class JobSettings:
             for name in names | self._inherited_environment.keys()
             if travels(name, os.environ.get(name))
         }
+        if ELSEWHERE in self._sent:  # this machine's folders mean nothing there
+            groups["process"] = {k: v for k, v in groups["process"].items() if k not in _PLACES}
+            environment = {k: v for k, v in environment.items() if not k.endswith("PATH")}
+            if "handlers" in groups.get("logging", {}) and _logs_to_a_file():
+                del groups["logging"]["handlers"]
         changed = {name: values for name, values in groups.items() if values}
         return Changes(aspects=changed, environment=environment)
 
@@ -213,6 +221,10 @@ class JobSettings:
         added = [each for each in sys.path[1:] if each not in before]
         kept = [each for each in self._notebooks_path if each in sys.path or each not in before]
         return first + kept + added
+
+
+def _logs_to_a_file() -> bool:
+    return any(hasattr(each, "baseFilename") for each in sys.modules["logging"].root.handlers)
 
 
 def set_environment(changes: dict[str, str | None]) -> None:
