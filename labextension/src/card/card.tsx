@@ -206,7 +206,9 @@ export class JobCard extends Panel implements IViewer {
             <Progress job={task} />
             <Actions
               key={task.id}
-              actions={task.has_variables ? [actions.loading(task, this._host)] : []}
+              actions={
+                task.has_variables ? [actions.loading(task, this._host)] : actions.opening(task)
+              }
             />
           </>
         )}

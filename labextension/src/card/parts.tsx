@@ -90,6 +90,7 @@ export function Progress({ job }: { job: IJob }): JSX.Element {
   );
   return (
     <>
+      {job.cell && <div>{job.cell}</div>}
       {job.stopping && <div>{trans.__('Stopping…')}</div>}
       {job.kept && <div>{keptText(job.kept)}</div>}
       {job.reached && (
