@@ -19,6 +19,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .jobs.job import Job, get_job, list_jobs
+    from .jobs.models.loading import load
     from .jobs.runs.frame import runs
     from .jobs.submission import submit
     from .runner.reporting import report
@@ -38,6 +39,7 @@ __all__ = [
     "checkpoint",
     "get_job",
     "list_jobs",
+    "load",
     "report",
     "runs",
     "submit",
@@ -48,6 +50,7 @@ _HOMES = {
     "Job": ".jobs.job",
     "get_job": ".jobs.job",
     "list_jobs": ".jobs.job",
+    "load": ".jobs.models.loading",
     "runs": ".jobs.runs.frame",
     "submit": ".jobs.submission",
     "report": ".runner.reporting",

@@ -69,6 +69,15 @@ class Job:
         words = [word for each in names or [""] for word in _names_in(each, "peek")]
         return peek(self._stored, list(dict.fromkeys(words)))
 
+    def keep(self, name: str, variable: str) -> str:
+        """Store one of the job's results as the next version of a model, which outlives the job.
+
+        Returns what `load` takes, as in `"digits@2"`. A function's return value is `"result"`.
+        """
+        from .models.keeping import keep
+
+        return keep(self._stored, name, variable)
+
     def interrupt(self) -> None:
         """Stop the job as the stop button stops a cell. `pull()` then gives its work so far."""
         from .interrupting import interrupt_and_wait

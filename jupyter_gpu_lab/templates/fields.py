@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from dataclasses import field as default_of
 from typing import Any
 
-from ..errors import GpulabError, OptionError, suggest
+from ..config import load_settings
+from ..errors import GpulabError, JobNotFoundError, OptionError, suggest
 from ..jobs.job import job_named
+from ..store.models import Models
 from ..store.records import State
 
 MAX_VALUE = 100_000
@@ -33,7 +35,7 @@ class Field:
     @property
     def looks_outside(self) -> bool:
         """Whether a value names something that has to exist."""
-        return self.type in ("path", "code", "job")
+        return self.type in ("path", "code", "job", "model")
 
     def convert(self, value: Any) -> Any:
         """The value in the field's type, from text or from a sweep's objects."""
@@ -112,6 +114,17 @@ def _job(_: Field, text: str) -> str:
     return job.id
 
 
+def _model(field: Field, text: str) -> str:
+    """A job's id, or a kept model's name with its version, so that a later keep changes nothing."""
+    try:
+        return _job(field, text)
+    except JobNotFoundError as no_job:
+        try:
+            return Models(load_settings().home_path).find(text).label
+        except OptionError as no_model:
+            raise OptionError(str(no_model) if "@" in text else f"{no_job} {no_model}") from None
+
+
 TYPES: dict[str, Callable[[Field, Any], Any]] = {
     "text": lambda _, text: text,
     "integer": _integer,
@@ -122,4 +135,5 @@ TYPES: dict[str, Callable[[Field, Any], Any]] = {
     "path": _path,
     "code": _path,  # or the cell under %%submit; read at the submit, as sbatch reads its file
     "job": _job,
+    "model": _model,
 }
