@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..config import GpuLab
@@ -21,6 +22,7 @@ from ..store.owners import owner_of, write_owner
 from ..store.records import Spec, State
 from . import notebook
 from .allocations import is_own, owner_name, this_owner
+from .progress import progress_bar
 from .status import statuses
 from .verdict import Status, overall
 
@@ -31,13 +33,16 @@ _mentioned: set[str] = set()  # others' allocations that a submit here has named
 
 @contextmanager
 def new_folder(home: Home) -> Iterator[JobFolder]:
-    """A job's folder, which is removed again, with its data, if the block raises."""
+    """A job's folder, which is removed again, with its data, if the block raises.
+
+    One that is marked as cancelled stays: its host may have queued it before the link was lost.
+    """
     folder = None
     try:
         folder = home.create()
         yield folder
     except BaseException as error:
-        if folder:
+        if folder and not folder.cancel_requested(0):
             digests = set(names_in(folder.refs))
             with suppress(OSError):
                 folder.remove()
@@ -50,13 +55,17 @@ def new_folder(home: Home) -> Iterator[JobFolder]:
         raise
 
 
-def held_allocations(home: Home, settings: GpuLab) -> list[tuple[JobFolder, Status]]:
-    """Those that are pending or running, newest first."""
+def held_allocations(
+    home: Home, settings: GpuLab, backend: str | None = None
+) -> list[tuple[JobFolder, Status]]:
+    """Those that are pending or running, newest first. With `backend`, no other host is asked."""
     held = []
     for job_id in sorted(names_in(home.allocations), reverse=True):
         folder = home.folder(job_id)
         status = Status(State.CANCELLED)  # if it has been deleted, or is damaged
         with suppress(GpulabError):
+            if backend and folder.spec.ssh and folder.spec.backend != backend:
+                continue
             status = statuses(folder, [0], settings)[0]
         if status.state.is_final:
             (home.allocations / job_id).unlink(missing_ok=True)
@@ -69,7 +78,7 @@ def same_allocation(spec: Spec, settings: GpuLab) -> JobFolder | None:
     """This notebook's allocation, if the spec asks for it again. A cell run twice holds one."""
     if spec.kind != "allocation":
         return None
-    for held, _ in held_allocations(Home(settings.home_path), settings):
+    for held, _ in held_allocations(Home(settings.home_path), settings, spec.backend):
         is_same = held.spec.resources == spec.resources and held.spec.backend == spec.backend
         if is_same and is_own(held) and not _is_elsewhere(held, spec, settings):
             return held
@@ -81,6 +90,11 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
         return None
     job_id, _, task = spec.after.partition("_")
     parent = folder.sibling(job_id)
+    if parent.spec.ssh != spec.ssh:
+        raise OptionError(
+            f"Job {job_id} is on {parent.spec.ssh or 'this machine'}, and its results stay there. "
+            "Submit this job there too, or pull those results and leave out --after."
+        )
     tasks = [int(task)] if task else parent.spec.tasks
     status = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
     if status.state.is_final and status.state is not State.COMPLETED:
@@ -160,7 +174,8 @@ def place(
         _check_can_follow(spec, parent, settings)
     misfit, others = None, []
     passes_by = queue or spec.kind == "allocation"
-    for held, status in [] if passes_by else held_allocations(Home(folder.home), settings):
+    candidates = [] if passes_by else held_allocations(Home(folder.home), settings, spec.backend)
+    for held, status in candidates:
         if held.spec.backend != spec.backend or status.never or _is_elsewhere(held, spec, settings):
             continue
         if not _may_use(held, parent, original):
@@ -201,13 +216,44 @@ def enqueue(
         write_owner(folder, inherited or this_owner())
     elif queue:
         touch(folder.path / _PASSES_BY)
+    hand_over = partial(_send_to_host, original=original) if spec.ssh else queue_as_placed
     try:
-        _enqueue(folder, place(folder, spec, settings, queue, original), settings)
+        hand_over(folder, place(folder, spec, settings, queue, original), settings)
     except AllocationClosed:  # since it was chosen; this time it will be passed over
-        _enqueue(folder, place(folder, spec, settings, queue, original), settings)
+        hand_over(folder, place(folder, spec, settings, queue, original), settings)
 
 
-def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
+def queue_as_placed(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
+    """For a spec that `place` has given, here or on the machine that sent it."""
+    _write_job(folder, spec, settings)
+    scheduler_for(spec, settings).submit(folder)
+
+
+def _send_to_host(
+    folder: JobFolder, spec: Spec, settings: GpuLab, original: JobFolder | None
+) -> None:
+    from ..schedulers.ssh.mirror import Mirror
+    from ..schedulers.ssh.sending import Sending
+
+    with Mirror(folder).sending():
+        _write_job(folder, spec, settings)
+        sending, blobs = Sending(folder, original), folder.blobs()
+        try:
+            with progress_bar(blobs, f"Sending to {spec.ssh}", sending.size):
+                sending.run(blobs.progress)
+        except AllocationClosed:
+            touch(folder.sibling(str(spec.allocation)).path / "closed")  # before it is mirrored
+            raise
+        except BaseException:
+            if folder.cancel_requested(0):
+                notebook.warn(
+                    f"{spec.ssh} may have taken job {folder.id}. It is cancelled there as soon as "
+                    "`%jobs` or the sidebar can reach it."
+                )
+            raise
+
+
+def _write_job(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
     write_file(folder.script, [script_for(folder, spec, settings).encode(errors="surrogateescape")])
     if not spec.sweep:
         make_folder(folder.task(0).path)  # so that watching it start takes one listing
@@ -221,7 +267,6 @@ def _enqueue(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
         from ..store.notebooks import note_submit
 
         note_submit(folder)
-    scheduler_for(spec, settings).submit(folder)
 
 
 def _list_in(index: Path, folder: JobFolder) -> None:

@@ -33,6 +33,8 @@ class _Evidence:
 def statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[int, Status]:
     """Asks the scheduler only about tasks that the folder cannot answer for."""
     try:
+        if folder.spec.ssh:
+            return _as_its_host_says(folder, tasks)
         return _statuses(folder, tasks, settings)
     except Unreadable as error:
         note_swallowed(error)
@@ -43,8 +45,18 @@ def statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[
         ) from error
 
 
+def _as_its_host_says(folder: JobFolder, tasks: Sequence[int]) -> dict[int, Status]:
+    """A job's host runs this same code, with its own clock and the whole folder."""
+    from ..schedulers.ssh.scheduler import Ssh
+
+    found = Ssh(str(folder.spec.ssh), folder.home).statuses(folder, tasks)
+    return {task: Status(**fields) for task, fields in found.items()}
+
+
 def status_in_folder(folder: JobFolder, tasks: Sequence[int]) -> Status | None:
     """What can be said without the scheduler. None if the job seems to have ended."""
+    if folder.spec.ssh:  # whose folder stays as it is unless its status is asked for
+        return None
     each = [
         _explained(folder, decide(seen.facts, Report(State.PENDING)), seen.timing)
         for seen in _gather(folder, tasks).values()

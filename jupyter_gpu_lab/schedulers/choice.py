@@ -6,7 +6,7 @@ The runner imports this as it starts, so a backend is imported only when it is a
 from typing import TYPE_CHECKING
 
 from ..store.folder import JobFolder
-from ..store.records import Spec
+from ..store.records import SSH, Spec
 from .node import AllocationEnvironment, JobEnvironment
 
 if TYPE_CHECKING:  # the settings need Jupyter, which is slow to import and which an image may lack
@@ -36,9 +36,24 @@ def backend_named(name: str, settings: "GpuLab") -> "Backend":
         from .slurm.scheduler import Slurm
 
         return Slurm(settings.home_path, settings.slurm_timeout)
+    if name.startswith(SSH):
+        from .ssh.scheduler import Ssh
+
+        return Ssh(name.removeprefix(SSH), settings.home_path)
     from .local.scheduler import Local
 
     return Local(settings.home_path)
+
+
+def settings_for(backend: str, settings: "GpuLab") -> "GpuLab":
+    """For a job on another machine, the settings that describe a site are that machine's."""
+    if not backend.startswith(SSH):
+        return settings
+    from .ssh.scheduler import Ssh
+
+    theirs = Ssh(backend.removeprefix(SSH), settings.home_path).facts()["settings"]
+    profiles = theirs["profiles"] | settings.profiles
+    return type(settings)(**settings.trait_values(config=True) | theirs | {"profiles": profiles})
 
 
 def scheduler_for(spec: Spec, settings: "GpuLab") -> "Scheduler":
@@ -46,7 +61,7 @@ def scheduler_for(spec: Spec, settings: "GpuLab") -> "Scheduler":
     from .allocation import InAllocation
 
     backend = backend_named(spec.backend, settings)
-    return InAllocation(backend) if spec.allocation else backend
+    return InAllocation(backend) if spec.allocation and not spec.ssh else backend
 
 
 def environment_of(folder: JobFolder) -> JobEnvironment:

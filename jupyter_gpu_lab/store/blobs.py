@@ -41,17 +41,21 @@ def digest_of(chunks: Iterable[Bytes]) -> str:
 class Blobs:
     """The store, as used by the job that owns `refs`."""
 
+    # Brings a missing blob from the job's host, if it has one. The backend for --ssh sets it.
+    fetch: "Callable[[Blobs, str], FileIO | None] | None" = None
+
     def __init__(self, root: Path, refs: Path, sync: bool = False) -> None:
         self.root, self.refs, self.sync = root, refs, sync
         self.progress: Progress = lambda size: None
         self.written_after: Path | None = None  # a file that another host wrote after its blobs
+        self._fetched: str | None = None  # the last that was, and whose progress has been counted
 
     def put(self, chunks: Sequence[Bytes], digest: str | None = None) -> str:
         """Store flat byte chunks as one blob, unless it is there already."""
         digest = digest or digest_of(chunks)
         size = sum(map(len, chunks))
         touch(self.refs / digest)
-        if self._size_of(digest) == size:
+        if self.size_of(digest) == size:
             self.progress(size)
             return digest
         make_folder(self.root)
@@ -66,7 +70,7 @@ class Blobs:
             words = f"{format_size(size)} do not fit in the {format_size(free)} that are free"
             raise OSError(errno.ENOSPC, words)
 
-    def _size_of(self, digest: str) -> int | None:
+    def size_of(self, digest: str) -> int | None:
         """Opened, because stat can answer from NFS's cache for a blob that has been collected."""
         try:
             with FileIO(self.root / digest) as file:
@@ -94,6 +98,9 @@ class Blobs:
                 return nfs.afresh(FileIO, place)
             with suppress(FileNotFoundError):
                 return BytesIO(Pack(job).packed_bytes(job / "blobs" / digest))
+        if Blobs.fetch and (fetched := Blobs.fetch(self, digest)):
+            self._fetched = digest
+            return fetched
         is_damaged = path.with_suffix(".damaged").exists()
         if self.written_after and not is_damaged and wait_for_file(path, self.written_after):
             return FileIO(path)
@@ -122,7 +129,7 @@ class Blobs:
                 done = 0
                 while count := file.readinto(target[done : done + _STEP]):
                     done += count
-                    self.progress(count)
+                    self.progress(0 if digest == self._fetched else count)
             return done
 
         size = nfs.afresh(fill, self.root / digest)

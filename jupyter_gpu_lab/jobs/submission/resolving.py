@@ -12,7 +12,7 @@ from ...store.home import Home
 from ...store.records import Site
 from .. import notebook
 from ..job import job_named
-from ..options.defaults import with_settings
+from ..options.defaults import host_for, with_settings
 from ..options.request import Options
 from ..options.site import add_gpus_of_node, site_for
 from ..options.sweeps import sweep_points
@@ -42,12 +42,22 @@ class Resolved:
         return Home(self.settings.home_path)
 
 
+def _options_and_place(work: Work) -> tuple[Options, GpuLab, str | None]:
+    """The options with the defaults, the settings, and the backend if it is another machine."""
+    settings, template = load_settings(), work.recipe.defaults if work.recipe else None
+    host = None if os.environ.get("GPULAB_IN_PLACE") else host_for(work.options, settings, template)
+    if host:
+        from ..options.hosts import on_host
+
+        return on_host(host, work.options, template, settings)
+    return with_settings(work.options, settings, template), settings, None
+
+
 def resolve_options(work: Work) -> Resolved:
     """Refuses options that contradict each other, or that the backend can never meet."""
     if work.options.live:
         raise OptionError("--live goes only on a %%submit line, with a cell under it.")
-    settings = load_settings()
-    options = with_settings(work.options, settings, work.recipe.defaults if work.recipe else None)
+    options, settings, backend = _options_and_place(work)
     if (options.template or options.set) and not work.recipe:
         raise OptionError(
             "--set needs --template, which goes on a %submit, %%submit or gpulab submit line."
@@ -56,7 +66,7 @@ def resolve_options(work: Work) -> Resolved:
         from .notebooks.in_place import placed
 
         options = placed(work, options)
-    backend = choose_backend(options.backend or settings.backend)
+    backend = backend or choose_backend(options.backend or settings.backend)
     resources = options.resources()
     site = site_for(resources, settings, backend)
     asks_for_gpus = bool(resources.gpus or resources.shards)

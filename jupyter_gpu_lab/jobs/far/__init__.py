@@ -1,0 +1,1 @@
+"""The host's side of `--ssh`, which `schedulers.ssh` calls. There, a job is an ordinary one."""

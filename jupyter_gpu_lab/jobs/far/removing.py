@@ -1,0 +1,29 @@
+"""`gpulab rm` and `gpulab gc`, on this host."""
+
+from ...config import load_settings
+from ...errors import GpulabError
+from ...store.sizes import size_of_all
+from ..cleaning import tidy
+from ..stored import StoredJob
+from .place import far_home, folder_of
+
+
+def remove(jobs: list[tuple[str, bool]]) -> list[str]:
+    """Each is an id, and whether only its data goes. Gives for each why it stays, or nothing."""
+    refusals = []
+    with far_home().releasing() as digests:
+        for job_id, data_only in jobs:
+            job, refusal = StoredJob(folder_of(job_id), load_settings()), ""
+            try:
+                if job.folder.path.exists():
+                    digests |= job.remove(data_only and job.exists())
+            except GpulabError as error:
+                refusal = str(error)
+            refusals.append(refusal)
+    return refusals
+
+
+def collect() -> int:
+    before = size_of_all(far_home())
+    tidy(load_settings())
+    return max(before - size_of_all(far_home()), 0) + far_home().collect()
