@@ -171,3 +171,7 @@ def _collect(_: Namespace) -> None:
     cleaning.tidy(settings)
     dropped = max(before - size_of_all(home), 0)
     print(f"Freed {format_size(dropped + home.collect())}.")
+    if (home.path / "connections").exists():
+        from ..schedulers.ssh.removing import collect_on_hosts
+
+        print(*collect_on_hosts(home.path), sep="\n")

@@ -17,7 +17,7 @@ from ..store import nfs, packing, sizes
 from ..store.home import Home
 from ..store.records import State
 from .reports.timeline import end_of
-from .stored import StoredJob, all_jobs
+from .stored import StoredJob, all_jobs, remove_on_hosts
 
 _DAY = 86400
 _TIDY_SECONDS = 3600
@@ -136,7 +136,7 @@ def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> li
                 lines.append(f"Kept {job.id}. {error}")
     which = f"job {done[0]}" if len(done) == 1 else count_of(len(done), "job")
     freed = format_size(max(before - sizes.size_of_all(home), 0))
-    return [*lines, f"Deleted {what}{which}. That freed {freed}."]
+    return [*lines, *remove_on_hosts(settings), f"Deleted {what}{which}. That freed {freed}."]
 
 
 def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:

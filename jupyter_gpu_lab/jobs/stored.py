@@ -130,13 +130,15 @@ class StoredJob:
 
     def wait(self, timeout: float | None = None) -> State:
         began = time.monotonic()
-        has_warned = False
+        has_warned, last_said = False, ""
         for status in self.watch():
             if status.state.is_final:
                 break
             if status.never and not has_warned:
                 notebook.warn(f"Job {self.id} can never start. {status.message} Cancel it.")
                 has_warned = True
+            if status.state is State.UNKNOWN and self.spec.ssh and status.message != last_said:
+                notebook.warn(last_said := status.message)  # it may say what to type
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise TimeoutError(f"Job {self.id} is still {status.state} after {timeout:g} s.")
         return status.state
@@ -266,6 +268,8 @@ class StoredJob:
 
     def delete(self, data_only: bool = False) -> None:
         Home(self.folder.home).release(self.remove(data_only))
+        for remark in remove_on_hosts(self.settings):
+            notebook.warn(remark)
 
     def remove(self, data_only: bool) -> set[str]:
         """The first half of `delete`. Returns the digests that the caller must release."""
@@ -274,6 +278,10 @@ class StoredJob:
         self._check_not_needed()
         with suppress(GpulabError):
             submitted.forget_all_of(self.folder)
+            if self.spec.ssh:
+                from ..schedulers.ssh.removing import note_removal
+
+                note_removal(self.folder.home, self.spec.ssh, self.id, data_only)
         if data_only:
             return packing.drop_data(self.folder)
         digests = set(names_in(self.folder.refs))
@@ -295,6 +303,15 @@ class StoredJob:
             if not state.is_final:
                 whose = "" if job is self else f" and needs the results of {self.id}"
                 raise JobError(f"Job {job.id} is {state}{whose}. Cancel it, or wait for it, first.")
+
+
+def remove_on_hosts(settings: GpuLab) -> list[str]:
+    """The other copies of the jobs that have been deleted here. Returns remarks."""
+    if not names_in(Home(settings.home_path).to_remove):
+        return []
+    from ..schedulers.ssh import removing
+
+    return removing.remove_on_hosts(settings.home_path)
 
 
 def find_job(id: object) -> StoredJob:

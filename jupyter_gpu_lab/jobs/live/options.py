@@ -17,6 +17,7 @@ _REFUSED = {
     "sweep": "Loop in the cell, or leave out --live.",
     **dict.fromkeys(["search", "trials", "minimize", "maximize"], _NO_JOB),
     "outputs": "Nothing comes back from a live cell until `%alloc pull NAMES`.",
+    "ssh": "Live workers need a notebook that runs on their cluster. Leave out --live.",
     "queue": "Live workers run in the allocation. Leave one of them out.",
     **dict.fromkeys(["after", "requeue", "max_parallel", "dry_run", "job_name"], _NO_JOB),
     **dict.fromkeys(["stop_idle", "notify", "tag", "template", "set"], _NO_JOB),
@@ -54,6 +55,8 @@ def other_software(wanted: dict[str, Any], have: dict[str, Any]) -> str | None:
 
 def check_resources(options: Options, allocation: JobFolder) -> None:
     """A line may repeat what the allocation holds, as when --live is added to an ordinary cell."""
+    if host := allocation.spec.ssh:
+        raise OptionError(f"--live does not go with an allocation on {host}. {_REFUSED['ssh']}")
     given = _given(options)
     for name in given.keys() - {*_SOFTWARE, *_FOR_ANY_CELL, *_REFUSED}:
         if not _is_held(name, given[name], allocation):

@@ -8,7 +8,7 @@ from ...config import GpuLab
 from ...errors import OptionError
 from ...resources import Resources, count_of
 from ...schedulers import launchers
-from ...schedulers.choice import backend_named
+from ...schedulers.choice import backend_named, settings_for
 from ...store.records import Spec
 from .defaults import profile_options
 from .parser import from_keywords, keyword_hint, options_help, parse_words
@@ -85,6 +85,7 @@ def changed_spec(
     if changes.max_parallel and not spec.sweep:
         raise OptionError("--max-parallel limits a sweep, and this job is none. Leave it out.")
     resources = _changed_resources(spec, changes)
+    settings = settings_for(spec.backend, settings)
     whole_nodes = site_for(resources, settings, spec.backend).whole_nodes
     if whole_nodes:
         add_gpus_of_node(resources, settings, spec.kind == "allocation")

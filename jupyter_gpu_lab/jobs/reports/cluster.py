@@ -9,7 +9,7 @@ from ...errors import OptionError
 from ...resources import Resources
 from ...schedulers.choice import backend_named, choose_backend
 from ...schedulers.partitions import OpenPartition, Partition
-from ..options.defaults import with_settings
+from ..options.defaults import host_for, with_settings
 from ..options.request import Options
 
 
@@ -32,8 +32,20 @@ def _usual(settings: GpuLab) -> Resources:
     return Resources()
 
 
+def _usual_backend(settings: GpuLab) -> str:
+    """The host that the defaults name, or else this machine's."""
+    host = None
+    with suppress(OptionError):
+        host = host_for(Options(), settings)
+    if not host:
+        return choose_backend(settings.backend)
+    from ..options.hosts import backend_of
+
+    return backend_of(host, settings)
+
+
 def overview(settings: GpuLab) -> Overview:
-    backend = choose_backend(settings.backend)
+    backend = _usual_backend(settings)
     partitions = backend_named(backend, settings).overview(_usual(settings))
     now = time.time()
     read = min((each["time"] for each in partitions), default=now)
@@ -43,6 +55,6 @@ def overview(settings: GpuLab) -> Overview:
 
 def choices(settings: GpuLab) -> Choices:
     """The overview of the partitions that the user may use, with their accounts and QOS."""
-    backend = choose_backend(settings.backend)
+    backend = _usual_backend(settings)
     partitions = backend_named(backend, settings).open_partitions(_usual(settings))
     return {"backend": backend, "partitions": partitions}

@@ -45,6 +45,10 @@ def submit_work(work: Work) -> Receipt | Preview:
     spec, software = build_spec(work, resolved)
     spec = alerts.added_to(spec)
     inputs = capture_inputs(work, resolved, software)
+    if spec.ssh:
+        from . import elsewhere
+
+        resolved.remarks.extend(elsewhere.remarks_on(spec, resolved, inputs))
 
     if resolved.is_dry_run:
         return Preview("\n".join([describe(work, resolved, spec, inputs), *alerts.preview]))
@@ -54,9 +58,12 @@ def submit_work(work: Work) -> Receipt | Preview:
     for warning in room_warnings(resolved.home.path, inputs.size, len(spec.tasks)):
         notebook.warn(warning)
     with new_folder(resolved.home) as folder:
-        spec = store_inputs(folder, spec, inputs)
+        if spec.ssh:
+            spec, environment = elsewhere.store_inputs(folder, spec, work, inputs)
+        else:
+            spec, environment = store_inputs(folder, spec, inputs), environment_for(inputs)
         alerts.store(folder)
-        enqueue(folder, spec, environment_for(inputs), resolved.settings, resolved.options.queue)
+        enqueue(folder, spec, environment, resolved.settings, resolved.options.queue)
     return _finish(StoredJob(folder, resolved.settings), work, resolved, inputs)
 
 

@@ -24,6 +24,10 @@ def build_spec(work: Work, resolved: Resolved) -> tuple[Spec, Software]:
     if resolved.search:
         spec = resolved.search.added_to(spec)
     launchers.check(spec)
+    if spec.ssh:
+        from .elsewhere import placed_on_host
+
+        return placed_on_host(spec, work, resolved)
     backend_named(spec.backend, resolved.settings).directives(spec)  # refuses what no script holds
     software = prepare_software(spec, resolved.options, resolved.settings)
     chdir = work.recipe.cwd if work.recipe else None
