@@ -10,6 +10,7 @@ import {
   downloadIcon,
   LabIcon,
   launchIcon,
+  notebookIcon,
   redoIcon,
   refreshIcon,
   settingsIcon,
@@ -96,6 +97,7 @@ export class JobActions {
           run: () => this.cancel(job)
         },
       job.has_variables && this.loading(job, host),
+      ...this.opening(job),
       canRerun && {
         label: trans.__('Rerun'),
         icon: refreshIcon,
@@ -145,6 +147,22 @@ export class JobActions {
     const label = job.kept ? trans.__('Load kept work') : trans.__('Load results');
     const waiting = trans.__('Waiting for the kernel…');
     return { label, icon: downloadIcon, waiting, run: () => this._load(job, host()) };
+  }
+
+  /** For a whole notebook, or one task of its sweep. */
+  opening(job: IJob): IAction[] {
+    const run = async () => {
+      const { path } = await request<{ path: string }>(`jobs/${job.id}/notebook`, 'POST', {});
+      const earlier = this._notebooks.find(panel => panel.context.path === path)?.context;
+      if (earlier && !earlier.model.dirty) {
+        await earlier.revert();
+      }
+      const kernelPreference = { shouldStart: false };
+      await this._app.commands.execute('docmanager:open', { path, kernelPreference });
+    };
+    const caption = trans.__('Put its executed copy, as it is now, beside the original');
+    const action = { label: trans.__('Open notebook'), icon: notebookIcon, caption, run };
+    return job.copy && job.tasks === 1 ? [action] : [];
   }
 
   /** In the open notebooks. */

@@ -42,6 +42,9 @@ export interface IJob {
   /** A sentence on where it was when it was stopped. */
   reached?: string;
   has_frames?: boolean;
+  /** Of a whole notebook: a sentence on the cell that it has reached, and its copy's path. */
+  cell?: string;
+  copy?: string;
   /** The id of the held allocation that it runs in. */
   allocation?: string | null;
   /** Of an allocation: the name of the notebook that it belongs to. */

@@ -1,6 +1,7 @@
 /** docs/lab.md lists them. Users bind keys to these names, so they do not change. */
 export const CommandIDs = {
   submitCell: 'gpulab:submit-cell',
+  submitNotebook: 'gpulab:submit-notebook',
   submitMenu: 'gpulab:submit-menu',
   chooseResources: 'gpulab:choose-resources',
   toggleWait: 'gpulab:toggle-wait',

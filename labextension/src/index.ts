@@ -21,6 +21,7 @@ import { addSidebar } from './sidebar/panel';
 import { addStatusItem } from './statusbar';
 import { JobStore } from './store';
 import { addSubmitCommands } from './submit/commands';
+import { addNotebookCommand } from './submit/notebook';
 import { addTemplates } from './templates/form';
 import { setTranslator, trans } from './translation';
 
@@ -45,6 +46,7 @@ function activate(
 
   addCardRenderer(services);
   addSubmitCommands(services);
+  addNotebookCommand(services, files);
   addSidebar(services, restorer);
   addLaunchers(services, launcher, restorer);
   addTemplates(services, files, launcher, restorer);
