@@ -8,6 +8,9 @@ export interface IHasState {
   never?: boolean;
 }
 
+/** A search's trial that was stopped early. Only a table tells it from a completed one. */
+const PRUNED = 'pruned';
+
 type Translator = Pick<TranslationBundle, '__'>;
 
 export function stateNames(trans: Translator): Record<string, string> {
@@ -26,11 +29,17 @@ export function stateNames(trans: Translator): Record<string, string> {
 }
 
 export function stateName(job: IHasState, trans: Translator): string {
+  if (job.state === PRUNED) {
+    return trans.__('Pruned');
+  }
   return job.never ? trans.__('Can never start') : (stateNames(trans)[job.state] ?? job.state);
 }
 
 /** What the style sheet colours by. */
 export function toneOf(job: IHasState): string {
+  if (job.state === PRUNED) {
+    return 'cancelled';
+  }
   const plain = ['pending', 'running', 'completed', 'cancelled', 'unknown'].includes(job.state);
   return plain && !job.never ? job.state : 'failed';
 }
