@@ -33,7 +33,7 @@ const RESOURCES = `
   gpus gpus-per-node gpus-per-task gres tres-per-task shards nodes nproc-per-node ntasks
   ntasks-per-gpu cpus-per-task cpus-per-gpu mem mem-per-cpu mem-per-gpu time partition account qos
   reservation constraint clusters nodelist exclude exclusive oversubscribe comment wckey profile
-  backend`.match(/\S+/g) as string[];
+  backend ssh`.match(/\S+/g) as string[];
 /** These belong to one cell. They are listed so that `-pip` is not read as `-p ip`. */
 const FOR_ONE_CELL = `
   job-name mail-user sbatch wait live queue as dry-run inputs outputs sweep max-parallel after

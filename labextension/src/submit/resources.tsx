@@ -83,7 +83,7 @@ export function Form(props: {
     request<{ backend: string; partitions: IPartition[] }>('choices').then(
       answer => {
         setPartitions(answer.partitions);
-        setIsSlurm(answer.backend === 'slurm');
+        setIsSlurm(answer.backend !== 'local');
       },
       error => setProblem(messageOf(error))
     );
