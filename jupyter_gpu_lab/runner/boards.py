@@ -16,6 +16,7 @@ from ..state.importing import after_import
 _FLUSH_SECONDS = 2
 _FLUSH_POSITION = 4  # of `flush_secs`, among a writer's arguments
 _FOLDER_KEYWORDS = ("log_dir", "logdir")  # torch's, and tensorboardX's
+_REPORTING = f"{__package__}.reporting"  # most jobs never load it
 _writers: weakref.WeakSet[Any] = weakref.WeakSet()
 _tensorflow_writers: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -126,8 +127,14 @@ def close_writers() -> None:
     for writer in list(_writers):
         with suppress(Exception):
             writer.close()
+    flush_curves()
+    if reporting := sys.modules.get(_REPORTING):
+        reporting.save()
+
+
+def flush_curves() -> None:
     for writer in list(_tensorflow_writers):
         with suppress(Exception):
             writer.flush()
-    if reporting := sys.modules.get(f"{__package__}.reporting"):  # most jobs never load it
-        reporting.finish()
+    if reporting := sys.modules.get(_REPORTING):
+        reporting.flush()

@@ -131,9 +131,8 @@ def flush() -> None:
             writer.flush()
 
 
-def finish() -> None:
-    """As the job's code ends. Its first rank also saves what a reader would have to work out."""
-    flush()
+def save() -> None:
+    """As the job's code ends, its first rank saves what a reader would have to work out."""
     for checkpoints in {checkpoints for checkpoints, _, rank in _writers if rank == "0"}:
         from ..store.curves.reading import save_curves
         from ..store.folder import JobFolder
