@@ -10,9 +10,8 @@ from typing import Any
 from ..debug import suppress
 from ..errors import StoreError
 from ..schedulers.environment import travels
-from ..state.analysis.variables import lookup
 from ..state.collect import Ran, collect
-from ..state.records import ERROR, LAST, SWEEP, Result, is_variable
+from ..state.records import ERROR, LAST, SWEEP, Result
 from .control.places import Places
 from .loading import Loaded
 from .run import Run, silenced
@@ -70,7 +69,7 @@ def inputs_as_given(run: Run, loaded: Loaded) -> dict[str, Any]:
         values = {}
         if spec.after or run.inputs.get("hardware"):
             keys = {*loaded.values, *loaded.tracker.inherited.intersection(run.inputs["words"])}
-            values = {key: lookup(namespace, key) for key in sorted(filter(is_variable, keys))}
+            values = {key: namespace[key] for key in sorted(keys) if key in namespace}
         for name in spec.sweep[run.task] if spec.sweep else ():
             scope = namespace if spec.kind == "cell" else run.point_in(loaded.values[SWEEP])
             if name in scope and type(scope[name]) not in _HAS_NO_FIELDS:

@@ -1,9 +1,10 @@
 """`runs()`, tags, notes and `compare`, over real jobs that make no logging call."""
 
 import json
+import re
 
 import pytest
-from support.harness import eventually
+from support.harness import REPO, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +42,10 @@ def row(kernel, job="job"):
 
 def test_inputs_and_results_are_flattened_and_outlive_the_data(kernel, shared_local):
     kernel.ok(f"%%submit --wait --as first --tag base,Über{TRAIN}")
-    kernel.ok("config.rate = 0.3")
+    kernel.ok(f"%%submit --as failed\n1 / 0{TRAIN}")
+    kernel.ok("failed.wait(); config.rate = 0.3")
+    failed = row(kernel, "failed")
+    assert failed["config.rate"] == 0.1 and not {"loss", "scores.loss", "count"} & failed.keys()
     kernel.ok(f"%%submit --wait --as job{TRAIN}")
     first, second = row(kernel, "first"), row(kernel)
     assert first["config.rate"] == 0.1 and first["config.layers"] == "[64, 32]"
@@ -52,11 +56,6 @@ def test_inputs_and_results_are_flattened_and_outlive_the_data(kernel, shared_lo
     assert second["epoch"] == 2 and "loss.initial" not in second
     assert kernel.value("job.table()['scores.loss'].tolist()") == [0]
     assert kernel.value("list(runs(tag='über').index) == [first.id]")
-
-    kernel.ok(f"%%submit --as failed\n1 / 0{TRAIN}")
-    kernel.ok("failed.wait()")
-    failed = row(kernel, "failed")
-    assert failed["config.rate"] == 0.3 and not {"loss", "scores.loss", "count"} & failed.keys()
 
     kernel.ok("again = first.rerun(); again.wait(); first.delete(data_only=True)")
     assert row(kernel, "first") == first
@@ -120,6 +119,15 @@ def test_a_job_has_the_inputs_that_its_parent_left(kernel):
     assert (row(kernel)["config.rate"], row(kernel)["width"]) == (0.25, 8)
 
 
+def test_of_a_package_only_the_variables_that_are_named_are_inputs(kernel, shared_local):
+    shared_local.write("tools/__init__.py", "RATE, WIDTH, OTHER = 1, 2, 3\n")
+    shared_local.write("tools/config.py", "DEPTH = 4\n")
+    kernel.ok("import tools.config; tools.WIDTH = 5")
+    kernel.ok("%%submit --wait --as job\nx = tools.RATE")
+    found = {name: value for name, value in row(kernel).items() if name.startswith("tools")}
+    assert found == {"tools.RATE": 1, "tools.WIDTH": 5, "tools.config.DEPTH": 4}
+
+
 def test_functions_and_commands_have_their_arguments(kernel, shared_local):
     kernel.ok("def fit(config, epochs=3): return {'valid': {'loss': objective(config)}}")
     kernel.ok("job = gpulab.submit(fit, Config(0.3), wait=True, tag=['a', 'b'])")
@@ -144,3 +152,12 @@ def test_secrets_stay_out(kernel, shared_local):
     stored += (shared_local.home / "jobs" / kernel.value("job.id") / "run.json").read_text()
     for secret in ("hunter22", "someone", "plain words", "hf_aB3"):
         assert secret not in shown + stored
+
+
+def test_the_manuals_example(kernel):
+    page = (REPO / "docs/experiments.md").read_text()
+    kernel.ok("import time; began = time.time()")  # other tests have left runs
+    for cell in re.findall(r"^```python\n(.*?)^```", page, re.M | re.S):
+        ran = kernel.ok(cell.replace('since="7d"', "since=began"))
+    assert re.search(r"config.rate +0.1 +0.3", ran.said)
+    assert row(kernel, "best")["note"] == "Try it with more layers"

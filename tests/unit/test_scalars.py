@@ -169,4 +169,5 @@ def test_settings_that_only_look_like_secrets_stay():
 def test_code_keeps_all_but_its_secrets():
     code = 'os.environ["HF_TOKEN"] = "abc"\nlogin(key=key, rate="0.1")\n%env DB_PASS=abc'
     assert secrets.masked(code) == code.replace("abc", "***")
+    assert secrets.masked("password = \"it's cut o…") == 'password = "***'
     assert secrets.masked_settings("+  password: a b\n rate: 1") == "+  password: ***\n rate: 1"

@@ -9,6 +9,7 @@ from ...errors import OptionError, StoreError
 from ...state.records import inputs_of
 from ...state.scalars.secrets import masked
 from ...store import runs
+from ...store.records import State
 from ..reports.curves import charts_of
 from ..scalars import JobScalars
 from ..stored import StoredJob
@@ -71,7 +72,9 @@ def _differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def _changed_inputs(found: list[Run]) -> set[str]:
     names = {name for run in found for name in run["inputs"] if name.endswith(INITIAL)}
-    return {name.removesuffix(INITIAL) for name in names}
+    results = {name for run in found for name in run["results"]}
+    swept = {name for run in found for name in run["swept"]}
+    return ({name.removesuffix(INITIAL) for name in names} | results) - swept
 
 
 def _inputs(found: list[Run]) -> list[dict[str, Any]]:
@@ -85,12 +88,11 @@ def _inputs(found: list[Run]) -> list[dict[str, Any]]:
 
 def _results(found: list[Run]) -> list[dict[str, Any]]:
     changed = _changed_inputs(found)
-    return [
-        {name: each for name, each in run["inputs"].items() if name in changed}
-        | run["results"]
-        | run["curves"]
-        for run in found
-    ]
+    rows = []
+    for run in found:
+        kept = changed & run["inputs"].keys() if run["state"] == State.COMPLETED else ()
+        rows.append({name: run["inputs"][name] for name in kept} | run["results"] | run["curves"])
+    return rows
 
 
 def _setup(job: StoredJob, run: Run) -> dict[str, Any]:

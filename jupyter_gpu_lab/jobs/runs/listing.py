@@ -37,42 +37,33 @@ def list_runs(
     last = math.inf if until is None else _moment(until, "until")
     if first > last:
         raise OptionError("since is later than until. Swap them.")
-    return aligned(
-        [
-            run
-            for run in all_runs(settings)
-            if first <= run["created"] < last and is_from(run["notebook"])
-            if not tags or tags.issubset(map(str.casefold, run["tags"]))
-        ]
-    )
+    return [
+        run
+        for run in aligned(all_runs(settings))
+        if first <= run["created"] < last and is_from(run["notebook"])
+        if not tags or tags.issubset(map(str.casefold, run["tags"]))
+    ]
 
 
 def aligned(runs: list[Run]) -> list[Run]:
     """Keeps a run with no results from showing an earlier run's as its own.
 
-    After a pull, `scores` holds one job's loss, and is sent to the next job that fills it in. Only
-    the runs that completed can tell that `scores.loss` is a result.
+    After a pull, `scores` holds one job's loss, and is sent to the next job, which is to replace
+    it. Only the runs that completed can tell that `scores.loss` is such a result.
     """
-    changed = {
-        name.removesuffix(INITIAL)
-        for run in runs
-        if run["results"]
-        for name in run["inputs"]
-        if name.endswith(INITIAL)
-    }
+    if all(run["state"] == State.COMPLETED for run in runs):
+        return runs
+    results = {item for run in runs for item in run["results"].items()}
 
     def renamed(run: Run) -> Run:
-        if run["state"] == State.COMPLETED or changed.isdisjoint(run["inputs"]):
+        left_over = {name for name, _ in results.intersection(run["inputs"].items())}
+        left_over.difference_update(run["swept"])
+        if not left_over:
             return run
-        items = run["inputs"].items()
-        is_swept = run["task"] is not None
-        inputs = {
-            name + INITIAL if name in changed and ("." in name or not is_swept) else name: value
-            for name, value in items
-        }
-        return {**run, "inputs": inputs}
+        inputs = run["inputs"].items()
+        return {**run, "inputs": {n + INITIAL if n in left_over else n: v for n, v in inputs}}
 
-    return list(map(renamed, runs)) if changed else runs
+    return [run if run["state"] == State.COMPLETED else renamed(run) for run in runs]
 
 
 def _notebook_filter(wanted: object) -> Callable[[str | None], bool]:

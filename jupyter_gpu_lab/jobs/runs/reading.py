@@ -10,6 +10,7 @@ from ...debug import suppress
 from ...state import fields
 from ...state.records import LAST, Result, is_in_module, is_variable
 from ...state.scalars import Scalar, Scalars
+from ...state.scalars.secrets import masked
 from ...store import runs, trials
 from ...store.curves.reading import read_curves
 from ...store.files import names_in
@@ -50,6 +51,7 @@ class JobRuns:
         self._notebook = self._record("origin").get("notebook") or self._submit.get("notebook")
         if self._spec.kind == "notebook":
             self._notebook = self._spec.argv[0]
+        self._name = masked(self._spec.name)  # it may be the first line of the code
         self._queued = set(self._spec.queued_tasks)
         self.statuses = {} if self._spec.kind in NOT_RUNS else job.statuses()
         self.is_settled = all(status.state.is_final for status in self.statuses.values())
@@ -70,7 +72,8 @@ class JobRuns:
         has_results = state == State.COMPLETED and result is not None
         if state == State.COMPLETED and result is None and spec.kind in ("cell", "function"):
             self.is_settled = False  # on NFS it may show later
-        inputs, results = self._values(task, result, has_results)
+        parameters = self._parameters(task, result)
+        inputs, results = self._values(parameters, result, has_results)
         seconds = _seconds_run(attempts, status)
         gpus = spec.resources.gpus if task in self._queued else 0  # else another job spent them
         tags, note = joined(self._labels, self._record(labels_name(task)))
@@ -78,7 +81,7 @@ class JobRuns:
             id=f"{folder.id}_{task}" if spec.sweep else folder.id,
             job=folder.id,
             task=task if spec.sweep else None,
-            name=spec.name,
+            name=self._name,
             kind=spec.kind,
             state=state,
             created=spec.created,
@@ -90,19 +93,21 @@ class JobRuns:
             commit=self._submit.get("commit"),
             has_data=folder.dropped.name not in self._names,
             variables=_variables_in(result) if result else [],
+            swept=[name for name in parameters if name in inputs],
             inputs=inputs,
             results=results | outcome,
             curves=self._curves(task) if attempts else {},
         )
         return _with_distinct_names(run)
 
-    def _values(self, task: int, result: Any, has_results: bool) -> tuple[Scalars, Scalars]:
+    def _values(
+        self, parameters: Scalars, result: Any, has_results: bool
+    ) -> tuple[Scalars, Scalars]:
         """Its inputs and its results.
 
         A name stands for the value that the job left. If the job was sent another and may have
         used it, that one is `NAME.initial`. A swept parameter is known by what it was given.
         """
-        parameters = self._parameters(task, result)
         reads, assigns = set(self._submit.get("reads", ())), set(self._submit.get("assigns", ()))
         sent = self._sent(result, reads)
         left = self._scalars.results_in(result) if has_results else {}

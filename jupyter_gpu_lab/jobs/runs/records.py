@@ -31,6 +31,7 @@ class Run(TypedDict):
     commit: str | None
     has_data: bool
     variables: list[str]  # all that its result holds, scalars or not
+    swept: list[str]  # those of its inputs that are parameters of a sweep
     inputs: Scalars
     results: Scalars
     curves: Scalars  # `loss.last` and `loss.best`

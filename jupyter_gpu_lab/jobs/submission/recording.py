@@ -4,6 +4,7 @@ import ast
 import inspect
 import linecache
 import os
+import sys
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -14,13 +15,15 @@ from ...errors import GpulabError
 from ...state import fields
 from ...state.analysis.user_modules import is_own_path
 from ...state.capture import Capture
-from ...state.records import CALL
+from ...state.records import CALL, is_in_module
+from ...state.settings import assignments
 from ...store import runs
 from ...store.runs import Submit
 from .. import notebook
 from ..stored import StoredJob
 
 MAX_HELPERS_BYTES = 2**18
+_CONFIG_MODULES = ("config", "cfg", "settings", "params", "hparams", "constants")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -57,6 +60,11 @@ def _notebook_path() -> str | None:
 def _inputs_of(captured: Capture) -> Submit:
     needs = captured.needs
     values = {key: each for key, each in captured.values.items() if type(each) is not ModuleType}
+    if in_modules := set(filter(is_in_module, values)):
+        assigned = assignments.keys_in(captured.namespace, captured.request.history)
+        for key in in_modules - assigned:
+            if not _is_a_setting(key, needs.words):
+                del values[key]
     if call := values.pop(CALL, None):
         values |= _arguments_of(call)
     # One that the cell reads only after it may have assigned it is mostly left from an earlier run.
@@ -67,6 +75,15 @@ def _inputs_of(captured: Capture) -> Submit:
 
         record["inputs"] = flatten(values, captured.namespace, with_lists=True)
     return record
+
+
+def _is_a_setting(key: str, words: set[str]) -> bool:
+    """All the variables of the user's own packages are sent, and a large one has thousands."""
+    module, _, path = key.partition(":")
+    is_alone = "." not in module and not hasattr(sys.modules.get(module), "__path__")
+    is_named = {module.rpartition(".")[2], *path.split(".")} <= words
+    is_config = module.count(".") < 2 and module.rpartition(".")[2] in _CONFIG_MODULES
+    return is_alone or is_named or is_config
 
 
 def _arguments_of(call: fields.Call) -> dict[str, Any]:

@@ -39,12 +39,13 @@ _ISSUED = lazy_pattern(
     re.X,
 )
 # A name, and then a text: `key = "..."`, `key: str = "..."`, `["key"] = "..."` or `"key": "..."`.
+# Its closing quote may have been cut off.
 _QUOTED = lazy_pattern(
-    r"""(?<![\w-])([\w-]+)["']?\]?(?::\ ?str)?\ *[=:]\ *[bfr]?(["'])(?P<value>[^"'\n]+)\2"""
+    r"""(?<![\w-])([\w-]+)["']?\]?(?:: ?str)? *[=:] *[bfr]?(["'])(?P<value>((?!\2).)+)"""
 )
 # As in a query string or a command.
 _BARE = lazy_pattern(
-    r"""(?:[?&;]|--|%env\ |export\ )([\w-]+)[=\ ](?P<value>[^\s&;"'-][^\s&;"']*)"""
+    r"""(?:[?&;](?=[\w-]+=)|(?<![\w-])--|%env |export )([\w-]+)[= ](?P<value>(?!-)[^\s&;"']+)"""
 )
 # A line of a config file, whose values need no quotes. A diff has its sign before it.
 _SETTING = lazy_pattern(r"^[-+ \t]*([\w.-]+)[ \t]*[=:][ \t]*(?P<value>\S.*)", re.M)
