@@ -53,6 +53,14 @@ def check_metric(options: Options, captured: Capture) -> None:
     raise OptionError(f"{flag}: the cell never sets it.{hint}")
 
 
+def check_named(options: Options, sources: list[bytes]) -> None:
+    """For a whole notebook and its modules, of which only the text is known."""
+    metric, text = options.minimize or options.maximize or "", b"\n".join(sources)
+    is_named = re.split(r"[.\[]", metric)[0].encode() in re.findall(rb"[\w\x80-\xff]+", text)
+    if not (is_named or options.tensorboard is not None or _LOGGING_SOURCE.search(text)):
+        raise OptionError(f"The notebook never sets {metric}. Assign it, or report() it.")
+
+
 def _may_change(name: str, captured: Capture) -> bool:
     """With --after, the object may be the parent's, and so not among the inputs."""
     return name in captured.values or name in captured.needs.words
