@@ -25,7 +25,9 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/templates.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/templates.md", "docs/search.md"]
+)
 def test_the_examples_run(slurm, page):
     for text in blocks(page, "toml"):
         slurm.write("count.toml", text)
