@@ -81,7 +81,10 @@ def _adapt_tensorflow(module: Any) -> None:
     """It writes from C++, perhaps in a graph, so all that we can note is where its file is."""
     from . import reporting
 
-    make = module.ResourceSummaryWriter.__init__
+    writer: Any = getattr(module, "_ResourceSummaryWriter", None)
+    if writer is None:  # it is private. With --tensorboard, the reader still finds the job's files
+        return
+    make = writer.__init__
 
     @functools.wraps(make)
     def __init__(
@@ -89,7 +92,7 @@ def _adapt_tensorflow(module: Any) -> None:
     ) -> None:
         folder, before = Path(), None
         with suppress(OSError, AttributeError, KeyError, TypeError):
-            folder = Path(init_op_fn.keywords["logdir"]).absolute()
+            folder = Path(os.fsdecode(init_op_fn.keywords["logdir"].numpy())).absolute()
             before = _own_event_files(folder)
         make(self, create_fn, init_op_fn, *arguments, **options)
         _tensorflow_writers.add(self)
@@ -98,7 +101,7 @@ def _adapt_tensorflow(module: Any) -> None:
             with suppress(OSError):
                 _link(file)
 
-    module.ResourceSummaryWriter.__init__ = __init__
+    writer.__init__ = __init__
 
 
 def _own_event_files(folder: Path) -> set[Path]:
