@@ -1,8 +1,8 @@
 """The routes of the Runs tab and of the list of models. None of them loads a pickle."""
 
 from collections.abc import Mapping
-from functools import cache
-from pathlib import PurePath
+from functools import lru_cache
+from pathlib import Path, PurePath
 from typing import Annotated, Any
 
 from jupyter_server.auth.decorator import authorized
@@ -18,6 +18,7 @@ from ..jobs.runs.export import as_csv
 from ..jobs.runs.labels import change_tags, set_note
 from ..jobs.runs.listing import list_runs
 from ..jobs.runs.records import FACTS, GROUPS, Run, column_names, columns_of
+from ..store.home import Home
 from ..store.models import Models
 from ..validation import validate
 from .base import Handler, job_at
@@ -54,14 +55,17 @@ def _exact_rows(rows: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
     return {name: list(map(_exact, values)) for name, values in rows.items()}
 
 
-def _table(runs: list[Run], root: str) -> dict[str, Any]:
-    @cache
-    def short(notebook: str | None) -> str | None:
-        is_inside = notebook and PurePath(notebook).is_relative_to(root)
-        return PurePath(notebook or "").relative_to(root).as_posix() if is_inside else notebook
+@lru_cache(1024)
+def _from_root(notebook: str | None, root: str) -> str | None:
+    """Its path as the server knows it, if that reaches it."""
+    if notebook and PurePath(notebook).is_relative_to(root):
+        return PurePath(notebook).relative_to(root).as_posix()
+    return notebook
 
+
+def _table(runs: list[Run], root: str) -> dict[str, Any]:
     def row(run: Run) -> dict[str, Any]:
-        values = columns_of(run) | {"notebook": short(run["notebook"])}
+        values = columns_of(run) | {"notebook": _from_root(run["notebook"], root)}
         return {
             "id": run["id"],
             "kind": run["kind"],
@@ -74,6 +78,18 @@ def _table(runs: list[Run], root: str) -> dict[str, Any]:
     groups |= dict.fromkeys(FACTS, "facts")
     columns = [{"name": name, "group": groups[name]} for name in column_names(runs)]
     return {"columns": columns, "runs": list(map(row, runs))}
+
+
+def _models(home: Path) -> list[dict[str, Any]]:
+    jobs = set(Home(home).ids())
+    return [
+        {
+            **model,
+            "run": {name: _exact(value) for name, value in model["run"].items()},
+            "has_job": model["job"].partition("_")[0] in jobs,
+        }
+        for model in Models(home).listing()
+    ]
 
 
 class Runs(Handler):
@@ -94,6 +110,8 @@ class Compare(Handler):
             if len(jobs) == 1 and not jobs[0].is_whole_sweep:
                 return {"runs": [jobs[0].id], "curves": charts_of({jobs[0].id: jobs[0]})}
             found = compare(jobs)
+            if notebooks := found["setup"].get("notebook"):
+                found["setup"]["notebook"] = [_from_root(each, self.root) for each in notebooks]
             return {
                 **found,
                 "runs": [run["id"] for run in found["runs"]],
@@ -143,16 +161,7 @@ class ModelList(Handler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        def listing() -> dict[str, Any]:
-            models = Models(load_settings().home_path).listing()
-            return {
-                "models": [
-                    {**each, "run": {name: _exact(value) for name, value in each["run"].items()}}
-                    for each in models
-                ]
-            }
-
-        await self.answer(listing)
+        await self.answer(lambda: {"models": _models(load_settings().home_path)})
 
 
 class OneModel(Handler):

@@ -23,7 +23,7 @@ import { isEdited } from './card/edits';
 import { chooseCode, chooseResources, IRerun, optionsOf } from './card/rerun';
 import { CommandIDs } from './commands';
 import { boardIcon } from './icons';
-import { Conflict, pull, pythonKernel } from './kernel';
+import { Conflict, pull, pythonKernel, whenReady } from './kernel';
 import { cardsIn, IPlacedCard } from './saved';
 import { isOver } from './states';
 import { JobStore } from './store';
@@ -31,7 +31,6 @@ import { submitLine } from './submit/line';
 import { trans } from './translation';
 import { messageOf, shortName } from './wording';
 
-const KERNEL_MS = 60_000;
 const MOST_NAMED = 10; // variables, in a dialog
 
 export interface IAction {
@@ -48,7 +47,12 @@ export interface IAction {
 /** Gives the session of the notebook or console that a card stands in, if it stands in one. */
 export type Host = () => ISessionContext | null;
 
-async function confirm(title: string, body: string, no: string, yes: string): Promise<boolean> {
+export async function confirm(
+  title: string,
+  body: string,
+  no: string,
+  yes: string
+): Promise<boolean> {
   const buttons = [Dialog.cancelButton({ label: no }), Dialog.warnButton({ label: yes })];
   return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
 }
@@ -207,7 +211,8 @@ export class JobActions {
 
   /** Opens the job's notebook at its cell. */
   async reveal(job: IJob): Promise<NotebookPanel> {
-    const panel = this._ownCard(job)?.panel ?? (await this._open(job));
+    const panel =
+      this._ownCard(job)?.panel ?? (await this.openNotebook(job.origin?.notebook ?? ''));
     this._app.shell.activateById(panel.id);
     await panel.context.ready;
     await panel.revealed;
@@ -240,8 +245,7 @@ export class JobActions {
     return panel?.content.widgets.find(cell => cell.model.id === job.origin?.cell);
   }
 
-  private async _open(job: IJob): Promise<NotebookPanel> {
-    const path = job.origin?.notebook ?? '';
+  async openNotebook(path: string): Promise<NotebookPanel> {
     await this._app.serviceManager.contents.get(path, { content: false }).catch(() => {
       throw new Error(trans.__('%1 has been moved or deleted. Open it, and try again.', path));
     });
@@ -260,26 +264,25 @@ export class JobActions {
     const { sessionContext } = await this.reveal(job).catch(error => {
       throw new Error(`${error.message} ${remedy}`);
     });
-    // A notebook that has just opened is still finding its kernel, and may never get one.
-    await Promise.race([sessionContext.ready, new Promise(done => setTimeout(done, KERNEL_MS))]);
-    return sessionContext;
+    return whenReady(sessionContext);
   }
 
   private async _load(job: IJob, session: ISessionContext | null): Promise<string | void> {
     if (session) {
-      return this._pull(job, session);
+      return this.pull(job.id, session);
     }
-    const said = await this._pull(job, await this._sessionOf(job));
+    const said = await this.pull(job.id, await this._sessionOf(job));
     if (said) {
       Notification.info(said, { autoClose: 8000 }); // the notebook may now cover the button
     }
     return said;
   }
 
-  private async _pull(job: IJob, session: ISessionContext): Promise<string | void> {
+  /** Asks before it overwrites the user's own values. With no `names`, all the variables. */
+  async pull(id: string, session: ISessionContext, names: string[] = []): Promise<string | void> {
     const kernel = pythonKernel(session);
     try {
-      return await pull(kernel, job.id, false);
+      return await pull(kernel, id, names, false);
     } catch (error) {
       if (!(error instanceof Conflict)) {
         throw error;
@@ -287,7 +290,7 @@ export class JobActions {
       const title = trans.__('Overwrite your changes?');
       const body = conflictText(error.names);
       if (await confirm(title, body, trans.__('Keep Mine'), trans.__('Overwrite'))) {
-        return pull(kernel, job.id, true);
+        return pull(kernel, id, names, true);
       }
       return trans.__('Nothing was loaded.');
     }

@@ -8,6 +8,8 @@ export const CommandIDs = {
   runHere: 'gpulab:run-here',
   newJob: 'gpulab:new-job',
   showJobs: 'gpulab:show-jobs',
+  showRuns: 'gpulab:show-runs',
+  showModels: 'gpulab:show-models',
   openTensorBoard: 'gpulab:open-tensorboard',
   openTour: 'gpulab:open-tour'
 };

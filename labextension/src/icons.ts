@@ -24,3 +24,17 @@ export const boardIcon = icon(
   'board',
   'M2 3h2v16h18v2H2zM6.2 5.5l1.9-.7 2.7 6.9 3.4-1.2 2.7 3.5H22v2h-6.1l-2.4-3.1-3.9 1.4z'
 );
+/** A table. */
+export const runsIcon = icon(
+  'runs',
+  'M2 3h20v18H2zM4 9v4h5V9zM11 9v4h9V9zM4 15v4h5v-4zM11 15v4h9v-4z'
+);
+/** A box. */
+export const modelIcon = icon(
+  'model',
+  'M12 1l10 5.5v11L12 23 2 17.5v-11zM5.1 7.1l6.9 3.8 6.9-3.8L12 3.3zM4 8.8v7.5l7 3.9v-7.6zM13 12.6v7.6l7-3.9V8.8z'
+);
+export const tagIcon = icon(
+  'tag',
+  'M2 2h10l11 11-10 10L2 12zM4 4v7.2l9 9 7.2-7.2-9-9zM8 6.3a1.7 1.7 0 110 3.4 1.7 1.7 0 010-3.4z'
+);

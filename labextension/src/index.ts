@@ -16,6 +16,7 @@ import { CardKeeper } from './keeper';
 import { addLaunchers } from './launcher';
 import { notifyOfEnds, warnBeforeTheEnd, warnOfHiddenJobs } from './notices';
 import { followRenames } from './renames';
+import { addRuns } from './runs/commands';
 import { IServices } from './services';
 import { addSidebar } from './sidebar/panel';
 import { addStatusItem } from './statusbar';
@@ -47,6 +48,7 @@ function activate(
   addCardRenderer(services);
   addSubmitCommands(services);
   addNotebookCommand(services, files);
+  addRuns(services, launcher, restorer);
   addSidebar(services, restorer);
   addLaunchers(services, launcher, restorer);
   addTemplates(services, files, launcher, restorer);

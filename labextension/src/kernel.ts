@@ -1,4 +1,4 @@
-// The two things that the extension asks of a kernel.
+// What the extension asks of a kernel.
 
 import { ISessionContext } from '@jupyterlab/apputils';
 import { Kernel, KernelMessage } from '@jupyterlab/services';
@@ -6,6 +6,7 @@ import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { trans } from './translation';
 
 export const PACKAGE = 'jupyter_gpu_lab';
+const KERNEL_MS = 60_000;
 const NOT_INSTALLED = 'GpulabNotInstalled';
 // Any folder of the package's name can be imported, so one of its modules is asked for. The error
 // gets a class of its own, to tell it from another missing module, and leaves no name behind.
@@ -33,6 +34,12 @@ export class Conflict extends Error {
   ) {
     super(message);
   }
+}
+
+/** A notebook that has just opened is still finding its kernel, and may never get one. */
+export async function whenReady(context: ISessionContext): Promise<ISessionContext> {
+  await Promise.race([context.ready, new Promise(done => setTimeout(done, KERNEL_MS))]);
+  return context;
 }
 
 /** It waits for nothing, so that requests keep their place among the user's cells. */
@@ -105,11 +112,27 @@ export async function loadMagics(kernel: Kernel.IKernelConnection): Promise<void
   await execute(kernel, `get_ipython().extension_manager.load_extension("${PACKAGE}")`, true);
 }
 
+/** Python for a call of one of a job's methods. Text in JSON is text in Python too. */
+function callOn(id: string, method: string, texts: string[], ...more: string[]): string {
+  const given = [...texts.map(text => JSON.stringify(text)), ...more].join(', ');
+  return `__import__("${PACKAGE}").get_job(${JSON.stringify(id)}).${method}(${given})`;
+}
+
+/** With no `names`, all the variables. */
 export function pull(
   kernel: Kernel.IKernelConnection,
   id: string,
+  names: string[],
   force: boolean
 ): Promise<string> {
-  const job = `__import__("${PACKAGE}").get_job(${JSON.stringify(id)})`;
-  return execute(kernel, `${job}.pull(force=${force ? 'True' : 'False'})`, false);
+  return execute(kernel, callOn(id, 'pull', names, `force=${force ? 'True' : 'False'}`), false);
+}
+
+export function keep(
+  kernel: Kernel.IKernelConnection,
+  id: string,
+  name: string,
+  variable: string
+): Promise<string> {
+  return execute(kernel, callOn(id, 'keep', [name, variable]), true);
 }

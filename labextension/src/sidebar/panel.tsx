@@ -1,7 +1,7 @@
 // The sidebar, and the command that shows it or one job.
 
 import { ILayoutRestorer } from '@jupyterlab/application';
-import { SidePanel } from '@jupyterlab/ui-components';
+import { CommandToolbarButton, SidePanel } from '@jupyterlab/ui-components';
 import { AccordionPanel } from '@lumino/widgets';
 import React from 'react';
 
@@ -34,6 +34,9 @@ export function addSidebar(services: IServices, restorer: ILayoutRestorer | null
   panel.title.caption = trans.__('Jobs and GPUs');
   panel.node.setAttribute('role', 'region');
   panel.node.setAttribute('aria-label', panel.title.caption);
+  for (const id of [CommandIDs.showRuns, CommandIDs.showModels]) {
+    panel.toolbar.addItem(id, new CommandToolbarButton({ commands: app.commands, id }));
+  }
   const accordion = panel.content as AccordionPanel;
   sections(services).forEach((section, n) => {
     panel.addWidget(section);

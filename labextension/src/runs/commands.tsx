@@ -1,0 +1,59 @@
+// The commands that open the Runs tab and the list of models.
+
+import { ILayoutRestorer } from '@jupyterlab/application';
+import { MainAreaWidget } from '@jupyterlab/apputils';
+import { ILauncher } from '@jupyterlab/launcher';
+import React from 'react';
+
+import { CommandIDs } from '../commands';
+import { modelIcon, runsIcon } from '../icons';
+import { IServices } from '../services';
+import { Section } from '../sidebar/section';
+import { Tabs } from '../tabs';
+import { trans } from '../translation';
+import { ModelsTab } from './models';
+import { RunsTab } from './tab';
+
+export function addRuns(
+  services: IServices,
+  launcher: ILauncher | null,
+  restorer: ILayoutRestorer | null
+): void {
+  const kinds = [
+    {
+      name: 'gpulab-runs',
+      command: CommandIDs.showRuns,
+      label: trans.__('Runs'),
+      inPalette: trans.__('Show and Compare Runs'),
+      caption: trans.__("Sort and compare your jobs' inputs and results"),
+      icon: runsIcon,
+      Content: RunsTab
+    },
+    {
+      name: 'gpulab-models',
+      command: CommandIDs.showModels,
+      label: trans.__('Models'),
+      inPalette: trans.__('Show Kept Models'),
+      caption: trans.__('List the models that you have kept'),
+      icon: modelIcon,
+      Content: ModelsTab
+    }
+  ];
+  for (const { name, command, label, inPalette, caption, icon, Content } of kinds) {
+    const tabs = new Tabs(services, restorer, name, command);
+    const make = () => {
+      const content = new Section(label, visible => <Content {...{ services, visible }} />);
+      content.addClass('gpulab-runs');
+      content.title.icon = icon;
+      content.title.caption = caption;
+      return new MainAreaWidget({ content });
+    };
+    services.app.commands.addCommand(command, {
+      label: ({ isPalette }) => (isPalette ? inPalette : label),
+      caption,
+      icon: ({ isPalette }) => (isPalette ? undefined : icon),
+      execute: () => tabs.show('tab', {}, make)
+    });
+    launcher?.add({ command, category: trans.__('GPU Lab') });
+  }
+}
