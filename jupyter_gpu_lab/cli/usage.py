@@ -16,6 +16,7 @@ def add_commands(commands: Any) -> None:
     gpus = commands.add_parser("gpus", help="show a job's GPUs, or this machine's")
     gpus.add_argument("job", metavar="ID", nargs="?")
     cluster = commands.add_parser("cluster", help="show what is free, and the queue")
+    cluster.add_argument("--ssh", metavar="HOST", help="on a host that is connected")
     for parser, run in ((gpus, _gpus), (cluster, _cluster)):
         parser.add_argument("--json", action="store_true")
         parser.set_defaults(run=run)
@@ -31,5 +32,5 @@ def _gpus(arguments: Namespace) -> None:
 
 
 def _cluster(arguments: Namespace) -> None:
-    view = overview(load_settings())
+    view = overview(load_settings(), arguments.ssh)
     print(json.dumps(view, indent=1) if arguments.json else cluster_bundle(view)["text/plain"])

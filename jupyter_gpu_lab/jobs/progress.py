@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..resources import format_size
-from ..store.blobs import Blobs
+from ..store.blobs import Blobs, Progress
 from . import notebook
 
 QUIET_SECONDS = 1.0
@@ -17,6 +17,13 @@ _WIDTH = 30
 @contextmanager
 def progress_bar(blobs: Blobs, verb: str, total: int) -> Iterator[None]:
     """Shows the bytes that `blobs` moves inside the block, if that takes over QUIET_SECONDS."""
+    with progress_of(verb, total) as blobs.progress:
+        yield
+
+
+@contextmanager
+def progress_of(verb: str, total: int) -> Iterator[Progress]:
+    """The same for any transfer, which tells the function given of each piece's size."""
     display_id = os.urandom(8).hex()
     done = 0
     shown = False
@@ -36,9 +43,8 @@ def progress_bar(blobs: Blobs, verb: str, total: int) -> Iterator[None]:
             draw(f"{verb} {bar} {format_size(done)} of {format_size(total)}")
             shown, due = True, time.monotonic() + 0.2
 
-    blobs.progress = advance
     try:
-        yield
+        yield advance
     finally:
         if shown:
             draw("")

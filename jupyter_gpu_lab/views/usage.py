@@ -10,6 +10,7 @@ from ..jobs.reports.records import GpuView, NodeView
 from ..resources import count_of, format_duration, format_size
 from ..schedulers.choice import is_this_machine
 from ..schedulers.partitions import Tally
+from ..store.records import SSH
 from .tables import table_html, table_text
 from .wording import ON_SHARDS, advice_text, one_line
 
@@ -119,7 +120,8 @@ def cluster_bundle(view: Overview) -> dict[str, str]:
         return _bundle("This machine", header, rows, notes)
     # A saved table grows old.
     notes.append(time.strftime("As of %Y-%m-%d %H:%M:%S %Z.", time.localtime(view["time"])))
-    return _bundle("Cluster", header, rows, notes)
+    title = view["backend"].removeprefix(SSH) if view["backend"].startswith(SSH) else "Cluster"
+    return _bundle(title, header, rows, notes)
 
 
 def _bundle(

@@ -32,11 +32,10 @@ def _usual(settings: GpuLab) -> Resources:
     return Resources()
 
 
-def _usual_backend(settings: GpuLab) -> str:
-    """The host that the defaults name, or else this machine's."""
-    host = None
+def _usual_backend(settings: GpuLab, host: str | None = None) -> str:
+    """That host, or the one that the defaults name, or else this machine's."""
     with suppress(OptionError):
-        host = host_for(Options(), settings)
+        host = host_for(Options(ssh=host), settings)
     if not host:
         return choose_backend(settings.backend)
     from ..options.hosts import backend_of
@@ -44,8 +43,8 @@ def _usual_backend(settings: GpuLab) -> str:
     return backend_of(host, settings)
 
 
-def overview(settings: GpuLab) -> Overview:
-    backend = _usual_backend(settings)
+def overview(settings: GpuLab, host: str | None = None) -> Overview:
+    backend = _usual_backend(settings, host)
     partitions = backend_named(backend, settings).overview(_usual(settings))
     now = time.time()
     read = min((each["time"] for each in partitions), default=now)

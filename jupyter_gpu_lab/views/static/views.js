@@ -207,8 +207,9 @@ export function createView(host, t = text => text) {
   let data = null;
   const redraw = () => {
     const nodes = data.nodes ?? [];
-    title.textContent = data.title ?? t(data.backend === 'slurm' ? 'Cluster' : 'This machine');
-    age.hidden = data.backend !== 'slurm' || data.age === undefined;
+    const farHost = data.backend?.match(/^ssh:(.*)/)?.[1];
+    title.textContent = data.title ?? farHost ?? t(data.backend === 'slurm' ? 'Cluster' : 'This machine');
+    age.hidden = data.backend === 'local' || data.age === undefined;
     age.textContent = age.hidden ? '' : `${t('as of')} ${formatDuration(data.age)} ${t('ago')}`;
     toolbar.hidden = !nodes.some(node => node.gpus.length);
     boxes.replaceChildren(
