@@ -122,6 +122,7 @@ class LiveWorker:
         error = self._execute(request["source"], Place.of(request["place"], request["source"]))
         if not self._channel.is_ours():  # the code forked, and this is the child
             os._exit(0)
+        boards.flush_curves()
         # IPython can run no cell without them, not even one that would put them back.
         sys.stdout, sys.stderr = sys.stdout or sys.__stdout__, sys.stderr or sys.__stderr__
         reply = Reply(id=request["id"], outcome="done" if error is None else "raised")

@@ -39,12 +39,18 @@ function JobChoice({ field, value, onChange }: IProps): JSX.Element {
     job.id,
     `${shortName(job)} (${job.id})`
   ]);
-  const none = jobs?.length === 0 ? trans.__('No job has completed') : '';
+  const takesModel = field.type === 'model';
+  const kept = useAnswer<{ models: { name: string; version: number }[] }>('models', takesModel, 0);
+  const models = (kept.answer?.models ?? []).map(({ name, version }): [string, string] => [
+    `${name}@${version}`,
+    trans.__('Model %1@%2', name, version)
+  ]);
+  const none = jobs?.length === 0 && !models.length ? trans.__('No job has completed') : '';
   return (
     <Select
       label={field.name}
       value={value}
-      options={[['', none], ...(jobs ?? [])]}
+      options={[['', none], ...models, ...(jobs ?? [])]}
       onChange={onChange}
     />
   );
@@ -65,7 +71,7 @@ export function FieldRow(props: IProps): JSX.Element {
       onChange={event => onChange(event.target.value)}
     />
   );
-  if (field.type === 'job') {
+  if (['job', 'model'].includes(field.type)) {
     control = <JobChoice {...props} />;
   } else if (choices.length) {
     const all = field.default === null ? ['', ...choices] : choices;
