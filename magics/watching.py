@@ -42,7 +42,7 @@ _activity = _Activity()
 
 
 def gpus(shell: Any, line: str) -> Any:
-    words = split_line(line, shell.user_ns)
+    words = split_line(line.replace("--ssh=", "--ssh "), shell.user_ns)
     if has_help(words):
         show_usage(shell, "gpus")
         return None
@@ -55,15 +55,19 @@ def gpus(shell: Any, line: str) -> Any:
 
 def _source_of(words: list[str]) -> tuple[Callable[[], GpuView | Overview], float]:
     """What the widget reads, and the seconds between its readings."""
+    if len(words) > 1 and words[-1].lower() == "--cluster":
+        words = [words[-1], *words[:-1]]
     match words:
         case []:
             return _session.read, 1.0
         case [word] if word.lower().lstrip("-") == "cluster":
             return lambda: overview(load_settings()), 5.0
+        case ["--ssh", host] | ["--cluster", "--ssh", host]:
+            return lambda: overview(load_settings(), host), 5.0
         case [word] if not word.startswith("-"):
             job = job_named(word)
             return lambda: metrics(job), 0.7
-    raise OptionError("Write: %gpus, %gpus JOB or %gpus --cluster")
+    raise OptionError("Write: %gpus, %gpus JOB or %gpus --cluster [--ssh HOST]")
 
 
 def _link_logs(shell: Any, home: Home, word: str) -> str:

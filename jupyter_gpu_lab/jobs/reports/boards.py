@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from ...store import nfs
 from ...store.blobs import digest_of
 from ...store.files import make_folder, names_in
 from ...store.home import Home
-from ..stored import StoredJob
+from ..stored import StoredJob, find_job
 
 ROUTE = "gpulab/tensorboard/"
 MAX_LINKS = 100  # the least recently shown go first
@@ -45,7 +46,11 @@ def show_job(job: StoredJob) -> str:
             f"Job {job.id} was run without --tensorboard. If it wrote logs, run %board FOLDER."
         )
     name = f"{_label(folder.spec.name)}-{folder.id}".lstrip("-")
-    logs = folder.tensorboard_logs()
+    if folder.spec.ssh:
+        from .far_boards import follow_logs
+
+        follow_logs(job)
+    logs = _logs_of(job, None)
     make_folder(logs)
     _link(home.boards / name, logs)
     if job.task is not None:
@@ -56,19 +61,44 @@ def show_job(job: StoredJob) -> str:
     return _pattern(name)
 
 
+def _logs_of(job: StoredJob, task: int | None) -> Path:
+    """For a job on another machine, their copy in its folder here."""
+    logs = job.folder.tensorboard_logs(task)
+    return _inside_job(job, logs) if job.spec.ssh else logs
+
+
+def _inside_job(job: StoredJob, path: Path) -> Path:
+    return job.folder.path / "tensorboard" / path.relative_to(job.folder.tensorboard_logs())
+
+
+def link_logs_into_job(job_id: str) -> None:
+    """On a host, for `--tensorboard DIR`: only what is in a job's folder is copied."""
+    job = find_job(job_id)
+    links = {file: _inside_job(job, file) for file in _own_logs(job)}
+    for file in () if links else _logged_beside(job):
+        links[file] = job.folder.path / "tensorboard" / file.relative_to(str(job.spec.tensorboard))
+    for file, link in links.items():
+        if not link.is_symlink():
+            _link(link, file)
+
+
 def why_empty(job: StoredJob) -> str | None:
     """For a job that has ended with nothing for its board to show."""
     if not job.state.is_final or _has_logs(job) or _may_have_logged_beside(job):
         return None
+    fetch = f"`%jobs fetch {job.id}` and then " if job.spec.ssh else ""
     return (
         f"Job {job.id} wrote no logs with a SummaryWriter or to $GPULAB_TENSORBOARD. "
-        "If it wrote them to a folder of its own, run %board FOLDER."
+        f"If it wrote them to a folder of its own, run {fetch}%board FOLDER."
     )
 
 
+def _own_logs(job: StoredJob) -> Iterator[Path]:
+    return filter(Path.exists, _logs_of(job, job.task).rglob(_EVENT_FILES))
+
+
 def _has_logs(job: StoredJob) -> bool:
-    logs = job.folder.tensorboard_logs(job.task)
-    return any(file.exists() for file in logs.rglob(_EVENT_FILES))
+    return any(_own_logs(job))
 
 
 def _may_have_logged_beside(job: StoredJob) -> bool:
@@ -77,16 +107,19 @@ def _may_have_logged_beside(job: StoredJob) -> bool:
     Keras or a command may have been given the same folder. Nothing says which job wrote such
     logs, so they are shown under the folder's name.
     """
-    if not job.spec.tensorboard or _has_logs(job):
-        return False
+    return not job.spec.ssh and not _has_logs(job) and any(_logged_beside(job))
+
+
+def _logged_beside(job: StoredJob) -> Iterator[Path]:
+    if not job.spec.tensorboard:
+        return
     jobs, submitted = Home(job.folder.home).jobs, nfs.modified(job.folder.path / "job.json")
     for parent, folders, files in islice(os.walk(job.spec.tensorboard), _MAX_SEARCHED):
         folders[:] = [name for name in folders if not (jobs / name.rpartition("-")[2]).exists()]
         for name in fnmatch.filter(files, _EVENT_FILES):
             with suppress(OSError):
                 if nfs.modified(Path(parent, name)) >= submitted:
-                    return True
-    return False
+                    yield Path(parent, name)
 
 
 def show_folder(home: Home, text: str) -> str:
