@@ -91,6 +91,7 @@ class GpuLabMagics(Magics):
             %jobs pull ID [NAME...] [--force]
             %jobs rerun ID [--failed] [resource options]
             %jobs wait|interrupt|cancel ID
+            %jobs fetch ID [PATH...]
             %jobs compare ID ID...
             %jobs tag|untag ID... TAG...
             %jobs note ID [TEXT]
@@ -129,7 +130,7 @@ class GpuLabMagics(Magics):
     def gpus(self, line: str) -> Any:
         """A live widget: this session's GPUs, a job's on every node, or what the cluster has free.
 
-        %gpus [JOB | --cluster]
+        %gpus [JOB | --cluster [--ssh HOST]]
         """
         from jupyter_gpu_lab.magics.watching import gpus
 

@@ -47,6 +47,8 @@ def add_commands(commands: Any) -> None:
     stack.add_argument("--rank", type=int, help="only this one, with its libraries' frames")
     debug = command("debug", _debug, "open the debugger on a failed job's frames", "one")
     debug.add_argument("--rank", type=int, help="whose frames (default: the first to fail)")
+    fetch = command("fetch", _fetch, "bring the files that an --ssh job wrote here", "one")
+    fetch.add_argument("paths", metavar="PATH", nargs="*", help="only these files or folders")
     command("rerun", None, "submit a job again, with the same inputs and any other resources")
     command("rm", None, "delete ended jobs, or only their data")
     command("gc", _collect, "delete stored data that no job needs, and pack old jobs")
@@ -134,6 +136,12 @@ def _debug(arguments: Namespace) -> None:
     from ..views.debugger import debug_job  # which loads IPython
 
     debug_job(find_job(arguments.job), arguments.rank)
+
+
+def _fetch(arguments: Namespace) -> None:
+    from ..jobs.project_files.fetching import fetch_files
+
+    print(fetch_files(find_job(arguments.job), arguments.paths))
 
 
 def _cancel(arguments: Namespace) -> None:

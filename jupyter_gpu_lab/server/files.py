@@ -4,7 +4,7 @@ import asyncio
 import mimetypes
 import os
 from pathlib import PurePath
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from jupyter_server.auth.decorator import authorized
 from tornado.iostream import StreamClosedError
@@ -12,6 +12,7 @@ from tornado.web import authenticated
 
 from ..debug import suppress
 from ..errors import GpulabError, JobNotFoundError
+from ..jobs.project_files.fetching import FarFile
 from ..jobs.reports.written import Place, folder_of, written_files
 from .base import Handler, job_at
 
@@ -57,10 +58,13 @@ class OneFile(Handler):
     def _open(self, job_id: str, place: Place, name: str) -> tuple[BinaryIO, int]:
         job = job_at(job_id)
         listed = written_files(job, self.root)["files"]
-        if not any((each["place"], each["name"]) == (place, name) for each in listed):
+        sizes = {(each["place"], each["name"]): each["size"] for each in listed}
+        if (place, name) not in sizes:
             raise JobNotFoundError(
                 f"{name!r} is not among the files of job {job.id}. It may have changed since."
             )
+        if job.spec.ssh:
+            return cast(BinaryIO, FarFile(job, place, name)), sizes[place, name]
         file = open(folder_of(job, place) / name, "rb")  # noqa: SIM115
         return file, os.fstat(file.fileno()).st_size
 

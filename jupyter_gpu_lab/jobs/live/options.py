@@ -11,7 +11,7 @@ from ..options.request import Options
 from ..options.table import OPTIONS
 
 _SOFTWARE = ("image", "pip", "module", "env", "tensorboard")
-_FOR_ANY_CELL = ("live", "wait", "bind_as", "inputs", "profile")
+_FOR_ANY_CELL = ("live", "wait", "bind_as", "inputs", "profile", "files")
 _NO_JOB = "A live cell is no job of its own. Leave one of them out."
 _REFUSED = {
     "sweep": "Loop in the cell, or leave out --live.",

@@ -137,6 +137,7 @@ class OptionValues:
     ssh: str | None = _value(
         "--ssh", "HOST", values.text, "run on a host that `gpulab connect` has set up, or off"
     )
+    files: bool = _switch("--files", "with --ssh, send this folder's small files first")
 
 
 OPTIONS = [Option(each.name, *each.metadata["option"]) for each in fields(OptionValues)]

@@ -20,6 +20,7 @@ from .origins import recorded_origin
 
 MAX_FILES = 500
 MAX_ENTRIES, MAX_SECONDS = 20_000, 3  # of one search: a working folder may hold a whole dataset
+_ON_HOST = "jupyter_gpu_lab.jobs.project_files.on_host:written"
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # such a name fits in no address
 
@@ -57,6 +58,10 @@ def folder_of(job: StoredJob, place: Place) -> Path:
 
 def written_files(job: StoredJob, root: str) -> WrittenFiles:
     """For a server whose files are under `root`. The working folder's come first, by name."""
+    if host := job.spec.ssh:
+        from ...schedulers.ssh.agent import agent_for
+
+        return agent_for(host, job.folder.home).call(_ON_HOST, job.id)
     period = _period_of(job)
     if period is None or job.spec.kind == "allocation":
         return {"files": [], "cut": False}

@@ -49,6 +49,8 @@ def submit_work(work: Work) -> Receipt | Preview:
         from . import elsewhere
 
         resolved.remarks.extend(elsewhere.remarks_on(spec, resolved, inputs))
+        project = elsewhere.project_of(spec, work, resolved, inputs)
+        resolved.remarks.extend(project.preview() if resolved.is_dry_run else [])
 
     if resolved.is_dry_run:
         return Preview("\n".join([describe(work, resolved, spec, inputs), *alerts.preview]))
@@ -60,6 +62,7 @@ def submit_work(work: Work) -> Receipt | Preview:
     with new_folder(resolved.home) as folder:
         if spec.ssh:
             spec, environment = elsewhere.store_inputs(folder, spec, work, inputs)
+            project.prepare(folder)
         else:
             spec, environment = store_inputs(folder, spec, inputs), environment_for(inputs)
         alerts.store(folder)
