@@ -6,20 +6,25 @@ from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import JobError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.stored import StoredJob
+from jupyter_gpu_lab.schedulers.choice import is_this_machine
 from jupyter_gpu_lab.store.notebooks import own_task, submitted_by
 from jupyter_gpu_lab.store.records import State
 
 _CARD_SECONDS = 3
 
 
-def finish() -> None:
-    """Wait for those that end by themselves, and stop the others. Raises if one has failed."""
+def finish(is_complete: bool) -> None:
+    """Wait for those that end by themselves, and stop the others. Raises if one has failed.
+
+    A notebook that has failed waits only for those in place, which could not go on without it.
+    """
     own = own_task()
     assert own
     folder, _, attempt = own
     settings = load_settings()
     jobs = [StoredJob(each, settings) for each in submitted_by(folder, attempt)]
     work = [job for job in jobs if job.spec.kind not in ("allocation", "live")]
+    work = [job for job in work if is_complete or is_this_machine(job.spec.backend)]
     for job in work:
         _wait_for(job)
     for job in jobs:

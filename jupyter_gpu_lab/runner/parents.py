@@ -80,7 +80,10 @@ def _values_of(
     values = dict(parent.parameters(task))  # unless the result has the objects
     if spec.kind == "notebook":
         values |= (attempt.read("result") or {}).get("scalars", {}) if attempt else {}
-        return {name: values[name] for name in wanted & values.keys()}
+        # A path or a device is among them as text, which must not displace the real thing.
+        objects = {name for name in wanted if not isinstance(namespace.get(name, ""), str)}
+        texts = {name for name, value in values.items() if isinstance(value, str)}
+        return {name: values[name] for name in (wanted & values.keys()) - (objects & texts)}
     result = read_result(attempt, inputs_of(spec)) if attempt else None
     if attempt is None or result is None:
         raise StoreError(f"The results of job {parent.id} are missing. Rerun it.")

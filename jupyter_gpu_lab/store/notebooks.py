@@ -38,6 +38,21 @@ class Progress(TypedDict):
     line: str  # its first
 
 
+def tags_of(cell: Any) -> list[str]:
+    return cell.metadata.get("tags", [])
+
+
+def is_run(cell: Any) -> bool:
+    """As nbclient decides it."""
+    is_code = cell.cell_type == "code" and bool(cell.source.strip())
+    return is_code and "skip-execution" not in tags_of(cell)
+
+
+def code_cells(document: Any) -> list[Any]:
+    """Those that run."""
+    return list(filter(is_run, document.cells))
+
+
 def executed_copy(folder: JobFolder, task: int) -> Path:
     return folder.task(task).files / os.path.basename(folder.spec.argv[0])
 
@@ -64,7 +79,8 @@ def note_submit(job: JobFolder) -> None:
     if own := own_task():
         folder, task, attempt = own
         touch(attempt.path / f"{_SUBMITTED}{job.id}")
-        job.write("within", {"format": FORMAT, "job": folder.id, "task": task})
+        place = {"job": folder.id, "task": task, "attempt": attempt.number}
+        job.write("within", {"format": FORMAT} | place)
 
 
 def check_may_rerun(job: JobFolder) -> None:

@@ -1,16 +1,21 @@
 """What is said of a notebook and its parameters before the queue."""
 
 import json
+import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
+from support.harness import REPO
 from support.notebooks import notebook_text, tagged
 
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs.options.parser import parse_words
+from jupyter_gpu_lab.jobs.reports.summary import summary
+from jupyter_gpu_lab.jobs.stored import find_job
 from jupyter_gpu_lab.jobs.submission import submit_work
 from jupyter_gpu_lab.jobs.submission.work import command_work
+from jupyter_gpu_lab.runner.notebook.document import ExecutedCopy
 
 DEFAULTS = (
     "lr: float = 0.1\nn, tag = 3, 'a'\non = True\nsizes = (1, 2)\ncfg = dict(depth=2)\nlate = None"
@@ -93,3 +98,11 @@ def test_a_value_that_would_not_arrive_is_remarked_on(home):
     said = preview(text, "--set", "lr=2")
     assert "half keeps what the default of lr gave it" in said
     assert "Code cell 2 assigns lr again" in said and "Code cell 3 asks for a GPU" in said
+
+
+def test_a_stored_job_opens(home):
+    shutil.copytree(REPO / "tests/fixtures/notebook-5", home)
+    job, inner = find_job("j2vy00000001"), find_job("j2vy00000002")
+    assert summary(job)["cell"] == "It ended in cell 3 of 3: %%submit"
+    assert ExecutedCopy(job.folder, 0).document.cells[1].source == "# Parameters\nlr = 0.2"
+    assert summary(inner)["message"] == "It ended with its notebook's job, j2vy00000001."

@@ -93,11 +93,12 @@ def _is_card(content: dict[str, Any]) -> bool:
     return "job" in content.get("metadata", {}).get("gpulab", {})
 
 
-def path_for_kernel() -> str:
+def path_for_kernel(packages: str | None) -> str:
     """In an image, this process found our package and its libraries by a prelude of its own.
 
     The kernel, and the jobs that it starts, need them in the same order.
     """
     standard = os.path.dirname(os.__file__)
     is_standard = re.compile(rf"{re.escape(standard)}(/lib-dynload)?|.*\.zip").fullmatch
-    return os.pathsep.join(each for each in sys.path if each and not is_standard(each))
+    folders = [packages, *sys.path]
+    return os.pathsep.join(each for each in folders if each and not is_standard(each))

@@ -12,7 +12,7 @@ from ...errors import StoreError
 from ...store import trials
 from ...store.files import make_folder, write_file
 from ...store.folder import JobFolder
-from ...store.notebooks import FORMAT, Plan, executed_copy
+from ...store.notebooks import FORMAT, Plan, executed_copy, is_run, tags_of
 
 _INJECTED = "injected-parameters"  # papermill's tag
 _SAVE_SECONDS = 1
@@ -55,20 +55,14 @@ class ExecutedCopy:
         """As papermill does: in a cell after the defaults, in place of an earlier run's."""
         if not parameters:
             return
-        cells = [cell for cell in self.document.cells if _INJECTED not in _tags(cell)]
-        last = max(at for at, cell in enumerate(cells) if "parameters" in _tags(cell))
+        cells = [cell for cell in self.document.cells if _INJECTED not in tags_of(cell)]
+        last = max(at for at, cell in enumerate(cells) if "parameters" in tags_of(cell))
         lines = ["# Parameters", *(f"{name} = {value}" for name, value in parameters.items())]
         cell = nbformat.v4.new_code_cell("\n".join(lines), metadata={"tags": [_INJECTED]})
         self.document.cells = [*cells[: last + 1], cell, *cells[last + 1 :]]
 
     def cells_to_run(self) -> list[int]:
-        return [
-            at
-            for at, cell in enumerate(self.document.cells)
-            if cell.cell_type == "code"
-            and cell.source.strip()
-            and "skip-execution" not in _tags(cell)
-        ]
+        return [at for at, cell in enumerate(self.document.cells) if is_run(cell)]
 
     def add_note(self, at: int, text: str) -> None:
         """Say under a cell why it has no more output."""
@@ -102,7 +96,3 @@ def _trial_point(folder: JobFolder, task: int, plan: Plan) -> dict[str, str]:
         name: plan["points"][int(pick)][name] if "choices" in axes[name] else repr(pick)
         for name, pick in trial["picks"].items()
     }
-
-
-def _tags(cell: Any) -> list[str]:
-    return cell.metadata.get("tags", [])

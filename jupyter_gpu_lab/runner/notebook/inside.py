@@ -2,8 +2,10 @@
 
 import json
 import marshal
+import os
+import re
 import signal
-import sys
+from pathlib import Path
 from typing import Any
 
 from IPython import get_ipython
@@ -27,14 +29,16 @@ def _own_task() -> tuple[JobFolder, int, Attempt]:
     return own
 
 
-def prepare() -> None:
+def prepare(pid_file: str) -> None:
     folder, _, _ = _own_task()
     snapshot = marshal.loads(folder.blobs().read((folder.spec.inputs or {})["snapshot"]))
     plan = json.loads(snapshot.pop("__main__")[1])["metadata"]["gpulab"]
     SnapshotFinder(snapshot, folder.spec.source, folder.path).install()
-    sys.path[:0] = filter(None, [folder.spec.packages])
     signal.signal(signal.SIGUSR2, _on_warning)
+    Path(pid_file).write_text(str(os.getpid()))
     boards.install()
+    if re.search(r"^\s*%(%?submit|alloc|%everywhere)\b", folder.spec.source, re.M):
+        get_ipython().extension_manager.load_extension("jupyter_gpu_lab")  # as Lab's button does
     if named := folder.parent():
         from ..parents import completed, results_of
 

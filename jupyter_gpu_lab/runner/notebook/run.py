@@ -21,24 +21,26 @@ from .client import Client, manager_for, path_for_kernel
 from .document import ExecutedCopy
 
 _TICK = 0.25
+_COMPLETED = ("completed", "")
 _LONGEST_FOLDER = 70  # a socket's path can have 107 bytes
 _INSIDE = "jupyter_gpu_lab.runner.notebook.inside"
 _IN_PLACE = "jupyter_gpu_lab.magics.in_place"
-# Binds no name. A kernel of another environment may lack this package.
+# Binds no name. A kernel of another environment may lack this package, or have an older one.
 _CALL = """\
-if __import__("importlib.util").util.find_spec("jupyter_gpu_lab"):
+if all(map(__import__("importlib.util").util.find_spec, {packages!r})):
     __import__("importlib").import_module({module!r}).{call}
 """
+_PACKAGES = ("jupyter_gpu_lab", "jupyter_gpu_lab.runner", "jupyter_gpu_lab.runner.notebook")
 
 
 class NotebookRun:
     def __init__(self, folder: JobFolder, task: int, attempt: int, channel: Channel) -> None:
-        self._folder, self._channel = folder, channel
+        self._folder, self._task, self._channel = folder, task, channel
         self._attempt = folder.task(task).attempt(attempt)
         self._copy = ExecutedCopy(folder, task)
         self._cells = self._copy.cells_to_run()
         self._number = 0  # of the cell that is running, or ran last
-        self._is_python = self._is_prepared = self._was_interrupted = self._was_warned = False
+        self._is_python = self._was_interrupted = self._was_warned = False
 
     def run(self) -> tuple[str, str]:
         """Returns the outcome and its message."""
@@ -72,10 +74,11 @@ class NotebookRun:
 
     async def _start_kernel(self) -> None:
         spec = self._folder.spec
-        running = [*os.environ.get(RUNNING, "").splitlines(), os.path.realpath(spec.argv[0])]
+        here = os.path.realpath(self._copy.path.name)  # on a host of --ssh, not the submit's path
+        running = [*os.environ.get(RUNNING, "").splitlines(), here]
         variables = {IN_PLACE: str(self._copy.path), RUNNING: "\n".join(running)}
         if spec.image:
-            variables["PYTHONPATH"] = path_for_kernel()
+            variables["PYTHONPATH"] = path_for_kernel(spec.packages)
         # What a kernel prints comes in messages too, so this is only read if it dies.
         with open(self._private / "log", "wb") as log:
             try:
@@ -92,9 +95,8 @@ class NotebookRun:
         self._is_python = reply["content"].get("implementation") == "ipython"
 
     async def _run_cells(self) -> tuple[str, str]:
-        if failure := await self._call(_INSIDE, "prepare()"):
+        if failure := await self._call(_INSIDE, f"prepare({str(self._private / 'pid')!r})"):
             return "failed", failure
-        self._is_prepared = True
         if self._was_warned:
             self._on_warning()
         for at in self._cells:
@@ -104,12 +106,20 @@ class NotebookRun:
             try:
                 await self._client.async_execute_cell(self._copy.document.cells[at], at)
             except CellExecutionError as error:
-                await self._call(_INSIDE, "store(is_complete=False)")
-                return self._outcome_of(error)
-        has_jobs = submitted_by(self._folder, self._attempt)
-        failure = await self._call(_IN_PLACE, "finish()") if has_jobs else ""
-        failure = await self._call(_INSIDE, f"store(is_complete={not failure})") or failure
-        return ("failed", failure) if failure else ("completed", "")
+                if error.ename == "SystemExit" and error.evalue in ("", "0"):  # as in papermill
+                    break
+                return await self._finish(self._outcome_of(error))
+        return await self._finish(_COMPLETED)
+
+    async def _finish(self, end: tuple[str, str]) -> tuple[str, str]:
+        """A cell's error is no reason to lose the work of the jobs that earlier cells began."""
+        failure = ""
+        goes_on = end[0] != "requeue" and not self._was_interrupted
+        if goes_on and submitted_by(self._folder, self._attempt):
+            failure = await self._call(_IN_PLACE, f"finish(is_complete={end == _COMPLETED})")
+        is_complete = end == _COMPLETED and not failure
+        failure = await self._call(_INSIDE, f"store(is_complete={is_complete})") or failure
+        return ("failed", failure) if failure and end == _COMPLETED else end
 
     def _begin_cell(self, at: int) -> None:
         self._number += 1
@@ -126,7 +136,9 @@ class NotebookRun:
         if not self._is_python:
             return ""
         try:
-            await self._client.run_hidden(_CALL.format(module=module, call=call))
+            await self._client.run_hidden(
+                _CALL.format(packages=_PACKAGES, module=module, call=call)
+            )
         except CellExecutionError as error:
             return error.evalue or error.ename
         return ""
@@ -167,11 +179,10 @@ class NotebookRun:
         self._was_interrupted = True
 
     def _on_warning(self) -> None:
-        """For `checkpoint.requested()`. A kernel that is not listening yet would die of it."""
+        """For `checkpoint.requested()`. A kernel writes its id once it listens for this."""
         self._was_warned = True
-        if self._is_prepared and self._is_python and not self._copy.plan["kernel"]:
-            with suppress(OSError, AttributeError):
-                os.kill(self._manager.provisioner.pid, signal.SIGUSR2)  # type: ignore[union-attr]
+        with suppress(OSError, ValueError):
+            os.kill(int((self._private / "pid").read_text()), signal.SIGUSR2)
 
     def _on_stop(self) -> None:
         """Save, and die of the signal: the scheduler says what it was for."""
@@ -183,9 +194,14 @@ class NotebookRun:
         os.kill(os.getpid(), signal.SIGTERM)
 
     def _leave_nothing(self) -> None:
-        """No job of the notebook's may hold a GPU once nobody is there for its results."""
+        """Jobs in the queue outlive their kernel as ever, unless the user has cancelled it all.
+
+        An allocation has no use without it. Jobs in place end with our leader.
+        """
+        is_cancelled = self._folder.cancel_requested(self._task)
         for job in submitted_by(self._folder, self._attempt):
             with suppress(OSError, GpulabError):
-                if not all(job.task(each).has_ended() for each in job.spec.tasks):
+                has_ended = all(job.task(each).has_ended() for each in job.spec.tasks)
+                if not has_ended and (is_cancelled or job.spec.kind == "allocation"):
                     job.request_cancel()
         shutil.rmtree(self._private, ignore_errors=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ....debug import suppress
 from ....errors import OptionError
 from ....state.analysis import user_modules
-from ....store.notebooks import FORMAT, RUNNING, Plan
+from ....store.notebooks import FORMAT, RUNNING, Plan, code_cells
 from ...options.request import Options
 from ..work import Recipe, Work
 from . import fitting, reading
@@ -34,7 +34,7 @@ def notebook_work(options: Options) -> Work:
         raise OptionError(f"{typed} is the notebook that is running, and cannot submit itself.")
     path = os.path.abspath(os.path.expanduser(typed))
     document = reading.read_notebook(path)
-    cells = reading.code_cells(document)
+    cells = code_cells(document)
     recipe = Recipe(Options(), "ranks", on_sent=lambda: None, cwd=os.path.dirname(path))
     return Work(
         "notebook",
@@ -59,7 +59,8 @@ def plan_notebook(work: Work, resolved: "Resolved") -> tuple[user_modules.Snapsh
             "--nproc-per-node or --nodes on the %%submit cells that need ranks."
         )
     has_image = (options.image or "none").lower() != "none"
-    kernel = reading.kernel_for(document, work.name, has_image, resolved.remarks)
+    is_elsewhere = has_image or resolved.backend not in ("local", "slurm")
+    kernel = reading.kernel_for(document, work.name, is_elsewhere, resolved.remarks)
     is_python = reading.is_python(document)
     parameters = Parameters(document, work.name, is_python)
     fixed = parameters.fixed(options.set)

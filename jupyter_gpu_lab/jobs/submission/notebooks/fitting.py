@@ -9,11 +9,11 @@ from ....errors import OptionError
 from ....resources import Resources
 from ....schedulers.allocation import why_not_fit
 from ....schedulers.choice import is_this_machine
+from ....store.notebooks import code_cells
 from ....store.records import Spec
 from ...options.defaults import with_settings
 from ...options.parser import parse_words
 from ...options.tokenizer import split_line
-from .reading import code_cells
 
 if TYPE_CHECKING:
     from ..resolving import Resolved

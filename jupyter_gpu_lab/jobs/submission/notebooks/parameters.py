@@ -11,9 +11,10 @@ from ....debug import suppress
 from ....errors import OptionError, suggest
 from ....state import fields
 from ....state.analysis.statements import parse_cell
+from ....store.notebooks import code_cells, tags_of
 from ... import notebook
 from ...options.sweeps import for_display
-from .reading import code_cells, code_of, tags_of
+from .reading import code_of
 
 _COMPUTED = object()  # a default that is no literal
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}

@@ -15,6 +15,7 @@ from ....errors import OptionError, suggest
 from ....resources import format_size
 from ....state.analysis.needs import analyse
 from ....store.files import names_in
+from ....store.notebooks import code_cells, tags_of
 from ... import notebook
 from ..work import MAX_CELL_BYTES
 
@@ -85,21 +86,6 @@ def _fault_in(data: bytes, error: Exception) -> str:
     return f"{words.rstrip('.')}. Open it in Jupyter and save it, or restore an earlier copy."
 
 
-def tags_of(cell: Any) -> list[str]:
-    return cell.metadata.get("tags", [])
-
-
-def code_cells(document: Any) -> list[Any]:
-    """Those that run."""
-    return [
-        cell
-        for cell in document.cells
-        if cell.cell_type == "code"
-        and cell.source.strip()
-        and "skip-execution" not in tags_of(cell)
-    ]
-
-
 def is_python(document: Any) -> bool:
     named = document.metadata.get("kernelspec", {}).get("language")
     language = named or document.metadata.get("language_info", {}).get("name") or "python"
@@ -107,13 +93,16 @@ def is_python(document: Any) -> bool:
 
 
 def kernel_for(
-    document: Any, name: str, has_image: bool, remarks: list[str]
+    document: Any, name: str, is_elsewhere: bool, remarks: list[str]
 ) -> dict[str, Any] | None:
-    """The spec of the installed kernel that it names. None for the job's own Python."""
+    """The spec of the installed kernel that it names. None for the job's own Python.
+
+    This machine's kernels are of no use `elsewhere`: in an image, or on a host of `--ssh`.
+    """
     from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
     wanted = document.metadata.get("kernelspec", {}).get("name") or "python3"
-    if not (has_image and is_python(document)):
+    if not (is_elsewhere and is_python(document)):
         try:
             spec = KernelSpecManager().get_kernel_spec(wanted)
             if not _is_this_python(spec):
