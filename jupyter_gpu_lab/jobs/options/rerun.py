@@ -85,6 +85,8 @@ def changed_spec(
     if changes.max_parallel and not spec.sweep:
         raise OptionError("--max-parallel limits a sweep, and this job is none. Leave it out.")
     resources = _changed_resources(spec, changes)
+    if spec.kind == "notebook" and resources.ranks > 1:
+        raise OptionError("A notebook runs in one kernel, on one node. Leave out nodes and ranks.")
     settings = settings_for(spec.backend, settings)
     whole_nodes = site_for(resources, settings, spec.backend).whole_nodes
     if whole_nodes:

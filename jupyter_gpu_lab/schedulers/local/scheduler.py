@@ -118,7 +118,7 @@ class Local:
     def reports(self, folder: JobFolder, tasks: Sequence[int], urgent: bool) -> dict[int, Report]:
         host = host_state(folder)  # asked first: a host reports before it exits
         reports = read_reports(folder)
-        if host is HostState.ALIVE:
+        if host is HostState.ALIVE and not _cut_off(folder):
             return {task: reports.get(task, Report(State.PENDING)) for task in tasks}
         if host is HostState.NOT_STARTED:
             is_young = nfs.age_of(folder.path / "job.json") < _STARTING_SECONDS
@@ -126,6 +126,8 @@ class Local:
                 return {task: Report(State.PENDING) for task in tasks}
             return {}
         ended = {task: report for task, report in reports.items() if report.state.is_final}
+        if cut_off := _cut_off(folder):
+            return {task: ended.get(task, cut_off) for task in tasks}
         if host is HostState.QUIET:
             unknown = Report(State.UNKNOWN, "It runs on another machine, which has gone quiet.")
             return {task: ended.get(task, unknown) for task in tasks}
@@ -136,6 +138,17 @@ class Local:
 
     def cancel(self, folder: JobFolder, task: int | None) -> None:
         """The host watches for the mark in the folder."""
+
+
+def _cut_off(folder: JobFolder) -> Report | None:
+    """For a job that ran in place. From another machine, only its notebook's end shows its own."""
+    if not (within := folder.read("within")):
+        return None
+    outer = folder.sibling(within["job"])
+    task = outer.task(within["task"])
+    if nfs.exists(outer.path) and not (task.has_ended() or task.attempt(within["attempt"]).end()):
+        return None
+    return Report(State.CANCELLED, f"It ended with its notebook's job, {outer.id}.")
 
 
 def _host_failed(folder: JobFolder) -> bool:
