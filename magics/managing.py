@@ -52,6 +52,10 @@ _ACTIONS = {
     "wait": _Action("Show a job's output until it ends, and then pull its results."),
     "interrupt": _Action("Stop a job as the stop button stops a cell, and keep its work so far."),
     "cancel": _Action("Stop a job at once, and discard its work. Harmless if it has ended."),
+    "fetch": _Action(
+        "Bring the files that an --ssh job wrote, or those PATHs, to the notebook's folder.",
+        operands="ID [PATH...]",
+    ),
     "compare": _Action(
         "Show how runs differ: inputs, results, code, packages and curves.", operands="ID ID..."
     ),
@@ -79,6 +83,8 @@ def jobs(shell: Any, line: str) -> None:
         _remove(rest)
     elif verb == "rerun":
         _rerun(shell, rest)
+    elif verb == "fetch":
+        _fetch(rest)
     elif verb == "compare":
         _compare(shell, rest)
     elif verb in ("tag", "untag"):
@@ -164,6 +170,14 @@ def _rerun(shell: Any, words: list[str]) -> None:
         raise OptionError("Write: %jobs rerun ID [--failed] [resource options]")
     for job in list(map(job_named, line.jobs)):
         show_live_card(shell, rerun(job, line.failed, line.changes))
+
+
+def _fetch(words: list[str]) -> None:
+    from jupyter_gpu_lab.jobs.project_files.fetching import fetch_files
+
+    if not words or any(word.startswith("-") for word in words):
+        raise OptionError("Write: %jobs fetch ID [PATH...]")
+    notebook.say(fetch_files(job_named(words[0]), words[1:]))
 
 
 def _compare(shell: Any, words: list[str]) -> None:
