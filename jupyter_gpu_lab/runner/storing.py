@@ -89,7 +89,8 @@ def _add_for_tables(
         result["given"] = given
     if has_results and (fields := _fields_of(result, run, loaded)):
         result["fields"] = fields
-    if spec.image and run.task == spec.queued_tasks[0]:  # the submit saw only the kernel's
+    has_other_packages = spec.image or run.inputs.get("over_ssh")  # than the submit saw
+    if has_other_packages and run.task == spec.queued_tasks[0]:
         from ..store.runs import installed_in, site_folders
 
         result["packages"] = installed_in([*filter(None, [spec.packages]), *site_folders()])

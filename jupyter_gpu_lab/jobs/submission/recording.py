@@ -39,7 +39,7 @@ def record_run(job: StoredJob, captured: Capture | None, tags: list[str]) -> Non
     if spec.kind in ("allocation", "live"):
         return
     record = Submit(notebook=_notebook_path(), commit=commit_of(spec.cwd))
-    if not spec.image:
+    if not (spec.image or spec.ssh):
         record["sites"] = [*filter(None, [spec.packages]), *runs.site_folders()]
         record["packages"] = runs.installed_in(record["sites"])
     if captured:
