@@ -61,6 +61,7 @@ class Inputs(TypedDict):
     words: list[str]  # every name and attribute in the code
     not_sent: dict[str, str | None]  # the notebook's other names, with why if one could not go
     origin: NotRequired[str]  # the job that they were captured for, which a rerun keeps
+    over_ssh: NotRequired[bool]  # so the kernel's packages are not the job's
     everywhere: NotRequired[list[str]]  # the source of each such cell, for people to read
     hardware: NotRequired[dict[str, Any]]  # a `hardware.plan.Plan`
     cell: NotRequired[Sequence[int] | None]  # an `analysis.cell_numbers.Place`, if it was found
@@ -121,7 +122,7 @@ class Result(TypedDict):
     scalars: dict[str, bool | int | float | str]  # for a sweep's table
     fields: NotRequired[dict[str, Any]]  # the scalars inside dicts and records, by dotted name
     given: NotRequired[dict[str, Any]]  # the same for inputs that the submit could not know
-    packages: NotRequired[str]  # those of its image, with their versions
+    packages: NotRequired[str]  # those of its image or SSH host, with their versions
     moment: NotRequired[Moment]  # if the cell was stopped, or has yet to end
     is_alone: NotRequired[bool]  # of a peek: it refers to none of the inputs
     rank: NotRequired[RankRecord]  # in a job with ranks

@@ -199,6 +199,8 @@ def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
     with progress_bar(blobs, "Sending", captured.size):
         record = captured.store(blobs)
     record["origin"] = folder.id
+    if spec.ssh:
+        record["over_ssh"] = True
     if inputs.cells:
         record["everywhere"] = inputs.cells.sources
     elif preloads := preloads_for(captured, spec.source):  # such a cell may prepare for an import
