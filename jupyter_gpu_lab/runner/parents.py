@@ -13,7 +13,7 @@ from ..state.diff.tracker import Tracker
 from ..state.ranks.reading import read_result
 from ..state.records import inputs_of, is_variable
 from ..store.folder import JobFolder
-from ..store.trials import best_task
+from ..store.trials import final_best
 
 if TYPE_CHECKING:
     from .run import Run
@@ -24,7 +24,7 @@ def completed(parent: JobFolder, task: int | None) -> tuple[JobFolder, int | Non
     name = parent.id if task is None else f"{parent.id}_{task}"
     awaited = parent.spec.tasks if task is None else [task]
     if task is None and parent.spec.search:
-        if (best := best_task(parent)) is not None:
+        if (best := final_best(parent)) is not None:
             return parent, best
     elif all(parent.task(each).is_completed() for each in awaited):
         return parent, task
