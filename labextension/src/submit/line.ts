@@ -33,14 +33,14 @@ const RESOURCES = `
   gpus gpus-per-node gpus-per-task gres tres-per-task shards nodes nproc-per-node ntasks
   ntasks-per-gpu cpus-per-task cpus-per-gpu mem mem-per-cpu mem-per-gpu time partition account qos
   reservation constraint clusters nodelist exclude exclusive oversubscribe comment wckey profile
-  backend ssh`.match(/\S+/g) as string[];
+  backend ssh files`.match(/\S+/g) as string[];
 /** These belong to one cell. They are listed so that `-pip` is not read as `-p ip`. */
 const FOR_ONE_CELL = `
   job-name mail-user sbatch wait live queue as dry-run inputs outputs sweep max-parallel after
   requeue stop-idle notify image pip module env tensorboard template set
   search trials minimize maximize help`.match(/\S+/g) as string[];
 const MEMORY = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
-const WITHOUT_VALUE = ['wait', 'live', 'queue', 'dry-run', 'exclusive', 'oversubscribe', 'help'];
+const WITHOUT_VALUE = 'wait live queue files dry-run exclusive oversubscribe help'.split(' ');
 /** The name of what follows the options: a comment, or a template's arguments. */
 const REST = '#';
 
