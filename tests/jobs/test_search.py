@@ -189,3 +189,13 @@ def test_a_cancelled_search_is_cancelled_though_a_trial_completed(kernel):
     assert "Trial 0 is its best so far" in kernel.ok("run.pull()").said
     kernel.ok("run.cancel()")
     assert kernel.value("(run.wait(60).value, run.result()['loss'] == loss)") == ("cancelled", True)
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "after", "value"),
+    [("loss = 7", "pass", "", 1), ("", "loss = 7", "", 1), ("", "loss = 7", "loss = 8", 8)],
+)
+def test_a_curve_and_a_variable_of_one_name(kernel, before, inside, after, value):
+    cell = f"{before}\nfor step in range(2):\n    report(loss=step)\n    {inside}\n{after}"
+    kernel.ok(f"%%submit --as run --wait --search n=1:9 --trials 1 --minimize loss\n{cell}")
+    assert table_of(kernel)["loss"] == [value]

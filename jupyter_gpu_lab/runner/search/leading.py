@@ -119,12 +119,12 @@ class TrialLeader:
         return self._interrupted if end.outcome == "cancelled" else None  # else it came too late
 
     def _score(self, stop: Stop | None) -> str | None:
-        """Returns why it has no value, if it has none. A curve comes before a variable."""
+        """Returns why it has no value, if it has none."""
         before = trials.begun_trial(self._task)
         trial = Trial(picks=before["picks"], point=before["point"])
         curves, measured = self._curves(), self._measured()
         curve = curves.get(self._metric)
-        value = curve.last if curve else measured.get("value")
+        value = curve.last if curve and not measured.get("is_final") else measured.get("value")
         if value is None:
             trial["lacks_metric"] = True
             trials.write_trial(self._task, trial)

@@ -1,13 +1,13 @@
 """The worker's part in a trial: it stops the code at a hopeless point, and reads the metric."""
 
+import ast
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ...debug import suppress
 from ...errors import OptionError, Pruned, suggest
 from ...state import fields
 from ...store import trials
@@ -31,16 +31,15 @@ class Scoring:
         self._place = os.getpid(), threading.get_ident()
         self._count, self._next_step, self._next_verdict = 0, 0.0, 0.0
         self._stop: Stop | None = None
+        self._at_last_point: object = None  # the variable that has the curve's name
 
     def run(self, code: Callable[[], BaseException | None]) -> BaseException | None:
         """`code` returns what the user's code raised, and so does this."""
-        if self._run.folder.spec.launched_ranks == 1:
-            reporting.listeners.append(self._on_point)
+        reporting.listeners.append(self._on_point)
         try:
             error = code()
         finally:
-            with suppress(ValueError):
-                reporting.listeners.remove(self._on_point)
+            reporting.listeners.remove(self._on_point)
         if error is None and self._run.rank == 0 and self._place[0] == os.getpid():
             self._measure()
         return error
@@ -48,6 +47,9 @@ class Scoring:
     def _on_point(self, step: float | None, values: dict[str, float]) -> None:
         """From another thread or process we cannot raise in the code: the leader stops it."""
         if self._metric not in values or self._place != (os.getpid(), threading.get_ident()):
+            return
+        self._at_last_point = self._run.shell.user_ns.get(self._metric)
+        if self._run.folder.spec.launched_ranks > 1:
             return
         step = self._next_step if step is None else step
         self._count, self._next_step = self._count + 1, step + 1
@@ -76,7 +78,20 @@ class Scoring:
             hint = f" It is a {type(found).__name__}, and not one number."
             self._write("measured", {"hint": hint})
         else:
-            self._write("measured", {"value": value})
+            self._write("measured", {"value": value, "is_final": self._is_final(found)})
+
+    def _is_final(self, found: object) -> bool:
+        """Whether it was worked out after the curve of that name, and so takes its place.
+
+        A loop's variable is not: `loss` is often the last batch's, beside `report(loss=val_loss)`.
+        Nor is a bare return value, which may be any number.
+        """
+        spec, shell = self._run.folder.spec, self._run.shell
+        if spec.kind != "cell":
+            return found is not shell.last_value
+        cell = ast.parse(shell.transform_cell(spec.source))
+        places = list(_assignments(cell, self._metric))
+        return found is not self._at_last_point and bool(places) and not places[-1]
 
     def _in(self, scope: Mapping[str, Any]) -> Any:
         if self._metric in scope:
@@ -99,6 +114,16 @@ class Scoring:
 
     def _write(self, name: str, record: dict[str, Any]) -> None:
         when_there_is_room(lambda: self._run.attempt.write(name, record, sync=True))
+
+
+def _assignments(node: ast.AST, name: str, in_loop: bool = False) -> Iterator[bool]:
+    """For each place where a cell's own statements assign the name, whether that is in a loop."""
+    if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
+        yield in_loop
+    elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        in_loop |= isinstance(node, ast.For | ast.AsyncFor | ast.While | ast.comprehension)
+        for child in ast.iter_child_nodes(node):
+            yield from _assignments(child, name, in_loop)
 
 
 def _read(root: Any, field: fields.Field) -> Any:
