@@ -20,6 +20,7 @@ from ...state.settings import hash_seed, transfer
 from ...store.folder import JobFolder
 from ...store.records import Spec
 from .. import notebook
+from ..project_files.sending import Project
 from . import inputs as plain
 from .far_folder import far_folder
 from .resolving import Resolved
@@ -52,6 +53,13 @@ def _paths_of(work: Work, spec: Spec) -> _Paths:
 
 def _folder_here(work: Work) -> str:
     return os.path.dirname(work.argv[0]) if work.kind == "notebook" else os.getcwd()
+
+
+def project_of(spec: Spec, work: Work, resolved: Resolved, inputs: plain.Captured) -> Project:
+    """The notebook's folder, and the one that stands for it there."""
+    far, here = Far(str(spec.ssh), resolved.home.path), _folder_here(work)
+    there, own = far_folder(far.connection, here), {path for path, _ in inputs.snapshot.values()}
+    return Project(resolved.home.path, far.host, here, there, resolved.options.files, own)
 
 
 def placed_on_host(spec: Spec, work: Work, resolved: Resolved) -> tuple[Spec, Software]:
