@@ -30,6 +30,9 @@ def is_mirrored(name: str) -> bool:
     parts = name.removesuffix("/").split("/")
     if parts[0] in _EACH_SIDES:
         return False
+    is_for_copy = len(parts) == 3 or (len(parts) == 4 and name.endswith(".ipynb"))
+    if parts[0] == "tasks" and parts[2:3] == ["files"] and is_for_copy:
+        del parts[2]  # a notebook's executed copy is wanted, and so its folder
     return not any(part in _ON_DEMAND or not part or part.startswith(".") for part in parts)
 
 
