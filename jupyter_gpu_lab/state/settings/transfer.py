@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import cloudpickle
 
@@ -25,7 +25,7 @@ from . import seed_calls, seeding, stdlib
 Encoded = dict[str, dict[str, bytes]]
 
 ELSEWHERE = "elsewhere"  # an empty group among those sent: the notebook is on another machine
-_PLACES = ("cwd", "path")
+_PLACES = {"cwd": "the working folder", "path": "sys.path"}
 
 _ALL = stdlib.GROUPS | {seed_calls.GROUP: seed_calls.SETTINGS}
 _ALL |= {name: group for each in libraries.ALL for name, group in each.settings.items()}
@@ -39,6 +39,7 @@ class Changes(TypedDict):
 
     aspects: Encoded  # the groups
     environment: dict[str, str | None]
+    held_back: NotRequired[list[str]]  # what it changed that means nothing on another machine
 
 
 def _encode(value: object) -> bytes | None:
@@ -206,13 +207,26 @@ class JobSettings:
             for name in names | self._inherited_environment.keys()
             if travels(name, os.environ.get(name))
         }
-        if ELSEWHERE in self._sent:  # this machine's folders mean nothing there
-            groups["process"] = {k: v for k, v in groups["process"].items() if k not in _PLACES}
-            environment = {k: v for k, v in environment.items() if not k.endswith("PATH")}
-            if "handlers" in groups.get("logging", {}) and _logs_to_a_file():
-                del groups["logging"]["handlers"]
+        held_back = self._hold_back(groups, environment) if ELSEWHERE in self._sent else []
         changed = {name: values for name, values in groups.items() if values}
-        return Changes(aspects=changed, environment=environment)
+        changes = Changes(aspects=changed, environment=environment)
+        if held_back:
+            changes["held_back"] = held_back
+        return changes
+
+    def _hold_back(self, groups: Encoded, environment: dict[str, str | None]) -> list[str]:
+        """Take out, and name, the changes that would put this machine's paths in the notebook."""
+        names = [words for key, words in _PLACES.items() if groups["process"].pop(key, None)]
+        for name, value in list(environment.items()):
+            entries = set(self._environment.get(name, "").split(os.pathsep)) - {""}
+            if name.endswith("PATH") and entries & set((value or "").split(os.pathsep)):
+                del environment[name]  # a search path that the cell has extended
+                names.append(name)
+        handlers = groups.get("logging", {}).get("handlers")
+        if handlers and any(isinstance(target, str) for target, *_ in pickle.loads(handlers)):
+            del groups["logging"]["handlers"]
+            names.append("the root logger's handlers")
+        return names
 
     def _edited_path(self) -> list[str]:
         """The notebook's sys.path with only the cell's own edits: an image has another path."""
@@ -221,10 +235,6 @@ class JobSettings:
         added = [each for each in sys.path[1:] if each not in before]
         kept = [each for each in self._notebooks_path if each in sys.path or each not in before]
         return first + kept + added
-
-
-def _logs_to_a_file() -> bool:
-    return any(hasattr(each, "baseFilename") for each in sys.modules["logging"].root.handlers)
 
 
 def set_environment(changes: dict[str, str | None]) -> None:
@@ -244,6 +254,11 @@ def apply_changes(changes: Changes, sent: Encoded, branched: Encoded) -> list[st
     it. One that it has used is left alone.
     """
     notes = []
+    if held_back := changes.get("held_back"):
+        notes.append(
+            f"The job's changes to {', '.join(held_back)} name paths on its host. They are not "
+            "made here, or in later jobs."
+        )
     set_environment(changes["environment"])
     now = read_all(branched)
     groups = {name: sent[name] for name in branched} | changes["aspects"]
