@@ -19,7 +19,7 @@ class JobScalars:
     @cached_property
     def secrets(self) -> set[str]:
         """Those in the job's environment."""
-        environment = {}
+        environment: dict[str, str] = {}
         with suppress(StoreError):
             environment = self._folder.read("env") or {}
         return secrets_among([*environment.items(), *self._folder.spec.env.items()])

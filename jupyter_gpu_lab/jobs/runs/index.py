@@ -20,13 +20,13 @@ from ..stored import StoredJob
 from .reading import JobRuns
 from .records import Run
 
-FORMAT = 2  # raise it whenever the same folder would be read into other runs
+FORMAT = 3  # raise it whenever the same folder would be read into other runs
 
 _Stamp = list[int]  # a folder's inode, and when it was changed and modified. Empty if it is gone
 
 
 class _Entry(TypedDict):
-    stamps: dict[str, _Stamp]  # by path inside the job's folder
+    stamps: dict[str, _Stamp]  # by what follows the path of the job's folder
     runs: list[Run]
 
 
@@ -75,7 +75,10 @@ def _server_time(folder: Path) -> int:
 
 
 def _stamp(folder: str) -> _Stamp:
-    """By opening it, since NFS answers a `stat` from its cache."""
+    """By opening it, since NFS answers a `stat` from its cache.
+
+    It asks the server only if the path ends in the folder's name: `folder/.` would not do.
+    """
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
@@ -88,7 +91,7 @@ def _stamp(folder: str) -> _Stamp:
 
 
 def _is_current(folder: str, entry: _Entry) -> bool:
-    return all(_stamp(f"{folder}/{inner}") == stamp for inner, stamp in entry["stamps"].items())
+    return all(_stamp(folder + inner) == stamp for inner, stamp in entry["stamps"].items())
 
 
 def _read(job: StoredJob, began: int) -> _Entry:
@@ -106,18 +109,18 @@ def _read(job: StoredJob, began: int) -> _Entry:
     except (GpulabError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
         note_swallowed(error)
         return {"stamps": {}, "runs": [_damaged(job, error)]}
-    stamps = {name: _stamp(f"{job.folder.path}/{name}") for name in inner}
-    is_quiet = stamps.get(".") and all(stamp[1] < began for stamp in stamps.values() if stamp)
+    stamps = {name: _stamp(f"{job.folder.path}{name}") for name in inner}
+    is_quiet = stamps.get("") and all(stamp[1] < began for stamp in stamps.values() if stamp)
     return {"stamps": stamps if is_quiet else {}, "runs": runs}
 
 
 def _folders_to_watch(job: StoredJob, reader: JobRuns) -> list[str]:
     """Only completion is sure to last. Any other end may be a verdict that the job overturns."""
-    names = ["."]
+    names = [""]
     for task, status in reader.statuses.items():
         if status.state is not State.COMPLETED:
-            names += ["tasks", f"tasks/{task}"]
-            names += [f"tasks/{task}/{each.number}" for each in job.folder.task(task).attempts()]
+            names += ["/tasks", f"/tasks/{task}"]
+            names += [f"/tasks/{task}/{each.number}" for each in job.folder.task(task).attempts()]
     return list(dict.fromkeys(names))
 
 
