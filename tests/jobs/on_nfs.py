@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from meaning.test_hardware import DIGITS
 from support import keeping, searching, second_device
-from support.harness import Workspace, eventually
+from support.harness import BIN, Workspace, eventually
 
 UNTIL_GO = "import os, time\nprint('began')\nwhile 'go' not in os.listdir(): time.sleep(0.2)\n"
 HOG = "b'x' * 900_000_000"
@@ -244,6 +244,18 @@ def test_the_quota_fills_while_a_job_waits(place, kernel):
         place.as_admin("scontrol", "release", slurm_id)
         state, words = end_of(kernel)
     assert state == "failed" and "Disk quota exceeded" in words
+
+
+def test_runs_shows_at_once_what_another_host_changed(kernel):
+    kernel.ok("%%submit --wait --as run\nimport os; scores = {'loss': 0.5}")
+    job, home = kernel.value("(run.id, os.environ['GPULAB_HOME'])")
+    for number in range(3):
+        kernel.ok("gpulab.runs(); gpulab.runs()")  # in the index, and in this host's NFS cache
+        note = [BIN / "gpulab", "note", job, f"number {number}"]
+        argv = ["on", "node1", "runuser", "-u", "user", "--", "env", f"GPULAB_HOME={home}", *note]
+        subprocess.run(argv, check=True, timeout=120)
+        row = kernel.value("gpulab.runs().loc[[run.id], ['note', 'scores.loss']].values.tolist()")
+        assert row == [[f"number {number}", 0.5]]
 
 
 def test_doctor(place):
