@@ -6,6 +6,7 @@ Only the login reads the user's SSH config, and we set nothing there that bears 
 import fcntl
 import os
 import re
+import signal
 import stat
 import subprocess
 import sys
@@ -208,22 +209,32 @@ class Link:
 
 
 def _can_ask() -> bool:
-    """Whether a person would see ssh's prompts. Under `!gpulab` in a cell, nobody would."""
-    return os.isatty(0) and "JPY_PARENT_PID" not in os.environ or _has_askpass()
+    """Whether a person would see ssh's prompts."""
+    has_dialog = os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer")
+    return has_dialog or os.isatty(0) and not _is_in_a_cell()
 
 
-def _has_askpass() -> bool:
-    return os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer")
+def _is_in_a_cell() -> bool:
+    """`!COMMAND` has a terminal, in which nobody can type. Not every editor sets the variable."""
+    import psutil
+
+    for parent in psutil.Process().parents():
+        with suppress(psutil.Error):
+            if {"ipykernel", "ipykernel_launcher"} & set(parent.cmdline()):
+                return True
+    return "JPY_PARENT_PID" in os.environ
 
 
 def _run_login(words: list[str], attended: bool) -> tuple[int | None, str]:
     """ssh's status and words. Those go to a file, since the master would hold a pipe for ever."""
+    # A jump host's ssh stays with the terminal, and must outlive it.
+    seen = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
     # BatchMode does not reach a jump host's ssh. So that gets no terminal and no dialog either.
     unseen = {"start_new_session": True, "env": os.environ | {"SSH_ASKPASS_REQUIRE": "never"}}
     deadline = time.monotonic() + (_ATTENDED_SECONDS if attended else _LOGIN_SECONDS)
     with tempfile.NamedTemporaryFile() as log, open(log.name, errors="replace") as reader:
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-        process = _start_ssh(words, stderr=log, **quiet, **({} if attended else unseen))
+        process = _start_ssh(words, stderr=log, **quiet, **(seen if attended else unseen))
         said, status = "", None
         try:
             while status is None and time.monotonic() < deadline:

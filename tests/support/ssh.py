@@ -132,7 +132,7 @@ class Laptop(Workspace):
     def terminal(self, *argv):
         """A command in a terminal of its own, as a pexpect child."""
         program, *words = self._inside(argv)
-        return pexpect.spawn(program, words, env=self.environment, encoding="utf-8", timeout=1500)
+        return pexpect.spawn(program, words, env=self.environment, encoding="utf-8", timeout=300)
 
     def socket(self):
         """One on its network. Only a thread of its own enters that, so the test stays outside."""
@@ -181,23 +181,23 @@ class Host(Workspace):
         self.home = self.private / ".gpulab"
         self.environment["GPULAB_HOME"] = str(self.home)
         self.private.chmod(0o700)
-        self._port = free_port()
+        self.port = free_port()
         self._write_settings()
         self._write_profile(has_slurm)
         self.python = self._make_environment()
         self._start_sshd(has_slurm)
         listener = laptop.socket()
-        listener.bind(("127.0.0.1", self._port))
+        listener.bind(("127.0.0.1", self.port))
         listener.listen()
-        self.wire = Wire(listener, lambda: socket.create_connection(("127.0.0.1", self._port)))
-        entry = f"Host {self.name}\n HostName 127.0.0.1\n Port {self._port}\n User {self.user}"
+        self.wire = Wire(listener, lambda: socket.create_connection(("127.0.0.1", self.port)))
+        entry = f"Host {self.name}\n HostName 127.0.0.1\n Port {self.port}\n User {self.user}"
         laptop.add_to("config", entry)
         key = (self.etc / "host_key.pub").read_text()
-        laptop.add_to("known_hosts", f"[127.0.0.1]:{self._port} {key}")
+        laptop.add_to("known_hosts", f"[127.0.0.1]:{self.port} {key}")
 
     def _write_settings(self):
         (self.etc / "pam.d").mkdir(parents=True)
-        words = {"etc": self.etc, "port": self._port, "user": self.user}
+        words = {"etc": self.etc, "port": self.port, "user": self.user}
         (self.etc / "sshd_config").write_text(_SSHD.format(**words))
         (self.etc / "pam.d/sshd").write_text(_PAM.format(**words))
         (self.etc / "users.oath").write_text(f"HOTP {self.user} - {_SEED}\n")
@@ -240,6 +240,7 @@ class Host(Workspace):
         self._sshd = _in_namespaces(binds, *argv, stdin=subprocess.DEVNULL)
         eventually(lambda: "listening" in self.log.read_text() or self._sshd.poll() is not None)
         assert self._sshd.poll() is None, self.log.read_text()
+        self.inside = ["nsenter", f"--target={self._sshd.pid}", "--mount"]  # before a command
 
     def set_shell(self, path):
         """The user's login shell, from the next login on."""
