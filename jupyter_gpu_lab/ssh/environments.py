@@ -153,7 +153,8 @@ class Setup:
             self.announce(f"Left out {name}: {failures[name]}.")
         every = [each.requirement(has_nvidia) or "" for each in self.packages.values()]
         extras = inventory.gpu_extras(every) if has_nvidia else []
-        lacking = self._pip(far, "complete", [], known=list(self.packages), extras=extras)
+        known = [*self.packages, *_ONLY_HERE]
+        lacking = self._pip(far, "complete", [], known=known, extras=extras)
         for requirement, reason in lacking.items():
             self.announce(f"{requirement} lacks some of what it needs there: {reason}.")
         if lacking or len(copies) < len(failures):

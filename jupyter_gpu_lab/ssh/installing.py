@@ -92,7 +92,7 @@ class Pip:
         if not status:
             return None
         lines = said.strip().splitlines() or ["pip was killed"]
-        errors = [line for line in lines if line.upper().startswith("ERROR")]
+        errors = [line for line in lines if re.match("ERROR(?!: Exception)", line, re.I)]
         return (errors or lines)[-1].removeprefix("ERROR: ")[:300].rstrip(".")
 
     def must_install(self, *words: str) -> None:

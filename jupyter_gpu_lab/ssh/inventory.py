@@ -98,7 +98,8 @@ class Package:
         stem = f"{self.name.replace('-', '_')}-{self.version}"
         read = self.distribution.read_text
         texts = {name: read(name) for name in ("entry_points.txt", "top_level.txt")}
-        texts |= {"METADATA": read("METADATA") or read("PKG-INFO"), "RECORD": "\n"}
+        texts["METADATA"] = read("METADATA") or read("PKG-INFO")
+        texts["RECORD"] = f"{stem}.dist-info/RECORD,,\n"  # pip adds the rest
         texts["gpulab-identity"] = self.identity
         files = {f"{stem}.dist-info/{name}": text.encode() for name, text in texts.items() if text}
         files[f"{stem}.dist-info/WHEEL"] = _WHEEL

@@ -37,7 +37,7 @@ def wheels(bed):
     folder = bed.root / "wheels"
     ours = [each for each in metadata.requires("jupyter-gpu-lab") if "extra ==" not in each]
     ours = [each for each in ours if not each.startswith(("jupyter-server", "tensorboard"))]
-    pip("download", "--quiet", "--dest", folder, *ours, "packaging", "pip", "ipykernel")
+    pip("download", "-qq", "--dest", folder, *ours, "packaging", "pip", "ipykernel")
     return folder
 
 
