@@ -53,13 +53,14 @@ def _colour(number: int) -> str:
 def _tile(chart: CurveChart, labels: list[str]) -> str:
     """A picture in an `img`, since an untrusted notebook's sanitizer removes inline SVG."""
     line = chart["lines"][0]
-    facts = [f"last {line['last']}", f"best {line['best']}"] if len(labels) == 1 else []
-    facts += ["log scale"] if chart["is_log"] else []
+    ends = f"last {line['last']} · best {line['best']}" if len(labels) == 1 else ""
+    scale = "(log scale)" if chart["is_log"] else ""
     source = base64.b64encode(_svg(chart, labels).encode()).decode()
     name = escape(chart["name"])
     return (
         f'<div style="display:inline-block;vertical-align:top;width:{_WIDTH}px;margin:4px 8px 0 0">'
-        f'<div>{name} <span style="{_MUTED}">{" · ".join(facts)}</span></div>'
+        f'<div>{name} <span style="{_MUTED}">{scale}</span></div>'
+        f'<div style="{_MUTED}">{ends}</div>'
         f'<img src="data:image/svg+xml;base64,{source}" alt="Chart of {name}"></div>'
     )
 

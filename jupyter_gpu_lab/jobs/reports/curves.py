@@ -7,9 +7,10 @@ from typing import TypedDict
 
 from ...errors import GpulabError
 from ...store import nfs
-from ...store.curves.curve import Curve
+from ...store.curves.curve import Curve, is_higher_better
 from ...store.curves.reading import read_curves
 from ...store.records import State
+from ...store.trials import best_task
 from ..stored import StoredJob
 from .axes import Axis, Tick
 from .records import Summary
@@ -81,10 +82,15 @@ def _read_charts(job: StoredJob, facts: Summary) -> Charts | None:
 def _of_sweep(job: StoredJob) -> Charts:
     """Tasks begin in their order, so the last that have begun include those that are running."""
     begun = sorted(job.folder.begun_tasks())
-    charts = charts_of({f"Task {task}": job.at(task) for task in begun[-MAX_LINES:]})
+    best = best_task(job.folder) if job.spec.search else None
+    labels = {} if best is None else {best: f"Task {best} (best)"}
+    others = [task for task in begun if task != best][len(labels) - MAX_LINES :]
+    labels |= {task: f"Task {task}" for task in others}
+    charts = charts_of({label: job.at(task) for task, label in labels.items()})
     if len(begun) > MAX_LINES:
-        charts["note"] += f" The charts show the latest {MAX_LINES} of {len(begun):,} tasks."
-        charts["note"] = charts["note"].strip()
+        which = "the latest" if best is None else "the best and the latest"
+        note = f"The charts show {which} of {len(begun):,} tasks. {charts['note']}"
+        charts["note"] = note.strip()
     return charts
 
 
@@ -113,7 +119,7 @@ def chart_of(name: str, curves: dict[str, Curve]) -> CurveChart:
     curves = {label: curve.thinned(CHART_POINTS) for label, curve in curves.items()}
     steps = [step for curve in curves.values() for step in curve.steps]
     values = [value for each in curves.values() for value in each.values if math.isfinite(value)]
-    x, y = Axis.over(steps), Axis.over(values, may_be_log=True)
+    x, y = Axis.over(steps), Axis.over(values, may_be_log=not is_higher_better(name))
     return CurveChart(
         name=name,
         lines=[_line(label, name, curve, x, y) for label, curve in curves.items()],

@@ -26,6 +26,7 @@ WRITTEN_AT_ONCE = 10_000  # points of each curve
 _SHORTEST_HOLD, _LONGEST_HOLD = 0.1, 10  # seconds
 _HOLDS_PER_AGE = 5000
 _SEND_SECONDS = 1
+_SEND_BURST = 10  # so that the few points that end an epoch all show before the next
 
 _Point = tuple[int, float, float, bool]  # its place, step and value, and if the step was counted
 
@@ -89,7 +90,7 @@ class LogWriter:
             self._release_at = now + min(max(hold, _SHORTEST_HOLD), _LONGEST_HOLD)
             self._release()
         if now >= self._send_at:
-            self._send_at = now + _SEND_SECONDS
+            self._send_at = max(self._send_at, now - _SEND_BURST * _SEND_SECONDS) + _SEND_SECONDS
             self._send()
 
     def note(self, **line: str) -> None:

@@ -23,7 +23,7 @@ from .events import read_events
 
 SAVED = "curves.json"
 SAVED_POINTS = 400  # of each curve
-_WORTH_SAVING = 2**15  # bytes of logs and event files
+_WORTH_SAVING = 2**13  # bytes of logs and event files
 _REMEMBERED_FILES = 256
 _MAX_FOLDERS = 200  # of a task's TensorBoard logs
 _LOG_NAME = re.compile(rf"{log.PREFIX}(\d+){re.escape(log.SUFFIX)}")

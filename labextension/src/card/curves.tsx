@@ -87,11 +87,6 @@ function Chart(props: { chart: IChart; labels: string[]; chosen: string | null }
   const { chart, labels, chosen } = props;
   const [pointer, setPointer] = useState<number | null>(null);
   const { last, best } = chart.lines[0];
-  const facts = [
-    labels.length === 1 && trans.__('last %1', last),
-    labels.length === 1 && trans.__('best %1', best),
-    chart.is_log && trans.__('log scale')
-  ];
   const ends = chart.lines.map(line => `${line.label}: ${line.last}`).join(', ');
   const follow = (event: React.PointerEvent) => {
     const box = event.currentTarget.getBoundingClientRect();
@@ -99,10 +94,13 @@ function Chart(props: { chart: IChart; labels: string[]; chosen: string | null }
   };
   return (
     <div className="gpulab-curve" data-curve={chart.name}>
-      <div className="gpulab-head">
-        <span>{chart.name}</span>
-        <span className="gpulab-muted">{facts.filter(Boolean).join(' · ')}</span>
+      <div>
+        {chart.name}{' '}
+        {chart.is_log && <span className="gpulab-muted">{trans.__('(log scale)')}</span>}
       </div>
+      {labels.length === 1 && (
+        <div className="gpulab-muted">{trans.__('last %1 · best %2', last, best)}</div>
+      )}
       <div
         className="gpulab-curve-plot"
         role="img"
