@@ -274,3 +274,22 @@ def test_doctor(place):
         subprocess.run(
             ["on", "node1", "mount", "-o", "remount,bind,rw", "/home"], check=True, timeout=60
         )
+
+
+@pytest.mark.long
+def test_curves_show_live_and_hosts_keep_models_at_once(place, kernel):
+    from jupyter_gpu_lab.store.curves.reading import read_curves
+    from jupyter_gpu_lab.store.folder import JobFolder
+
+    kernel.ok("%%submit --wait --as made\nmodel = [1]")
+    kernel.ok(f"""%%submit --as run --nodes 2
+gpulab.report(a=1); gpulab.report(b=2)
+{UNTIL_GO}kept = [made.keep("m", "model") for _ in range(8)]""")
+    folder = JobFolder(place.home / "jobs" / kernel.value("run.id"))
+    eventually(lambda: list(read_curves(folder)) == ["a", "b"], 200)
+    place.write("go", "")
+    kernel.ok("kept = [made.keep('m', 'model') for _ in range(8)]; run.wait(200)")
+    (place.cwd / "go").unlink()
+    kept = kernel.value("kept + run.result()['kept'] + run.result(rank=1)['kept']")
+    assert sorted(kept) == sorted(f"m@{number}" for number in range(1, 25))
+    assert kernel.value(f"[gpulab.load(label) for label in {kept}]") == [[1]] * 24
