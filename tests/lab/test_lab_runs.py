@@ -158,6 +158,7 @@ def test_the_best_run_is_found_compared_kept_and_loaded(server, page, each):
     expect(fresh.cell(1).get_by_text('model = load("line@1")')).to_be_visible()
     fresh.run(2)
     printed = fresh.cell(2).locator(".jp-OutputArea-output")
+    expect(printed).not_to_be_empty()
     assert float(printed.inner_text()) == pytest.approx(3 - 3 * 0.6**10)
 
     fresh.command("gpulab:show-models")
@@ -217,6 +218,11 @@ def test_labels_filters_columns_and_results_by_keyboard(server, page):
     expect(page.locator(".Toastify")).to_contain_text(f"Pulled from job {job}_1: seed")
     notebook.run(2)
     expect(notebook.cell(2).locator(".jp-OutputArea-output")).to_have_text(str(2**63 + 9))
+
+    notebook.command("gpulab:show-runs")
+    button(runs.selection, "Clear selection").click()
+    press("Enter")
+    expect(page.locator(f"#gpulab-job-{job}_1 .gpulab-card")).to_contain_text("Completed")
 
     one = [f"{job}_0"]
     for method, path, body, status in [
