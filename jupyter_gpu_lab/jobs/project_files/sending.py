@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...debug import suppress
 from ...errors import GpulabError, OptionError
@@ -19,6 +20,7 @@ from ..stored import find_job
 from . import FAR, MAX_FILE_BYTES, NOT_OURS
 from .choosing import Choice, choose_files
 from .ledger import Ledger, beside, file_digest, listed
+from .paths import remarks_on_paths
 
 _JOBS_REMEMBERED = 20
 _introduced: set[tuple[str, str]] = set()  # the hosts and folders that this process has named
@@ -32,6 +34,7 @@ class Project:
     there: str
     wants_files: bool
     snapshot: Collection[str]  # the paths of the files that go with the job anyway
+    values: dict[str, Any] = field(default_factory=dict)  # the variables that go
 
     def preview(self) -> list[str]:
         """For --dry-run."""
@@ -40,7 +43,7 @@ class Project:
             choice = self._choose()
             lines += [f"Would keep {name} up to date there" for name in sorted(choice.files)]
             lines += _on_left_out(choice)
-        return lines
+        return lines + remarks_on_paths(self.values, self.here, self.host)
 
     def prepare(self, job: JobFolder) -> None:
         """Send the files if that was asked for, and say what the job will find."""
@@ -57,6 +60,8 @@ class Project:
                 f"Changed here since --files, so the job reads an older copy: {listed(stale)}. "
                 "Add --files to send them."
             )
+        for remark in remarks_on_paths(self.values, self.here, self.host):
+            notebook.warn(remark)
         if (self.host, self.there) not in _introduced:
             _introduced.add((self.host, self.there))
             how = "" if self.wants_files else "--files sends this folder's small files there. "
