@@ -1,8 +1,10 @@
 """`gpulab doctor`: checks what jobs depend on, and says how to fix what is wrong."""
 
 import fcntl
+import getpass
 import json
 import math
+import re
 import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
@@ -15,7 +17,7 @@ from ..debug import suppress
 from ..errors import GpulabError, SchedulerError
 from ..gpus.devices import visible_devices
 from ..gpus.vendors import amd_gpus
-from ..jobs.options.defaults import with_settings
+from ..jobs.options.defaults import host_for, with_settings
 from ..jobs.options.request import Options
 from ..resources import count_of, format_size
 from ..schedulers.choice import choose_backend, is_this_machine
@@ -30,6 +32,7 @@ from .node_check import Finding, examine_node
 if TYPE_CHECKING:
     from ..ssh.far import Far
 
+_LOGIND = Path("/etc/systemd/logind.conf")
 _FAR_SECONDS = 600  # for all but the wait for a node
 _LEAST_BYTES, _LEAST_FILES = 100 * 2**20, 500  # with less, an ordinary job may not fit
 
@@ -77,30 +80,45 @@ def show(findings: Iterable[Finding]) -> bool:
 
 
 def examine_far(far: "Far", arguments: Namespace) -> Iterator[Finding]:
-    """Runs the checks on a connected host, in the queue that the defaults here choose."""
-    options = with_settings(_asked(arguments), load_settings())
-    asked = {name: getattr(options, name) for name in ("partition", "account", "qos")}
-    session = far.start(f"{__name__}:serve_findings", asked | {"timeout": arguments.timeout})
+    """Runs the checks on a connected host. Its test job has the defaults here, as a submit has."""
+    settings = load_settings()
+    asked = {name: getattr(arguments, name) for name in ("partition", "account", "qos", "timeout")}
+    given = {"defaults": settings.defaults, "profiles": settings.profiles}
+    session = far.start(f"{__name__}:serve_findings", asked, given)
     with session, session.within(arguments.timeout + _FAR_SECONDS):
         while finding := session.receive():
             yield Finding(*finding)
 
 
-def serve_findings(reader: IO[bytes], writer: IO[bytes], asked: dict[str, Any]) -> None:
+def serve_findings(reader: IO[bytes], writer: IO[bytes], asked: dict, given: dict) -> None:
     """The far end of `examine_far`."""
-    for finding in chain(_examine(Namespace(ssh=None, **asked)), [None]):
+    findings = _examine(Namespace(ssh="off", **asked), given)
+    for finding in chain(findings, _logging_out(), [None]):
         writer.write(json.dumps(finding).encode() + b"\n")
         writer.flush()
+
+
+def _logging_out() -> Iterator[Finding]:
+    """systemd can end all that a login has started, and so a job that no scheduler holds."""
+    found: dict[str, str] = {}
+    for path in [_LOGIND, *sorted(_LOGIND.parent.glob("logind.conf.d/*.conf"))]:
+        with suppress(OSError):
+            found.update(re.findall(r"(?m)^ *(Kill\w+) *= *(.*?) *$", path.read_text()))
+    kills = found.get("KillUserProcesses", "").lower() in ("yes", "true", "on", "1")
+    is_spared = getpass.getuser() in found.get("KillExcludeUsers", "root").split()
+    if kills and not is_spared and is_this_machine(describe_host()["backend"]):
+        yield Finding(
+            "logging out",
+            False,
+            "systemd's KillUserProcesses is on, so jobs may end when the link drops. Ask the "
+            "admins to add you to KillExcludeUsers in logind.conf.",
+        )
 
 
 def describe_host() -> dict[str, str]:
     """What `gpulab connect` saves of the host that this runs on."""
     settings = load_settings()
     return {"gpulab_home": str(settings.home_path), "backend": choose_backend(settings.backend)}
-
-
-def _asked(arguments: Namespace) -> Options:
-    return Options(partition=arguments.partition, account=arguments.account, qos=arguments.qos)
 
 
 def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
@@ -112,19 +130,25 @@ def _examine_hub(arguments: Namespace) -> Iterator[Finding]:
     yield from map(Finding._make, examine(arguments.hub, arguments.user, arguments.timeout))
 
 
-def _examine(arguments: Namespace) -> Iterator[Finding]:
-    """Each check needs those before it, so an error ends them, as a finding of its own."""
+def _examine(arguments: Namespace, given: dict | None = None) -> Iterator[Finding]:
+    """Each check needs those before it, so an error ends them, as a finding of its own.
+
+    `given` are settings that take the place of this machine's.
+    """
     check = "settings"
     try:
         settings = load_settings()
-        options = with_settings(_asked(arguments), settings)
+        for name, value in (given or {}).items():
+            setattr(settings, name, value)
+        asked = Options(partition=arguments.partition, account=arguments.account, qos=arguments.qos)
+        options = with_settings(asked, settings)
         for name in settings.profiles:
             with_settings(Options(profile=name), settings).resources()
-        if arguments.ssh:
+        if host := host_for(Options(ssh=arguments.ssh), settings):
             from ..ssh.far import Far
 
             check = "link"
-            yield from examine_far(Far(arguments.ssh), arguments)
+            yield from examine_far(Far(host), arguments)
             return
         yield Finding(check, True, f"read, with {count_of(len(settings.profiles), 'profile')}")
         check = "job folder"

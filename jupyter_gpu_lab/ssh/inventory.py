@@ -78,8 +78,9 @@ class Package:
         """The version and, for a copy, a digest: such code changes under one version."""
         if self.goes_with_jobs or not self.is_copied:
             return self.version
-        record = self.distribution.read_text("RECORD") or ""
-        return f"{self.version}#{digest_of([record.encode()])[:12]}"
+        files = self._files()
+        digest = digest_of([repr(list(files)).encode(), *files.values()])
+        return f"{self.version}#{digest[:12]}"
 
     def requirement(self, has_nvidia: bool) -> str | None:
         """What pip installs there in its place. None if it was compiled from local files."""
@@ -108,7 +109,7 @@ class Package:
 
     def _files(self) -> dict[str, bytes]:
         files, size = {}, 0
-        for file in self.distribution.files or ():
+        for file in sorted(self.distribution.files or ()):
             if file.parts[0].endswith(("..", ".dist-info", ".egg-info")) or file.suffix == ".pyc":
                 continue
             with suppress(FileNotFoundError):
