@@ -3,7 +3,9 @@
 import json
 import re
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from support.harness import REPO, eventually
 
 pytestmark = pytest.mark.slow
@@ -161,3 +163,18 @@ def test_the_manuals_example(kernel):
         ran = kernel.ok(cell.replace('since="7d"', "since=began"))
     assert re.search(r"config.rate +0.1 +0.3", ran.said)
     assert row(kernel, "best")["note"] == "Try it with more layers"
+
+
+def test_a_search_and_a_whole_notebook_are_runs_too(kernel, shared_local):
+    search = "--search config.rate=0.0:1.0 --trials 2 --maximize error"
+    kernel.ok(f"%%submit --wait --as job {search}\ngpulab.report(error=0); gpulab.report(error=1)")
+    found = row(kernel, "job[1]")
+    assert 0 <= found["config.rate"] <= 1 and found["config.rate"] != 0.1
+    assert found["error.best"] == found["error"] == 1
+
+    cells = [new_code_cell("rate = 1", metadata={"tags": ["parameters"]})]
+    cells.append(new_code_cell("scores = {'loss': rate * 2}"))
+    shared_local.write("fit.ipynb", nbformat.writes(new_notebook(cells=cells)))
+    kernel.ok("%submit --wait --as job fit.ipynb --set rate=4")
+    found = row(kernel)
+    assert (found["notebook"], found["rate"], found["scores.loss"]) == ("fit.ipynb", 4, 8)
