@@ -164,15 +164,16 @@ def test_any_kernel_can_be_told_to_run_in_place(local):
 
 
 def test_on_slurm_a_cell_that_fits_stays_and_another_goes_to_the_queue(slurm):
-    where = "import os\n{} = os.environ.get('SLURM_JOB_ID')"
-    cells = [LOAD, f"%%submit\n{where.format('a')}", f"%%submit --gpus 1\n{where.format('b')}"]
-    slurm.write("n.ipynb", notebook_text(*cells, "print(a, b)"))
-    done = slurm.gpulab("submit", "n.ipynb", "--wait", timeout=400)
+    where = "import os\n{} = os.environ['CUDA_VISIBLE_DEVICES'].count(',') + 1, 'SLURM_JOB_ID' in os.environ"
+    cells = [f"%%submit --gpus {n}\n{where.format(name)}" for n, name in ((1, "a"), (2, "b"))]
+    slurm.write("n.ipynb", notebook_text(LOAD, *cells, "print(a, b)"))
+    done = slurm.gpulab("submit", "n.ipynb", "--gpus", "1", "--wait", timeout=400)
     assert done.returncode == 0, done.stderr
     assert "Code cell 3 does not fit (it asks for more GPUs on a node)" in done.stderr
+    assert "no GPU" not in done.stderr
     queued, in_place, whole = slurm.jobs()
     assert [each["backend"] for each in (whole, in_place, queued)] == ["slurm", "local", "slurm"]
-    assert done.stdout.split()[-1] == queued["slurm_id"]
+    assert done.stdout == "(1, False) (2, True)\n"
     assert "Rerun that one" in slurm.gpulab("rerun", in_place["id"]).stderr
 
 

@@ -66,9 +66,13 @@ class Client(NotebookClient):
 
     def _log(self, kind: str, content: dict[str, Any]) -> None:
         """The log is one stream, so a cell that cleared its output would clear the others'."""
+        ours = content.get("metadata", {}).get("gpulab")
         if kind == "stream":
             (sys.stdout if content["name"] == "stdout" else sys.stderr).write(content["text"])
-        elif kind in _FOR_THE_LOG and not (self._is_hidden or _is_card(content)):
+        elif ours is not None:  # a card, which is left out, or our own words
+            if kind == "display_data" and "job" not in ours:
+                print(content["data"].get("text/plain", ""), file=sys.stderr)
+        elif kind in _FOR_THE_LOG and not self._is_hidden:
             output = {key: content.get(key) for key in _FOR_THE_LOG[kind]}
             if kind == "execute_result":  # of which a cell that waits for the job can have one
                 kind, output = "display_data", output | {"transient": None}
@@ -87,10 +91,6 @@ class Client(NotebookClient):
         if len(text) > _MOST_TEXT:
             outs[-1].text = text[: _MOST_TEXT // 4] + _LEFT_OUT + text[-_MOST_TEXT // 4 :]
         return outs[-1]
-
-
-def _is_card(content: dict[str, Any]) -> bool:
-    return "job" in content.get("metadata", {}).get("gpulab", {})
 
 
 def path_for_kernel(packages: str | None) -> str:

@@ -22,6 +22,9 @@ from ...store.folder import Attempt, JobFolder
 from ...store.notebooks import own_task
 from .. import boards
 
+_USES_MAGICS = re.compile(r"^\s*%(%?submit|alloc|%everywhere)\b", re.M)
+_LOADS_MAGICS = re.compile(r"^\s*%(re)?load_ext\s+jupyter_gpu_lab\b", re.M)
+
 
 def _own_task() -> tuple[JobFolder, int, Attempt]:
     own = own_task()
@@ -37,7 +40,7 @@ def prepare(pid_file: str) -> None:
     signal.signal(signal.SIGUSR2, _on_warning)
     Path(pid_file).write_text(str(os.getpid()))
     boards.install()
-    if re.search(r"^\s*%(%?submit|alloc|%everywhere)\b", folder.spec.source, re.M):
+    if _USES_MAGICS.search(folder.spec.source) and not _LOADS_MAGICS.search(folder.spec.source):
         get_ipython().extension_manager.load_extension("jupyter_gpu_lab")  # as Lab's button does
     if named := folder.parent():
         from ..parents import completed, results_of

@@ -85,7 +85,7 @@ class NotebookRun:
                 await self._client.async_start_new_kernel(
                     env=os.environ | variables, stdout=log, stderr=log
                 )
-                kernel = await self._client.async_start_new_kernel_client()
+                kernel: Any = await self._client.async_start_new_kernel_client()
             except (OSError, RuntimeError) as error:
                 raise GpulabError(
                     f"The notebook's kernel did not start: {error}. {self._last_words()}".strip()

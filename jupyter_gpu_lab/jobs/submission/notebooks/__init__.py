@@ -62,10 +62,10 @@ def plan_notebook(work: Work, resolved: "Resolved") -> tuple[user_modules.Snapsh
     is_elsewhere = has_image or resolved.backend not in ("local", "slurm")
     kernel = reading.kernel_for(document, work.name, is_elsewhere, resolved.remarks)
     is_python = reading.is_python(document)
+    reads = reading.free_names(document, work.name, is_strict=not kernel) if is_python else []
     parameters = Parameters(document, work.name, is_python)
     fixed = parameters.fixed(options.set)
     targets, points = parameters.swept(resolved.points or [])
-    reads = reading.free_names(document, work.name, is_strict=not kernel) if is_python else []
     resolved.remarks.extend(parameters.remarks() + fitting.remarks_on(document, resolved))
     document.metadata["gpulab"] = Plan(
         format=FORMAT,

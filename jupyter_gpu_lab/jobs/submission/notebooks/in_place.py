@@ -66,10 +66,14 @@ def placed(work: Work, options: Options) -> Options:
 
 def _with_what_is_here(options: Options) -> Options:
     """With no job around it there is no queue, and no other software."""
-    for name in ("gpus", "gpus_per_node", "gpus_per_task"):
-        if asked := getattr(options, name):
-            options = replace(options, **{name: (None, asked[1])})  # type: ignore[arg-type]
-    return replace(options, backend=_HERE, mem=None, image=None, pip=[], module=[])
+    return replace(_of_any_type(options), backend=_HERE, mem=None, image=None, pip=[], module=[])
+
+
+def _of_any_type(options: Options) -> Options:
+    """The local backend knows a GPU by its driver's name, which Slurm's need not resemble."""
+    asked = {name: getattr(options, name) for name in ("gpus", "gpus_per_node", "gpus_per_task")}
+    counts: dict[str, Any] = {name: (None, gpus[1]) for name, gpus in asked.items() if gpus}
+    return replace(options, **counts)
 
 
 def _within(held: Spec, options: Options) -> Options:
@@ -90,7 +94,9 @@ def _within(held: Spec, options: Options) -> Options:
         return here
     reason = "it has --queue" if options.queue else misfit(options.resources(), held.resources)
     if reason is None:
-        return here
+        if held.site.whole_nodes and not options.resources().gpus:  # they came with its node
+            here.gpus = (None, held.resources.gpus)
+        return _of_any_type(here)
     if held.image:
         raise JobError(
             f"This does not fit the notebook's job ({reason}), and the queue cannot be reached "

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from ....debug import suppress
 from ....errors import OptionError, suggest
@@ -95,7 +95,7 @@ class Parameters:
             if not isinstance(default, dict | list) or key not in keys:
                 known = [each for each, _ in _flattened({field.root: self._defaults[field.root]})]
                 raise self._unknown(name, known)
-            target, default = f"{target}[{key!r}]", default[key]
+            target, default = f"{target}[{key!r}]", cast(Any, default)[key]
         return target, default
 
     def _unknown(self, name: str, known: list[str]) -> OptionError:

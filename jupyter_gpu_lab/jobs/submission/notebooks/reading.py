@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -49,7 +50,7 @@ def read_notebook(path: str) -> Any:
 def _contents(path: str) -> bytes:
     folder, name = os.path.split(path)
     if not os.path.isfile(path):
-        near = suggest(name, names_in(folder)) if os.path.isdir(folder) else ""
+        near = suggest(name, names_in(Path(folder))) if os.path.isdir(folder) else ""
         raise OptionError(f"There is no notebook {name!r} in {folder}.{near}")
     try:
         if os.path.getsize(path) > MAX_BYTES:
@@ -81,8 +82,11 @@ def _fault_in(data: bytes, error: Exception) -> str:
     cause = error.__cause__ or error
     if isinstance(cause, json.JSONDecodeError):
         words = f"its JSON breaks at line {cause.lineno} ({cause.msg})"
+    elif isinstance(error, AttributeError | KeyError | TypeError | AssertionError):
+        words = "it is JSON, but not in a notebook's form"
     else:
-        words = (str(getattr(error, "message", error)).splitlines() or ["unreadable"])[0][:200]
+        words = str(getattr(error, "message", error)).partition("\n")[0]
+        words = words if len(words) < 160 else f"{words[:100]} … {words[-55:]}"
     return f"{words.rstrip('.')}. Open it in Jupyter and save it, or restore an earlier copy."
 
 
