@@ -11,7 +11,7 @@ from pathlib import Path
 from ...debug import suppress
 from ...errors import GpulabError, OptionError
 from ...gpus.devices import Device, visible_devices
-from ...gpus.vendors import amd_gpus, is_amd
+from ...gpus.vendors import amd_gpus, given_gpus, is_amd
 from ...resources import Resources, count_of, format_size
 from ...store import nfs
 from ...store.folder import JobFolder
@@ -33,7 +33,10 @@ def _plain(text: str) -> str:
 
 
 def _devices() -> list[Device]:
-    return visible_devices() or [Device(name, "AMD GPU", None) for name in amd_gpus()]
+    devices = visible_devices() or [Device(name, "AMD GPU", None) for name in amd_gpus()]
+    if not devices and os.environ.get("GPULAB_IN_PLACE"):  # the scheduler's word for them will do
+        return [Device(name, "GPU", None) for name in given_gpus() or ()]
+    return devices
 
 
 def _of_type(devices: list[Device], gpu_type: str | None) -> list[Device]:
