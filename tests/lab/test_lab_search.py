@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.long]
 LOAD = "%load_ext jupyter_gpu_lab\nimport os\nfrom jupyter_gpu_lab import report"
 SEARCH = """%%submit --search lr=1e-5:1e-1:log --search opt=adam,sgd --trials 6 --max-parallel 1 --minimize loss
 level = [3, 4, 5, 6, 9, 1][int(os.environ['GPULAB_TASK'])]
+print(lr, opt)
 for epoch in range(10):
     report(step=epoch, loss=level + 1 / (epoch + 1))"""
 

@@ -76,12 +76,11 @@ def _may_log(captured: Capture) -> bool:
 
 
 def _reported_names(captured: Capture) -> set[str] | None:
-    """The keywords that `report()` may be given. None if they are only known as it runs."""
+    """The keywords of all calls, as any may be of `report()`. None if that is given `**values`."""
     code, values = captured.needs.code, captured.values.values()
     has_alias = any(inspect.isfunction(each) and each.__name__ == "report" for each in values)
-    if "report" not in captured.needs.words and not has_alias:
-        return set()
-    if any(step.opname == "DICT_MERGE" for each in code for step in dis.get_instructions(each)):
+    steps = (step.opname for each in code for step in dis.get_instructions(each))
+    if ("report" in captured.needs.words or has_alias) and "DICT_MERGE" in steps:
         return None
     keywords = (constant for each in code for constant in each.co_consts if type(constant) is tuple)
     return {name for names in keywords for name in names if isinstance(name, str)} - {"step"}

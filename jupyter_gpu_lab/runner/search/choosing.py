@@ -17,6 +17,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from ...store import trials
@@ -55,7 +56,7 @@ def _proposals(
         constant_liar=True,
         seed=seed,
     )
-    direction = "maximize" if search["maximize"] else "minimize"
+    direction = StudyDirection.MAXIMIZE if search["maximize"] else StudyDirection.MINIMIZE
     study = optuna.create_study(direction=direction, sampler=sampler)
     study.add_trials(_for_optuna(trial, space) for trial in others)
     for _ in range(_LEARNED_TRIES):
@@ -65,7 +66,7 @@ def _proposals(
         yield study.ask(space).params
     if trials.size_of(search) <= _MOST_LISTED:
         every = [trials.picks_on(axis) or () for axis in search["axes"].values()]
-        points = list(itertools.product(*every))
+        points: list[tuple[float, ...]] = list(itertools.product(*every))
         random.Random(seed).shuffle(points)
         yield from (dict(zip(space, point, strict=True)) for point in points)
 
