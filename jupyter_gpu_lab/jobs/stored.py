@@ -197,9 +197,12 @@ class StoredJob:
         if self.state.is_final:
             # With no end record, that state is only our verdict. If the job does live, it sees
             # the mark and stops itself.
-            if not all(self.folder.task(task).outcome() for task in self.tasks):
+            unsure = [task for task in self.tasks if not self.folder.task(task).outcome()]
+            # A mark on a whole search would turn one that has completed into a cancelled one.
+            marks = [self.task] if unsure and not self.spec.search else [*unsure]
+            for task in marks:
                 with suppress(OSError):
-                    self.folder.request_cancel(self.task)
+                    self.folder.request_cancel(task)
             return
         for inside in unended_jobs_in(self.folder) if self.spec.kind == "allocation" else ():
             if not inside.cancel_requested(0):

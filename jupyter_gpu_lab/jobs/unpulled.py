@@ -251,15 +251,16 @@ def _line(names: list[str], watched: _Watched, is_submit: bool) -> str:
     handle = handle_of(job.id)
     has_ended = watched.is_certain
     listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
-    if job.is_whole_sweep:
+    is_many = job.is_whole_sweep and not job.spec.search  # a search stands for its best trial
+    if is_many:
         remedy = f"a pull of one task, {job.id}_N, such as {call_on(job.id, 'pull()', task=0)}"
     elif has_ended:
         remedy = call_on(job.id, "pull()")
     else:
         remedy = f"{handle}.wait(); {handle}.pull()" if handle else f"%jobs wait {job.id}"
-    if is_submit and not job.is_whole_sweep:
+    if is_submit and not is_many:
         remedy = f"Add --after {handle or job.id}, or first run {remedy}"
-    elif has_ended or job.is_whole_sweep:
+    elif has_ended or is_many:
         remedy = f"First run {remedy}"
     else:
         remedy = f"Submit it with --wait, or first run {remedy}"

@@ -71,7 +71,7 @@ class Receiver:
 
         holdings, run = self._holdings, self._run
         if holdings.everywhere is None:
-            holdings.everywhere = LiveEverywhere(run.shell, sent["inputs"], 0, run.rank)
+            holdings.everywhere = LiveEverywhere(run.shell, sent["inputs"], run.point_in, run.rank)
         holdings.everywhere.expect(sent["inputs"], sent["fresh_cells"], sent["made"])
 
     def _load(self, sent: Message, blobs: Blobs) -> tuple[dict[str, Any], list[Any], Originals]:
