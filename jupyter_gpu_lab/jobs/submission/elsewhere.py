@@ -59,7 +59,8 @@ def project_of(spec: Spec, work: Work, resolved: Resolved, inputs: plain.Capture
     """The notebook's folder, and the one that stands for it there."""
     far, here = Far(str(spec.ssh), resolved.home.path), _folder_here(work)
     there, own = far_folder(far.connection, here), {path for path, _ in inputs.snapshot.values()}
-    return Project(resolved.home.path, far.host, here, there, resolved.options.files, own)
+    values = inputs.capture.values if inputs.capture else {}
+    return Project(resolved.home.path, far.host, here, there, resolved.options.files, own, values)
 
 
 def placed_on_host(spec: Spec, work: Work, resolved: Resolved) -> tuple[Spec, Software]:
