@@ -154,6 +154,7 @@ with writer.as_default():
     tf.function(lambda: tf.summary.scalar("in_graph", 0.5, step=4))()
 tensorboardX.SummaryWriter("x").add_scalar("by_x", 2, 1)
 done = True""")
+    shutil.rmtree(local.cwd / "own")
     found = points(local, kernel)
     assert (found["in_graph"], found["by_x"]) == ([(4, 0.5)], [(1, 2)])
     assert len(found["train/epoch_loss"]) == len(found["validation/epoch_loss"]) == 2

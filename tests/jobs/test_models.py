@@ -145,6 +145,20 @@ assert k == 2""")
 
 
 @slow
+def test_the_notebooks_class_is_used_only_while_its_config_is_as_kept(kernel):
+    kernel.ok("""import dataclasses
+@dataclasses.dataclass
+class Config: scale: int = 2
+config = Config()
+class Scaled:
+    def predict(self): return config.scale""")
+    kernel.ok("%%submit --wait --as job\nmodel = Scaled()")
+    assert kernel.value("type(gpulab.load(job.keep('scaled', 'model'))) is Scaled")
+    kernel.ok("config.scale = 3")
+    assert kernel.value("gpulab.load('scaled').predict()") == 2
+
+
+@slow
 def test_a_class_of_an_everywhere_cell_is_kept_with_the_model(kernel, other):
     kernel.ok("%%everywhere" + LINE)
     kernel.ok("%%submit --wait --as job\nmodel = Line(); model.weights = [5]")

@@ -279,6 +279,8 @@ def _cautions(
 ) -> Iterator[str]:
     if state is not State.COMPLETED:
         yield f"Job {job.id} ended as {state}, so this is {variable} as far as the cell got."
+    if job.is_pruned:
+        yield f"Trial {job.id} was stopped early, so this is {variable} as far as the cell got."
     if variable in result.get("differing", ()):  # type: ignore[operator]
         yield f"The ranks' values of {variable} differ. This is the first rank's."
     yield from pull.lost_notes({k: why for k, why in values.lost.items() if not k.isidentifier()})

@@ -35,7 +35,7 @@ def scalars_in(event: Any) -> dict[str, float]:
 
 def read_events(file: BinaryIO, points: Points) -> None:
     """Add the whole records that are new."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from tensorboard.compat.proto.event_pb2 import Event
 
     size = file.seek(0, os.SEEK_END)

@@ -52,11 +52,11 @@ def read_curves(folder: JobFolder, task: int = 0) -> Curves:
 
 
 def save_curves(folder: JobFolder, task: int) -> None:
-    """For a job as it ends, so that no reader has to go through a long log."""
+    """For a job as it ends, so that no reader needs a long log, or TensorFlow's event files."""
     files = _Files(folder, folder.task(task))
-    if sum(map(files.size_of, files.logs)) > _WORTH_SAVING:
-        with _lock:
-            curves = files.read()
+    with _lock:
+        curves = files.read()
+    if sum(files.sizes.values()) > _WORTH_SAVING or files.sizes.keys() - files.logs.keys():
         files.save(curves)
 
 
@@ -100,7 +100,7 @@ class _Files:
     def _open(self, path: Path) -> BinaryIO:
         return self.folder.pack.open(path) if path in self.logs else open(path, "rb")
 
-    def size_of(self, path: Path) -> int:
+    def _size_of(self, path: Path) -> int:
         """By opening it, since NFS answers a `stat` from its cache."""
         with suppress(OSError), self._open(path) as file:
             return file.seek(0, os.SEEK_END)
@@ -151,7 +151,7 @@ class _Files:
             if record["format"] != log.FORMAT or not now.issubset(record["files"]):
                 return None
             sizes = record["sizes"].items()
-            if all(self.size_of(self.folder.path / key) <= size for key, size in sizes):
+            if all(self._size_of(self.folder.path / key) <= size for key, size in sizes):
                 return {name: Curve(points) for name, points in record["curves"].items()}
         return None
 
