@@ -23,8 +23,8 @@ def set_by_notebook() -> tuple[dict[str, str], list[str]]:
         ]
     at_start, found = psutil.Process().environ(), {}
     for name, value in environment_for_job().items():
-        if name in names and name.endswith("PATH") and (os.pathsep in value or name in at_start):
-            value = _added_entries(value, at_start.get(name, ""))
+        if name in names and name.endswith("PATH") and at_start.get(name):
+            value = _added_entries(value, at_start[name])
         if name in names and value != _THERE and not _is_of_this_python(value):
             found[name] = value
     return found, []
@@ -32,6 +32,8 @@ def set_by_notebook() -> tuple[dict[str, str], list[str]]:
 
 def _added_entries(value: str, inherited: str) -> str:
     old = set(inherited.split(os.pathsep))
+    if old.isdisjoint(value.split(os.pathsep)):  # it was replaced, and not extended
+        return value
     entries = [_THERE if each in old else each for each in value.split(os.pathsep)]
     entries = [each for each in entries if not _is_of_this_python(each)]
     return os.pathsep.join(dict.fromkeys(entries)) or _THERE
