@@ -79,6 +79,7 @@ run = gpulab.submit(score, search={"n": "0:4"}, trials=9, maximize="scores.acc")
     for pid in mark.name.split("-")[1:]:
         os.kill(int(pid), signal.SIGKILL)
     assert kernel.value("run.wait(120).value") == "completed"
+    assert kernel.value("run.cancel() or run.state.value") == "completed"
     rows = table_of(kernel)
     states = dict(zip(rows["n"], rows["state"], strict=True))
     assert [states[n] == "completed" for n in range(5)] == [True, False, False, False, True]
@@ -199,3 +200,21 @@ def test_a_curve_and_a_variable_of_one_name(kernel, before, inside, after, value
     cell = f"{before}\nfor step in range(2):\n    report(loss=step)\n    {inside}\n{after}"
     kernel.ok(f"%%submit --as run --wait --search n=1:9 --trials 1 --minimize loss\n{cell}")
     assert table_of(kernel)["loss"] == [value]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        "%%everywhere\ndef fit(n): report(val=n)",
+        "%%everywhere\ndef fit(n):\n    global val\n    val = n",
+        "class Fit:\n    def __call__(self, n): gpulab.report(val=n)\nfit = Fit()",
+        "import functools\nfit = functools.partial(lambda log, n: log(val=n), report)",
+        "open('fitting.py', 'w').write('from jupyter_gpu_lab import report\\ndef fit(n): report(val=n)')\nfrom fitting import fit",
+    ],
+)
+def test_a_helper_may_set_the_metric(shared_local, earlier):
+    kernel = shared_local.kernel(load=True)
+    kernel.ok("from jupyter_gpu_lab import report")
+    kernel.ok(earlier)
+    kernel.ok("%%submit --dry-run --search n=1:99 --minimize val\nfit(n)")
+    kernel.kill()
