@@ -106,6 +106,8 @@ for _ in range(12_000):
 print(os.environ["GPULAB_JOB"])""").stdout.strip()
     curve = read_curves(JobFolder(local.home / "jobs" / workers))["loss"]
     assert (curve.values[0], curve.steps[-1]) == (3, 12_000)
+    (held,) = [job["id"] for job in local.jobs() if job["kind"] == "allocation"]
+    assert "loss: 4 at step 12000" in kernel.ok(f"%jobs {held}").said
     kernel.ok("%alloc release")
 
 
