@@ -74,6 +74,8 @@ $(VENV)/.test: export NPM_CONFIG_INCLUDE = dev
 $(VENV)/.tour $(VENV)/.test: $(VENV)/.%: pyproject.toml $(FRONT_END)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	@# The tests use only nbgrader's library. Its extensions would load in each of their servers and pages.
+	rm -rf $(VENV)/etc/jupyter/jupyter_server_config.d/nbgrader.json $(VENV)/share/jupyter/labextensions/@jupyter/nbgrader
 	@# pip would compile on one core, and the libraries' own tests too. A few of their files do not compile.
 	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' $(VENV)/lib || true
 	touch $@
