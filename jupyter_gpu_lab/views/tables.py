@@ -63,7 +63,7 @@ def job_table(jobs: Sequence[Summary]) -> tuple[list[str], list[list[str]]]:
             time.strftime("%b %d %H:%M", time.localtime(job["created"])) if job["created"] else "",
             "" if job["seconds"] is None else format_duration(job["seconds"]),
             "" if job["size"] is None else format_size(job["size"]),
-            _shortened(" ".join(explanation(job))),
+            _shortened(" ".join(explanation({**job, "copy": ""}))),
         ]
         for job in jobs
     ]
