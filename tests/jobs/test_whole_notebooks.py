@@ -262,3 +262,24 @@ def test_it_runs_in_the_kernel_that_it_names_and_goes_on_after_a_requeue(local):
     job = local.submit("n.ipynb", "--requeue", "1")
     assert ended(local, job)["state"] == "completed"
     assert printed(local, job) == ["", "", "yes 1\n"]
+
+
+@pytest.mark.long
+def test_in_a_held_allocation_it_neither_waits_for_itself_nor_releases_that(slurm):
+    cells = [LOAD, "%alloc --gpus 1", "%%submit --gpus 1\nx = 5", "%alloc release", "print(x)"]
+    slurm.write("n.ipynb", notebook_text(*cells))
+    kernel = slurm.kernel()
+    kernel.ok("%alloc --gpus 1 --wait --as held")
+    assert kernel.ok("%submit n.ipynb --gpus 1 --wait --as job").stdout == "5\n"
+    assert facts_of(slurm, kernel.value("job.id"))["allocation"] == kernel.value("held.id")
+    assert kernel.value("held.state.value") == "running"
+
+
+@pytest.mark.long
+def test_a_served_model_does_not_keep_it_from_ending(local):
+    made = "%%submit --as made --wait\ndef model(x): return 2 * x"
+    cells = [LOAD, made, "%submit --template serve $made"]
+    local.write("n.ipynb", notebook_text(*cells))
+    job = local.submit("n.ipynb")
+    assert ended(local, job)["state"] == "completed", printed(local, job)
+    assert local.jobs()[0]["state"] == "cancelled"
