@@ -25,14 +25,14 @@ class Choices(TypedDict):
     partitions: list[OpenPartition]
 
 
-def _usual(settings: GpuLab) -> Resources:
+def usual_resources(settings: GpuLab) -> Resources:
     """What a job with no options asks for, which may name the cluster."""
     with suppress(OptionError):  # a submit will say what is wrong with them
         return with_settings(Options(), settings).resources()
     return Resources()
 
 
-def _usual_backend(settings: GpuLab, host: str | None = None) -> str:
+def usual_backend(settings: GpuLab, host: str | None = None) -> str:
     """That host, or the one that the defaults name, or else this machine's."""
     with suppress(OptionError):
         host = host_for(Options(ssh=host), settings)
@@ -44,8 +44,8 @@ def _usual_backend(settings: GpuLab, host: str | None = None) -> str:
 
 
 def overview(settings: GpuLab, host: str | None = None) -> Overview:
-    backend = _usual_backend(settings, host)
-    partitions = backend_named(backend, settings).overview(_usual(settings))
+    backend = usual_backend(settings, host)
+    partitions = backend_named(backend, settings).overview(usual_resources(settings))
     now = time.time()
     read = min((each["time"] for each in partitions), default=now)
     age = max(round(now - read), 0)
@@ -54,6 +54,6 @@ def overview(settings: GpuLab, host: str | None = None) -> Overview:
 
 def choices(settings: GpuLab) -> Choices:
     """The overview of the partitions that the user may use, with their accounts and QOS."""
-    backend = _usual_backend(settings)
-    partitions = backend_named(backend, settings).open_partitions(_usual(settings))
+    backend = usual_backend(settings)
+    partitions = backend_named(backend, settings).open_partitions(usual_resources(settings))
     return {"backend": backend, "partitions": partitions}
