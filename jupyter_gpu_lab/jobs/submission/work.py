@@ -5,12 +5,13 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ...errors import OptionError
 from ...resources import format_size
 from ...state.analysis.needs import Needs, analyse
-from ...store.records import TEMPLATE_SCRIPT, Kind, TemplateRecord
+from ...store.records import TEMPLATE_SCRIPT, Kind, Spec, TemplateRecord
 from .. import everywhere, notebook
 from ..options.request import Options
 from .names import file_among, in_notebook, subject_of
@@ -47,6 +48,7 @@ class Work:
     recipe: Recipe | None = None
     remarks: list[str] = field(default_factory=list)
     document: Any = None  # a notebook, as nbformat reads it
+    attach: Callable[[Path, Spec], Spec] | None = None  # puts files of its own in the job's folder
 
 
 def cell_work(options: Options, source: str, recipe: Recipe | None = None) -> Work:
