@@ -16,7 +16,8 @@ from ..store.manifest import is_whole, write_manifest
 
 _PACKAGE = Path(__file__).parent.parent
 _NEEDED = ("cloudpickle", "ipython", "xxhash")
-_FOR_NOTEBOOKS = ("ipykernel", "nbclient", "psutil", "rich")  # to run one, and its magics
+# To run one, and its magics.
+_FOR_NOTEBOOKS = ("ipykernel", "nbclient", "nvidia-ml-py", "psutil", "rich")
 
 # When Slurm signals a job, the process that serves the image's files must outlive the warning:
 # without it, the worker dies of a bus error before it can save a checkpoint.
