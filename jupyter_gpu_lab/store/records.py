@@ -12,6 +12,7 @@ FORMAT = 5
 FORMAT_5_FIELDS: list[str] = ["search"]
 SSH = "ssh:"  # in a backend's name, before the host of --ssh
 TEMPLATE_SCRIPT = "gpulab-run.sh"  # among a spec's files
+DESKTOP_PLAN = "gpulab-desktop.json"  # the same, where that script runs on a desktop
 
 Kind = Literal[
     "cell", "function", "script", "command", "template", "allocation", "live", "notebook"
