@@ -16,7 +16,7 @@ from ..jobs.reports.stacks import stack_report
 from ..jobs.reports.summary import recent_jobs, size_line, summary
 from ..jobs.stored import StoredJob, all_jobs, find_job
 from ..jobs.submission import Preview, submit_work
-from ..jobs.submission.work import command_work
+from ..jobs.submission.work import Work, command_work
 from ..resources import format_size
 from ..store.home import Home
 from ..store.outputs import as_text
@@ -69,11 +69,16 @@ def submit(words: list[str]) -> int:
         work = fill_template(options)
     else:
         work = command_work(options)
+    return submit_and_report(work)
+
+
+def submit_and_report(work: Work, may_wait: bool = True) -> int:
+    """Print the job's id, or with --wait follow it. Gives an exit status."""
     receipt = submit_work(work)
     if isinstance(receipt, Preview):
         print(receipt.text)
         return 0
-    if not receipt.options.wait:
+    if not (may_wait and receipt.options.wait):
         print(receipt.job.id)
         return 0
     print(receipt.job.id, file=sys.stderr)  # stdout is the job's

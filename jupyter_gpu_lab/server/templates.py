@@ -40,14 +40,14 @@ def _submit(name: str, form: TemplateForm, root: Path) -> dict[str, Any]:
     return run_submit([f"--template={name}", *settings, *words], folder)
 
 
-def run_submit(words: list[str], folder: Path) -> dict[str, Any]:
+def run_submit(words: list[str], folder: Path, command: str = "submit") -> dict[str, Any]:
     """In a process of its own, as from a shell: the server's state is no job's surroundings."""
     if "\0" in "".join(words):
         raise OptionError("A value cannot hold a NUL character.")
-    note_command(["gpulab", "submit", words[0]])  # the other words are the user's
+    note_command(["gpulab", command, words[0]])  # the other words are the user's
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "jupyter_gpu_lab.cli", "submit", *words],
+            [sys.executable, "-P", "-m", "jupyter_gpu_lab.cli", command, *words],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
