@@ -13,8 +13,9 @@ from typing import Any
 from ..config import load_settings
 from ..errors import GpulabError, JobNotFoundError, OptionError, suggest
 from ..jobs.job import job_named
-from ..store.models import Models
+from ..store.models import Models, checked_name
 from ..store.records import State
+from . import python_files
 
 MAX_VALUE = 100_000
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
@@ -35,7 +36,7 @@ class Field:
     @property
     def looks_outside(self) -> bool:
         """Whether a value names something that has to exist."""
-        return self.type in ("path", "code", "job", "model")
+        return self.type in ("path", "code", "python", "job", "model")
 
     def convert(self, value: Any) -> Any:
         """The value in the field's type, from text or from a sweep's objects."""
@@ -134,6 +135,8 @@ TYPES: dict[str, Callable[[Field, Any], Any]] = {
     "words": _words,
     "path": _path,
     "code": _path,  # or the cell under %%submit; read at the submit, as sbatch reads its file
+    "python": lambda _, text: python_files.checked_value(text),
     "job": _job,
     "model": _model,
+    "model_name": lambda _, text: checked_name(text),
 }

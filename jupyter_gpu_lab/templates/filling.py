@@ -13,7 +13,7 @@ from ..jobs.options.sweeps import sweep_points
 from ..jobs.submission.work import Recipe, Work, cell_work, template_work
 from ..store.records import TemplateRecord
 from ..text import read_text
-from . import script
+from . import python_files, script
 from .batch import read_batch
 from .library import Library
 from .template import PLACEHOLDER, Template
@@ -55,11 +55,21 @@ def fill_template(options: Options, cell: str | None = None) -> Work:
         # The %%submit line is the cell's first: so an error's line number is the editor's.
         texts[code.name] = cell.lstrip() if cell.lstrip().startswith("#!") else f"\n{cell}"
     if template.language == "python":
-        recipe.variables = values | texts
+        recipe.variables = values | texts | _python_files(template, options, values)
         options.job_name = options.job_name or defaults.job_name or options.bind_as or template.name
         return cell_work(options, template.script, recipe)
     paths = {name: values.get(name) for name in texts}
     return _bash_work(template, options, recipe, values | texts, swept, paths)
+
+
+def _python_files(template: Template, options: Options, values: dict[str, Any]) -> dict[str, Any]:
+    """For each field of type python, `_NAME_files`: the code of its value, or of all in a sweep."""
+    axes = dict(options.sweep + options.search)
+    return {
+        f"_{name}_files": python_files.read_files(axes.get(name) or [values[name]])
+        for name, field in template.fields.items()
+        if field.type == "python"
+    }
 
 
 def _read_code(path: Path) -> str:

@@ -17,7 +17,8 @@ def describe(work: Work, resolved: Resolved, spec: Spec, inputs: Captured) -> st
     lines = [script_for(folder, place(folder, spec, settings, resolved.options.queue), settings)]
     if spec.files:
         lines += ["Would run:", spec.files[TEMPLATE_SCRIPT]]
-    lines += [f"{name} = {value!r}" for name, value in (spec.variables | inputs.parameters).items()]
+    values = spec.variables | inputs.parameters
+    lines += [f"{name} = {value!r}" for name, value in values.items() if not name.startswith("_")]
     if inputs.cells:
         lines += inputs.cells.listing()
     if inputs.capture:

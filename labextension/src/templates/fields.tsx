@@ -83,7 +83,7 @@ export function FieldRow(props: IProps): JSX.Element {
       <label htmlFor={id}>{field.name}</label>
       <div className="gpulab-control">
         {control}
-        {['path', 'code'].includes(field.type) && (
+        {['path', 'code', 'python'].includes(field.type) && (
           <Button
             minimal
             type="button"
