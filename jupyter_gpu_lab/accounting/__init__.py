@@ -1,0 +1,1 @@
+"""Reports of usage, for `gpulab usage`, `gpulab course usage` and Lab's Usage tab."""
