@@ -66,6 +66,8 @@ def submit_work(work: Work) -> Receipt | Preview:
         else:
             spec, environment = store_inputs(folder, spec, inputs), environment_for(inputs)
         alerts.store(folder)
+        if work.attach:
+            spec = work.attach(folder.path, spec)
         enqueue(folder, spec, environment, resolved.settings, resolved.options.queue)
     return _finish(StoredJob(folder, resolved.settings), work, resolved, inputs)
 
