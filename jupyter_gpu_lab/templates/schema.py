@@ -61,5 +61,6 @@ class TemplateFile(_Table):
     language: Annotated[str, _one_of(("bash", "python"))] = "bash"
     launcher: Annotated[str, _one_of(LAUNCHERS)] | None = None
     python_cell: bool = False
+    desktop: Annotated[bool | str, expecting("true, or a boolean field's name")] = False
     script: str = ""
     fields: Annotated[dict[str, FieldTable], Field(max_length=MAX_FIELDS)] = {}
