@@ -18,7 +18,7 @@ from ..resources import count_of
 from ..store.blobs import digest_of
 from ..store.files import make_folder, write_file
 from . import code, inventory
-from .connections import Connection, find_connection
+from .connections import Connection
 from .errors import ProgramMissing
 from .far import Far
 from .inventory import Package
@@ -133,32 +133,32 @@ class Setup:
         )
 
     def _bring_in_step(self, far: Far) -> None:
-        versions = versions_on(far)
+        versions, has_nvidia = versions_on(far), self._survey["gpus"]["maker"] == "nvidia"
         due = [each for each in self.packages.values() if not inventory.is_same(each, versions)]
-        before = find_connection(self.host, self.home, own=True)
-        if not due and before and before.packages == versions:  # so it was finished
-            return
-        self.announce(f"Installing {count_of(len(due), 'package')} on {self.host}.")
-        has_nvidia = self._survey["gpus"]["maker"] == "nvidia"
-        pins = {each.name: each.requirement(has_nvidia) for each in due if not each.is_copied}
-        failures = {name: "it was compiled from local files" for name in pins if not pins[name]}
-        # A failure with the first of these is the index's, and would be every package's.
-        needed = [pins.pop(name) for name in ("cloudpickle", "xxhash") if pins.get(name)]
-        copies = [each for each in due if each.is_copied]
-        rest = list(filter(None, pins.values()))
-        failures |= self._pip(far, "match", copies, needed=needed, pins=rest)
-        if copies := [p for p in due if p.name in failures and p.is_pure]:
-            self._pip(far, "add_copies", copies)  # from a private index, say
-        for name in sorted(failures.keys() - {each.name for each in copies}):
-            self.announce(f"Left out {name}: {failures[name]}.")
-        every = [each.requirement(has_nvidia) or "" for each in self.packages.values()]
-        extras = inventory.gpu_extras(every) if has_nvidia else []
-        known = [*self.packages, *_ONLY_HERE]
-        lacking = self._pip(far, "complete", [], known=known, extras=extras)
+        left_out = self._install(far, due, has_nvidia) if due else {}
+        for name, reason in sorted(left_out.items()):
+            self.announce(f"Left out {name}: {reason}.")
+        pins = [each.requirement(has_nvidia) or "" for each in self.packages.values()]
+        extras = inventory.gpu_extras(pins) if has_nvidia else []
+        lacking = self._pip(far, "complete", [], known=[*self.packages, *_ONLY_HERE], extras=extras)
         for requirement, reason in lacking.items():
             self.announce(f"{requirement} lacks some of what it needs there: {reason}.")
-        if lacking or len(copies) < len(failures):
+        if left_out or lacking:
             self.announce(f"If jobs need those, install them there with {far.connection.python}.")
+
+    def _install(self, far: Far, due: list[Package], has_nvidia: bool) -> dict[str, str]:
+        """Gives the packages that are left out, and why."""
+        self.announce(f"Installing {count_of(len(due), 'package')} on {self.host}.")
+        pins = {each.name: each.requirement(has_nvidia) for each in due if not each.is_copied}
+        failures = {name: "it was compiled from local files" for name in pins if not pins[name]}
+        # These go first. If they fail then the index is at fault, and all the rest would too.
+        needed = [pins.pop(name) for name in ("cloudpickle", "xxhash") if pins.get(name)]
+        copies, rest = [each for each in due if each.is_copied], list(filter(None, pins.values()))
+        reasons = self._pip(far, "match", copies, needed=needed, pins=rest)
+        failures |= {name: reasons[pin] for name, pin in pins.items() if pin in reasons}
+        if copies := [each for each in due if each.name in failures and each.is_pure]:
+            self._pip(far, "add_copies", copies)  # from a private index, say
+        return {name: why for name, why in failures.items() if not self.packages[name].is_pure}
 
     def _pip(self, far: Far, step: str, copies: list[Package], **request: object) -> Any:
         data = code.archive_of(_pip_files() | dict(each.wheel() for each in copies))

@@ -108,7 +108,7 @@ class Pip:
         if not reason:
             return {}
         if len(pins) == 1:
-            return {_name_of(pins[0]): reason}
+            return {pins[0]: reason}
         half = len(pins) // 2
         return self.install_any(pins[:half]) | self.install_any(pins[half:])
 

@@ -22,7 +22,7 @@ from typing import Any
 from ..debug import note_command, suppress
 from ..errors import OptionError
 from ..store.files import open_private, touch
-from .errors import LinkError, LoginNeeded, explain_login, last_words, login_needed
+from .errors import LinkError, LoginNeeded, explain_login, login_needed
 from .session import START_SECONDS, Session
 
 _HOST = re.compile(r"(\w[\w.@+-]*@)?\w[\w.:+-]*", re.ASCII)
@@ -194,18 +194,6 @@ class Link:
             session.close()
             raise
         return session
-
-    def forward(self, host: str, port: int) -> Path:
-        """A private socket here that leads to a port, as the far side reaches it."""
-        if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
-            raise OptionError(f"{host!r} is not a host's name.")
-        self.check()
-        master = self._file("socket").stat().st_mtime_ns  # a forward ends with its master
-        path = self._file(sha256(repr((master, host, port)).encode()).hexdigest()[:12])
-        done = _run_ssh(self._through_master("-O", "forward", "-L", f"{path}:{host}:{port:d}"))
-        if done.returncode:
-            raise LinkError(f"ssh cannot forward a port of {self.host}: {last_words(done.stderr)}.")
-        return path
 
 
 def _can_ask() -> bool:

@@ -154,7 +154,8 @@ class Session:
             return LinkError(f"The link to {host} was lost. Your jobs go on meanwhile.")
         return LinkError(
             f"Our program on {host} ended ({last_words(said) or f'status {status}'}). "
-            f"If that happens again, type `gpulab connect {host}` in a terminal."
+            f"Type `gpulab connect {host}` in a terminal. If that fails too, files may have been "
+            "purged: first delete the folder ssh in GPULAB_HOME there (~/.gpulab/ssh)."
         )
 
     def kill(self) -> None:
