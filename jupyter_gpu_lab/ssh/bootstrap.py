@@ -101,8 +101,10 @@ def _candidates(version: str, software: str) -> "list[str]":
         with open(listing, errors="replace") as lines:
             paths += [os.path.join(line.strip(), "bin", names[0]) for line in lines]
     paths += _fetched(version, software)
-    by_place = {os.path.realpath(os.path.dirname(p)): p for p in paths[::-1] if shutil.which(p)}
-    return [path for path in paths if path in by_place.values()]
+    by_folder: dict[str, str] = {}
+    for path in filter(shutil.which, paths):
+        by_folder.setdefault(os.path.realpath(os.path.dirname(path)), path)
+    return list(by_folder.values())
 
 
 def _fetched(version: str, software: str) -> "list[str]":

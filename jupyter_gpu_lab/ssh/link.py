@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -178,15 +178,9 @@ class Link:
     ) -> Session:
         """Starts a program there, in a login shell's environment. See `Session` for its pipes."""
         self.check()
-        errors = tempfile.TemporaryFile()  # noqa: SIM115  the session closes it
-        process = _start_ssh(
-            [*self._through_master("-T"), "exec /bin/sh"],  # any login shell reads this alike
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,  # a kernel's interrupt goes to its whole process group
-        )
-        session = Session(self, process, errors)
+        words = [*self._through_master("-T"), "exec /bin/sh"]  # any login shell reads this alike
+        # In a session of its own, since a kernel's interrupt goes to its whole process group.
+        session = Session(self.host, partial(_start_ssh, words, start_new_session=True))
         try:
             session.begin(argv, seconds, in_profile)
         except BaseException:

@@ -52,7 +52,7 @@ def outcome(session: Session, announce: Callable[[str], None]) -> Any:
         announce(reply["progress"])
     if "error" not in reply:
         return reply["value"]
-    host, words = session.link.host, reply["error"]
+    host, words = session.host, reply["error"]
     elsewhere = "export GPULAB_HOME in your profile there, as a folder on scratch or project space"
     again = f"Then type `gpulab connect {host}`."
     if reply["errno"] in NO_ROOM:

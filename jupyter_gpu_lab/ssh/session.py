@@ -8,19 +8,19 @@ All before the mark is a profile's chatter.
 import json
 import os
 import shlex
+import socket
 import subprocess
+import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from ..debug import suppress
 from .errors import LinkError, ProgramMissing, last_words
 
-if TYPE_CHECKING:
-    from .link import Link
-
 START_SECONDS = 90  # a profile that loads modules on a busy login node is slow
+_BUFFER_BYTES = 2**20
 _LINK_LOST = 255  # ssh's own status
 
 # Slurm and modules are often only in a login shell's environment. So one runs on the side, where
@@ -52,14 +52,20 @@ class Session:
     """The program reads `writer` on its descriptor 3, and writes `reader` on 4.
 
     What it prints is kept for `failure`. When the link dies, reading ends and writing raises
-    `BrokenPipeError`.
+    `ConnectionError`.
     """
 
-    def __init__(self, link: "Link", process: subprocess.Popen, errors: IO[bytes]) -> None:
-        assert process.stdin and process.stdout
-        self.link, self.process, self._errors = link, process, errors
-        self.reader: IO[bytes] = process.stdout
-        self.writer: IO[bytes] = process.stdin
+    def __init__(self, host: str, start_ssh: Callable[..., subprocess.Popen]) -> None:
+        self.host = host
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        (up, its_input), (down, its_output) = socket.socketpair(), socket.socketpair()
+        with up, its_input, down, its_output:
+            for end in (up, its_output):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            self.process = start_ssh(stdin=its_input, stdout=its_output, stderr=self._errors)
+            self.reader: IO[bytes] = open(os.dup(down.fileno()), "rb")  # noqa: SIM115
+            self.writer: IO[bytes] = open(os.dup(up.fileno()), "wb")  # noqa: SIM115
+        self._ending = threading.Lock()
         self.chatter = b""
         self._waited: float | None = None
 
@@ -85,14 +91,14 @@ class Session:
                 if line == f"{mark} starting\n".encode():
                     return
                 if line == f"{mark} missing\n".encode():
-                    raise ProgramMissing(f"{self.link.host} has no program {argv[0]}.")
+                    raise ProgramMissing(f"{self.host} has no program {argv[0]}.")
                 self.chatter = (self.chatter + line)[-2000:]
         if self._waited is None and self._status() == _LINK_LOST:
             raise self.failure()
         said = last_words(self.chatter.decode(errors="replace") + self.printed())
         how = f"in {seconds:g} s" if self._waited else "before it ended"
         raise LinkError(
-            f"Your shell on {self.link.host} ran no command {how} ({said or 'it said nothing'}). "
+            f"Your shell on {self.host} ran no command {how} ({said or 'it said nothing'}). "
             "Unless the link is down, its profile waits for input, exits or starts another "
             "shell: have it do so only when interactive."
         )
@@ -115,7 +121,7 @@ class Session:
 
     def write(self, data: bytes) -> None:
         """If the program has gone, the next read says why."""
-        with suppress(BrokenPipeError):
+        with suppress(ConnectionError):
             self.writer.write(data)
             self.writer.flush()
 
@@ -142,7 +148,7 @@ class Session:
 
     def failure(self) -> LinkError:
         """Why the pipes have closed."""
-        host, status, said = self.link.host, self._status(), self.printed()
+        host, status, said = self.host, self._status(), self.printed()
         if self._waited:
             return LinkError(f"{host} gave no answer in {self._waited:g} s. Try again.")
         if "Session open refused" in said:
@@ -159,15 +165,31 @@ class Session:
         )
 
     def kill(self) -> None:
+        """Also ends a read or write in another thread.
+
+        Killing ssh is not enough: the master holds its descriptors for as long as a dead link
+        goes unnoticed. So the pipes are sockets, which can be shut down from this end.
+        """
         self.process.kill()
+        with self._ending:
+            for pipe in (self.reader, self.writer):
+                with suppress(OSError, ValueError):  # it is closed
+                    _shut_down(pipe)
 
     def close(self) -> None:
         """The program sees the end of its input."""
-        with suppress(OSError):
-            self.writer.close()
+        with self._ending, suppress(OSError, ValueError):
+            _shut_down(self.writer)
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
         self.kill()
         self.process.wait(30)
-        self.reader.close()
-        self._errors.close()
+        with self._ending:
+            for file in (self.reader, self.writer, self._errors):
+                with suppress(OSError):  # what was unsent is lost
+                    file.close()
+
+
+def _shut_down(pipe: IO[bytes]) -> None:
+    with socket.socket(fileno=os.dup(pipe.fileno())) as end:
+        end.shutdown(socket.SHUT_RDWR)

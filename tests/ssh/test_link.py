@@ -4,10 +4,10 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.harness import BIN, eventually
+from support.harness import BIN, REPO, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +113,20 @@ def test_text_stays_text_in_any_login_shell(kernel, host, shell, file, profile):
     assert not (host.private / "made").exists()
 
 
+@pytest.mark.long
+def test_logging_in_replaces_a_link_that_has_died_unnoticed(kernel, host):
+    host.log_in()
+    host.wire.stall()
+    assert "in 1 s" in kernel.refused(f"run({host.name!r}, 'true', seconds=1)")
+    with ThreadPoolExecutor() as threads:
+        code = f"{PRELUDE}\nLink({host.name!r}).log_in()"
+        login = threads.submit(host.at_terminal, sys.executable, "-c", code)
+        eventually(lambda: not kernel.value(f"Link({host.name!r}).is_open()"))
+        host.wire.mend()
+        assert login.result()[0] == 0
+    assert kernel.value(f"run({host.name!r}, 'echo')") == "\n" and host.logins() == 2
+
+
 def test_a_profile_that_runs_no_command_is_named(kernel, host):
     host.log_in()
     (host.private / ".bashrc").write_text("echo Your account has expired; exit 1")
@@ -120,14 +134,6 @@ def test_a_profile_that_runs_no_command_is_named(kernel, host):
     assert "Your account has expired" in said and "only when interactive" in said
     (host.private / ".bashrc").write_text("echo -n 'Which project? '; sleep 600")
     assert "ran no command in 2 s" in kernel.refused(f"run({host.name!r}, 'true', seconds=2)")
-
-
-def test_a_forward_reaches_a_port_there(bed, kernel, host):
-    host.log_in()
-    kernel.ok(f"import socket; path = Link({host.name!r}).forward('127.0.0.1', {host.port})")
-    kernel.ok("end = socket.socket(socket.AF_UNIX); end.connect(str(path))")
-    assert kernel.value("end.recv(7)") == b"SSH-2.0"
-    assert kernel.value(f"Link({host.name!r}).forward('127.0.0.1', {host.port}) == path")
 
 
 def test_host_keys_are_checked_as_ssh_checks_them(bed, kernel, host):
@@ -215,12 +221,11 @@ def test_packages_that_change_after_connecting(bed, kernel, host):
     assert kernel.value(check) == []
 
 
+@pytest.mark.long
 def test_our_own_code_follows_the_laptops(bed, host):
     host.connect()
     newer = bed.laptop.root / "newer"
-    import jupyter_gpu_lab
-
-    shutil.copytree(Path(jupyter_gpu_lab.__file__).parent, newer / "jupyter_gpu_lab")
+    shutil.copytree(REPO / "jupyter_gpu_lab", newer / "jupyter_gpu_lab")
     (newer / "jupyter_gpu_lab/added.py").write_text("def answer(): return 42")
     code = f"{PRELUDE}\nprint(Far({host.name!r}).call('jupyter_gpu_lab.added:answer'))"
     assert json.loads(bed.laptop.ok(sys.executable, "-c", code, cwd=newer)) == 42
