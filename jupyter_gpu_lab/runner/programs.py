@@ -12,7 +12,7 @@ from .. import checkpoint, debug
 from ..errors import GpulabError
 from ..schedulers.processes import describe_exit
 from ..store.folder import JobFolder
-from ..store.records import TEMPLATE_SCRIPT
+from ..store.records import DESKTOP_PLAN, TEMPLATE_SCRIPT
 from . import boards
 from .debugging import postmortem
 from .exiting import flush_open_files, leave_mpi
@@ -22,11 +22,15 @@ def run_program(folder: JobFolder, task: int) -> NoReturn:
     """The worker becomes the program, whose exit status is its outcome."""
     spec = folder.spec
     argv = list(spec.argv)
-    if "MPLBACKEND" not in spec.env:
-        _drop_inline_figures()
     if spec.kind == "template":
         os.environ["GPULAB_PYTHON"] = sys.executable  # the image's, if we are in one
         argv = ["bash", str(folder.task(task).files / TEMPLATE_SCRIPT)]
+    if DESKTOP_PLAN in spec.files:
+        from .desktop.session import run_desktop
+
+        run_desktop(folder, task, argv)
+    if "MPLBACKEND" not in spec.env:
+        _drop_inline_figures()
     if spec.sweep:
         argv += [f"--{name}={value}" for name, value in folder.parameters(task).items()]
     if spec.kind == "script":
