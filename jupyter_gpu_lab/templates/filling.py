@@ -15,6 +15,7 @@ from ..store.records import TemplateRecord
 from ..text import read_text
 from . import python_files, script
 from .batch import read_batch
+from .desktop import desktop_files
 from .library import Library
 from .template import PLACEHOLDER, Template
 
@@ -188,4 +189,5 @@ def _bash_work(
         job_name = options.job_name or recipe.defaults.job_name or "sbatch"
         body = batch.command(name, f'"${{field_{rest.name}[@]}}"' if rest else "", job_name)
     run = script.render(template, values, swept, body, paths)
-    return template_work(options, template.name, run, files, recipe)
+    work = template_work(options, template.name, run, files, recipe)
+    return replace(work, files=work.files | desktop_files(template.desktop, values, swept))

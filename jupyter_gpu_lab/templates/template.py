@@ -10,6 +10,7 @@ from ..jobs.options.parser import parse_words
 from ..jobs.options.request import Options
 from ..jobs.options.tokenizer import split_line
 from ..validation import Invalid, validate
+from .desktop import check_desktop
 from .fields import Field
 from .schema import FieldTable, TemplateFile
 
@@ -33,6 +34,7 @@ class Template:
     launcher: str
     language: str
     python_cell: bool  # whether a Python cell may take the script's place
+    desktop: bool | str  # whether the script runs on one, or the field that says
     script: str
     fields: dict[str, Field]
 
@@ -83,11 +85,13 @@ def parse_template(name: str, text: str) -> Template:
         launcher=file.launcher or ("once" if file.language == "bash" else "ranks"),
         language=file.language,
         python_cell=file.python_cell,
+        desktop=file.desktop,
         script=file.script,
         fields={key: _field(key, value) for key, value in file.fields.items()},
     )
     template.default_options()
     _check_script(template)
+    check_desktop(file, template.fields)
     return template
 
 

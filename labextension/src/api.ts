@@ -45,6 +45,8 @@ export interface IJob {
   /** Of a whole notebook: a sentence on the cell that it has reached, and its copy's path. */
   cell?: string;
   copy?: string;
+  /** It has a graphical session. */
+  desktop?: boolean;
   /** The id of the held allocation that it runs in. */
   allocation?: string | null;
   /** Of an allocation: the name of the notebook that it belongs to. */

@@ -10,6 +10,7 @@ export const CommandIDs = {
   showJobs: 'gpulab:show-jobs',
   showRuns: 'gpulab:show-runs',
   showModels: 'gpulab:show-models',
+  openDesktop: 'gpulab:open-desktop',
   openTensorBoard: 'gpulab:open-tensorboard',
   openTour: 'gpulab:open-tour'
 };

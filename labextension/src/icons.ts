@@ -24,6 +24,8 @@ export const boardIcon = icon(
   'board',
   'M2 3h2v16h18v2H2zM6.2 5.5l1.9-.7 2.7 6.9 3.4-1.2 2.7 3.5H22v2h-6.1l-2.4-3.1-3.9 1.4z'
 );
+/** A monitor. */
+export const desktopIcon = icon('desktop', 'M1 3h22v15h-9v2h3v2H7v-2h3v-2H1zM3 5v11h18V5z');
 /** A table. */
 export const runsIcon = icon(
   'runs',

@@ -74,6 +74,7 @@ class Summary(TypedDict):
     workers: Workers | None  # of a held allocation
     cell: NotRequired[str]  # of a whole notebook: a sentence on the cell that it has reached
     copy: NotRequired[str]  # and its executed copy's path, once it has one
+    desktop: NotRequired[bool]  # it has a graphical session
     advice: NotRequired[Advice | None]  # on a card or in a detail, once it has ended
 
 

@@ -14,7 +14,7 @@ from ...state.records import inputs_of
 from ...store import sizes
 from ...store.files import Unreadable, read_tail, touch
 from ...store.home import Home
-from ...store.records import Queued, State
+from ...store.records import DESKTOP_PLAN, Queued, State
 from ...store.snapshots import Moment, moment_kept
 from ..interrupting import is_stopping
 from ..stored import StoredJob
@@ -39,6 +39,8 @@ def summary(job: StoredJob, status: Status | None = None) -> Summary:
 
             status = status or job.status()
             return with_progress(_summary(job, status), job, status)
+        if DESKTOP_PLAN in job.spec.files:
+            return {**_summary(job, status), "desktop": True}
         return _summary(job, status)
     except (GpulabError, OSError) as error:
         return _damaged(job, error)
