@@ -197,7 +197,10 @@ def place(
 
 
 def script_for(folder: JobFolder, spec: Spec, settings: GpuLab) -> str:
-    return render_script(spec, folder.path, scheduler_for(spec, settings).directives(spec))
+    path = folder.path
+    if spec.ssh:  # for a dry run. The host writes the one that runs
+        path = Path("GPULAB_HOME", path.relative_to(folder.home))
+    return render_script(spec, path, scheduler_for(spec, settings).directives(spec))
 
 
 def enqueue(
@@ -220,12 +223,14 @@ def enqueue(
     try:
         hand_over(folder, place(folder, spec, settings, queue, original), settings)
     except AllocationClosed:  # since it was chosen; this time it will be passed over
+        queue = queue or bool(spec.ssh)  # our copy of its folder may not say so yet
         hand_over(folder, place(folder, spec, settings, queue, original), settings)
 
 
 def queue_as_placed(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
     """For a spec that `place` has given, here or on the machine that sent it."""
-    _write_job(folder, spec, settings)
+    write_file(folder.script, [script_for(folder, spec, settings).encode(errors="surrogateescape")])
+    _write_job(folder, spec)
     scheduler_for(spec, settings).submit(folder)
 
 
@@ -236,14 +241,11 @@ def _send_to_host(
     from ..schedulers.ssh.sending import Sending
 
     with Mirror(folder).sending():
-        _write_job(folder, spec, settings)
+        _write_job(folder, spec)
         sending, blobs = Sending(folder, original), folder.blobs()
         try:
             with progress_bar(blobs, f"Sending to {spec.ssh}", sending.size):
                 sending.run(blobs.progress)
-        except AllocationClosed:
-            touch(folder.sibling(str(spec.allocation)).path / "closed")  # before it is mirrored
-            raise
         except BaseException:
             if folder.cancel_requested(0):
                 notebook.warn(
@@ -253,8 +255,7 @@ def _send_to_host(
             raise
 
 
-def _write_job(folder: JobFolder, spec: Spec, settings: GpuLab) -> None:
-    write_file(folder.script, [script_for(folder, spec, settings).encode(errors="surrogateescape")])
+def _write_job(folder: JobFolder, spec: Spec) -> None:
     if not spec.sweep:
         make_folder(folder.task(0).path)  # so that watching it start takes one listing
     folder.write_spec(replace(spec, created=time.time()))

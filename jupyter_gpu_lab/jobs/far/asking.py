@@ -11,7 +11,7 @@ from ...schedulers.base import Backend
 from ...schedulers.choice import backend_named, choose_backend, scheduler_for
 from ...schedulers.extra_options import defaults_in_environment
 from ...store.folder import JobFolder
-from ...store.records import Site
+from ...store.records import Site, Spec
 from .place import folder_of
 
 _OF_THE_SITE = ("profiles", "whole_nodes", "srun_options", "rendezvous_host")
@@ -51,6 +51,15 @@ def check(backend: str, resources: dict[str, Any], site: dict[str, Any]) -> list
     asked = Resources(**resources)
     remarks = _backend(backend).check(asked, Site(**site))
     return [asdict(asked), remarks]
+
+
+def directives(backend: str, stored: dict[str, Any]) -> list[str]:
+    fields = {name: value for name, value in stored.items() if name != "format"}
+    fields["resources"] = Resources(**stored["resources"])
+    fields["site"] = Site(**stored.get("site", {}))
+    fields["backend"] = choose_backend(backend)
+    spec = Spec(**fields)
+    return scheduler_for(spec, load_settings()).directives(spec)
 
 
 def cluster_for(backend: str, resources: dict[str, Any]) -> str | None:

@@ -1,12 +1,13 @@
 """This host's blobs, a chunk at a time."""
 
 import os
+from io import FileIO
 from pathlib import Path
 
 from ...debug import suppress
 from ...schedulers.ssh.parts import Part
-from ...store import snapshots
-from ...store.files import names_in
+from ...store import nfs, snapshots
+from ...store.files import NO_ROOM, names_in
 from .place import far_home, folder_of
 
 
@@ -15,7 +16,13 @@ def path_of(digest: str) -> Path:
 
 
 def write(digest: str, offset: int, data: bytes) -> int:
-    Part.of_blob(path_of(digest)).write(offset, data)
+    part = Part.of_blob(path_of(digest))
+    try:
+        part.write(offset, data)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # or it would keep the quota full, under running jobs
+            part.path.unlink(missing_ok=True)
+        raise
     return len(data)
 
 
@@ -34,7 +41,7 @@ def list_blobs(job_id: str) -> list[tuple[str, int, str]]:
     found = []
     for path, place in places:
         with suppress(FileNotFoundError):
-            status = os.stat(path)
+            status = nfs.afresh(os.stat, path)
             found.append((status.st_mtime_ns, path.name, status.st_size, place))
     packed = folder.pack.sizes().items()
     listed = [(path.name, size, "") for path, size in packed if path.parent == folder.packed_blobs]
@@ -44,6 +51,6 @@ def list_blobs(job_id: str) -> list[tuple[str, int, str]]:
 def read(job_id: str, place: str, digest: str, offset: int, size: int) -> bytes:
     folder = folder_of(job_id)
     own = folder.path / place / "blobs" / digest
-    with own.open("rb") if place else folder.blobs().open(digest) as file:
+    with nfs.afresh(FileIO, own) if place else folder.blobs().open(digest) as file:
         file.seek(offset)
         return file.read(size)

@@ -33,6 +33,7 @@ from .taking import may_yet_arrive, stamps_of, write_sent
 
 _INLINE_BYTES = 2**21  # of files, in one job's answer
 _SMALL_BLOB, _SMALL_BLOBS = 2**17, 2**19
+_QUIET_SECONDS = 0.2  # news of a new job waits so long: a short one's end is then not held up by it
 _STILL_SECONDS = 30  # after its own end record, other ranks may still write their last words
 _GUESS_SECONDS = 600  # a verdict that the job did not record can be overturned by a late file
 _CANCEL = re.compile(r"cancel(?:-(\d+))?")
@@ -51,6 +52,7 @@ class _Watch:
         self._poll: Poll | None = None
         self._statuses: list[Status] = []
         self._mark = ""
+        self._quiet_until = self._began + _QUIET_SECONDS
 
     def answer(self, question: Message, afresh: bool) -> Answer | Message | None:
         """None if there is nothing new. A job's trouble is its own, and does not fail the rest."""
@@ -61,17 +63,19 @@ class _Watch:
             return {"problem": words_for(error)}
         finally:
             now = time.monotonic()
-            self.due = now + max(self._pause(now - self._began), min(3 * (now - started), 10))
+            self.due = now + max(self._pause(now - self._began), min(10 * (now - started), 20))
 
     def _pause(self, waited: float) -> float:
         """Short at first, and after a request. On a file server everybody pays for each look."""
         if nfs.is_remote(self.folder.home):
-            return min(0.1 + waited / 12, 2.5)
-        return min(0.005 + waited / 100, 0.5)
+            return min(0.1 + waited / 12, 2.5) + len(self._statuses) / 200
+        return min(0.005 + waited / 100, 0.5) + len(self._statuses) / 1000
 
     def _answer(self, question: Message, afresh: bool) -> Answer | None:
         folder = self.folder
-        if not nfs.exists(folder.path / "job.json"):
+        try:
+            nfs.afresh(os.stat, folder.path / "job.json")
+        except FileNotFoundError:
             return _on_absent(folder, question)
         known = dict(question["known"])
         taken = _accept(folder, question, known)
@@ -79,7 +83,8 @@ class _Watch:
         self._poll = self._poll or Poll(folder, folder.spec.tasks)
         # The statuses first: whatever a task wrote before it ended is then in the listing.
         # Another mark than ours may be from another session, and newer than what we have read.
-        if self._poll.is_due() or afresh or question["mark"] != self._mark:
+        is_other = question["mark"] not in (None, self._mark)
+        if self._poll.is_due() or afresh or is_other:
             before = self._statuses
             self._statuses = list(statuses(folder, folder.spec.tasks, load_settings()).values())
             if has_news or [each.state for each in before] != [it.state for it in self._statuses]:
@@ -88,6 +93,8 @@ class _Watch:
         answer = _blank_answer(question, self._statuses, is_there=True)
         answer["taken"], self._mark = taken, answer["mark"]
         has_ended = all(status.state.is_final for status in self._statuses)
+        if not (afresh or has_ended) and time.monotonic() < self._quiet_until:
+            return None
         if "packed.zip" in files and not has_ended:  # it has only just, and its records are moving
             return answer if has_news else None
         is_whole = _add_changes(folder, answer, self._without_early_ends(files), known, question)
@@ -131,13 +138,14 @@ def _blank_answer(question: Message, each: list[Status], is_there: bool) -> Answ
 def _on_absent(folder: JobFolder, question: Message) -> Answer | None:
     """Nothing is deleted from the copy, which may be all that is left of the job."""
     if question["was_there"]:
+        os.listdir(folder.path.parent)  # raises if its file system is away, or a ticket has expired
         status = Status(State.CANCELLED, "Its folder on the host has been deleted.")
     elif may_yet_arrive(folder):
         status = Status(State.PENDING, "The host is taking it.")
     else:
         status = Status(State.CANCELLED, "Its submit was cut short, and it never ran. Rerun it.")
-    answer = _blank_answer(question, [status] * question["tasks"], is_there=question["was_there"])
-    answer["is_settled"] = status.state.is_final
+    answer = _blank_answer(question, [status] * question["tasks"], is_there=False)
+    answer["is_settled"] = status.state.is_final and not question["was_there"]
     return answer if "statuses" in answer else None
 
 

@@ -1,6 +1,7 @@
 """`gpulab rm` and `gpulab gc`, on this host."""
 
 from ...config import load_settings
+from ...debug import suppress
 from ...errors import GpulabError
 from ...store.sizes import size_of_all
 from ..cleaning import tidy
@@ -15,6 +16,9 @@ def remove(jobs: list[tuple[str, bool]]) -> list[str]:
         for job_id, data_only in jobs:
             job, refusal = StoredJob(folder_of(job_id), load_settings()), ""
             try:
+                with suppress(GpulabError):  # it is gone already, or is damaged
+                    if not job.state.is_final:  # it was given up while the link was down
+                        job.cancel()
                 if job.folder.path.exists():
                     digests |= job.remove(data_only and job.exists())
             except GpulabError as error:

@@ -73,19 +73,30 @@ def placed_on_host(spec: Spec, work: Work, resolved: Resolved) -> tuple[Spec, So
         )
     paths = _Paths(_folder_here(work), far_folder(far.connection, _folder_here(work)))
     cwd, argv = paths.there, list(spec.argv)
-    if work.kind in ("script", "notebook") and os.path.isabs(argv[0]):
+    if work.kind == "script" and os.path.isabs(argv[0]):
         argv[0] = paths.moved_or_same(argv[0])
     elif work.kind == "command":
         argv[0] = _in_home(work.options.command[0], far)  # as it was typed
-    elif work.recipe and work.recipe.cwd:  # a batch file's --chdir
+    elif work.kind != "notebook" and work.recipe and work.recipe.cwd:  # a batch file's --chdir
         cwd = paths.moved_or_same(work.recipe.cwd)
     logs = resolved.options.tensorboard
-    if logs:
-        logs = paths.moved(logs) if os.path.isabs(logs) else None
-        logs = logs or posixpath.join(cwd, _in_home(resolved.options.tensorboard or "", far))
+    logs = logs and _as_typed_there(logs, paths, far)
     software = _software(far, spec, resolved)
     named = {name: getattr(software, name) for name in ("python", "image", "runtime", "packages")}
     return replace(spec, cwd=cwd, argv=argv, tensorboard=logs, **named), software
+
+
+def path_on_host(host: str, typed: str) -> str:
+    """For a template's field that names a file or a folder."""
+    far, here = Far(host), os.getcwd()
+    return _as_typed_there(typed.strip(), _Paths(here, far_folder(far.connection, here)), far)
+
+
+def _as_typed_there(typed: str, paths: _Paths, far: Far) -> str:
+    """It starts from the job's folder, or with `~/` from the home there."""
+    if os.path.isabs(typed):
+        return paths.moved_or_same(typed)
+    return posixpath.normpath(posixpath.join(paths.there, _in_home(typed, far)))
 
 
 def _in_home(path: str, far: Far) -> str:

@@ -19,7 +19,10 @@ FOLDER: Stamp = [0, 0, 0]
 LARGEST = 32 * 2**20  # a larger file stays on the host, unless `is_always_wanted`
 
 # Each side has its own. They hold its paths, its variables, or what only its readers have seen.
-_EACH_SIDES = {"job.json", "env.json", "origin.json", "owner.json", "to-queue", "ended", "children"}
+_EACH_SIDES = {
+    *("job.json", "env.json", "origin.json", "owner.json", "run.json"),
+    *("to-queue", "ended", "children"),
+}
 _ON_DEMAND = {"blobs", "checkpoints", "files"}  # folders, at any depth
 _GROWING = (".jsonl", ".log")
 _TAIL_BYTES = 4096

@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from ...debug import suppress
@@ -27,6 +29,7 @@ FORMAT = 1
 _LARGEST_SENT = 2**22
 _SAME_CLOCK_SECONDS = 3
 _DAY = 86400
+_MISSING_DAYS = 30  # for which a folder that has gone from the host is looked for again
 
 
 class Change(TypedDict):
@@ -76,10 +79,7 @@ class Mirror:
         self.offered = self._own / "offered"  # a mark: the host may have queued the job
 
     def _read(self, name: str) -> dict[str, Any]:
-        record = read_cache(self._own / f"{name}.json") or {}
-        if record.get("format", FORMAT) > FORMAT:
-            raise StoreError(f"A newer release mirrors job {self.folder.id}. Upgrade this one.")
-        return record
+        return _read_record(self._own / f"{name}.json")
 
     def _write(self, name: str, record: dict[str, Any]) -> None:
         write_record(self._own / f"{name}.json", record | {"format": FORMAT})
@@ -107,18 +107,19 @@ class Mirror:
 
     def state(self) -> dict[str, Any]:
         """What the host last said. It waits for an answer that is being applied."""
-        state = self._read("state")
+        state = _read_state(self._own / "state.json")
         if not state.get("is_settled"):
             with suppress(OSError), self._locked(how=fcntl.LOCK_SH):
-                state = self._read("state")
-        is_old = time.time() > state.get("ended", float("inf")) + _DAY
-        return state | {"is_settled": True} if is_old and state["is_there"] else state
+                state = _read_state(self._own / "state.json")
+        days = 1 if state.get("is_there") else _MISSING_DAYS
+        is_old = time.time() > state.get("ended", float("inf")) + days * _DAY
+        return state | {"is_settled": True} if is_old else state
 
     def files_to_submit(self) -> dict[str, bytes]:
         """Claims are sent with their blobs, and the tasks that a rerun keeps are copied there."""
         spec = self.folder.spec
         kept = [f"tasks/{task}/" for task in set(spec.tasks) - set(spec.queued_tasks)]
-        left_out = ("refs/", "script.sh", *kept)
+        left_out = ("refs/", *kept)
         names = [n for n in listing.list_files(self.folder.path) if not n.startswith(left_out)]
         return {name: self._content(name) for name in names}
 
@@ -129,34 +130,35 @@ class Mirror:
         entries = {
             name: Entry(far=taken.get(name), here=stamp, is_ours=name in taken)
             for name, stamp in listing.list_files(self.folder.path).items()
-            if name in taken or name.startswith(("tasks/", "refs/", "script.sh"))
+            if name in taken or name.startswith(("tasks/", "refs/"))
         }
         statuses = [{"state": State.PENDING}] * len(self.folder.spec.tasks)
         with self._locked():
             self._write("files", {"version": os.urandom(6).hex(), "entries": entries})
-            self._write("state", {"statuses": statuses, "is_there": True})
+            self._write("state", {"statuses": statuses, "is_there": True, "was_there": True})
 
     def question(self, most_bytes: int | None = listing.LARGEST) -> Question:
         with self._locked(how=fcntl.LOCK_SH):
             files, state = self._read("files"), self._read("state")
             here = listing.list_files(self.folder.path)
             entries: dict[str, Entry] = files.get("entries", {})
-            sent = {}
+            sent, is_there = {}, state.get("is_there", False)
             for name, stamp in here.items():
-                if _goes_up(name, stamp, entries.get(name)):
+                if is_there and _goes_up(name, stamp, entries.get(name)):
                     with suppress(FileNotFoundError):
                         sent[name] = self._content(name)
         known = {
             name: entry["far"] if name in sent or here.get(name) == entry["here"] else None
             for name, entry in entries.items()
         }
+        gone = entries.keys() - here.keys() if is_there else ()
         message = {
             "known": known,
             "sent": sent,
-            "removed": [n for n in entries.keys() - here.keys() if _is_withdrawn(n, entries[n])],
+            "removed": [name for name in gone if _is_withdrawn(name, entries[name])],
             "mark": state.get("mark"),
             "tasks": len(self.folder.spec.tasks),
-            "was_there": state.get("is_there", False),
+            "was_there": state.get("was_there", False),
             "most_bytes": most_bytes,
         }
         return Question(files.get("version", ""), here, message)
@@ -178,7 +180,7 @@ class Mirror:
             entries: dict[str, Entry] = files.get("entries", {})
             for digest, data in answer["blobs"].items():
                 self.folder.blobs().put([data], digest if digest_of([data]) == digest else None)
-            for name in question.message["sent"]:
+            for name in question.message["sent"] if answer["is_there"] else ():
                 far = answer["taken"].get(name)
                 entries[name] = Entry(far=far, here=question.here[name], is_ours=bool(far))
             changed = answer["changed"]
@@ -191,6 +193,7 @@ class Mirror:
                 self._remove(name)
             self._write("files", {"version": os.urandom(6).hex(), "entries": entries})
             self._note_state(answer, clock_offset)
+            os.utime(self.folder.path)  # by which readers tell that what they remember is old
         return True
 
     def _store(self, name: str, change: Change) -> Stamp:
@@ -235,10 +238,31 @@ class Mirror:
         state["statuses"] = answer.get("statuses") or state["statuses"]
         state |= {"mark": answer["mark"], "is_settled": answer["is_settled"]}
         state["is_there"] = answer["is_there"]
+        state["was_there"] = answer["is_there"] or state.get("was_there", False)
         ended = state.pop("ended", time.time())
         if all(State(each["state"]).is_final for each in state["statuses"]):
             state["ended"] = ended
         self._write("state", state)
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    record = read_cache(path) or {}
+    if record.get("format", FORMAT) > FORMAT:
+        raise StoreError(f"{path} is from a newer release. Upgrade jupyter-gpu-lab.")
+    return record
+
+
+def _read_state(path: Path) -> dict[str, Any]:
+    """Remembered, since a sweep's tasks are asked about one by one. It must not be changed."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return _remembered(path, status.st_ino, status.st_size, status.st_mtime_ns)
+    return {}
+
+
+@lru_cache(64)
+def _remembered(path: Path, *_version: int) -> dict[str, Any]:
+    return _read_record(path)
 
 
 def _added(part: Part, change: Change) -> bytes:

@@ -18,7 +18,7 @@ from ..partitions import OpenPartition, Partition
 from . import following, transfers
 from .agent import Agent, agent_for
 from .mirror import Mirror
-from .sending import Sending
+from .sending import Sending, as_on_host
 
 _ASKING = "jupyter_gpu_lab.jobs.far.asking"
 _REMEMBERED_SECONDS = 120
@@ -78,8 +78,7 @@ class Ssh:
         return [each | {"time": min(each["time"] + offset, time.time())} for each in partitions]
 
     def directives(self, spec: Spec) -> list[str]:
-        """The host writes the script that runs, and that one is mirrored."""
-        return [f"# On {self.host}: {str(spec.resources) or 'default resources'}"]
+        return [f"# On {self.host}", *self.ask("directives", as_on_host(spec, self._home).stored())]
 
     def submit(self, folder: JobFolder) -> None:
         with Mirror(folder).sending():

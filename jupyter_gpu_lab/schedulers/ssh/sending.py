@@ -4,7 +4,9 @@ The host knows a job by its id, so an offer that may or may not have arrived is 
 """
 
 import os
+import posixpath
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...debug import suppress
@@ -14,17 +16,27 @@ from ...ssh.far import Far
 from ...store.blobs import Progress
 from ...store.files import names_in, touch
 from ...store.folder import JobFolder
-from .agent import Agent
+from ...store.records import Spec
+from .agent import Agent, agent_for
 from .following import follower_for
 from .mirror import Mirror
 from .removing import remove_noted
 from .transfers import patiently, upload
 
-_TAKE = "jupyter_gpu_lab.jobs.far.taking:take"
+_TAKING = "jupyter_gpu_lab.jobs.far.taking"
+_GIVING_UP_SECONDS = 3
 _INLINE_BYTES = 2**18  # of blobs that go with the offer unasked, which saves two round trips
 _UPLOADS = 3  # that ran to their end, and after which the host still lacked a blob
 
 _known_there: set[tuple[str, str]] = set()  # by host: small blobs that this process has sent
+
+
+def as_on_host(spec: Spec, home: Path) -> Spec:
+    """There it is a job of the host's own backend, with our code as it is now."""
+    far = Far(str(spec.ssh), home)
+    if spec.kind == "notebook":  # here it keeps its original's path, beside which its copy opens
+        spec = replace(spec, argv=[posixpath.join(spec.cwd, os.path.basename(spec.argv[0]))])
+    return replace(spec, backend=far.connection.backend or "auto", python=far.python)
 
 
 class Sending:
@@ -34,6 +46,7 @@ class Sending:
         self._sizes = {digest: self._size_of(digest) for digest in names_in(folder.refs)}
         self.size = sum(filter(None, self._sizes.values()))
         self._counted = 0
+        self._agent: Agent | None = None  # that the last offer went to
 
     def _size_of(self, digest: str) -> int | None:
         """None for a result that a rerun keeps, and that never came here."""
@@ -44,15 +57,23 @@ class Sending:
     def run(self, progress: Progress) -> None:
         """If it is cut short while the host may have the job, that is kept and marked to cancel."""
         folder, follower = self._folder, follower_for(self._host, self._folder.home)
+        agent_for(self._host, folder.home)  # a link that is down from the start is not waited for
         try:
             taken = patiently(self._host, folder.home, lambda agent: self._send(agent, progress))
         except BaseException:
             if self._mirror.offered.exists():
                 folder.request_cancel()
                 follower.follow(folder)
+                self._give_up()
             raise
         self._mirror.note_queued(taken)
         follower.follow(folder, is_new=True)
+
+    def _give_up(self) -> None:
+        """At once, if the link allows: this process may be about to end."""
+        with suppress(GpulabError, TimeoutError):
+            if self._agent:
+                self._agent.ask(f"{_TAKING}:give_up", self._folder.id).result(_GIVING_UP_SECONDS)
 
     def _send(self, agent: Agent, progress: Progress) -> dict[str, Any]:
         def count(size: int) -> None:
@@ -80,19 +101,18 @@ class Sending:
 
     def _offer(self, agent: Agent) -> dict[str, Any]:
         folder, inline = self._folder, self._small_blobs()
-        far = Far(self._host, folder.home)
-        there = replace(folder.spec, backend=far.connection.backend or "auto", python=far.python)
         offer = {
-            "spec": there.stored(),
+            "spec": as_on_host(folder.spec, folder.home).stored(),
             "variables": folder.read("env"),
             "files": self._mirror.files_to_submit(),
             "sizes": self._sizes,
             "blobs": inline,
             "original": self._original,
         }
+        self._agent = agent
         touch(self._mirror.offered)
         try:
-            reply = agent.call(_TAKE, folder.id, offer)
+            reply = agent.call(f"{_TAKING}:take", folder.id, offer)
         except GpulabError as error:
             if not isinstance(error, LinkError):  # refused
                 self._mirror.offered.unlink()

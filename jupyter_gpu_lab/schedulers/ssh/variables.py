@@ -7,6 +7,7 @@ from ..environment import environment_for_job
 from ..process_variables import set_since_start
 
 _THERE = "\0"  # in a value: what the variable holds on the host. No real value has this character
+_OF_THIS_MACHINE = ("GPULAB_HOME", "GPULAB_BACKEND")
 _INHERITED = {"PATH", "HOME", "USER", "LOGNAME", "SHELL"}  # no notebook sets them all
 
 
@@ -23,9 +24,11 @@ def set_by_notebook() -> tuple[dict[str, str], list[str]]:
         ]
     at_start, found = psutil.Process().environ(), {}
     for name, value in environment_for_job().items():
-        if name in names and name.endswith("PATH") and at_start.get(name):
+        if name not in names or name in _OF_THIS_MACHINE:
+            continue
+        if name.endswith("PATH") and at_start.get(name):
             value = _added_entries(value, at_start[name])
-        if name in names and value != _THERE and not _is_of_this_python(value):
+        if value != _THERE and not _is_of_this_python(value):
             found[name] = value
     return found, []
 
