@@ -112,6 +112,11 @@ class StoredJob:
             submitted.note_states(self.folder, [status.state for status in every.values()])
         return every
 
+    def refresh(self) -> None:
+        """For a reader that asks for no status, which is what keeps a far job's copy in step."""
+        if self.spec.ssh:
+            self.statuses()
+
     def status(self) -> Status:
         return overall(list(self.statuses().values()), self.folder.may_lose_tasks)
 
@@ -155,6 +160,7 @@ class StoredJob:
     def logs(self, rank: int = 0) -> str:
         """A rank's output as text. Rank 0's begins with the error of a rank that failed first."""
         self.check_rank(rank)
+        self.refresh()
         if len(self.tasks) > 1:
             return "".join(f"--- task {t} ---\n{self.at(t).logs(rank)}" for t in self.tasks)
         attempts = self.folder.task(self.tasks[0]).attempts()
@@ -303,7 +309,8 @@ class StoredJob:
             except GpulabError as error:
                 note_swallowed(error)
                 continue  # damaged or gone: deleting is the remedy
-            if not state.is_final:
+            is_out_of_reach = state is State.UNKNOWN and job.spec.ssh  # perhaps for good
+            if not state.is_final and not (is_out_of_reach and job.folder.cancel_requested(0)):
                 whose = "" if job is self else f" and needs the results of {self.id}"
                 raise JobError(f"Job {job.id} is {state}{whose}. Cancel it, or wait for it, first.")
 

@@ -7,6 +7,7 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import notebook
+from ..jobs.options.defaults import host_for
 from ..jobs.options.request import Options
 from ..jobs.options.searches import read_axis
 from ..jobs.options.sweeps import sweep_points
@@ -45,7 +46,8 @@ def fill_template(options: Options, cell: str | None = None) -> Work:
     defaults.search = []
     swept = [name for name, _ in options.sweep + options.search]
     from_cell = [code.name] if code and cell else []
-    values = _values(template, given, {*swept, *from_cell})
+    on_host = _paths_on_host(template, given, host_for(options, load_settings(), defaults))
+    values = _values(template, given, {*swept, *from_cell, *on_host}) | on_host
     recipe.record = _record(template, values)
     texts = {
         field.name: _read_code(Path(values[field.name]))
@@ -71,6 +73,17 @@ def _python_files(template: Template, options: Options, values: dict[str, Any]) 
         for name, field in template.fields.items()
         if field.type == "python"
     }
+
+
+def _paths_on_host(template: Template, given: dict[str, Any], host: str | None) -> dict[str, str]:
+    """With --ssh, a field's file or folder is one there, and need not exist here."""
+    if not host:
+        return {}
+    from ..jobs.submission.elsewhere import path_on_host
+
+    paths = [field for field in template.fields.values() if field.type == "path"]
+    typed = {field.name: given.get(field.name, field.default) for field in paths}
+    return {name: path_on_host(host, str(text)) for name, text in typed.items() if text}
 
 
 def _read_code(path: Path) -> str:

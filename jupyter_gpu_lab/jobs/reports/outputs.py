@@ -26,6 +26,7 @@ def _has_next(job: StoredJob, task: Task, attempt: int) -> bool:
 
 def output_piece(job: StoredJob, rank: int, attempt: int, offset: int) -> OutputPiece:
     """About a megabyte of outputs, and the attempt and offset to ask for next."""
+    job.refresh()
     job.check_rank(rank)
     task = job.folder.task(job.one_task("logs"))
     while True:

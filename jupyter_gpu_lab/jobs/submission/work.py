@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...config import load_settings
 from ...errors import OptionError
 from ...resources import format_size
 from ...state.analysis.needs import Needs, analyse
 from ...store.records import TEMPLATE_SCRIPT, Kind, Spec, TemplateRecord
 from .. import everywhere, notebook
+from ..options.defaults import host_for
 from ..options.request import Options
 from .names import file_among, in_notebook, subject_of
 
@@ -99,11 +101,15 @@ def command_work(options: Options) -> Work:
         raise OptionError(f"There is no script {program!r} in {os.getcwd()}.")
     # With any of these, the job may find a program that is not here.
     may_appear = options.image or options.module or options.pip or options.env or options.after
-    if not is_script and not may_appear and "/" in program and not shutil.which(program):
+    if not is_script and not may_appear and "/" in program and not _may_run(program, options):
         raise OptionError(f"{program!r} does not exist, or is not executable.")
     argv = [program, *options.command[1:]]
     name = file_among(argv) or os.path.basename(program)
     return Work("script" if is_script else "command", name, options, argv=argv)
+
+
+def _may_run(program: str, options: Options) -> bool:
+    return bool(shutil.which(program) or host_for(options, load_settings()))
 
 
 def template_work(
