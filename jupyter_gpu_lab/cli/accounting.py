@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
     several("-A", "--account", metavar="NAMES", text="all jobs of these accounts and those below")
     parser.add_argument("-a", "--all", action="store_true", help="the whole site's jobs")
     several("--by", metavar="KEYS", text="user, account, type, and one of day, week, month, year")
-    add_report_options(parser, since="30 days are counted")
+    add_report_options(parser, since="the last 30 days")
     parser.add_argument("--timezone", metavar="ZONE", help="of the days; default: this machine's")
     places = parser.add_mutually_exclusive_group()
     places.add_argument("--ssh", metavar="HOST", help="on a host that is connected")
