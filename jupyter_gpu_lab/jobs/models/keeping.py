@@ -29,7 +29,7 @@ from ...state.records import LAST, SWEEP, Result, inputs_of, is_in_module, is_va
 from ...store import runs
 from ...store.blobs import Blobs
 from ...store.curves.reading import read_curves
-from ...store.models import Models, checked_name
+from ...store.models import Models, Version, checked_name
 from ...store.records import State
 from .. import notebook
 from ..progress import progress_bar
@@ -61,22 +61,45 @@ def keep(job: StoredJob, name: str, variable: str) -> str:
         values = _values_after(job, result, blobs, variable)
         captured = _capture(values, variable, snapshot)
         _check_globals(job, values, captured, variable)
-        try:
-            with Models(job.folder.home).drafting() as draft:
-                with progress_bar(draft.blobs, "Keeping", captured.size):
-                    contents = _store(captured, variable, snapshot, draft.blobs)
-                kind = type(values.namespace[variable]).__name__
-                record = {"variable": variable, "type": kind, **_run_of(job, task, state, result)}
-                version = draft.publish(name, record | {"contents": contents})
-        except OSError as error:
-            raise StoreError(
-                f"Model {name!r} could not be stored ({error.strerror}). The job still has it."
-            ) from None
+        run = _run_of(job, task, state, JobScalars(job.folder).results_in(result))
+        version = _publish(job, name, variable, captured, snapshot, run)
     for text in _cautions(job, state, result, values, captured, variable):
         notebook.warn(text)
     size = format_size(version.info()["size"])
     notebook.say(f"Kept {variable} of job {job.id} as {version.label} ({size}).")
     return version.label
+
+
+def keep_from_inside(
+    job: StoredJob, name: str, variable: str, value: Any, scores: dict[str, Any]
+) -> str:
+    """For a template's job that has done its work. `value` must need no module of the user's."""
+    values = _Values()
+    values.bind({variable: value})
+    run = _run_of(job, job.task or 0, State.COMPLETED, scores)
+    return _publish(
+        job, checked_name(name), variable, _capture(values, variable, {}), {}, run
+    ).label
+
+
+def _publish(
+    job: StoredJob,
+    name: str,
+    variable: str,
+    captured: Capture,
+    snapshot: user_modules.Snapshot,
+    run: dict[str, Any],
+) -> Version:
+    try:
+        with Models(job.folder.home).drafting() as draft:
+            with progress_bar(draft.blobs, "Keeping", captured.size):
+                contents = _store(captured, variable, snapshot, draft.blobs)
+            record = {"variable": variable, "type": type(captured.namespace[variable]).__name__}
+            return draft.publish(name, record | run | {"contents": contents})
+    except OSError as error:
+        raise StoreError(
+            f"Model {name!r} could not be stored ({error.strerror}). The job still has it."
+        ) from None
 
 
 def _ended_task(job: StoredJob, name: str, variable: str) -> tuple[int, State]:
@@ -253,10 +276,10 @@ def _version_of(package: str) -> str:
     return str(version) if isinstance(version, str) else ""
 
 
-def _run_of(job: StoredJob, task: int, state: State, result: Result) -> dict[str, Any]:
+def _run_of(job: StoredJob, task: int, state: State, results: dict[str, Any]) -> dict[str, Any]:
     """What is to be known of the job once it has been deleted. Its secrets are left out."""
     scalars, submit = JobScalars(job.folder), runs.read(job.folder, runs.SUBMIT)
-    run = scalars.shown(submit.get("inputs", {})) | scalars.results_in(result)
+    run = scalars.shown(submit.get("inputs", {})) | results
     run |= scalars.shown(job.folder.parameters(task))
     for name, curve in read_curves(job.folder, task).items():
         run[f"{name}.last"] = curve.last
