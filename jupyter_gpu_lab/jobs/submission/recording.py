@@ -38,7 +38,8 @@ def record_run(job: StoredJob, captured: Capture | None, tags: list[str]) -> Non
             notebook.warn(f"The job has no tags. {error}")
     if spec.kind in ("allocation", "live"):
         return
-    record = Submit(notebook=_notebook_path(), commit=commit_of(spec.cwd))
+    here = os.getcwd() if spec.ssh else spec.cwd
+    record = Submit(notebook=_notebook_path(), commit=commit_of(here))
     if not (spec.image or spec.ssh):
         record["sites"] = [*filter(None, [spec.packages]), *runs.site_folders()]
         record["packages"] = runs.installed_in(record["sites"])
