@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from ..errors import GpulabError, OptionError, suggest
-from . import connect, course, doctor, hub, images, jobs, models, runs, templates, usage
+from . import accounting, connect, course, doctor, hub, images, jobs, models, runs, templates, usage
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,7 +17,8 @@ class _Parser(argparse.ArgumentParser):
 def _run(words: list[str]) -> int:
     parser = _Parser(prog="gpulab", description="Run and follow jobs on a GPU cluster.")
     commands = parser.add_subparsers(metavar="COMMAND")
-    for module in (jobs, runs, models, usage, images, templates, course, hub, connect, doctor):
+    modules = (jobs, runs, models, usage, accounting)
+    for module in (*modules, images, templates, course, hub, connect, doctor):
         module.add_commands(commands)
     if words and not words[0].startswith("-") and words[0] not in commands.choices:
         hint = suggest(words[0], commands.choices)
