@@ -19,13 +19,14 @@ from ..resources import count_of
 from ..schedulers.slurm import commands as slurm
 from ..schedulers.slurm.errors import NoAnswer, NothingChanged, Unreachable
 from ..views.tables import table_text
+from . import grade
 
 if TYPE_CHECKING:
     from ..courses.course import Course
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("course", help="check, share, set up and account for a course")
+    parser = commands.add_parser("course", help="check, set up, grade and account for a course")
     actions = parser.add_subparsers(metavar="ACTION", required=True)
 
     def action(name: str, run: Any, text: str) -> Any:
@@ -42,6 +43,7 @@ def add_commands(commands: Any) -> None:
     link.add_argument("--instructor", action="store_true", help="the instructor's page instead")
     setup = action("setup", _setup, "print the Slurm commands that set the course up")
     setup.add_argument("--apply", action="store_true", help="run them, as a Slurm administrator")
+    grade.add_arguments(action("grade", _grade, "grade an nbgrader assignment, in contained jobs"))
     usage = action("usage", _usage, "report GPU-hours by student")
     usage.add_argument("--since", metavar="DATE", help="default: the course's start, or a year ago")
     usage.add_argument("--until", metavar="DATE", help="the last day counted; default: today")
@@ -139,6 +141,10 @@ def _setup(arguments: Namespace) -> None:
             _comment(note)
 
 
+def _grade(arguments: Namespace) -> int:
+    return grade.grade(_read(arguments), arguments)
+
+
 def _comment(text: str) -> None:
     print(f"# {' '.join(text.split())}", flush=True)
 
@@ -178,8 +184,8 @@ def _parse_rate(text: str) -> Decimal:
 def _usage(arguments: Namespace) -> None:
     from ..courses.review import review_usage
     from ..courses.usage import midnight, sacct_for, tally
-    from ..text import csv_text
     from ..courses.values import parse_date
+    from ..text import csv_text
 
     course = _read(arguments)
     rate = None if arguments.rate is None else _parse_rate(arguments.rate)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jupyterhub.handlers import BaseHandler
@@ -14,6 +15,7 @@ from tornado.httputil import url_concat
 
 from jupyter_gpu_lab.courses.catalogue import known_course
 from jupyter_gpu_lab.courses.course import Course
+from jupyter_gpu_lab.courses.progress import Progress, read_progress
 from jupyter_gpu_lab.debug import suppress
 from jupyter_gpu_lab.resources import format_duration
 from jupyter_gpu_lab.spawner import compat
@@ -130,6 +132,10 @@ class ClassPage(Page):
             return course.limits.used_up_by(asdict(profile_named(profiles, course.profile).choice))
         return ""
 
+    async def _grading(self, course: Course) -> dict[str, Progress]:
+        folder = Path(self.current_user.spawner.course_folder).expanduser()
+        return await asyncio.to_thread(read_progress, folder, course.name)
+
     @web.authenticated
     async def get(self, name: str) -> None:
         course, fault = await self._course(name)
@@ -140,6 +146,7 @@ class ClassPage(Page):
             course=course,
             fault=fault,
             limit_warning=self._limit_warning(course),
+            grading=await self._grading(course),
             seats=seats,
             counts=", ".join(f"{count:,} {state}" for state, count in counts.items()),
             any_active=bool(counts.keys() - {"failed", "not started"}),
