@@ -13,6 +13,8 @@ from support.harness import eventually
 from support.hub import SHOTS, Hub, Lab, lacking, screenshot
 from support.lab import Notebook
 
+from jupyter_gpu_lab.courses.progress import Progress, ProgressFile
+
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 ONE, TWO, TEACHER = "gpulab1", "gpulab2", "carol"
@@ -89,6 +91,15 @@ class Teacher:
             page = request.getfixturevalue("page")
             self.hub.log_in(page, TEACHER, f"/hub/course/{course}/class")
             screenshot(page, name)
+
+
+def test_the_page_shows_how_far_grading_is(hub, teacher, request):
+    counts = {"total": 30, "graded": 12, "with_notes": 2, "sent": 18, "running": 4}
+    assert ProgressFile(hub.courses, "dl", "<ps1>").write(Progress(**counts, is_followed=True))
+    assert "12 of 30 graded (2 with problems), 4 running, 14 queued." in teacher.read()
+    assert "<ps1>" not in teacher.session.get(f"{hub.url}/hub/course/dl/class").text
+    assert "graded" not in teacher.read("seminar")
+    teacher.screenshot(request, "class-grading")
 
 
 def test_a_server_on_the_courses_account_is_the_courses_whatever_its_profile(hub, teacher, request):
