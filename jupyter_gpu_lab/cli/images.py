@@ -1,13 +1,26 @@
 """`gpulab images`."""
 
 import json
-from argparse import SUPPRESS, Namespace
+from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
 from ..config import load_settings
 from ..containers.images import Images
+from ..errors import OptionError
+from ..jobs.options.parser import parse_words
 from ..resources import format_size
 from ..views.tables import table_text
+from .jobs import submit_and_report
+
+
+def _build_options(parser: ArgumentParser) -> ArgumentParser:
+    add = parser.add_argument
+    add("--site", action="store_true", help="the site's, not your own")
+    add("--build-arg", action="append", default=[], metavar="NAME=VALUE", help="an ARG's value")
+    add("--target", metavar="STAGE", help="the stage to build (default: the last)")
+    add("--context", metavar="FOLDER", help="where COPY looks (default: the Dockerfile's folder)")
+    add("--no-wait", action="store_true", help="print the job's id, and do not follow its log")
+    return parser
 
 
 def add_commands(commands: Any) -> None:
@@ -18,31 +31,26 @@ def add_commands(commands: Any) -> None:
     listing = actions.add_parser("list", help="list the images")
     listing.add_argument("--json", action="store_true", default=SUPPRESS)
     add = actions.add_parser("add", help="copy or fetch an image")
-    build = actions.add_parser("build", help="build an image")
+    build = _build_options(actions.add_parser("build", help="build an image"))
     remove = actions.add_parser("rm", help="remove an image")
-    for action, run in ((add, _add), (build, _add), (remove, _remove)):
+    for action, run in ((add, _add), (build, _build), (remove, _remove)):
         action.set_defaults(run=run)
         action.add_argument("name")
+    for action in (add, remove):
         action.add_argument("--site", action="store_true", help="the site's, not your own")
     add.add_argument("source", help="a .sif file, or an address such as docker://python:3.11")
-    build.add_argument("source", help="an Apptainer definition file")
+    build.add_argument("source", help="a Dockerfile or its folder, or an Apptainer definition file")
+    build.add_argument(
+        "options", nargs=REMAINDER, default=[], help="a Dockerfile's job's, such as --time 2h"
+    ).required = False
 
 
 def _list(arguments: Namespace) -> None:
-    found = [
-        (image, image.path.stat().st_size)
-        for image in Images(load_settings()).list()
-        if image.path.exists()
-    ]
+    found = Images(load_settings()).describe()
     if arguments.json:
-        records = [
-            image._asdict() | {"path": str(image.path), "bytes": size} for image, size in found
-        ]
-        print(json.dumps(records, indent=1))
+        print(json.dumps(found, indent=1))
     elif found:
-        rows = [
-            [image.name, image.owner, format_size(size), str(image.path)] for image, size in found
-        ]
+        rows = [[it["name"], it["owner"], format_size(it["bytes"]), it["path"]] for it in found]
         print(table_text(["Image", "Owner", "Size", "Path"], rows))
     else:
         print("No images yet. To add one: gpulab images add NAME docker://...")
@@ -50,6 +58,24 @@ def _list(arguments: Namespace) -> None:
 
 def _add(arguments: Namespace) -> None:
     print(Images(load_settings()).add(arguments.name, arguments.source, arguments.site))
+
+
+def _build(arguments: Namespace) -> int:
+    from ..jobs.submission.images import Build, build_work, dockerfile_at
+
+    # Ours may stand among the job's options.
+    ours = _build_options(ArgumentParser("gpulab images build", allow_abbrev=False))
+    asked, words = ours.parse_known_args(arguments.options, arguments)
+    if not (dockerfile := dockerfile_at(asked.source)):
+        if words or asked.build_arg or asked.target or asked.context or asked.no_wait:
+            Images(load_settings()).check_new(asked.name, asked.source, asked.site)
+            raise OptionError(f"{asked.source} is not a Dockerfile, so its only option is --site.")
+        _add(asked)
+        return 0
+    options = parse_words(words)
+    options.wait = not asked.no_wait
+    build = Build(asked.name, dockerfile, asked.context, asked.build_arg, asked.target, asked.site)
+    return submit_and_report(build_work(build, options), options.wait)
 
 
 def _remove(arguments: Namespace) -> None:

@@ -27,6 +27,12 @@ def program() -> str:
     )
 
 
+def mount_option(source: str | Path, target: str, is_read_only: bool = False) -> str:
+    """For --mount, which is read as CSV. --bind cannot hold a comma or a colon."""
+    source, target = (str(each).replace('"', '""') for each in (source, target))
+    return f'type=bind,"src={source}","dst={target}"' + ",ro" * is_read_only
+
+
 def exec_in(
     image: str, binds: Iterable[str | Path], gpus: bool = False, cwd: str = "/"
 ) -> list[str]:
@@ -34,9 +40,7 @@ def exec_in(
     argv = [program(), "--silent", "exec", "--cleanenv", "--no-eval", "--pwd", cwd]
     for path in dict.fromkeys(map(str, binds)):
         if path != "/" and os.path.exists(path):
-            # --bind cannot hold a comma or a colon; --mount is read as CSV.
-            escaped = path.replace('"', '""')
-            argv += ["--mount", f'type=bind,"src={escaped}","dst={escaped}"']
+            argv += ["--mount", mount_option(path, path)]
     if gpus:
         argv.append("--rocm" if is_amd() else "--nv")
     return [*argv, image]

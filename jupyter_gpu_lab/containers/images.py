@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..config import GpuLab
+from ..debug import suppress
 from ..errors import OptionError, suggest
 from ..store.blobs import digest_of
 from ..store.files import make_folder, names_in
@@ -14,7 +16,7 @@ from .apptainer import program
 from .tools import run_tool
 
 _ADDRESS = re.compile(r"(docker|oras|library|docker-archive|oci-archive|docker-daemon):")
-_BUILD_SECONDS = 4 * 3600
+BUILD_SECONDS = 4 * 3600
 
 
 def is_address(text: str) -> bool:
@@ -42,6 +44,16 @@ class Images:
             if name.endswith(".sif")
         ]
 
+    def describe(self) -> Sequence[dict[str, Any]]:
+        """`list`, with sizes and times, as JSON can hold it."""
+        found = []
+        for image in self.list():
+            with suppress(FileNotFoundError):  # a broken link, or just removed
+                status = image.path.stat()
+                facts = {"bytes": status.st_size, "modified": status.st_mtime}
+                found.append(image._asdict() | {"path": str(image.path)} | facts)
+        return found
+
     def resolve(self, text: str, site_first: bool = False) -> Path:
         """A name, a file or a sandbox folder, or an address, which is fetched once."""
         if is_address(text):
@@ -62,43 +74,55 @@ class Images:
 
     def add(self, name: str, source: str, site: bool = False) -> Path:
         """From a `.sif` file, an address, a definition file or a root folder."""
-        target = self._path(name, site)
+        target = self.check_new(name, source, site)
+        place_image(source if is_address(source) else _absolute(source), target, site)
+        return target
+
+    def check_new(self, name: str, source: str, site: bool = False) -> Path:
+        """Where `add` would put it, unless that can be refused at once."""
+        target = self.path_for(name, site)
         if target.exists():
             raise OptionError(
                 f"The image {name!r} exists. Remove it first, or choose another name."
             )
-        if not is_address(source):
-            source = os.path.abspath(os.path.expanduser(source))
-            if not os.path.exists(source):
-                raise OptionError(f"There is no file {source}.")
-        draft = target.with_name(f".{name}.{os.urandom(4).hex()}.draft")
-        try:
-            if site:  # others must be able to read it
-                target.parent.mkdir(parents=True, exist_ok=True)
-            else:
-                make_folder(target.parent)
-            if source.endswith(".sif") and os.path.isfile(source):
-                run_tool([program(), "sif", "list", source], f"{source} is not an image", 60)
-                shutil.copyfile(source, draft)
-            else:
-                build = [program(), "build", str(draft), source]
-                run_tool(build, f"Cannot make an image from {source}", _BUILD_SECONDS)
-            draft.chmod(0o644 if site else 0o600)
-            draft.rename(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        if not is_address(source) and not os.path.exists(_absolute(source)):
+            raise OptionError(f"There is no file {_absolute(source)}.")
         return target
 
     def remove(self, name: str, site: bool = False) -> None:
-        path = self._path(name, site)
+        path = self.path_for(name, site)
         if not path.exists():
             owner = "site" if site else "personal"
             raise OptionError(f"There is no {owner} image {name!r}. `gpulab images` lists them.")
         path.unlink()
 
-    def _path(self, name: str, site: bool) -> Path:
+    def path_for(self, name: str, site: bool) -> Path:
         if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             raise OptionError(f"{name!r} cannot name an image: use letters, digits, . + - and _.")
         if site and not self._site:
             raise OptionError("No folder for site images is set: set c.GpuLab.image_folders.")
         return (self._site[0] if site else self._personal) / f"{name.removesuffix('.sif')}.sif"
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def place_image(source: str, target: Path, is_shared: bool) -> None:
+    """Make the image under another name, so that one which is there stays whole until then."""
+    draft = target.with_name(f".{target.stem}.{os.urandom(4).hex()}.draft")
+    try:
+        if is_shared:  # others must be able to read it
+            target.parent.mkdir(parents=True, exist_ok=True)
+        else:
+            make_folder(target.parent)
+        if source.endswith(".sif") and os.path.isfile(source):
+            run_tool([program(), "sif", "list", source], f"{source} is not an image", 60)
+            shutil.copyfile(source, draft)
+        else:
+            build = [program(), "build", str(draft), source]
+            run_tool(build, f"Cannot make an image from {source}", BUILD_SECONDS)
+        draft.chmod(0o644 if is_shared else 0o600)
+        draft.rename(target)
+    finally:
+        draft.unlink(missing_ok=True)
