@@ -30,3 +30,10 @@ def write_zip(path, files):
         for name, data in files.items():
             packed.writestr(name, data)
     return path
+
+
+def load(path, by_folders=False, size=32):
+    from jupyter_gpu_lab.templates.classifier.cache import Cache
+    from jupyter_gpu_lab.templates.classifier.dataset import load_dataset
+
+    return load_dataset(path, Cache(size, 3, path.parent), by_folders)

@@ -12,18 +12,27 @@ import pytest
 from playwright.sync_api import expect
 from support.harness import TORCH, eventually
 from support.lab import Notebook, Server, button
-from support.pictures import NAMES, digit_files, write_zip
+from support.pictures import NAMES, digit_files, load, write_zip
 
 from jupyter_gpu_lab import OptionError
 from jupyter_gpu_lab.templates.classifier import archives
 
 pytestmark = pytest.mark.slow
 
+NETWORK = """
+from torch import nn
 
-def load(path):
-    from jupyter_gpu_lab.templates.classifier.dataset import load_dataset
+class Net(nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.features = nn.Sequential(
+            nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU(), nn.MaxPool2d(2)
+        )
+        self.head = nn.Sequential(nn.Flatten(), nn.Linear(32 * 6 * 6, num_classes))
 
-    return load_dataset(path, 32)
+    def forward(self, x):
+        return self.head(self.features(x))
+"""
 
 
 def write_tar(path, files):
@@ -140,6 +149,7 @@ def check_that_it_is_served_to_its_owner_alone(workspace, server, trained):
 def test_digits_train_through_the_form_and_are_served(slurm, page):
     write_zip(slurm.write("data/my digits.zip", ""), digit_files())
     slurm.write("data/notes.txt", "")
+    slurm.write("net.py", NETWORK)
     lab = Notebook(page, server := Server(slurm), "")
     lab.command("gpulab:show-jobs")
     button(page, "New job").click()
@@ -149,6 +159,12 @@ def test_digits_train_through_the_form_and_are_served(slurm, page):
     page.locator(".jp-Dialog").get_by_text("my digits.zip").click()
     lab.answer("Select")
     expect(form.get_by_role("textbox", name="pictures")).to_have_value("data/my digits.zip")
+    button(form, "Browse for network").click()
+    page.locator(".jp-Dialog").get_by_text("net.py").click()
+    lab.answer("Select")
+    expect(form.get_by_role("textbox", name="network")).to_have_value("net.py")
+    form.get_by_role("textbox", name="keep").fill("Digits")
+    form.get_by_label("augment").select_option("shift")
     form.get_by_label("epochs").fill("six")
     button(form, "Submit").click()
     expect(form.get_by_role("alert")).to_contain_text("'epochs': 'six' is not a number")
@@ -161,14 +177,17 @@ def test_digits_train_through_the_form_and_are_served(slurm, page):
     shown = page.locator(".gpulab-detail")
     expect(shown).to_contain_text("The weights and the report are in", timeout=200_000)
     expect(shown).to_contain_text("two/torn.png: unreadable")
-    expect(shown.locator("img")).to_have_count(2)
+    expect(shown.locator("img")).to_have_count(3)
     lab.screenshot("classifier")
     job = eventually(lambda: (last := slurm.jobs()[0])["state"] == "completed" and last)
     report = json.loads((slurm.cwd / f"classifier-{job['id']}/report.json").read_text())
     assert report["accuracy"] > 0.9 and job["limit"] == 600
     assert list(slurm.home.glob("jobs/*/tensorboard/events*"))
+    (slurm.cwd / "net.py").unlink()
+    slurm.gpulab("rm", job["id"])
+    assert not slurm.folders()
     button(page, "New job").click()
     expect(page.get_by_role("region", name="Recently used").last).to_contain_text(
         "image-classifier"
     )
-    check_that_it_is_served_to_its_owner_alone(slurm, server, job["id"])
+    check_that_it_is_served_to_its_owner_alone(slurm, server, "digits")

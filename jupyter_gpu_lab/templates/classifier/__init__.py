@@ -5,7 +5,10 @@ from typing import Any
 from ...errors import GpulabError
 
 
-def train_classifier(*fields: Any) -> tuple[Any, float]:
+def train_classifier(*fields: Any, **later_fields: Any) -> tuple[Any, float]:
+    """Takes the fields of `settings.Settings`. Saved templates and stored jobs call this."""
+    from .settings import Settings
+
     try:
         from .training import train
     except ModuleNotFoundError as error:
@@ -13,4 +16,4 @@ def train_classifier(*fields: Any) -> tuple[Any, float]:
             f"The image classifier needs {error.name}. Install jupyter-gpu-lab's extra "
             "`classifier`, or add --pip torch,timm,pillow,matplotlib,safetensors."
         ) from None
-    return train(*fields)
+    return train(Settings(*fields, **later_fields))

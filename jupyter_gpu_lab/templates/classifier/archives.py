@@ -1,4 +1,4 @@
-"""Reads the files of a folder, zip or tar. Nothing is unpacked onto the disk."""
+"""Reads the files of a folder, zip or tar, one at a time. No name inside is ever written to."""
 
 import os
 import tarfile
@@ -62,7 +62,8 @@ def _members(path: Path) -> Iterator[_Member]:
                     yield _zip_name(info), info.file_size, partial(packed.read, info)
     else:
         with tarfile.open(path) as tar:
-            for member in tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]  # or it remembers them all
                 if not member.isdir():  # a link reads as empty, and so is reported as skipped
                     yield member.name, member.size, partial(_tar_bytes, tar, member)
 

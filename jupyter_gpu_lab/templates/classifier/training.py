@@ -1,63 +1,58 @@
-"""Trains on the training part, keeps the epoch that validates best, and scores it on the test."""
+"""The job from end to end: checks the network, reads the pictures, trains, scores and stores."""
 
-import copy
 import json
 import os
 import sys
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
-import torch
 from safetensors.torch import save_model
-from torch.nn.functional import cross_entropy
-from torch.optim.swa_utils import update_bn
-from torch.utils.tensorboard import SummaryWriter
 
-from ...errors import JobError, OptionError
+from ...errors import GpulabError, OptionError
 from ...resources import count_of
+from .cache import Cache
 from .dataset import Dataset, load_dataset
-from .figures import show_classes, show_confusion
+from .figures import show_classes, show_confusion, show_layers
+from .fitting import fit, score
+from .layers import count_parameters
 from .model import Classifier
+from .networks import Builder
+from .settings import Settings
 
 _LISTED = 30
-_NORMALISING_BATCHES = 20
 
 
-def train(
-    pictures: str,
-    network: str,
-    epochs: int,
-    batch_size: int,
-    learning_rate: float,
-    validation: float,
-    test: float,
-    seed: int,
-    output: str,
-) -> tuple[Classifier, float]:
-    folder = _output_folder(output)
-    torch.manual_seed(seed)
-    model = Classifier(network)
-    data = load_dataset(Path(pictures), model.size)
-    parts = data.split(validation, test, seed)
+def train(settings: Settings) -> tuple[Classifier, float]:
+    folder = _output_folder(settings.output)
+    builder = Builder(settings)
     folder.mkdir(parents=True, exist_ok=True)
-    _describe(data, parts)
-    show_classes(data, parts, folder / "classes.png")
-    model.set_classes(data.classes)
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
-    _fit(model, data, parts, epochs, batch_size, learning_rate)
+    with closing(Cache(builder.size, builder.channels, folder)) as cache:
+        data = load_dataset(Path(settings.pictures), cache, settings.split == "folders")
+        parts = data.split(settings.validation, settings.test, settings.seed)
+        _describe(data, parts, settings)
+        show_classes(data, parts, folder / "classes.png")
+        model, layers = builder.build(data.classes)
+        print(f"{model.name} has {count_of(count_parameters(model), 'parameter')}.")
+        show_layers(model, layers, folder / "layers.png")
+        fit(model, data, parts, settings)
+        result = score(model, data, parts["test"], settings.batch_size)
 
-    guesses, truth = _scores(model, data, parts["test"]).argmax(1), data.labels[parts["test"]]
-    count, accuracy = len(data.classes), (guesses == truth).double().mean().item()
-    matrix = (truth * count + guesses).bincount(minlength=count**2).view(count, count)
+    count, truth = len(data.classes), data.labels[parts["test"]]
+    matrix = (truth * count + result.guesses).bincount(minlength=count**2).view(count, count)
     show_confusion(data.classes, matrix, folder / "confusion.png")
     save_model(model.cpu().network, str(folder / "weights.safetensors"))
     report = {"network": model.name, "classes": data.classes, "size": model.size}
     report |= {key: getattr(model, key).flatten().tolist() for key in ("mean", "std")}
-    report |= {"accuracy": accuracy, "confusion": matrix.tolist(), "skipped": data.skipped}
+    report |= {"accuracy": result.accuracy, "confusion": matrix.tolist(), "skipped": data.skipped}
+    report["layers"] = list(map(asdict, layers))
     report["split"] = {part: [data.names[row] for row in rows] for part, rows in parts.items()}
     (folder / "report.json").write_text(json.dumps(report))
-    print(f"Test accuracy: {accuracy:.1%} of {count_of(len(truth), 'picture')}.")
+    print(f"Test accuracy: {result.accuracy:.1%} of {count_of(len(truth), 'picture')}.")
+    if settings.keep and os.environ.get("RANK", "0") == "0":
+        _keep(model, settings, result.accuracy)
     print(f"The weights and the report are in {folder}")
-    return model, accuracy
+    return model, result.accuracy
 
 
 def _output_folder(output: str) -> Path:
@@ -70,54 +65,33 @@ def _output_folder(output: str) -> Path:
     return folder
 
 
-def _describe(data: Dataset, parts: dict[str, list[int]]) -> None:
+def _describe(data: Dataset, parts: dict[str, list[int]], settings: Settings) -> None:
     sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in parts.items())
     print(f"{len(data.names):,} pictures in {len(data.classes):,} classes: {sizes}.")
     print(", ".join(f"#{n} {name}" for n, name in enumerate(data.classes[:_LISTED])))
+    if data.is_pooled:
+        print("The train, val and test folders are pooled. To keep them: --set split=folders")
+    for part in parts if settings.split == "folders" else ():
+        if part not in data.given:
+            print(f"No {part} folder has classes, so those pictures are taken from train.")
     if data.skipped:
         print(f"Skipped {count_of(len(data.skipped), 'file')}:", file=sys.stderr)
         for name, reason in list(data.skipped.items())[:_LISTED]:
             print(f"  {name}: {reason}", file=sys.stderr)
 
 
-def _scores(model: Classifier, data: Dataset, rows: list[int]) -> torch.Tensor:
-    with torch.no_grad():
-        batches = (data.batch(rows[at : at + 64]) for at in range(0, len(rows), 64))
-        return torch.cat([model.eval()(batch).cpu() for batch in batches])
+def _keep(model: Classifier, settings: Settings, accuracy: float) -> None:
+    """A failure here must not cost the job its results."""
+    from ...jobs.models.keeping import keep_from_inside
+    from ...jobs.stored import find_job
 
-
-def _fit(
-    model: Classifier, data: Dataset, parts: dict, epochs: int, batch_size: int, rate: float
-) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), rate)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-    rows, truth = torch.tensor(parts["train"]), data.labels[parts["validation"]]
-    best, weights, board = (-1.0, 0.0), {}, SummaryWriter()
-    for epoch in range(1, epochs + 1):
-        model.train()
-        total = 0.0
-        # Batches of near equal size: batch normalisation cannot learn from a last one of 1.
-        batches = rows[torch.randperm(len(rows))].tensor_split(max(len(rows) // batch_size, 1))
-        for batch in batches:
-            scores = model(data.batch(batch.tolist()))
-            loss = cross_entropy(scores, data.labels[batch].to(scores.device))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            total += loss.item() * len(batch) / len(rows)
-        schedule.step()
-        # Over few steps, batch normalisation's running averages lag far behind the weights.
-        update_bn((data.batch(batch.tolist()) for batch in batches[:_NORMALISING_BATCHES]), model)
-        scores = _scores(model, data, parts["validation"])
-        if not (loss := cross_entropy(scores, truth)).isfinite():
-            raise JobError(f"Training diverged in epoch {epoch}. Lower the learning_rate.")
-        right = (scores.argmax(1) == truth).double().mean().item()
-        curves = {"loss/train": total, "loss/validation": loss, "accuracy/validation": right}
-        for name, value in curves.items():
-            board.add_scalar(name, value, epoch)
-        print(f"Epoch {epoch}/{epochs}: loss {total:.3f}, validation accuracy {right:.1%}")
-        if (right, -loss.item()) > best:
-            best, weights = (right, -loss.item()), copy.deepcopy(model.state_dict())
-    board.close()
-    model.zero_grad()
-    model.load_state_dict(weights)
+    job = find_job(os.environ["GPULAB_JOB"])
+    job = job.at(int(os.environ["GPULAB_TASK"])) if job.is_whole_sweep else job
+    run = {name: value for name, value in vars(settings).items() if name != "files"}
+    try:
+        label = keep_from_inside(job, settings.keep, "model", model, run | {"accuracy": accuracy})
+    except GpulabError as error:
+        remedy = f"get_job({job.id!r}).keep({settings.keep!r}, 'model')"
+        print(f"The model was not kept. {error} Try: {remedy}", file=sys.stderr)
+    else:
+        print(f"Kept the model as {label}.")
