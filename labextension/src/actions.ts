@@ -22,7 +22,7 @@ import { fetchCard, IJob, isActive, request } from './api';
 import { isEdited } from './card/edits';
 import { chooseCode, chooseResources, IRerun, optionsOf } from './card/rerun';
 import { CommandIDs } from './commands';
-import { boardIcon } from './icons';
+import { boardIcon, desktopIcon } from './icons';
 import { Conflict, pull, pythonKernel, whenReady } from './kernel';
 import { cardsIn, IPlacedCard } from './saved';
 import { isOver } from './states';
@@ -80,6 +80,14 @@ export class JobActions {
     const isHeld = isActive(job) && job.kind === 'allocation';
     const rerun = (how: () => Promise<string | void>) => () => this._unlessEdited(job, under, how);
     const actions: (IAction | false | undefined)[] = [
+      job.desktop &&
+        isActive(job) && {
+          label: trans.__('Open desktop'),
+          icon: desktopIcon,
+          run: async () => {
+            await this._app.commands.execute(CommandIDs.openDesktop, { job: job.id });
+          }
+        },
       job.interruptible &&
         !job.stopping && {
           label: trans.__('Stop'),

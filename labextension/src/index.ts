@@ -12,6 +12,7 @@ import { JobActions } from './actions';
 import { activityPlugin } from './activity';
 import { addCardRenderer } from './card/renderer';
 import { CommandIDs } from './commands';
+import { addDesktops } from './desktop/commands';
 import { CardKeeper } from './keeper';
 import { addLaunchers } from './launcher';
 import { notifyOfEnds, warnBeforeTheEnd, warnOfHiddenJobs } from './notices';
@@ -52,6 +53,7 @@ function activate(
   addSidebar(services, restorer);
   addLaunchers(services, launcher, restorer);
   addTemplates(services, files, launcher, restorer);
+  addDesktops(services, restorer);
   notifyOfEnds(services);
   warnBeforeTheEnd(services);
   if (statusBar) {
