@@ -9,7 +9,7 @@ from ..jobs.reports.session import SessionGpus
 from ..state.settings import hash_seed
 from ..tensorboard_proxy.handler import BoardHandler
 from ..tensorboard_proxy.process import Board
-from . import accounting, activity, desktop, files, handlers, notebooks, runs, templates
+from . import accounting, activity, desktop, files, handlers, images, notebooks, runs, templates
 from .exporting import expand_cards_in_exports
 from .notifier import Notifier
 
@@ -28,7 +28,7 @@ class GpuLabExtension(ExtensionApp):
         self._pool = ThreadPoolExecutor(8, "gpulab")
         shared = {"pool": self._pool, "session": SessionGpus()}
         routes = files.ROUTES + notebooks.ROUTES + handlers.ROUTES + runs.ROUTES + templates.ROUTES
-        routes = desktop.ROUTES + routes + accounting.ROUTES
+        routes = desktop.ROUTES + routes + accounting.ROUTES + images.ROUTES
         self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
         self.handlers.append(("/gpulab/desktop/(.+)", desktop.DesktopSocket, {"pool": self._pool}))
