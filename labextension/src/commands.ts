@@ -11,6 +11,7 @@ export const CommandIDs = {
   showRuns: 'gpulab:show-runs',
   showModels: 'gpulab:show-models',
   openDesktop: 'gpulab:open-desktop',
+  showImages: 'gpulab:show-images',
   openTensorBoard: 'gpulab:open-tensorboard',
   openTour: 'gpulab:open-tour'
 };

@@ -36,6 +36,11 @@ export const modelIcon = icon(
   'model',
   'M12 1l10 5.5v11L12 23 2 17.5v-11zM5.1 7.1l6.9 3.8 6.9-3.8L12 3.3zM4 8.8v7.5l7 3.9v-7.6zM13 12.6v7.6l7-3.9V8.8z'
 );
+/** Layers. */
+export const imagesIcon = icon(
+  'images',
+  'M12 2l11 6-11 6L1 8zM5.2 8l6.8 3.7L18.8 8 12 4.3zM1 12l2.1-1.1 8.9 4.8 8.9-4.8L23 12l-11 6zM1 16l2.1-1.1 8.9 4.8 8.9-4.8L23 16l-11 6z'
+);
 export const tagIcon = icon(
   'tag',
   'M2 2h10l11 11-10 10L2 12zM4 4v7.2l9 9 7.2-7.2-9-9zM8 6.3a1.7 1.7 0 110 3.4 1.7 1.7 0 010-3.4z'
