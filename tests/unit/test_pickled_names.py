@@ -24,6 +24,7 @@ HANDED_OUT = {
     ("jupyter_gpu_lab.jobs.results", "Variables"),
     ("jupyter_gpu_lab.magics.waiting", "_Lines"),
     ("jupyter_gpu_lab.templates.classifier.model", "Classifier"),
+    ("jupyter_gpu_lab.templates.classifier.own_code", "new_layer"),
 }
 # These go through a pipe to a job's own child process, and are never stored.
 NOT_STORED = {"jupyter_gpu_lab.runner.library_patches"}
