@@ -18,7 +18,7 @@ from ...ssh.matching import check_packages
 from ...state.analysis.user_modules import Snapshot, is_module, is_own_path
 from ...state.settings import hash_seed, transfer
 from ...store.folder import JobFolder
-from ...store.records import Spec
+from ...store.records import DESKTOP_PLAN, Spec
 from .. import notebook
 from ..project_files.sending import Project
 from . import inputs as plain
@@ -70,6 +70,11 @@ def placed_on_host(spec: Spec, work: Work, resolved: Resolved) -> tuple[Spec, So
         raise OptionError(
             f"The template serve does not go with --ssh: its address would be one on {far.host}'s "
             "network. Submit it from a notebook or a shell there."
+        )
+    if DESKTOP_PLAN in work.files:
+        raise OptionError(
+            f"A desktop does not go with --ssh: your server could not reach {far.host}'s nodes. "
+            "Run JupyterLab there, and submit it from that."
         )
     paths = _Paths(_folder_here(work), far_folder(far.connection, _folder_here(work)))
     cwd, argv = paths.there, list(spec.argv)
