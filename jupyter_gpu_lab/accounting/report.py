@@ -46,6 +46,10 @@ class Report:
         return header, [*map(self.cells, self.rows), ["Total", *self.cells(self.total)[1:]]]
 
 
+def _hours(seconds: float) -> float:
+    return round(seconds / 3600, 9)
+
+
 def report_of(
     title: str,
     keys: Sequence[str],
@@ -58,10 +62,10 @@ def report_of(
     rows = []
     for values, use in sorted(uses.items()):
         row: dict[str, Any] = dict(zip(keys, values, strict=False))
-        row |= {"jobs": len(use.jobs), "gpu_hours": sum(use.gpus.values()) / 3600}
-        row["shard_hours"] = use.shards / 3600
+        row |= {"jobs": len(use.jobs), "gpu_hours": _hours(sum(use.gpus.values()))}
+        row["shard_hours"] = _hours(use.shards)
         if with_cpus:
-            row["cpu_hours"] = use.cpus / 3600
+            row["cpu_hours"] = _hours(use.cpus)
         if rates:
             row["cost"] = float(cost_of(use, rates))
         rows.append(row)
@@ -73,7 +77,7 @@ def report_of(
     }
     amounts = [name for name, is_shown in shown.items() if is_shown]
     total: dict[str, Any] = {"jobs": len({job for use in uses.values() for job in use.jobs})}
-    total |= {name: round(sum(row[name] for row in rows), 9) for name in amounts}
+    total |= {name: round(sum(row[name] for row in rows), 6) for name in amounts}
     remarks = [*remarks, *review_rates(uses.values(), rates)]
     return Report(title, list(keys), amounts, rows, total, remarks)
 
