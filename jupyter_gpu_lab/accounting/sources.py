@@ -30,7 +30,7 @@ def own_name() -> str:
 def find(backend: str, settings: GpuLab, scope: Scope, since: float, until: float) -> Found:
     if backend.startswith(SSH):
         return _find_on(backend.removeprefix(SSH), settings, scope, since, until)
-    user, why = own_name(), "No Slurm keeps accounts of this machine's jobs."
+    user, why = own_name(), "This machine runs jobs without Slurm."
     if backend == "slurm":
         cluster = clusters_in(usual_resources(settings))
         try:
