@@ -1,4 +1,4 @@
-// The commands that open the Runs tab and the list of models.
+// The commands that open the Runs tab, and the lists of models and of images.
 
 import { ILayoutRestorer } from '@jupyterlab/application';
 import { MainAreaWidget } from '@jupyterlab/apputils';
@@ -6,7 +6,8 @@ import { ILauncher } from '@jupyterlab/launcher';
 import React from 'react';
 
 import { CommandIDs } from '../commands';
-import { modelIcon, runsIcon } from '../icons';
+import { imagesIcon, modelIcon, runsIcon } from '../icons';
+import { ImagesTab } from '../images/tab';
 import { IServices } from '../services';
 import { Section } from '../sidebar/section';
 import { Tabs } from '../tabs';
@@ -37,6 +38,15 @@ export function addRuns(
       caption: trans.__('List the models that you have kept'),
       icon: modelIcon,
       Content: ModelsTab
+    },
+    {
+      name: 'gpulab-images',
+      command: CommandIDs.showImages,
+      label: trans.__('Images'),
+      inPalette: trans.__('Show Container Images'),
+      caption: trans.__('List, add, build and remove container images'),
+      icon: imagesIcon,
+      Content: ImagesTab
     }
   ];
   for (const { name, command, label, inPalette, caption, icon, Content } of kinds) {
