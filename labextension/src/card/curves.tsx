@@ -7,7 +7,7 @@ import { trans } from '../translation';
 const SIDE = 1000; // of the square in which a line's path is given
 const AT_FIRST = 8; // charts, until all are asked for
 // As in views/curves.py. They read on a light page and on a dark one.
-const COLOURS = ['#2f86e0', '#e8790c', '#2ea04f', '#e0474c', '#9a6fdb', '#17a5b5'];
+export const COLOURS = ['#2f86e0', '#e8790c', '#2ea04f', '#e0474c', '#9a6fdb', '#17a5b5'];
 
 type Point = [x: number, step: string, value: string];
 type Tick = [place: number, label: string];
