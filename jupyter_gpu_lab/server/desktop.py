@@ -83,6 +83,7 @@ class DesktopSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
 
     async def open(self, job: str) -> None:
         super().open()
+        self.set_nodelay(True)
         try:
             address = await asyncio.wrap_future(self._pool.submit(lambda: _address_of(job_at(job))))
             if not address:

@@ -40,6 +40,7 @@ function makeTab(services: IServices, job: string): MainAreaWidget {
     tooltip: trans.__('Copy text from the desktop, or send text to it'),
     onClick: () => void editClipboard(viewer)
   });
+  clipboard.addClass('gpulab-desktop-button');
   widget.toolbar.addItem('clipboard', clipboard);
   widget.title.icon = desktopIcon;
   titleByJob(services, widget, job);
