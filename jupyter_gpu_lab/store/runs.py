@@ -12,6 +12,7 @@ from .folder import JobFolder
 
 FORMAT = 1
 SUBMIT, LABELS = "run", "labels"
+DIRTY = "-dirty"  # after a commit that had uncommitted changes, as `git describe` writes it
 
 
 class Submit(TypedDict, total=False):

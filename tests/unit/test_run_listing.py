@@ -18,7 +18,7 @@ from jupyter_gpu_lab.jobs.runs.export import as_csv
 from jupyter_gpu_lab.jobs.runs.labels import change_tags, set_note
 from jupyter_gpu_lab.jobs.runs.listing import list_runs
 from jupyter_gpu_lab.jobs.stored import find_job
-from jupyter_gpu_lab.jobs.submission.recording import commit_of
+from jupyter_gpu_lab.jobs.submission.commits import commit_of, top_of
 from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.store import packing, runs
 from jupyter_gpu_lab.store.files import read_cache
@@ -176,7 +176,7 @@ def test_the_commit_is_the_one_that_git_names(tmp_path):
         return subprocess.run(argv, check=True, capture_output=True, text=True, timeout=60).stdout
 
     def check(folder):
-        assert commit_of(str(folder)) == git("rev-parse", "HEAD", folder=folder).strip()
+        assert commit_of(top_of(str(folder))) == git("rev-parse", "HEAD", folder=folder).strip()
 
     git("init")
     assert commit_of(str(tmp_path)) is None

@@ -5,6 +5,7 @@ import inspect
 import linecache
 import os
 import sys
+import threading
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -21,6 +22,7 @@ from ...store import runs
 from ...store.runs import Submit
 from .. import notebook
 from ..stored import StoredJob
+from . import commits
 
 MAX_HELPERS_BYTES = 2**18
 _CONFIG_MODULES = ("config", "cfg", "settings", "params", "hparams", "constants")
@@ -38,8 +40,8 @@ def record_run(job: StoredJob, captured: Capture | None, tags: list[str]) -> Non
             notebook.warn(f"The job has no tags. {error}")
     if spec.kind in ("allocation", "live"):
         return
-    here = os.getcwd() if spec.ssh else spec.cwd
-    record = Submit(notebook=_notebook_path(), commit=commit_of(here))
+    top = commits.top_of(os.getcwd() if spec.ssh else spec.cwd)
+    record = Submit(notebook=_notebook_path(), commit=top and commits.commit_of(top))
     if not (spec.image or spec.ssh):
         record["sites"] = [*filter(None, [spec.packages]), *runs.site_folders()]
         record["packages"] = runs.installed_in(record["sites"])
@@ -50,6 +52,16 @@ def record_run(job: StoredJob, captured: Capture | None, tags: list[str]) -> Non
             record["helpers"] = _helpers(captured.needs.code)
     with suppress(OSError):
         runs.write(job.folder, runs.SUBMIT, record)
+    if top and record["commit"]:  # git can take seconds on a shared disk, so nobody waits for it
+        sent = [path for path, _ in captured.snapshot.values()] if captured else []
+        threading.Thread(target=_mark_if_dirty, args=(job, record, top, sent)).start()
+
+
+def _mark_if_dirty(job: StoredJob, record: Submit, top: str, sent: list[str]) -> None:
+    if commits.has_changes(top, sent):
+        record["commit"] = f"{record['commit']}{runs.DIRTY}"
+        with suppress(OSError):
+            runs.write(job.folder, runs.SUBMIT, record)
 
 
 def _notebook_path() -> str | None:
@@ -135,29 +147,3 @@ def _definitions(source: str) -> list[tuple[str, range, str]]:
         last = node.end_lineno or first
         found.append((name, range(first, last + 1), "\n".join(lines[first - 1 : last])))
     return found
-
-
-def commit_of(folder: str) -> str | None:
-    """The commit that is checked out there. Read from git's files: a process would take longer."""
-    while not os.path.exists(git := os.path.join(folder, ".git")):
-        if folder == (folder := os.path.dirname(folder)):
-            return None
-    if link := _text_of(git):  # a worktree or a submodule
-        git = os.path.join(folder, link.removeprefix("gitdir: "))
-    head = _text_of(os.path.join(git, "HEAD"))
-    if head.startswith("ref: "):
-        branch = head.removeprefix("ref: ")
-        shared = os.path.join(git, _text_of(os.path.join(git, "commondir")))
-        head = _text_of(os.path.join(shared, branch)) or _packed_commit(shared, branch)
-    return head if len(head) in (40, 64) and head.isalnum() else None
-
-
-def _packed_commit(git: str, branch: str) -> str:
-    before, found, _ = f"{_text_of(os.path.join(git, 'packed-refs'))}\n".partition(f" {branch}\n")
-    return before.rpartition("\n")[2] if found else ""
-
-
-def _text_of(path: str) -> str:
-    with suppress(OSError, ValueError), open(path, errors="surrogateescape") as file:
-        return file.read().strip()
-    return ""
