@@ -15,6 +15,8 @@ IN_PLACE = "GPULAB_IN_PLACE"
 RUNNING = "GPULAB_NOTEBOOKS"
 _SUBMITTED = "submitted-"  # before a job's id: a mark in the attempt that submitted it
 
+submitted_here: list[JobFolder] = []  # in place, by a kernel that is no job's
+
 
 class Plan(TypedDict):
     """How to run a notebook. It is the stored notebook's `metadata.gpulab`."""
@@ -81,6 +83,8 @@ def note_submit(job: JobFolder) -> None:
         touch(attempt.path / f"{_SUBMITTED}{job.id}")
         place = {"job": folder.id, "task": task, "attempt": attempt.number}
         job.write("within", {"format": FORMAT} | place)
+    else:
+        submitted_here.append(job)
 
 
 def check_may_rerun(job: JobFolder) -> None:

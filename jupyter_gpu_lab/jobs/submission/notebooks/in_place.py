@@ -11,14 +11,18 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from IPython import get_ipython
+
+from ....config import load_settings
 from ....debug import suppress
-from ....errors import JobError, OptionError
+from ....errors import GpulabError, JobError, OptionError
 from ....schedulers.choice import is_this_machine
-from ....store.notebooks import IN_PLACE, own_task
-from ....store.records import Spec
+from ....store.notebooks import IN_PLACE, own_task, submitted_here
+from ....store.records import Spec, State
 from ... import notebook
 from ...job import job_named
 from ...options.request import Options
+from ...stored import StoredJob
 from ..work import Work
 from .fitting import misfit
 
@@ -34,6 +38,12 @@ def _document() -> dict[str, Any]:
     return {}
 
 
+def _sources() -> list[str]:
+    """Of its code cells that are not empty."""
+    cells = [cell for cell in _document().get("cells", ()) if cell["cell_type"] == "code"]
+    return list(filter(None, ("".join(cell["source"]).strip() for cell in cells)))
+
+
 def unattended(work: Work) -> Work:
     """With `--wait` if nobody would load its results, as there is no one to press the button.
 
@@ -47,9 +57,8 @@ def unattended(work: Work) -> Work:
 
 def _is_handled(name: str | None) -> bool:
     """Whether the notebook's own code does something with the job that `--as` binds."""
-    if not name or not (cells := _document().get("cells")):
+    if not name or not (code := "\n".join(_sources())):
         return bool(name)
-    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     return name in re.findall(r"\w+", _BINDING.sub("", code))
 
 
@@ -58,10 +67,40 @@ def placed(work: Work, options: Options) -> Options:
     own = own_task()
     options = replace(options, notify=work.options.notify)  # the defaults' are for the notebook
     options = _within(own[0].spec, options) if own else _with_what_is_here(options)
+    if not own:
+        _wait_after_last_cell()
     parent = job_named(options.after) if options.after else None
     if parent and parent.spec.backend != options.backend:  # no scheduler could wait for it
         parent.wait()
     return options
+
+
+@cache
+def _wait_after_last_cell() -> None:
+    """Whoever runs the notebook then ends its kernel, and perhaps all that it has started.
+
+    The last cell is known by its text, so it must be the only one with that text.
+    """
+    shell, sources = get_ipython(), _sources()
+
+    def after_cell(result: Any) -> None:
+        if result and result.info.raw_cell.strip() == sources[-1]:
+            _wait_for_jobs()
+
+    if shell and sources and sources.count(sources[-1]) == 1:
+        shell.events.register("post_run_cell", after_cell)
+
+
+def _wait_for_jobs() -> None:
+    """Allocations and served models stay, for the tests that a grader may yet run."""
+    for folder in submitted_here:
+        with suppress(GpulabError):  # it has been deleted
+            job, spec = StoredJob(folder, load_settings()), folder.spec
+            is_server = spec.template and spec.template["name"] == "serve"
+            if spec.kind in ("allocation", "live") or is_server or job.state.is_final:
+                continue
+            if job.wait() not in (State.COMPLETED, State.CANCELLED):
+                notebook.warn(str(job.no_result_error(job.status())))
 
 
 def _with_what_is_here(options: Options) -> Options:
