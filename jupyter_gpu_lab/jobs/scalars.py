@@ -1,4 +1,4 @@
-"""A task's scalar results as tables show them: flattened, and without secrets."""
+"""A task's parameters and scalar results as tables show them: flattened, and without secrets."""
 
 from functools import cached_property
 
@@ -6,7 +6,7 @@ from ..debug import suppress
 from ..errors import StoreError
 from ..state.records import Result
 from ..state.scalars import Scalars
-from ..state.scalars.secrets import has_long_text, secrets_among, without_secrets
+from ..state.scalars.secrets import MASK, has_long_text, is_a_choice, secrets_among, without_secrets
 from ..store.folder import JobFolder
 
 
@@ -27,5 +27,25 @@ class JobScalars:
     def shown(self, values: Scalars) -> Scalars:
         return without_secrets(values, self.secrets if has_long_text(values) else ())
 
+    def shown_parameters(self, point: Scalars) -> Scalars:
+        choices = {name: value for name, value in point.items() if is_a_choice(name, value)}
+        return self.shown(point) | choices
+
+    def masked_parameters(self, task: int) -> Scalars:
+        """For a sweep's own table, which has a column for each."""
+        point = self._folder.parameters(task)
+        return dict.fromkeys(point, MASK) | self.shown_parameters(point)
+
     def results_in(self, result: Result) -> Scalars:
         return self.shown(result.get("scalars", {}) | result.get("fields", {}))
+
+    def of_curves(self, task: int) -> Scalars:
+        """Such as `loss.last` and `loss.best`."""
+        from ..store.curves.goals import summary_of
+        from ..store.curves.reading import read_curves
+
+        return {
+            f"{name}.{word}": value
+            for name, curve in read_curves(self._folder, task).items()
+            for word, value in summary_of(name, curve, self._folder.spec.search).items()
+        }

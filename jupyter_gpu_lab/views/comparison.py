@@ -11,7 +11,7 @@ from .tables import table_html, table_text
 
 MAX_ROWS = 100  # of one section
 _NONE = "–"
-_SAME = "Their inputs, code and packages do not differ."
+_SAME = "Their scalar inputs, code and packages do not differ. Secrets are not compared."
 # Translucent, so that they suit both themes.
 _BACKGROUNDS = {"+": "rgba(46,160,67,.2)", "-": "rgba(248,81,73,.2)"}
 

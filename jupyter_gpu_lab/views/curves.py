@@ -35,7 +35,7 @@ def charts_text(charts: Charts, limit: int | None = None) -> str:
             whose = f" of {line['label']}" if len(charts["labels"]) > 1 else ""
             step = line["points"][-1][1]
             lines.append(
-                f"{chart['name']}{whose}: {line['last']} at step {step}, best {line['best']}"
+                f"{chart['name']}{whose}: {line['last']} at step {step}, {line['summary']}"
             )
     return "\n".join(filter(None, [*lines, _note(charts, limit)]))
 
@@ -53,7 +53,7 @@ def _colour(number: int) -> str:
 def _tile(chart: CurveChart, labels: list[str]) -> str:
     """A picture in an `img`, since an untrusted notebook's sanitizer removes inline SVG."""
     line = chart["lines"][0]
-    ends = f"last {line['last']} · best {line['best']}" if len(labels) == 1 else ""
+    ends = f"last {line['last']} · {line['summary']}" if len(labels) == 1 else ""
     scale = "(log scale)" if chart["is_log"] else ""
     source = base64.b64encode(_svg(chart, labels).encode()).decode()
     name = escape(chart["name"])

@@ -12,7 +12,8 @@ from jupyter_gpu_lab import StoreError, report
 from jupyter_gpu_lab.jobs.reports.curves import Charts, chart_of
 from jupyter_gpu_lab.runner import reporting
 from jupyter_gpu_lab.store.curves import log, reading
-from jupyter_gpu_lab.store.curves.curve import MAX_POINTS, Curve, is_higher_better
+from jupyter_gpu_lab.store.curves.curve import MAX_POINTS, Curve
+from jupyter_gpu_lab.store.curves.goals import goal_of
 from jupyter_gpu_lab.store.curves.reading import read_curves
 from jupyter_gpu_lab.store.folder import JobFolder
 from jupyter_gpu_lab.views.curves import charts_html
@@ -62,17 +63,23 @@ def test_nan_is_a_last_value_and_never_the_best(folder):
         report(loss=loss)
     curve = read_curves(folder)["loss"]
     assert list(curve.steps) == [0, 1, 2, 3, 4]
-    assert math.isnan(curve.last) and curve.best("loss") == 1
+    assert math.isnan(curve.last) and curve.lowest == 1
 
 
 @pytest.mark.parametrize("name", ["val_acc", "train/Accuracy", "top5", "F1", "mIoU", "eval/rougeL"])
 def test_these_are_best_when_highest(name):
-    assert is_higher_better(name)
+    assert goal_of(name) == "max"
 
 
-@pytest.mark.parametrize("name", ["loss", "top1_error", "dice_loss", "mape", "accumulated", "ppl"])
+@pytest.mark.parametrize("name", ["loss", "top1_error", "dice_loss", "mape", "kl_score", "ppl"])
 def test_these_are_best_when_lowest(name):
-    assert not is_higher_better(name)
+    assert goal_of(name) == "min"
+
+
+@pytest.mark.parametrize("name", ["lr", "mean_Q", "accumulated", "reward_std", "neg_log_loss"])
+def test_these_have_no_best_unless_a_search_says(name):
+    assert goal_of(name) is None
+    assert goal_of(name, {"metric": name, "maximize": True}) == "max"
 
 
 def test_a_later_attempt_replaces_the_steps_it_repeats_and_the_lowest_rank_counts(
@@ -148,7 +155,7 @@ def test_files_of_format_1_and_tensorflows_events_are_read(tmp_path):
     ],
 )
 def test_any_values_make_a_chart_that_json_holds(values):
-    chart = chart_of("<b>", {"<i>": Curve(enumerate(values)), "b": Curve([(0, math.inf)])})
+    chart = chart_of("<b>", {"<i>": Curve(enumerate(values)), "b": Curve([(0, math.inf)])}, {})
     json.dumps(chart, allow_nan=False)
     assert all(0 <= place <= 1 for place, _ in chart["x_ticks"] + chart["y_ticks"])
     html = charts_html(Charts(charts=[chart], labels=["<i>", "b"], note=""))
@@ -157,7 +164,7 @@ def test_any_values_make_a_chart_that_json_holds(values):
 
 def test_a_line_breaks_at_nan_and_where_its_steps_go_back():
     curve = Curve([(0, 0), (10, 1), (20, math.nan), (20_000, 1), (0, 1), (20_000, 0)])
-    chart = chart_of("loss", {"run": curve})
+    chart = chart_of("loss", {"run": curve}, {})
     assert chart["lines"][0]["path"] == "M0 1000L0 0M0 0L1000 1000"
     assert chart["lines"][0]["dots"] == "M1000 0h0.01"
     assert [label for _, label in chart["x_ticks"]] == ["0", "5k", "10k", "15k", "20k"]

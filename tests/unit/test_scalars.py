@@ -171,3 +171,10 @@ def test_code_keeps_all_but_its_secrets():
     assert secrets.masked(code) == code.replace("abc", "***")
     assert secrets.masked("password = \"it's cut o…") == 'password = "***'
     assert secrets.masked_settings("+  password: a b\n rate: 1") == "+  password: ***\n rate: 1"
+
+
+def test_a_pipelines_steps_go_by_their_names():
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import SVC
+
+    assert flatten(pipe=make_pipeline(SVC(C=3)))["pipe.svc.C"] == 3

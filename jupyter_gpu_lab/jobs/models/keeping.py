@@ -25,12 +25,14 @@ from ...state.apply import apply
 from ...state.capture import Capture, Request, capture, store_snapshot
 from ...state.context import Namespace
 from ...state.load import load_inputs, read_marshalled
-from ...state.records import LAST, SWEEP, Result, inputs_of, is_in_module, is_variable
+from ...state.records import LAST, SETUP, SWEEP, Result, inputs_of, is_in_module, is_variable
+from ...state.scalars.secrets import masked
+from ...state.setup.shipment import Shipment
 from ...store import runs
 from ...store.blobs import Blobs
-from ...store.curves.reading import read_curves
 from ...store.models import Models, Version, checked_name
 from ...store.records import State
+from ...store.trials import PRUNED
 from .. import notebook
 from ..progress import progress_bar
 from ..results import required_result
@@ -38,7 +40,8 @@ from ..scalars import JobScalars
 from ..stored import StoredJob
 from . import modules
 from .digests import digests_for
-from .records import Contents
+from .patches import labels_of, patches_in
+from .records import Contents, Patch
 
 RETURNED = "result"  # the name of a function's return value
 
@@ -61,10 +64,15 @@ def keep(job: StoredJob, name: str, variable: str) -> str:
         values = _values_after(job, result, blobs, variable)
         captured = _capture(values, variable, snapshot)
         _check_globals(job, values, captured, variable)
-        run = _run_of(job, task, state, JobScalars(job.folder).results_in(result))
-        version = _publish(job, name, variable, captured, snapshot, run)
+        scalars = JobScalars(job.folder)
+        known = scalars.shown(result.get("given", {})) | scalars.results_in(result)
+        run = _run_of(job, task, state, known)
+        patches = _patches_for(values, captured, snapshot)
+        version = _publish(job, name, variable, captured, snapshot, run, patches)
     for text in _cautions(job, state, result, values, captured, variable):
         notebook.warn(text)
+    if patches:
+        notebook.warn(f"{labels_of(patches)} is not kept with it. Run that wherever you load it.")
     size = format_size(version.info()["size"])
     notebook.say(f"Kept {variable} of job {job.id} as {version.label} ({size}).")
     return version.label
@@ -77,9 +85,8 @@ def keep_from_inside(
     values = _Values()
     values.bind({variable: value})
     run = _run_of(job, job.task or 0, State.COMPLETED, scores)
-    return _publish(
-        job, checked_name(name), variable, _capture(values, variable, {}), {}, run
-    ).label
+    captured = _capture(values, variable, {})
+    return _publish(job, checked_name(name), variable, captured, {}, run, []).label
 
 
 def _publish(
@@ -89,11 +96,13 @@ def _publish(
     captured: Capture,
     snapshot: user_modules.Snapshot,
     run: dict[str, Any],
+    patches: list[Patch],
 ) -> Version:
     try:
         with Models(job.folder.home).drafting() as draft:
             with progress_bar(draft.blobs, "Keeping", captured.size):
                 contents = _store(captured, variable, snapshot, draft.blobs)
+            contents["patches"] = patches
             record = {"variable": variable, "type": type(captured.namespace[variable]).__name__}
             return draft.publish(name, record | run | {"contents": contents})
     except OSError as error:
@@ -156,9 +165,12 @@ class _Values:
     def __init__(self) -> None:
         self.namespace: Namespace = {"__name__": "__main__", "__builtins__": builtins}
         self.in_modules: dict[str, Any] = {}  # by key
+        self.shipments: list[Shipment] = []  # the notebook's set-up, and then the job's
         self.lost: dict[str, str] = {}
 
     def bind(self, values: dict[str, Any]) -> None:
+        if values.get(SETUP):
+            self.shipments.append(values[SETUP])
         for key in filter(is_variable, values):
             (self.in_modules if is_in_module(key) else self.namespace)[key] = values[key]
 
@@ -232,6 +244,18 @@ def _capture(values: _Values, variable: str, snapshot: user_modules.Snapshot) ->
         raise TransferError(f"{variable!r} cannot be kept. {error}") from None
 
 
+def _patches_for(
+    values: _Values, captured: Capture, snapshot: user_modules.Snapshot
+) -> list[Patch]:
+    """To the libraries that the model uses, also through the user's own modules."""
+    wanted = captured.graph.context.modules | captured.needs.imports
+    for name, (_, source) in modules.needed(snapshot, wanted).items():
+        wanted.update(user_modules.imports_in(source, name))
+    packages = {name.partition(".")[0] for name in wanted}
+    assigned = {k: v for k, v in values.in_modules.items() if k.partition(":")[0] not in snapshot}
+    return patches_in(assigned, values.shipments, packages)
+
+
 def _lacking(values: _Values, captured: Capture) -> list[str]:
     """The globals that the model's code reads, and that are not there."""
     present = {*values.namespace, *vars(builtins), "get_ipython", "display"}
@@ -279,21 +303,21 @@ def _version_of(package: str) -> str:
 def _run_of(job: StoredJob, task: int, state: State, results: dict[str, Any]) -> dict[str, Any]:
     """What is to be known of the job once it has been deleted. Its secrets are left out."""
     scalars, submit = JobScalars(job.folder), runs.read(job.folder, runs.SUBMIT)
-    run = scalars.shown(submit.get("inputs", {})) | results
-    run |= scalars.shown(job.folder.parameters(task))
-    for name, curve in read_curves(job.folder, task).items():
-        run[f"{name}.last"] = curve.last
+    assigned = set(submit.get("assigns", ()))  # what was sent under these is an earlier run's
+    sent = submit.get("inputs", {}).items()
+    run = scalars.shown({name: each for name, each in sent if name.split(".")[0] not in assigned})
+    run |= results | scalars.shown_parameters(job.folder.parameters(task)) | scalars.of_curves(task)
     for name, value in run.items():
         if isinstance(value, float) and not math.isfinite(value):  # a browser's JSON has none
             run[name] = str(value)
     return {
         "job": job.id,
-        "job_name": job.spec.name,
-        "state": state.value,
+        "job_name": masked(job.spec.name, scalars.secrets),
+        "state": PRUNED if job.is_pruned else state.value,
         "notebook": (job.folder.read("origin") or {}).get("notebook") or submit.get("notebook"),
         "commit": submit.get("commit"),
         "run": run,
-        "source": job.spec.source,
+        "source": masked(job.spec.source, scalars.secrets),
     }
 
 

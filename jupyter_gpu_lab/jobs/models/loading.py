@@ -18,6 +18,7 @@ from .. import notebook
 from ..progress import progress_bar
 from . import modules
 from .digests import digests_for
+from .patches import is_in_effect, labels_of
 from .records import Contents
 
 
@@ -31,7 +32,7 @@ def load_version(version: Version) -> Any:
     contents: Contents = record["contents"]
     _check_python(version, contents)
     try:
-        return _load(version, record)
+        model = _load(version, record)
     except Unreadable:
         raise
     except StoreError:
@@ -44,6 +45,12 @@ def load_version(version: Version) -> Any:
         packages = ", ".join(map(" ".join, contents["packages"].items()))
         remedy = f" It was kept with {packages}: install those." if packages else ""
         raise TransferError(f"Model {version.label}: {cause}{remedy}") from None
+    if missing := [each for each in contents.get("patches", ()) if not is_in_effect(each)]:
+        notebook.warn(
+            f"Model {version.label} was made after {labels_of(missing)}, which is not in effect "
+            "here. It may give other results until you run that code."
+        )
+    return model
 
 
 def _check_python(version: Version, contents: Contents) -> None:

@@ -70,7 +70,7 @@ def plan_search(options: Options, namespace: Mapping[str, Any]) -> SearchPlan:
     record = Search(axes=axes, metric=metric, maximize=bool(options.maximize))
     trials = int(min(options.trials or DEFAULT_TRIALS, size_of(record)))
     at_once = min(options.max_parallel or max(_FEWEST_AT_ONCE, trials // 10), trials)
-    remarks = []
+    remarks = [_on_whole_numbers(name, axis, namespace) for name, axis in axes.items()]
     if options.trials and trials < options.trials:
         remarks.append(f"The search has only {trials:,} different trials, and runs each once.")
     elif options.max_parallel and _FEWEST_AT_ONCE < at_once == trials < size_of(record):
@@ -81,7 +81,19 @@ def plan_search(options: Options, namespace: Mapping[str, Any]) -> SearchPlan:
         {name: values[place % len(values)] for name, values in examples.items()}
         for place in range(max(map(len, examples.values())))
     ]
-    return SearchPlan(record, trials, at_once, points, remarks)
+    return SearchPlan(record, trials, at_once, points, list(filter(None, remarks)))
+
+
+def _on_whole_numbers(name: str, axis: Axis, namespace: Mapping[str, Any]) -> str:
+    """`dropout=0:1` is only 0 or 1, which is a slip if the notebook's own value is a float."""
+    field = fields.parse(name)
+    if not (field and field.root in namespace and isinstance(axis.get("low"), int)):
+        return ""
+    with suppress(OptionError):
+        if isinstance(fields.read(namespace[field.root], field), float):
+            ends = f"{axis['low']}.0:{axis['high']}.0{':log' if axis['log'] else ''}"
+            return f"--search {name} tries only whole numbers. For real ones, write {name}={ends}."
+    return ""
 
 
 def _check_has_optuna(spec: Spec) -> None:

@@ -3,11 +3,12 @@
 import math
 import time
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ...errors import GpulabError
 from ...store import nfs
-from ...store.curves.curve import Curve, is_higher_better
+from ...store.curves.curve import Curve
+from ...store.curves.goals import goal_of, summary_of
 from ...store.curves.reading import read_curves
 from ...store.records import State
 from ...store.trials import best_task
@@ -30,7 +31,7 @@ class Line(TypedDict):
     dots: str  # a path of the points that have no neighbour
     points: list[tuple[int, str, str]]  # each one's x in the path, its step and its value
     last: str
-    best: str
+    summary: str  # such as "best 0.1", or with no known goal "min 0 · max 4"
 
 
 class CurveChart(TypedDict):
@@ -108,28 +109,34 @@ def charts_of(runs: dict[str, StoredJob]) -> Charts:
     names = list(dict.fromkeys(name for curves in found.values() for name in curves))
     if len(names) > MAX_CHARTS:
         notes.append(f"The first {MAX_CHARTS} of {len(names)} curves are shown.")
+    searches = {label: runs[label].spec.search for label in found}
     charts = [
-        chart_of(name, {label: each[name] for label, each in found.items() if name in each})
+        chart_of(name, {run: each[name] for run, each in found.items() if name in each}, searches)
         for name in names[:MAX_CHARTS]
     ]
     return Charts(charts=charts, labels=list(found), note=" ".join(notes))
 
 
-def chart_of(name: str, curves: dict[str, Curve]) -> CurveChart:
+def chart_of(name: str, curves: dict[str, Curve], searches: dict[str, Any]) -> CurveChart:
+    """`searches` has the search of each run that is a trial, by label."""
     curves = {label: curve.thinned(CHART_POINTS) for label, curve in curves.items()}
     steps = [step for curve in curves.values() for step in curve.steps]
     values = [value for each in curves.values() for value in each.values if math.isfinite(value)]
-    x, y = Axis.over(steps), Axis.over(values, may_be_log=not is_higher_better(name))
+    rises = any(goal_of(name, searches.get(label)) == "max" for label in curves)
+    x, y = Axis.over(steps), Axis.over(values, may_be_log=not rises)
     return CurveChart(
         name=name,
-        lines=[_line(label, name, curve, x, y) for label, curve in curves.items()],
+        lines=[
+            _line(label, curve, summary_of(name, curve, searches.get(label)), x, y)
+            for label, curve in curves.items()
+        ],
         x_ticks=x.ticks(whole=all(step.is_integer() for step in steps)),
         y_ticks=y.ticks() if values else [],
         is_log=y.is_log,
     )
 
 
-def _line(label: str, name: str, curve: Curve, x: Axis, y: Axis) -> Line:
+def _line(label: str, curve: Curve, summary: dict[str, float], x: Axis, y: Axis) -> Line:
     pieces: list[list[str]] = [[]]
     points, previous = [], -math.inf
     for step, value in curve:
@@ -145,6 +152,6 @@ def _line(label: str, name: str, curve: Curve, x: Axis, y: Axis) -> Line:
         path="".join("M" + "L".join(piece) for piece in pieces if len(set(piece)) > 1),
         dots="".join(f"M{piece[0]}h0.01" for piece in pieces if len(set(piece)) == 1),
         points=points,
-        last=f"{curve.last:.4g}",
-        best=f"{curve.best(name):.4g}",
+        last=f"{summary.pop('last'):.4g}",
+        summary=" · ".join(f"{word} {value:.4g}" for word, value in summary.items()),
     )

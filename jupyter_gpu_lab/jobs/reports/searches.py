@@ -2,11 +2,13 @@
 
 from ...store import trials
 from ...store.folder import JobFolder
+from ..scalars import JobScalars
 
 
 def describe_best(folder: JobFolder, task: int) -> str:
     trial, search = trials.begun_trial(folder.task(task)), trials.search_of(folder.spec)
-    point = ", ".join(f"{name}={_short(value)}" for name, value in trial["point"].items())
+    parameters = JobScalars(folder).masked_parameters(task)
+    point = ", ".join(f"{name}={_short(value)}" for name, value in parameters.items())
     return f"The best trial is {task}, with {search['metric']} {_short(trial['value'])}: {point}"
 
 

@@ -25,7 +25,8 @@ class _Code:
         spec, inputs = job.spec, inputs_of(job.spec)
         self.job, self.snapshot = job, inputs.get("snapshot")
         self.helpers: dict[str, str] | None = runs.read(job.folder, runs.SUBMIT).get("helpers")
-        self.own = dict(spec.files) if spec.files else {"cell": spec.source}
+        self._is_notebook = spec.kind == "notebook"
+        self.own = dict(spec.files) or {"cells" if self._is_notebook else "cell": spec.source}
         self.own["%%everywhere"] = "\n\n".join(inputs.get("everywhere", ()))
 
     def files(self) -> dict[str, str] | None:
@@ -37,6 +38,8 @@ class _Code:
             snapshot = marshal.loads(self.job.folder.blobs().read(self.snapshot))
         except (GpulabError, OSError):
             return None
+        if self._is_notebook:  # its JSON, whose code is in `own`
+            del snapshot["__main__"]
         return {
             _file_title(key, path): data.decode(errors="replace")
             for key, (path, data) in snapshot.items()

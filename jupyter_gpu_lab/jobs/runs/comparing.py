@@ -1,5 +1,6 @@
 """What differs among some runs."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from .reading import NOT_RUNS, JobRuns, is_same
 from .records import INITIAL, Comparison, Run
 
 MAX_COMPARED = 50
-_SHORT_COMMIT = 12
+_SHORT_COMMIT = re.compile(r"^(\w{12})\w+")
 
 
 def compare(jobs: Sequence[StoredJob]) -> Comparison:
@@ -31,6 +32,8 @@ def compare(jobs: Sequence[StoredJob]) -> Comparison:
     for job, versions in zip(each, packages, strict=True):
         if not versions:
             remarks.append(f"Job {job.folder.id} has no record of its packages.")
+    if len(set(filter(None, map(_arrays_sent_to, each)))) > 1:
+        remarks.append("They were sent different arrays or tensors, such as data or weights.")
     return Comparison(
         runs=found,
         inputs=_differing(_inputs(found)),
@@ -59,6 +62,12 @@ def _single_runs(jobs: Sequence[StoredJob]) -> list[StoredJob]:
             "Name a sweep's tasks as ID_3, or use runs()."
         )
     return list(found.values())
+
+
+def _arrays_sent_to(job: StoredJob) -> str | None:
+    """One digest for them all."""
+    graph = inputs_of(job.spec).get("graph")
+    return graph["memory"]["table"] if graph and graph["memory"] else None
 
 
 def _differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -100,7 +109,7 @@ def _setup(job: StoredJob, run: Run) -> dict[str, Any]:
     variables = scalars.shown(dict(spec.env))
     return {
         "notebook": run["notebook"],
-        "commit": run["commit"] and run["commit"][:_SHORT_COMMIT],
+        "commit": run["commit"] and _SHORT_COMMIT.sub(r"\1", run["commit"]),
         "command": masked(shlex.join(spec.argv), scalars.secrets) or None,
         "resources": str(spec.resources) or None,
         "partition": spec.resources.partition,

@@ -6,10 +6,12 @@ from typing import Any
 
 from ...config import load_settings
 from ...errors import GpulabError
+from ..notebook import warn
 from .listing import list_runs
-from .records import column_names, columns_of
+from .records import Run, column_names, columns_of
 
 _EXACT_AS_FLOAT = 2**53
+_MOST_LISTED = 10
 
 
 def runs(notebook: Any = None, tag: Any = None, since: Any = None, until: Any = None) -> Any:
@@ -26,6 +28,8 @@ def runs(notebook: Any = None, tag: Any = None, since: Any = None, until: Any = 
     except ImportError:
         raise GpulabError("runs() needs pandas: install it, or use Lab's Runs tab.") from None
     found = list_runs(load_settings(), notebook, tag, since, until)
+    if not found and (notebook or tag):
+        warn(_what_there_is(list_runs(load_settings())))
     here = os.path.join(os.path.abspath(os.curdir), "")
     rows = list(map(columns_of, found))
     large: set[str] = set()
@@ -41,3 +45,13 @@ def runs(notebook: Any = None, tag: Any = None, since: Any = None, until: Any = 
         frame[name] = pandas.Series([row.get(name) for row in rows], dtype=object)
     frame = frame.astype({"task": "Int64", "seconds": float, "gpu_hours": float})
     return frame.set_index("id")
+
+
+def _what_there_is(every: list[Run]) -> str:
+    notebooks = [os.path.basename(run["notebook"]) for run in every if run["notebook"]]
+    tags = [tag for run in every for tag in run["tags"]]
+
+    def latest(names: list[str]) -> str:
+        return ", ".join([*dict.fromkeys(names)][:_MOST_LISTED]) or "none"
+
+    return f"No run matches. The latest notebooks: {latest(notebooks)}. Tags: {latest(tags)}."

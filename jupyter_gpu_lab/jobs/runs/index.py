@@ -20,7 +20,7 @@ from ..stored import StoredJob
 from .reading import JobRuns
 from .records import Run
 
-FORMAT = 3  # raise it whenever the same folder would be read into other runs
+FORMAT = 4  # raise it whenever the same folder would be read into other runs
 
 _Stamp = list[int]  # a folder's inode, and when it was changed and modified. Empty if it is gone
 

@@ -12,7 +12,6 @@ from ...state.records import LAST, Result, is_in_module, is_variable
 from ...state.scalars import Scalar, Scalars
 from ...state.scalars.secrets import masked
 from ...store import runs, trials
-from ...store.curves.reading import read_curves
 from ...store.files import names_in
 from ...store.folder import Attempt
 from ...store.metrics import latest_readings
@@ -96,7 +95,7 @@ class JobRuns:
             swept=[name for name in parameters if name in inputs],
             inputs=inputs,
             results=results | outcome,
-            curves=self._curves(task) if attempts else {},
+            curves=self._scalars.of_curves(task) if attempts else {},
         )
         return _with_distinct_names(run)
 
@@ -117,7 +116,7 @@ class JobRuns:
             untraced = untraced.difference(result["deleted"], result["lost"])
             left = {name: sent[name] for name in sent if _root(name) in untraced} | left
         swept = tuple(f"{name}." for name in parameters)
-        inputs = self._scalars.shown(parameters)
+        inputs = self._scalars.shown_parameters(parameters)
         for name, value in sent.items():
             is_used = _root(name) in reads or _root(name) not in assigns
             if name in parameters or name.startswith(swept) or not is_used:
@@ -153,16 +152,6 @@ class JobRuns:
             name = ".".join(map(str, [field.root, *field.keys])) if field else text
             parts = {key: part for key, part in given.items() if key.startswith(f"{name}.")}
             found |= parts or {name: value}
-        return found
-
-    def _curves(self, task: int) -> Scalars:
-        search = self._spec.search
-        found: Scalars = {}
-        for name, curve in read_curves(self._folder, task).items():
-            best = curve.best(name)
-            if search and search["metric"] == name:
-                best = curve.highest if search["maximize"] else curve.lowest
-            found |= {f"{name}.last": curve.last, f"{name}.best": best}
         return found
 
 

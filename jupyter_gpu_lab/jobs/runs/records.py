@@ -34,7 +34,7 @@ class Run(TypedDict):
     swept: list[str]  # those of its inputs that are parameters of a sweep
     inputs: Scalars
     results: Scalars
-    curves: Scalars  # `loss.last` and `loss.best`
+    curves: Scalars  # `loss.last`, and `loss.best` or else `.min` and `.max`
 
 
 class CodeChange(TypedDict):

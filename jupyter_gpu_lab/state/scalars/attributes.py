@@ -22,7 +22,13 @@ def _first_group(optimizer: Fields) -> Fields:
 
 
 def _hyperparameters(estimator: Fields) -> Fields:
-    return {key: value for key, value in estimator.items() if not key.endswith("_")}
+    """The parts of a pipeline or an ensemble go by their names, as in `get_params()`."""
+    found = {key: value for key, value in estimator.items() if not key.endswith("_")}
+    for key in ("steps", "transformers", "transformer_list", "estimators"):
+        parts = found.get(key)
+        if type(parts) is list and all(type(part) is tuple for part in parts):
+            found |= {name: part for name, part, *_ in found.pop(key)[:MOST_FIELDS]}
+    return found
 
 
 # What an object stands for, given its attributes, by the package and name of one of its classes.

@@ -19,6 +19,7 @@ _WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS = lazy_pattern(r"passw(or)?d|passphrase|passcode|secret|credential|apikey|(^|\.)pin$", re.I)
 _IF_TEXT = {"token", "tokens", "key", "keys", "auth", "authorization", "bearer", "cookie"}
 _IF_TEXT |= {"cookies", "jwt", "dsn", "webhook", "pass", "pwd", "pw", "pat", "creds"}
+_ALSO_SETTINGS = {"token", "tokens", "key", "keys", "pass"}
 _OF_ACCESS = {"api", "access", "private", "auth", "session", "license"}
 _OF_DATA = {"pad", "eos", "bos", "unk", "cls", "sep", "mask", "special", "stop", "start", "end"}
 _OF_DATA |= {"sort", "label", "text", "image", "input", "output", "target", "metric", "loss"}
@@ -49,6 +50,7 @@ _BARE = lazy_pattern(
 )
 # A line of a config file, whose values need no quotes. A diff has its sign before it.
 _SETTING = lazy_pattern(r"^[-+ \t]*([\w.-]+)[ \t]*[=:][ \t]*(?P<value>\S.*)", re.M)
+_PLAIN_WORD = lazy_pattern(r"[a-z_-]{1,16}")
 _LONG_WORD = lazy_pattern(r"[A-Za-z0-9+/_-]{32,}")
 
 
@@ -109,6 +111,14 @@ def masked(text: str, known: Iterable[str] = (), has_digests: bool = False) -> s
 def masked_settings(text: str) -> str:
     """For a config file's lines."""
     return _SETTING.sub(_masked_by_name, text)
+
+
+def is_a_choice(name: str, value: Any) -> bool:
+    """Whether a swept value is a setting, whatever its name suggests: `tokens=char,word`."""
+    words = _words(name)
+    is_sure = _ALWAYS.search(name) or words & (_OF_ACCESS | (_IF_TEXT - _ALSO_SETTINGS))
+    is_word = type(value) is str and _PLAIN_WORD.fullmatch(value) and not _ISSUED.search(value)
+    return bool(words & _ALSO_SETTINGS and is_word and not is_sure)
 
 
 def has_long_text(values: Mapping[str, Any]) -> bool:

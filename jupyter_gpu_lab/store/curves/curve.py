@@ -5,27 +5,8 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from ...patterns import lazy_pattern
-
 MAX_POINTS = 2000  # that a reader holds of one curve
 MAX_CURVES = 500  # of one file
-
-_WORD = lazy_pattern(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
-_LOWER_IS_BETTER = lazy_pattern(r"loss(es)?|err(or)?s?|cost|penalty|regret")
-_HIGHER_IS_BETTER = lazy_pattern(
-    r"(acc|accuracy|top|map|ap|ndcg|hits?|rouge|bleu|f|pass)\d*|r2|scores?|(roc|pr)?auc|auroc|auprc"
-    r"|precision|recall|sensitivity|specificity|rew|rewards?|returns?|success|wins?|m?iou|dice"
-    r"|jaccard|psnr|ssim|mrr|mcc|kappa|corr(elation)?|pearsonr?|spearmanr?|match|correct|meteor"
-    r"|likelihood|elbo|fitness|throughput|speed|fps"
-)
-
-
-def is_higher_better(name: str) -> bool:
-    """By its words alone, so that one name means the same in every run."""
-    words = [word.lower() for word in _WORD.findall(name.replace("IoU", "iou"))]
-    if any(map(_LOWER_IS_BETTER.fullmatch, words)):
-        return False
-    return any(map(_HIGHER_IS_BETTER.fullmatch, words))
 
 
 class Curve:
@@ -63,9 +44,6 @@ class Curve:
     @property
     def highest(self) -> float:
         return max(self._numbers(), default=math.nan)
-
-    def best(self, name: str) -> float:
-        return self.highest if is_higher_better(name) else self.lowest
 
     def _numbers(self) -> Iterator[float]:
         return (value for value in self.values if not math.isnan(value))

@@ -18,7 +18,7 @@ interface ILine {
   dots: string;
   points: Point[];
   last: string;
-  best: string;
+  summary: string;
 }
 
 interface IChart {
@@ -86,7 +86,7 @@ function Readout(props: { chart: IChart; labels: string[]; x: number }): JSX.Ele
 function Chart(props: { chart: IChart; labels: string[]; chosen: string | null }): JSX.Element {
   const { chart, labels, chosen } = props;
   const [pointer, setPointer] = useState<number | null>(null);
-  const { last, best } = chart.lines[0];
+  const { last, summary } = chart.lines[0];
   const ends = chart.lines.map(line => `${line.label}: ${line.last}`).join(', ');
   const follow = (event: React.PointerEvent) => {
     const box = event.currentTarget.getBoundingClientRect();
@@ -99,7 +99,7 @@ function Chart(props: { chart: IChart; labels: string[]; chosen: string | null }
         {chart.is_log && <span className="gpulab-muted">{trans.__('(log scale)')}</span>}
       </div>
       {labels.length === 1 && (
-        <div className="gpulab-muted">{trans.__('last %1 · best %2', last, best)}</div>
+        <div className="gpulab-muted">{trans.__('last %1 · %2', last, summary)}</div>
       )}
       <div
         className="gpulab-curve-plot"
