@@ -22,7 +22,7 @@ from .stored import StoredJob, all_jobs, remove_on_hosts
 _DAY = 86400
 _TIDY_SECONDS = 3600
 _PACKING_SECONDS = 3  # at a time: `gpulab submit` waits for it as it exits
-_FINAL = [state.value for state in State if state.is_final]
+_FINAL = [state.value for state in State if state.is_final and state is not State.PRUNED]
 _OTHER_SPELLINGS = {"canceled": "cancelled", "oom": "out_of_memory", "timed_out": "timeout"}
 
 

@@ -29,11 +29,14 @@ class Job:
 
     @property
     def state(self) -> State:
-        return self._stored.state
+        return self._or_pruned(self._stored.state)
 
     def wait(self, timeout: float | None = None) -> State:
         """Block until the job is in a final state, and return that. Raises TimeoutError."""
-        return self._stored.wait(timeout)
+        return self._or_pruned(self._stored.wait(timeout))
+
+    def _or_pruned(self, state: State) -> State:
+        return State.PRUNED if state is State.COMPLETED and self._stored.is_pruned else state
 
     def logs(self, rank: int = 0) -> str:
         """What the job has printed so far, over all its attempts."""

@@ -4,7 +4,8 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from ..config import GpuLab, load_settings
 from ..debug import note_swallowed, suppress
@@ -26,6 +27,9 @@ from .polling import Poll
 from .queueing import enqueue, new_folder
 from .status import statuses
 from .verdict import Status, overall
+
+if TYPE_CHECKING:
+    from .scalars import JobScalars
 
 _CANCEL_SECONDS = 15  # how long a cancel waits to see the job end
 
@@ -177,9 +181,9 @@ class StoredJob:
         return [self.row(task, status.state) for task, status in self.statuses().items()]
 
     def row(self, task: int, state: State) -> dict[str, Any]:
-        parameters = self.folder.parameters(task)
+        parameters = self._scalars.masked_parameters(task)
         row = parameters | {"state": state.value}
-        values = self._scalars(task) if state is State.COMPLETED else {}
+        values = self._results(task) if state is State.COMPLETED else {}
         values |= parameters  # a task is known by what it was given, even if it changed that
         if "state" in values:  # the user's own variable, whose column is taken
             values["state_"] = values.pop("state")
@@ -190,14 +194,16 @@ class StoredJob:
             row, values = row | outcome, values | outcome  # the metric comes first, and wins
         return row | values
 
-    def _scalars(self, task: int) -> dict[str, Any]:
+    def _results(self, task: int) -> dict[str, Any]:
         attempt = self.folder.task(task).latest()
         result: Result | None = attempt.read("result") if attempt else None
-        if result is None:
-            return {}
+        return {} if result is None else self._scalars.results_in(result)
+
+    @cached_property
+    def _scalars(self) -> "JobScalars":
         from .scalars import JobScalars
 
-        return JobScalars(self.folder).results_in(result)
+        return JobScalars(self.folder)
 
     def cancel(self) -> None:
         if self.state.is_final:

@@ -94,6 +94,7 @@ def _adapt_tensorflow(module: Any) -> None:
         with suppress(OSError, AttributeError, KeyError, TypeError):
             folder = Path(os.fsdecode(init_op_fn.keywords["logdir"].numpy())).absolute()
             before = _own_event_files(folder)
+            init_op_fn.keywords["flush_millis"] = _FLUSH_SECONDS * 1000  # and not two minutes
         make(self, create_fn, init_op_fn, *arguments, **options)
         _tensorflow_writers.add(self)
         for file in () if before is None else _own_event_files(folder) - before:

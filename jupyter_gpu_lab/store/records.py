@@ -33,6 +33,7 @@ class State(StrEnum):
     NODE_FAILURE = "node_failure"
     PREEMPTED = "preempted"
     UNKNOWN = "unknown"
+    PRUNED = "pruned"  # only in tables and for `Job`. The trial's end record says `completed`
 
     @property
     def is_final(self) -> bool:

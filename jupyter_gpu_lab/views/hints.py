@@ -49,7 +49,9 @@ def _to_get_results(job: StoredJob, facts: Summary, name: str | None) -> str:
     if job.is_whole_sweep:
         has_best = job.spec.search and facts["kind"] == "cell" and facts["state"] == State.COMPLETED
         best = f"\nTo load its best trial: {_command('pull', job, name)}" if has_best else ""
-        return f"Its results: {table_command(job, name)}{best}"
+        has_lost = has_best and facts["has_unfinished"] and facts["has_data"]
+        again = f"\nTo rerun its failed trials: %jobs rerun {job.id} --failed" if has_lost else ""
+        return f"Its results: {table_command(job, name)}{best}{again}"
     if facts["kind"] != "cell" or not facts["has_data"]:
         return ""
     if facts["state"] == State.COMPLETED:

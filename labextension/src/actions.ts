@@ -116,8 +116,7 @@ export class JobActions {
         run: rerun(() => this._rerun(job, false))
       },
       canRerun &&
-        job.tasks > 1 &&
-        job.state !== 'completed' && {
+        job.has_unfinished && {
           label: trans.__('Rerun unfinished tasks'),
           icon: redoIcon,
           run: rerun(() => this._rerun(job, true))
@@ -354,7 +353,7 @@ export class JobActions {
 
   /** A refusal opens the dialog again, with what was typed. */
   private async _rerunWithResources(job: IJob): Promise<string | void> {
-    const rerun: IRerun = { failed: job.tasks > 1 && job.state !== 'completed', values: {} };
+    const rerun: IRerun = { failed: !!job.has_unfinished, values: {} };
     let problem = '';
     while (await chooseResources(job, rerun, problem)) {
       try {

@@ -42,6 +42,7 @@ export interface IJob {
   /** A sentence on where it was when it was stopped. */
   reached?: string;
   has_frames?: boolean;
+  has_unfinished?: boolean;
   /** Of a whole notebook: a sentence on the cell that it has reached, and its copy's path. */
   cell?: string;
   copy?: string;

@@ -88,7 +88,7 @@ def test_durations_and_sizes():
 
 
 def test_states():
-    assert {job["state"] for job in RULES["states"]} == set(State)
+    assert {job["state"] for job in RULES["states"]} == set(State) - {State.PRUNED}
     for job in RULES["states"]:
         has_own_colour = job["state"] in COLOURS and not job["never"]
         assert state_words(job).capitalize() == job["name"]

@@ -56,6 +56,7 @@ class Summary(TypedDict):
     resources: str
     nodes: str
     tasks: int
+    has_unfinished: bool  # an ended sweep, with tasks that did not complete
     ranks: int
     gpus: int
     shards: int

@@ -70,6 +70,7 @@ def _summary(job: StoredJob, status: Status | None) -> Summary:
         "resources": str(spec.resources),
         "nodes": status.nodes,
         "tasks": len(job.tasks),
+        "has_unfinished": _has_unfinished(job, status),
         "ranks": spec.resources.ranks,
         "gpus": spec.resources.gpus,
         "shards": spec.resources.shards,
@@ -106,6 +107,7 @@ def _damaged(job: StoredJob, error: Exception) -> Summary:
         "resources": "",
         "nodes": "",
         "tasks": 0,
+        "has_unfinished": False,
         "ranks": 0,
         "gpus": 0,
         "shards": 0,
@@ -123,6 +125,14 @@ def _damaged(job: StoredJob, error: Exception) -> Summary:
         "owner": None,
         "workers": None,
     }
+
+
+def _has_unfinished(job: StoredJob, status: Status) -> bool:
+    if not (status.state.is_final and len(job.tasks) > 1):
+        return False
+    if status.state is State.COMPLETED and job.spec.search:  # which may have lost trials
+        return any(each.state is not State.COMPLETED for each in job.statuses().values())
+    return status.state is not State.COMPLETED
 
 
 def _kept(job: StoredJob, status: Status) -> Moment | None:
@@ -209,8 +219,9 @@ def _file_sizes(job: StoredJob) -> dict[str, int]:
 
 def page(settings: GpuLab, offset: int, limit: int, state: str, search: str) -> Page:
     """Newest first. Only a filter makes it look at jobs beyond the page."""
-    if state and state not in (*State, "active"):
-        raise OptionError(f"state must be active, or one of {', '.join(State)}.")
+    states = [each for each in State if each is not State.PRUNED]  # which no whole job is
+    if state and state not in (*states, "active"):
+        raise OptionError(f"state must be active, or one of {', '.join(states)}.")
     home = Home(settings.home_path)
     found: list[Summary] = []
     ids = home.ids()

@@ -70,7 +70,7 @@ function Form(props: { job: IJob; rerun: IRerun; problem: string }): JSX.Element
       {field('partition', trans.__('Partition'), trans.__('Default'))}
       {field('more', trans.__('Other options'), trans.__('Such as --qos long'))}
       <div className="gpulab-form-end">
-        {job.tasks > 1 && job.state !== 'completed' && (
+        {job.has_unfinished && (
           <label className="gpulab-rerun-failed">
             <input
               type="checkbox"
