@@ -12,6 +12,7 @@ export const CommandIDs = {
   showModels: 'gpulab:show-models',
   openDesktop: 'gpulab:open-desktop',
   showImages: 'gpulab:show-images',
+  showUsage: 'gpulab:show-usage',
   openTensorBoard: 'gpulab:open-tensorboard',
   openTour: 'gpulab:open-tour'
 };

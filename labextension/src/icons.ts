@@ -41,6 +41,8 @@ export const imagesIcon = icon(
   'images',
   'M12 2l11 6-11 6L1 8zM5.2 8l6.8 3.7L18.8 8 12 4.3zM1 12l2.1-1.1 8.9 4.8 8.9-4.8L23 12l-11 6zM1 16l2.1-1.1 8.9 4.8 8.9-4.8L23 16l-11 6z'
 );
+/** A bar chart. */
+export const usageIcon = icon('usage', 'M2 19h20v2H2zM4 11h4v6H4zM10 3h4v14h-4zM16 8h4v9h-4z');
 export const tagIcon = icon(
   'tag',
   'M2 2h10l11 11-10 10L2 12zM4 4v7.2l9 9 7.2-7.2-9-9zM8 6.3a1.7 1.7 0 110 3.4 1.7 1.7 0 010-3.4z'

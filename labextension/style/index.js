@@ -7,3 +7,4 @@ import './runs.css';
 import './sidebar.css';
 import './templates.css';
 import './toolbar.css';
+import './usage.css';
