@@ -2,7 +2,9 @@
 
 import json
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from support.harness import RESET, eventually
 
 UNTIL_TOLD = """
@@ -114,6 +116,9 @@ def test_a_failure_is_raised_here_and_can_be_rerun(kernel):
 
 def test_a_queued_job_is_cancelled_in_slurm(cluster, kernel):
     kernel.ok("%%submit --ssh cluster --as job --begin now+1hour\nx = 1")
+    before = cluster.wire.sent["up"]
+    assert kernel.run("job.wait(2)").error == "TimeoutError"
+    assert cluster.wire.sent["up"] - before < 10_000, "a job that waits is not polled"
     assert kernel.value("str(job.state)") == "pending"
     kernel.ok("job.cancel()")
     assert kernel.value("str(job.state)") == "cancelled"
@@ -145,7 +150,7 @@ def test_the_hosts_site_settings_apply_and_its_refusals_leave_no_job(cluster, la
     cluster.hand_over(settings.parent)
     shown = laptop.gpulab("submit", "--ssh=cluster", "--profile=big", "--dry-run", "--", "true")
     settings.unlink()
-    assert "2 CPUs" in shown.stdout + shown.stderr and "7m" in shown.stdout + shown.stderr
+    assert "#SBATCH --cpus-per-task=2" in shown.stdout and "#SBATCH --time=" in shown.stdout
 
 
 @pytest.mark.parametrize(
@@ -195,3 +200,74 @@ def test_ranks_on_two_nodes_and_a_flood_of_output(cluster, kernel):
     )
     assert kernel.value("[str(job.wait()), job.result(rank=1)['rank']]") == ["completed", 1]
     assert kernel.value("job.logs(1) == ''.join(f'1 {n} {\"x\" * 90}\\n' for n in range(60_000))")
+
+
+def test_a_program_and_a_templates_path_are_the_hosts(bed, laptop, kernel):
+    program = bed.server.write("show", '#!/bin/sh\necho "shown $1"')
+    program.chmod(0o755)
+    template = f'script = "{program} {{{{ data }}}}"\n[fields.data]\ntype = "path"\n'
+    laptop.write("show.toml", f'description = "Show"\n{template}')
+    assert kernel.ok(f"%submit --wait -- {program} it").stdout == "shown it\n"
+    ran = kernel.ok("%submit --wait --template ./show.toml --set data=~/pictures")
+    assert ran.stdout == f"shown {bed.server.private}/pictures\n"
+
+
+def test_a_folder_that_the_host_cannot_read_for_a_while_is_no_failure(cluster, kernel):
+    kernel.ok("%submit --ssh cluster --as job --begin now+1hour -- true")
+    jobs = cluster.home / "jobs"
+    jobs.chmod(0)
+    try:
+        eventually(lambda: kernel.value("str(job.state)") == "unknown")
+    finally:
+        jobs.chmod(0o700)
+    eventually(lambda: kernel.value("str(job.state)") == "pending")
+    kernel.ok("job.cancel()")
+
+
+def test_a_shell_reads_and_cancels_a_job_that_no_kernel_follows(laptop):
+    job = laptop.submit("--", "sh", "-c", "echo begun; sleep 600")
+    eventually(lambda: "begun" in laptop.gpulab("logs", job).stdout)
+    assert laptop.gpulab("cancel", job).returncode == 0
+    assert laptop.jobs()[0]["state"] == "cancelled"
+
+
+@pytest.mark.long
+def test_a_full_quota_there_is_named_and_leaves_nothing(bed, laptop, kernel):
+    host = bed.add_host("small")
+    host.connect()
+    (blobs := host.home / "blobs").mkdir(exist_ok=True)
+    inside = ["nsenter", f"--target={host._sshd.pid}", "--mount"]
+    host.as_admin(*inside, "mount", "-t", "tmpfs", "-o", "size=4m,mode=777", "none", blobs)
+    before = laptop.folders()
+    kernel.ok("import os\ndata = os.urandom(2**23)")
+    words = kernel.refused("%%submit --ssh small\nsize = len(data)")
+    assert "On small: There is no room" in words and "gpulab rm" in words
+    assert laptop.folders() == before
+    kernel.ok("%%submit --ssh small --wait\nx = 1")
+
+
+@pytest.mark.long
+def test_curves_runs_searches_models_and_whole_notebooks(cluster, laptop, kernel):
+    kernel.ok("from jupyter_gpu_lab import load, report, runs\nrate = 0.5")
+    kernel.ok(
+        "%%submit --wait --as job --tag far\nmodel = {'weights': bytes(range(256)) * 9000}\n"
+        "for step in range(3):\n    report(step=step, loss=rate / (step + 1))\nscore = 7"
+    )
+    [row] = kernel.value("runs(tag='far')[['rate', 'score', 'loss.last']].values.tolist()")
+    assert row == pytest.approx([0.5, 7, 0.5 / 3])
+    assert kernel.value("load(job.keep('far', 'model')) == model")
+
+    kernel.ok(
+        "%%submit --ssh cluster --search x=0.0:1.0 --trials 5 --minimize loss --as search\n"
+        "loss = (x - rate) ** 2"
+    )
+    kernel.ok("search.wait()\nsearch.pull()")
+    assert kernel.value("bool(loss == search.table()['loss'].min() == (x - rate) ** 2)")
+
+    cells = [new_code_cell("n = 1", metadata={"tags": ["parameters"]}), new_code_cell("m = n * 2")]
+    laptop.write("whole.ipynb", nbformat.writes(new_notebook(cells=cells)))
+    kernel.ok("%submit whole.ipynb --set n=21 --wait --as whole")
+    assert kernel.value("whole.result()['m']") == 42
+    assert kernel.value("runs(notebook='whole')['notebook'].tolist()") == ["whole.ipynb"]
+    copy = laptop.home / "jobs" / kernel.value("whole.id") / "tasks/0/files/whole.ipynb"
+    assert nbformat.read(copy, 4).cells[-1].execution_count == 3

@@ -1,11 +1,14 @@
 """A link that fails loses nothing, never submits twice, and never marks a job failed."""
 
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect
 from support.harness import RESET, eventually
+from support.lab import Notebook, Server, button
 
 MIB = 2**20
 WHAT_TO_TYPE = "Type `gpulab connect cluster` in a terminal"
@@ -50,7 +53,7 @@ def kernel(host, shared_kernel):
 
 def names_for(host):
     counter, hold = str(host.cwd / "counter"), str(host.cwd / "hold-job")
-    return f"import os\ncounter, hold = {counter!r}, {hold!r}"
+    return f"import os, time\ncounter, hold = {counter!r}, {hold!r}"
 
 
 def logging_in_when_told(host, first=lambda: None):
@@ -81,7 +84,8 @@ def test_an_upload_that_is_cut_goes_on_from_where_it_was(host, kernel):
     kernel.ok(f"data = os.urandom({24 * MIB})")
     before, user = host.wire.sent["up"], logging_in_when_told(host)
     host.wire.cut_after(16 * MIB, "up")
-    kernel.ok(f"%%submit --wait\n{COUNTED}ends = data[:8] + data[-8:]", on_message=user)
+    ran = kernel.ok(f"%%submit --wait\n{COUNTED}ends = data[:8] + data[-8:]", on_message=user)
+    assert "Sending to cluster █" in ran.said
     assert kernel.value("ends == data[:8] + data[-8:]")
     assert host.wire.sent["up"] - before < 30 * MIB
     assert_ran_once(host, user)
@@ -127,7 +131,8 @@ def test_a_download_that_is_cut_goes_on_from_where_it_was(host, kernel):
     before, user = host.wire.sent["down"], logging_in_when_told(host)
     host.wire.cut_after(16 * MIB, "down")
     made = f"random.Random(1).randbytes({24 * MIB})"
-    kernel.ok(f"%%submit --wait\n{COUNTED}import random\ndata = {made}", on_message=user)
+    ran = kernel.ok(f"%%submit --wait\n{COUNTED}import random\ndata = {made}", on_message=user)
+    assert "Loading results █" in ran.said
     assert kernel.value(f"data == {made}")
     assert host.wire.sent["down"] - before < 30 * MIB
     assert_ran_once(host, user)
@@ -205,7 +210,7 @@ def test_two_processes_keep_one_copy_in_step(host, kernel):
 def test_a_host_whose_clock_is_hours_behind_gives_true_durations(bed, kernel):
     [packages] = bed.server.python.parents[1].glob("lib/*/site-packages")
     (packages / "clock.pth").write_text(
-        "import time; time.time = lambda: time.time_ns() / 1e9 - 9000"
+        "import time; time.time = lambda ns=time.time_ns: ns() / 1e9 - 9000"
     )
     bed.server.connect()
     kernel.ok("%submit --ssh server --as job -- sleep 600")
@@ -231,3 +236,23 @@ def test_a_closed_lid_is_noticed_and_a_key_mends_the_link_unattended(host, kerne
     host.wire.mend()
     assert kernel.value("job.wait(120) and job.result()['x']") == 3
     assert_ran_once(host)
+
+
+@pytest.mark.long
+def test_a_card_in_lab_says_what_to_type_and_then_gets_the_result(bed, page):
+    host = bed.add_host("gpubox")
+    host.connect()
+    hold, server = host.write("hold-job", ""), Server(bed.laptop)
+    cell = f"%%submit --ssh gpubox\n{HELD}x = 4"
+    notebook = Notebook(page, server, f"%load_ext jupyter_gpu_lab\n{names_for(host)}", cell)
+    notebook.run(0, 1)
+    card = notebook.card(1)
+    expect(card).to_contain_text("begun")
+    host.wire.cut()
+    expect(card).to_contain_text("gpulab connect gpubox")
+    notebook.screenshot("ssh-link-down")
+    hold.unlink()
+    host.log_in()
+    button(card, "Load results").click()
+    expect(card).to_contain_text(re.compile("Pulled from job .*x"))
+    server.kill()

@@ -78,7 +78,7 @@ class Follower:
             oldest = time.monotonic() - _WANTED_SECONDS
             self._jobs = {name: job for name, job in self._jobs.items() if job.wanted_at > oldest}
             self._is_running = bool(self._jobs)
-            self._wake.clear()
+            self._wake = threading.Event()  # or the end of an abandoned look would end the next
             return dict(self._jobs)
 
     def _run(self) -> None:
@@ -112,9 +112,10 @@ class Follower:
         is_urgent = any(q.has_news or not jobs[name].is_current for name, q in questions.items())
         messages = {name: question.message for name, question in questions.items()}
         look = agent.ask(f"{_LOOKING}:look", messages, 0 if is_urgent else _LOOK_SECONDS)
-        look.add_done_callback(lambda _: self._wake.set())
+        wake = self._wake
+        look.add_done_callback(lambda _: wake.set())
         while not is_urgent and not look.done():
-            is_woken = self._wake.wait(tick)
+            is_woken = wake.wait(tick)
             if not look.done() and (is_woken or self._has_changed(jobs, questions)):
                 return
         answers = look.result()

@@ -62,7 +62,7 @@ class Ssh:
     def check(self, resources: Resources, site: Site) -> list[str]:
         spelled, remarks = self._remembered("check", asdict(resources), asdict(site))
         resources.partition, resources.gpu_type = spelled["partition"], spelled["gpu_type"]
-        return list(remarks)
+        return [f"On {self.host}: {remark}" for remark in remarks]
 
     def cluster_for(self, resources: Resources) -> str | None:
         return self._remembered("cluster_for", asdict(resources))
