@@ -5,10 +5,8 @@ import json
 import re
 import shlex
 import sys
-import time
 from argparse import Namespace
-from datetime import UTC, datetime, timedelta
-from decimal import ROUND_HALF_UP, Decimal
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +16,8 @@ from ..errors import OptionError, SchedulerError
 from ..resources import count_of
 from ..schedulers.slurm import commands as slurm
 from ..schedulers.slurm.errors import NoAnswer, NothingChanged, Unreachable
-from ..views.tables import table_text
 from . import grade
+from .accounting import add_report_options, print_report
 
 if TYPE_CHECKING:
     from ..courses.course import Course
@@ -45,14 +43,9 @@ def add_commands(commands: Any) -> None:
     setup.add_argument("--apply", action="store_true", help="run them, as a Slurm administrator")
     grade.add_arguments(action("grade", _grade, "grade an nbgrader assignment, in contained jobs"))
     usage = action("usage", _usage, "report GPU-hours by student")
-    usage.add_argument("--since", metavar="DATE", help="default: the course's start, or a year ago")
-    usage.add_argument("--until", metavar="DATE", help="the last day counted; default: today")
-    periods = ("total", "day", "week", "month")
+    periods = ("total", "day", "week", "month", "year")
     usage.add_argument("--by", type=str.lower, choices=periods, default="total")
-    usage.add_argument("--rate", help="the price of one GPU-hour, such as 0.80")
-    formats = usage.add_mutually_exclusive_group()
-    for flag in ("--csv", "--json"):
-        formats.add_argument(flag, action="store_true")
+    add_report_options(usage, since="the course's start, or a year ago")
 
 
 def _read(arguments: Namespace) -> "Course":
@@ -172,50 +165,12 @@ def _apply(commands: list[list[str]]) -> None:
         )
 
 
-def _parse_rate(text: str) -> Decimal:
-    # A comma is taken only before one or two digits: 1,200 could be either of two prices.
-    pattern = r"[$€£]?\s*(\d{1,9}(?:\.\d{1,9}|,\d\d?)?|\.\d{1,9})\s*[$€£]?"
-    match = re.fullmatch(pattern, text.strip(), re.ASCII)
-    if not match:
-        raise OptionError(f"--rate: {text!r} is not a price like 0.80.")
-    return Decimal(match[1].replace(",", "."))
-
-
 def _usage(arguments: Namespace) -> None:
-    from ..courses.review import review_usage
-    from ..courses.usage import midnight, sacct_for, tally
-    from ..courses.values import parse_date
-    from ..text import csv_text
+    from ..accounting.course import course_report
+    from ..accounting.query import parse_span
+    from ..accounting.rates import parse_rates
 
-    course = _read(arguments)
-    rate = None if arguments.rate is None else _parse_rate(arguments.rate)
-    today = datetime.now(course.timezone).date()
-    last = parse_date(arguments.until) if arguments.until else today
-    first = parse_date(arguments.since or min(course.starts or last - timedelta(365), last))
-    if first > min(last, today):
-        raise OptionError(f"--since, {first}, is after the last day counted, {min(last, today)}.")
-    since, until = midnight(course, first), min(midnight(course, last + timedelta(1)), time.time())
-    used = tally(course, _ask(sacct_for(course, since, until)), since, until, arguments.by)
-    for remark in review_usage(course, load_settings().slurm_timeout):
-        print(f"Warning: {remark}", file=sys.stderr)
-    records = [each._asdict() for each in used]
-    if rate is not None:
-        for record in records:
-            cost = rate * Decimal(f"{record['gpu_hours']:.9f}")
-            record["cost"] = float(cost.quantize(Decimal("0.01"), ROUND_HALF_UP))
-    if arguments.json:
-        print(json.dumps(records, indent=1))
-        return
-    titles = {"user": "User", "role": "Role", "period": "Period", "jobs": "Jobs"}
-    amounts = {"gpu_hours": "GPU-hours"}
-    if any(each.shard_hours for each in used):
-        amounts["shard_hours"] = "Shard-hours"
-    if rate is not None:
-        amounts["cost"] = "Cost"
-    rows = [[*(str(r[k]) for k in titles), *(f"{r[k]:.2f}" for k in amounts)] for r in records]
-    if arguments.csv:
-        print(csv_text([[*titles, *amounts], *rows]), end="")
-        return
-    rows.append(["Total", "", "", "", *(f"{sum(r[k] for r in records):.2f}" for k in amounts)])
-    print(f"{course.title}, {first} to {last} ({course.timezone.key})")
-    print(table_text([*titles.values(), *amounts.values()], rows))
+    course, rates = _read(arguments), parse_rates(arguments.rate)
+    span = parse_span(arguments.since, arguments.until, course.timezone, course.starts or 366)
+    timeout = load_settings().slurm_timeout
+    print_report(course_report(course, span, arguments.by, rates, timeout), arguments)
