@@ -12,6 +12,7 @@ from typing import Any
 
 import nbformat
 from jupyter_core.paths import jupyter_config_path
+from nbclient import NotebookClient
 from nbgrader.api import Gradebook
 from nbgrader.converters import Autograde
 from nbgrader.coursedir import CourseDirectory
@@ -133,7 +134,7 @@ class Assignment:
     def sanitized(self, student: str, name: str, data: bytes) -> Any:
         """A student's notebook, without outputs, and with the instructor's tests put back."""
         try:
-            notebook = nbformat.reads(data.decode("utf-8-sig"), as_version=4)
+            notebook = nbformat.reads(data.decode(json.detect_encoding(data)), as_version=4)
             notebook.metadata = nbformat.from_dict({"language_info": {"name": "python"}})
             _restore_metadata(notebook, self.cells[name])
             notebook = storable(notebook)
@@ -142,15 +143,22 @@ class Assignment:
             raise InvalidNotebook from error
         return self.apply(self.autograde.sanitize_preprocessors, notebook, student, name)
 
-    def apply(self, steps: list[Any], notebook: Any, student: str, name: str) -> Any:
-        """Run nbgrader's preprocessors, with the course's settings."""
+    def apply(
+        self, steps: list[Any], notebook: Any, student: str, name: str, only: type = object
+    ) -> Any:
+        """Run nbgrader's preprocessors, with the course's settings.
+
+        None that executes is run: the student's code would have the instructor's rights.
+        """
         about = {"student": student, "assignment": self.name, "notebook": name}
         resources = {"nbgrader": about | {"db_url": self.course.db_url}}
         for step in steps:
-            made = import_item(step) if isinstance(step, str) else step
+            made: Any = import_item(step) if isinstance(step, str) else step
             if isinstance(made, type):
                 made = made(parent=self.autograde, log=self.log)
-            notebook, resources = made(notebook, resources)
+            is_wanted = isinstance(made, only) and not isinstance(made, NotebookClient)
+            if is_wanted:
+                notebook, resources = made(notebook, resources)
         return notebook
 
 

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbclient import NotebookClient
 from nbformat.v4.rwbase import rejoin_lines
 from nbgrader import utils
 from nbgrader.preprocessors import AssignLatePenalties
-from traitlets.utils.importstring import import_item
 
 from ..resources import count_of
 from .assignment import Assignment, storable
@@ -45,7 +43,7 @@ def merge(assignment: Assignment, batch: Batch, student: str, last_fault: str = 
         timestamp = None
         notes.append("timestamp.txt holds no date, so lateness is unknown.")
     _open_submission(assignment, student, timestamp, notebooks)
-    steps = [step for step in assignment.autograde.autograde_preprocessors if not _executes(step)]
+    steps = assignment.autograde.autograde_preprocessors
     folder = assignment.folder("autograded", student)
     for name, notebook in notebooks.items():
         nbformat.write(assignment.apply(steps, notebook, student, name), folder / f"{name}.ipynb")
@@ -56,19 +54,8 @@ def merge(assignment: Assignment, batch: Batch, student: str, last_fault: str = 
 def renew_penalties(assignment: Assignment, student: str) -> None:
     """They depend on due dates, extensions and manual grades, which change after the run."""
     steps = assignment.autograde.autograde_preprocessors
-    steps = [step for step in steps if _is_a(step, AssignLatePenalties)]
     for name in assignment.cells:
-        assignment.apply(steps, nbformat.v4.new_notebook(), student, name)
-
-
-def _is_a(step: Any, kind: type) -> bool:
-    made = import_item(step) if isinstance(step, str) else step
-    return issubclass(made if isinstance(made, type) else type(made), kind)
-
-
-def _executes(step: Any) -> bool:
-    """Any such step would run the student's code here, with the instructor's rights."""
-    return _is_a(step, NotebookClient)
+        assignment.apply(steps, nbformat.v4.new_notebook(), student, name, AssignLatePenalties)
 
 
 def _error(text: str) -> Any:

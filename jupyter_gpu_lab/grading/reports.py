@@ -1,5 +1,6 @@
 """What is made from the gradebook: each student's feedback, and the table of marks."""
 
+import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -40,7 +41,7 @@ def write_feedback(assignment: Assignment, students: Collection[str]) -> list[st
     """Returns those for whom it failed."""
     if not students:
         return []
-    config = assignment.config.copy()
+    config = copy.deepcopy(assignment.config)
     config.HTMLExporter.embed_images = False  # a student's Markdown could name any file of ours
     converter = _Feedback(assignment.course, config=config, log=assignment.log, force=True)
     folders = [assignment.folder("autograded", student) for student in students]

@@ -178,6 +178,7 @@ def check_data(folder: Path, private: list[str]) -> None:
 def _compiled_runtime(home: Path) -> Path:
     """A container cannot write to it, so each would compile the kernel's modules again."""
     folder = runtime_folder(home, for_notebook=True)
-    argv = [sys.executable, "-I", "-S", "-c", _COMPILE, folder / "ours", folder / "site-packages"]
+    paths = [f"{folder}/ours", f"{folder}/site-packages"]
+    argv = [sys.executable, "-I", "-S", "-c", _COMPILE, *paths]
     run_tool(argv, "Cannot prepare a kernel for the image", 600)
     return folder

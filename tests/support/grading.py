@@ -81,6 +81,7 @@ class Class:
         if edit:
             edit(notebook.cells)
         self.write(f"submitted/{student}/ps1/timestamp.txt", at)
+        self.write(f"submitted/{student}/ps1/submission_secret.txt", student.encode().hex())
         return self.write(f"submitted/{student}/ps1/p1.ipynb", json.dumps(notebook))
 
     def words(self, *options):
