@@ -1,6 +1,5 @@
 """The image classifier, and serving what it trains."""
 
-import importlib.util
 import io
 import json
 import os
@@ -85,17 +84,20 @@ def test_archives_that_are_refused(tmp_path, monkeypatch):
         load(write_zip(tmp_path / "bomb.zip", files | {"a/big.png": bytes(2**21)}))
 
 
-def test_a_pretrained_network(local):
-    if not importlib.util.find_spec("timm"):
-        pytest.skip("needs timm, from the extra `classifier`, and a model hub")
-    local.environment |= {
+@pytest.mark.long
+def test_a_pretrained_network(heavy):
+    """It downloads the weights."""
+    del heavy.environment["HF_HUB_OFFLINE"]
+    heavy.environment |= {
         k: v for k, v in os.environ.items() if k.startswith(("HF_", "SSL_", "REQUESTS_"))
     }
-    write_zip(local.cwd / "digits.zip", digit_files(300))
-    kernel = local.kernel()
-    line = "%submit --wait --template image-classifier --set network=resnet18 --set epochs=3"
-    kernel.ok(f"{line} digits.zip", timeout=900)
+    heavy.start_quickly()
+    write_zip(heavy.cwd / "digits.zip", digit_files(300))
+    kernel = heavy.kernel()
+    line = "%submit --wait --template image-classifier --set network=resnet18 --set epochs=4"
+    kernel.ok(f"{line} --set size=64 --set channels=1 --set keep=big digits.zip", timeout=900)
     assert kernel.value("accuracy") > 0.8
+    assert heavy.gpulab("models", "export", "big").returncode == 0
 
 
 def test_a_function_and_a_torch_module_are_served_until_idle(local):

@@ -57,6 +57,8 @@ def build(tmp_path, monkeypatch):
         (NET.replace("num_classes", "n_classes"), "Net"),
         (f"def make():\n    return {LAYERS}", "make"),
         (NET + "def make(num_classes=1000, **options):\n    return Net(num_classes)", "make"),
+        (NET + "def make(**options):\n    return Net(**options)", "make"),
+        (FIXED + "def make(**options):\n    return Net(**options)", "make"),
         (NET + "class Wider(Net):\n    pass", "Wider"),
         (f"layers = {LAYERS}", "layers"),
         (
@@ -130,6 +132,9 @@ def test_a_last_softmax_is_not_applied_twice(build):
     model, _ = build(NET.replace("x.flatten(1))", "x.flatten(1)).softmax(1)"))
     white = torch.full((1, 3, 32, 32), 255)
     assert model(white).softmax(1).allclose(model.network(white / 255))
+    only_in_use = "x = self.fc(x.flatten(1)); return x if self.training else x.softmax(1)"
+    model, _ = build(NET.replace("return self.fc(x.flatten(1))", only_in_use))
+    assert model.train()(white).equal(model.network(white / 255))
 
 
 def test_a_deep_network_is_drawn_by_its_blocks(build):

@@ -10,6 +10,10 @@ from .own_code import OwnCode
 from .pixels import as_tensor, upright
 
 
+def are_chances(scores: torch.Tensor) -> bool:
+    return bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-3)
+
+
 class Classifier(nn.Module):
     """Takes batches of pixels from 0 to 255. `predict` takes one picture."""
 
@@ -38,7 +42,11 @@ class Classifier(nn.Module):
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         scores = self.network((pixels.to(self.mean.device) / 255 - self.mean) / self.std)
         scores = getattr(scores, "logits", scores)
-        return scores.clamp_min(1e-30).log() if self.ends_in_softmax else scores
+        # The loss and `predict` apply a softmax, and a second would flatten the chances.
+        # It is looked for each time, as some networks leave theirs out while they train.
+        if self.ends_in_softmax and are_chances(scores):
+            return scores.clamp_min(1e-30).log()
+        return scores
 
     def predict(self, picture: Any) -> dict[str, Any]:
         """The likeliest class of a picture (bytes, a path or a PIL image), and all chances."""

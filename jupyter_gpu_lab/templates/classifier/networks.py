@@ -8,7 +8,7 @@ from torch import nn
 
 from ...errors import OptionError
 from .layers import Layer, trace
-from .model import Classifier
+from .model import Classifier, are_chances
 from .own_network import OwnNetwork
 from .settings import Settings
 
@@ -22,6 +22,7 @@ class Builder:
 
     def __init__(self, settings: Settings) -> None:
         self._name, self._seed = settings.network.strip(), settings.seed
+        torch.manual_seed(self._seed)  # the file may make its network as it is imported
         self._own = OwnNetwork(settings.files) if settings.files else None
         self._pretrained: Any = None
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -47,8 +48,7 @@ class Builder:
         if not any(each.requires_grad for each in model.parameters()):
             raise OptionError(f"{self._name} has no weights to train. Are they all frozen?")
         model.classes = classes
-        # The loss and `predict` apply a softmax themselves, and two would flatten the chances.
-        model.ends_in_softmax = bool((scores >= 0).all() & (scores.sum(1) - 1).abs().max().lt(1e-4))
+        model.ends_in_softmax = are_chances(scores)
         return model, layers
 
     def _network(self, classes: int, size: int, channels: int) -> nn.Module:

@@ -61,7 +61,7 @@ class OwnCode:
         has_members = any(other.startswith(f"{own}.") for other in self._modules)
         if own not in self._modules and not has_members:
             return None
-        is_package = has_members or self._modules[own][0].endswith("/__init__.py")
+        is_package = has_members or self._modules[own][0].endswith("__init__.py")
         return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:

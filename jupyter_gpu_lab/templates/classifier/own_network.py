@@ -14,6 +14,7 @@ from typing import Any
 
 from torch import nn
 
+from ...debug import suppress
 from ...errors import OptionError
 from ..python_files import PythonFiles
 from .own_code import own_code
@@ -47,20 +48,25 @@ class OwnNetwork:
             if isinstance(self._maker, nn.Module) or not callable(self._maker):
                 network = copy.deepcopy(self._maker)
             else:
-                network = self._maker(**self._arguments(known))
+                network = self._call(known)
         if not isinstance(network, nn.Module):
             kind = type(network).__name__
             raise OptionError(f"{self.label} gives a {kind}. It must give a torch.nn.Module.")
         return network
 
-    def _arguments(self, known: dict[str, int]) -> dict[str, int]:
+    def _call(self, known: dict[str, int]) -> Any:
         if lacking := _lacking(self._maker):
             raise OptionError(
                 f"{self.label} needs {', '.join(lacking)}, but only num_classes, in_channels and "
                 "image_size are filled in. Give it a default, or name a function that passes it."
             )
         names = inspect.signature(self._maker).parameters
-        return {name: known[_MEANINGS[name]] for name in names if name in _MEANINGS}
+        arguments = {name: known[_MEANINGS[name]] for name in names if name in _MEANINGS}
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in names.values())
+        if takes_any and "classes" not in map(_MEANINGS.get, names):
+            with suppress(TypeError):  # `def small(**options)` mostly hands them on to a class
+                return self._maker(**arguments, num_classes=known["classes"])
+        return self._maker(**arguments)
 
     @contextmanager
     def blamed(self, what: str) -> Iterator[None]:
@@ -136,7 +142,7 @@ def _makes_networks(node: ast.stmt, scope: dict[str, Any]) -> bool:
     names = _names_in(node)
     takes_classes = any(_MEANINGS.get(each.arg) == "classes" for each in node.args.args)
     names_layers = any(_is_module_class(scope.get(name)) for name in names)
-    return takes_classes or names_layers or bool(names & {"Sequential", "create_model"})
+    return takes_classes or names_layers or bool(names & {"Sequential", "Linear", "create_model"})
 
 
 def _is_module_class(value: Any) -> bool:

@@ -85,13 +85,13 @@ def _keep(model: Classifier, settings: Settings, accuracy: float) -> None:
     from ...jobs.models.keeping import keep_from_inside
     from ...jobs.stored import find_job
 
-    job = find_job(os.environ["GPULAB_JOB"])
-    job = job.at(int(os.environ["GPULAB_TASK"])) if job.is_whole_sweep else job
     run = {name: value for name, value in vars(settings).items() if name != "files"}
     try:
+        job = find_job(os.environ["GPULAB_JOB"])
+        job = job.at(int(os.environ["GPULAB_TASK"])) if job.is_whole_sweep else job
         label = keep_from_inside(job, settings.keep, "model", model, run | {"accuracy": accuracy})
-    except GpulabError as error:
-        remedy = f"get_job({job.id!r}).keep({settings.keep!r}, 'model')"
-        print(f"The model was not kept. {error} Try: {remedy}", file=sys.stderr)
+    except (GpulabError, OSError) as error:
+        remedy = f"job.keep({settings.keep!r}, 'model')"
+        print(f"The model was not kept. {error} In the notebook, try: {remedy}", file=sys.stderr)
     else:
         print(f"Kept the model as {label}.")
