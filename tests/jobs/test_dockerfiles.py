@@ -57,7 +57,7 @@ RUN cat <<-'END' > inline
 RUN --mount=type=cache,target=/var/cache/x --mount=source=notes.txt,target=/in/notes \
     cat /in/notes > /var/cache/x/notes
 RUN --mount=type=cache,target=/var/cache/x cat /var/cache/x/notes > mounted
-ENV LATE=yes
+ENV LATE=yes LANG=de_CH
 LABEL purpose="a test"
 EXPOSE 8888
 ENTRYPOINT ["greet"]
@@ -91,7 +91,7 @@ def test_a_user_builds_an_image_and_a_cell_runs_in_it(slurm):
         """FROM python
 WORKDIR /opt/app
 COPY greeting.py .
-ENV PYTHONPATH=/opt/app MODE="fast lane"
+ENV PYTHONPATH=/opt/app MODE="fast lane" LEVEL=1
 RUN python3 -c 'import greeting, os; print(greeting.TEXT, os.getuid(), os.getcwd())' > built \\
  && chown 100:100 built && cat /proc/self/uid_map
 """,
@@ -106,8 +106,9 @@ RUN python3 -c 'import greeting, os; print(greeting.TEXT, os.getuid(), os.getcwd
     assert mapped.split()[:4] == ["0", slurm.ok("id", "-u"), "1", "Packing"]  # no range of ids
 
     slurm.environment["MODE"] = "the notebook's"
-    ran = slurm.kernel().ok("""%%submit --image mine --wait
+    ran = slurm.kernel().ok("""%%submit --image mine --env LEVEL=2 --wait
 import greeting, os
+assert os.environ["LEVEL"] == "2"
 print(greeting.TEXT, os.environ["MODE"], open("/opt/app/built").read(), sep=", ", end="")""")
     assert ran.stdout == "as submitted, fast lane, as submitted 0 /opt/app\n"
 
@@ -119,9 +120,9 @@ def test_dockers_meaning_is_kept(user):
     for name in ("notes.txt", "private.txt", "src/main.py", "src/pkg/a.py", "src/pkg/a.pyc"):
         user.write(name, name)
     user.write(".dockerignore", "private.txt\n**/*.pyc")
-    (space.cwd / "linked").symlink_to("src/main.py")
-    with tarfile.open(space.cwd / "pack.tgz", "w:gz") as archive:
-        archive.add(space.cwd / "notes.txt", "deep/notes.txt")
+    (user.cwd / "linked").symlink_to("src/main.py")
+    with tarfile.open(user.cwd / "pack.tgz", "w:gz") as archive:
+        archive.add(user.cwd / "notes.txt", "deep/notes.txt")
     user.environment |= {"SECRET": "leaked", "APPTAINERENV_SECRET": "leaked"}
     built = build(user, "all", ".", "--build-arg", f"BASE={base}", "--build-arg=FLAVOUR=spicy")
     assert "ENTRYPOINT applies only to `apptainer run`" in built.stderr
@@ -153,6 +154,7 @@ def test_dockers_meaning_is_kept(user):
     assert seen["PATH"] == "/opt/bin:/usr/bin" and "FLAVOUR" not in seen
     assert seen["LD_LIBRARY_PATH"] == "/opt/lib:/cuda:/.singularity.d/libs"
     assert (seen["QUOTED"], seen["LITERAL"]) == ('it\'s "12.4"', "$(id) `id` $HOME")
+    assert seen["LANG"] == "de_CH"
     assert user.ok("apptainer", "run", sif) == "spicy all"
     assert "purpose: a test" in user.ok("apptainer", "inspect", sif)
 
@@ -173,6 +175,9 @@ def test_a_build_that_fails_or_is_cancelled_leaves_the_old_image(user):
     failed = user.gpulab("images", "build", "base", "Dockerfile")
     assert failed.returncode == 1 and "the cause" in failed.stdout
     assert "Dockerfile, line 4: RUN exited with status 3" in failed.stderr
+    again = user.ok("gpulab", "rerun", user.folders()[0].name, "--time", "5m")
+    again = user.gpulab("logs", "--follow", again)
+    assert again.returncode == 1 and "the cause" in again.stdout
 
     user.write("Dockerfile", "FROM base\nRUN echo $((6 * 7)); sleep 600")
     job = build(user, "--no-wait", "base", "Dockerfile").stdout.strip()
@@ -193,7 +198,7 @@ def test_a_build_that_fails_or_is_cancelled_leaves_the_old_image(user):
         (["."], "use --context"),
     ]:
         assert message in user.gpulab("images", "build", "x", "Dockerfile", *words).stderr
-    assert len(user.folders()) == 3
+    assert len(user.folders()) == 4
 
 
 def test_a_build_that_format_1_queued_still_runs(user):

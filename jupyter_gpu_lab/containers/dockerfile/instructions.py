@@ -95,6 +95,8 @@ class Follower:
         for name in pairs:
             if not re.fullmatch(r"[A-Za-z_\0][\w\0]*", name, re.ASCII):
                 raise OptionError(f"Apptainer cannot set {name!r}. Use letters, digits and _.")
+            if name in ("UID", "EUID", "GID"):
+                raise OptionError(f"Apptainer keeps {name} to itself. Use ARG, or another name.")
         self.state.variables |= pairs
         self.state.own_variables |= pairs
 
@@ -145,9 +147,10 @@ class Follower:
 
     def _cmd(self, instruction: Instruction) -> None:
         self.state.command, self._has_command = self._argv(instruction), True
+        self.state.sets_start = True
 
     def _entrypoint(self, instruction: Instruction) -> None:
-        self.state.entrypoint = self._argv(instruction)
+        self.state.entrypoint, self.state.sets_start = self._argv(instruction), True
         if not self._has_command:  # the base image's was meant for its own entry point
             self.state.command = []
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...debug import suppress
 from ...errors import OptionError
 from ..apptainer import program
-from ..images import BUILD_SECONDS, Images, is_address
+from ..images import BUILD_SECONDS, Images, is_address, place_image
 from ..tools import run_tool
 from .as_root import OWN_FOLDER, run_as_root
 from .settings import read_settings, write_settings
@@ -43,17 +43,26 @@ class Sandbox:
     def image(self, name: str) -> State:
         if name == "scratch":
             return State(self._new_folder())
-        source, root = self._bases[name], next(self._new_paths)
-        if is_address(source):
-            print(f"Fetching {source}, unless an earlier build has.", flush=True)
-        try:
-            image = self._images.resolve(source)
-        except OptionError as error:
-            hint = " If nodes have no internet, build with --backend local."
-            raise OptionError(str(error).rstrip(".") + "." + hint * is_address(source)) from None
+        image, root = self._fetched(self._bases[name]), next(self._new_paths)
         unpack = [program(), "build", "--sandbox", str(root), str(image)]
         run_tool(unpack, f"Cannot unpack {image}", BUILD_SECONDS)
         return read_settings(Tree(root), image)
+
+    def _fetched(self, source: str) -> Path:
+        if not is_address(source):
+            return self._images.resolve(source)
+        if "://" not in source:  # an archive, which may have changed since an earlier build
+            image = self._new_folder() / "base.sif"
+            place_image(source, image, is_shared=False)
+            return image
+        print(f"Fetching {source}, unless an earlier build has.", flush=True)
+        try:
+            return self._images.resolve(source)
+        except OptionError as error:
+            raise OptionError(
+                f"{str(error).rstrip('.')}. Check the name. Where nodes have no internet, "
+                "build with --backend local."
+            ) from None
 
     def duplicate(self, stage: State) -> State:
         twin = stage.copy()

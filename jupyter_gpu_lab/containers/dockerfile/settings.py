@@ -86,7 +86,7 @@ def write_settings(state: State) -> None:
     tree.write(_LABELS, json.dumps(labels | state.labels, indent=1))
     ours = {key: getattr(state, name) for key, name in _FIELDS.items()}
     tree.write(_OURS, json.dumps({"format": 1, **ours}))
-    if state.entrypoint or state.command:
+    if state.entrypoint or state.command or state.sets_start:
         tree.write("/.singularity.d/runscript", _runscript(state), 0o755)
 
 

@@ -25,6 +25,7 @@ class State:
     shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
     entrypoint: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
+    sets_start: bool = False  # whether this file has an ENTRYPOINT or a CMD, if only an empty one
 
     def copy(self) -> "State":
         """It shares the files."""

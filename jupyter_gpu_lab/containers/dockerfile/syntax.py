@@ -78,8 +78,8 @@ class Instruction:
 
     def words(self) -> list[str]:
         """Split at the spaces outside quotes. Quotes and escapes stay, for `words.expand`."""
-        escaped = re.escape(self.escape) + "."
-        return re.findall(rf"""(?:{escaped}|'[^']*'|"(?:{escaped}|[^"])*"|\S)+""", self.text)
+        mark = re.escape(self.escape)
+        return re.findall(rf"""(?:{mark}.|'[^']*'|"(?:{mark}.|[^"{mark}])*"|\S)+""", self.text)
 
 
 def parse(text: str, file: str) -> list[Instruction]:
