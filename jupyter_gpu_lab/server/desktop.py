@@ -30,7 +30,8 @@ def _address_of(job: StoredJob) -> Address | None:
         raise JobError(f"Job {job.id} has no desktop. Start one with the template desktop.")
     status = job.status()
     if status.state.is_final:
-        raise JobError(f"Job {job.id} has ended ({status.state}). {status.message}".strip())
+        why = status.message or "Its output says why."
+        raise JobError(f"Job {job.id} has ended ({status.state}). {why}")
     attempt = job.folder.task(0).latest()
     address = attempt.read(RECORD) if attempt and not attempt.end() else None
     if address and address["format"] > FORMAT:

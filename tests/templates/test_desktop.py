@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from support.harness import BIN, REPO, eventually
 from support.hub import APPTAINER, IMAGE, Hub, Lab, lacking
 from support.lab import Notebook, Server, button
+from websocket import WebSocketBadStatusException, create_connection
 
 from jupyter_gpu_lab.runner.desktop.software import find_software
 from jupyter_gpu_lab.store.desktop import Address
@@ -108,7 +109,9 @@ def check_that_another_user_is_refused(slurm, server, job):
         tried = on_node("gpulab2", "python3", "-c", f"import socket; {code}")
         assert "Permission denied" in tried.stderr
     assert xvnc.net_connections("inet") == []
-    assert server.request(f"gpulab/desktop/{job}", token=False)[0] == 403
+    url = f"ws{server.url.removeprefix('http')}gpulab/desktop/{job}"
+    with pytest.raises(WebSocketBadStatusException, match="403"):
+        create_connection(url, 60, http_no_proxy=["*"])
     assert server.api(f"jobs/{job}/desktop") == {"ready": True}
 
     shown = [server.log.read_text(), slurm.gpulab("logs", job).stdout]
@@ -197,7 +200,7 @@ def desktop(workspace, *words):
 
 
 def test_an_idle_desktop_stops_and_leaves_nothing(local):
-    job = desktop(local, "--set", "idle_minutes=0.03")
+    job = desktop(local, "--set", "idle_minutes=0.03", "--set", "window_manager=openbox")
     assert ended(local, job)[0] == "completed"
     assert "Stopped after 0.03 idle minutes." in local.gpulab("logs", job).stdout
 
@@ -262,6 +265,7 @@ def test_the_site_examples_can_open_their_windows(local, name, program):
     local.environment["PATH"] += f":{local.cwd}/bin"
     done = local.gpulab("submit", "--wait", "--template", template, "--set=desktop=yes", template)
     assert done.returncode == 0 and "opened -" in done.stdout and str(template) in done.stdout
+    assert "ended before the desktop was opened" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,10 @@ _SAMPLE_SECONDS = 30
 _BUSY_CORES = 0.25
 _LONGEST_TEMPORARY = 60  # a Unix socket's path must be short
 _STOPS = (signal.SIGINT, signal.SIGTERM)
+_ENDED_UNSEEN = (
+    "The program ended before the desktop was opened, so the job ends too. "
+    "If it goes to the background, give it its option to stay in the foreground."
+)
 
 
 def run_desktop(folder: JobFolder, task: int, program: list[str]) -> NoReturn:
@@ -96,6 +100,8 @@ class _Session:
             if server.returncode is not None:
                 raise children.failure_of(display.NAME, server)
             if program and program.returncode is not None:
+                if program.returncode == 0 and not self._gateway.was_opened:
+                    print(_ENDED_UNSEEN)
                 return program.returncode
             # A program may hold unsaved work, so it outlives a window manager that has been in use.
             if manager.returncode and not (program and self._gateway.was_opened):
