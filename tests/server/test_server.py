@@ -72,6 +72,7 @@ ROUTES = [
 ROUTES += [("GET", "api/gpus"), ("GET", "api/cluster"), ("DELETE", "api/jobs/1")]
 ROUTES += [("POST", f"api/jobs/1/{action}") for action in ("cancel", "rerun", "board")]
 ROUTES += [("GET", "api/templates"), ("POST", "api/templates/shell"), ("POST", "api/predict/1")]
+ROUTES += [("GET", "api/jobs/1/desktop"), ("GET", "desktop/1")]
 ROUTES += [("GET", "tensorboard/"), ("POST", "tensorboard/data/runs")]
 
 
