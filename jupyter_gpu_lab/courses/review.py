@@ -1,6 +1,5 @@
 """The warnings of `gpulab course`: what would go wrong although a course's file is sound."""
 
-import os
 import pwd
 
 from ..errors import SchedulerError
@@ -69,10 +68,4 @@ def review_usage(course: Course, timeout: float) -> list[str]:
         policy = read_policy(timeout)
     except SchedulerError as error:
         return [f"Whether Slurm records GPU and shard time was not checked. {error}"]
-    remarks = unrecorded(policy) + unenforced(course, policy) + caveats(course, policy)
-    if policy.hides_jobs and os.geteuid():
-        remarks.append(
-            "Slurm hides other users' jobs (PrivateData). They are missing here unless you are "
-            f"an operator, or a coordinator of {course.account}."
-        )
-    return remarks
+    return unrecorded(policy) + unenforced(course, policy) + caveats(course, policy)

@@ -1,8 +1,6 @@
 """What users stored with format 1 still opens. The hub's own formats are tested with the hub."""
 
 import json
-import marshal
-import pickle
 import shutil
 import sys
 
@@ -11,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from support.harness import REPO
 from support.lab import Notebook, Server
+from support.stored import give_our_paths
 
 from jupyter_gpu_lab.store.folder import JobFolder
 
@@ -45,15 +44,10 @@ def test_a_job_folder(stored):
 
 
 def move_here(workspace):
-    """Give the stored job this machine's paths, for those of the one that it was made on."""
+    """The stored job, and its script, with this machine's paths."""
     shutil.copytree(FIXTURES / "home-1-rerun", workspace.home)
     (folder,) = map(JobFolder, workspace.folders())
-    record, blobs = folder.read("job"), folder.blobs()
-    settings = marshal.loads(blobs.read(record["inputs"]["surroundings"]))
-    settings["process"] |= {"cwd": pickle.dumps(str(workspace.cwd)), "path": pickle.dumps(sys.path)}
-    record["inputs"]["surroundings"] = blobs.put([marshal.dumps(settings, 2)])
-    folder.write("job", record | {"cwd": str(workspace.cwd), "python": sys.executable})
-    folder.write("env", workspace.environment)
+    give_our_paths(folder, workspace)
     script = (folder.path / "script.sh").read_text().replace("/usr/bin/python3", sys.executable)
     return folder, script.replace("/tmp/example/home", str(workspace.home))
 
