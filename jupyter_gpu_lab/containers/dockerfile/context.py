@@ -75,8 +75,8 @@ class Context:
         root = self._tree.root
         above = {up for path in self._kept for up in path.parents if up.is_relative_to(root)}
         with (
-            open(archive, "wb", opener=open_private) as file,
-            tarfile.open(fileobj=file, mode="w") as members,
+            open(open_private(archive, os.O_WRONLY | os.O_TRUNC), "wb") as file,
+            tarfile.open(archive, fileobj=file, mode="w") as members,
         ):
             for path in sorted((self._kept | above) - {root}):
                 try:
