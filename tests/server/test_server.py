@@ -74,6 +74,7 @@ ROUTES += [("POST", f"api/jobs/1/{action}") for action in ("cancel", "rerun", "b
 ROUTES += [("GET", "api/templates"), ("POST", "api/templates/shell"), ("POST", "api/predict/1")]
 ROUTES += [("GET", "api/jobs/1/desktop"), ("GET", "desktop/1")]
 ROUTES += [("GET", "tensorboard/"), ("POST", "tensorboard/data/runs")]
+ROUTES += [("GET", "api/images"), ("POST", "api/images"), ("DELETE", "api/images/a")]
 
 
 def test_every_route_needs_a_token(server):
