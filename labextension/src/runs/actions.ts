@@ -3,6 +3,7 @@
 import { Notification } from '@jupyterlab/apputils';
 
 import { request } from '../api';
+import { downloadCsv } from '../download';
 import { keep, whenReady } from '../kernel';
 import { IServices } from '../services';
 import { trans } from '../translation';
@@ -28,12 +29,7 @@ export async function exportCsv(runs: IRun[], columns: IColumn[]): Promise<void>
   const names = [...new Set(['id', ...columns.map(each => each.name)])];
   const body = { runs: idsOf(runs), columns: names };
   const { csv } = await request<{ csv: string }>('runs/csv', 'POST', body);
-  const link = document.createElement('a');
-  link.download = 'runs.csv';
-  // Without the mark, Excel does not read it as UTF-8.
-  link.href = URL.createObjectURL(new Blob(['\ufeff', csv], { type: 'text/csv' }));
-  link.click();
-  URL.revokeObjectURL(link.href);
+  downloadCsv('runs.csv', csv);
 }
 
 /** Edits the tags that all these runs have. Each keeps its others. */

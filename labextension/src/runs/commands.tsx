@@ -1,4 +1,4 @@
-// The commands that open the Runs tab, and the lists of models and of images.
+// The commands that open the Runs and Usage tabs, and the lists of models and of images.
 
 import { ILayoutRestorer } from '@jupyterlab/application';
 import { MainAreaWidget } from '@jupyterlab/apputils';
@@ -6,12 +6,13 @@ import { ILauncher } from '@jupyterlab/launcher';
 import React from 'react';
 
 import { CommandIDs } from '../commands';
-import { imagesIcon, modelIcon, runsIcon } from '../icons';
+import { imagesIcon, modelIcon, runsIcon, usageIcon } from '../icons';
 import { ImagesTab } from '../images/tab';
 import { IServices } from '../services';
 import { Section } from '../sidebar/section';
 import { Tabs } from '../tabs';
 import { trans } from '../translation';
+import { UsageTab } from '../usage/tab';
 import { ModelsTab } from './models';
 import { RunsTab } from './tab';
 
@@ -47,6 +48,15 @@ export function addRuns(
       caption: trans.__('List, add, build and remove container images'),
       icon: imagesIcon,
       Content: ImagesTab
+    },
+    {
+      name: 'gpulab-usage',
+      command: CommandIDs.showUsage,
+      label: trans.__('Usage'),
+      inPalette: trans.__('Show GPU Usage'),
+      caption: trans.__("Chart your GPU-hours, an account's or the site's"),
+      icon: usageIcon,
+      Content: UsageTab
     }
   ];
   for (const { name, command, label, inPalette, caption, icon, Content } of kinds) {
