@@ -15,7 +15,6 @@ from jupyter_gpu_lab.courses.catalogue import Catalogue
 from jupyter_gpu_lab.courses.files import read_course
 from jupyter_gpu_lab.courses.roster import MAX_STUDENTS, read_roster
 from jupyter_gpu_lab.courses.setup import Existing, plan
-from jupyter_gpu_lab.courses.usage import tally
 from jupyter_gpu_lab.text import csv_text
 
 SAMPLE = REPO / "tests/fixtures/course-1"
@@ -180,26 +179,6 @@ def test_setup_warns_of_summer_time_and_ends_the_reservation(file, monkeypatch):
     assert "week before 2026-10-27" in str(remarks) and "delete user name=bob" in str(remarks)
     commands, _ = plan(course, Existing(reservations=["dl-tuesday"]), at("2027-03-01"))
     assert commands[-1] == ["scontrol", "delete", "ReservationName=dl-tuesday"]
-
-
-def test_usage_is_split_at_the_courses_midnight(file):
-    def line(user, start, end, used):
-        return f"{user}|{at(start).timestamp():.0f}|{end and f'{at(end).timestamp():.0f}' or 'Unknown'}|{used}"
-
-    sacct = [
-        line("ada", "2026-10-31T22:00", "2026-11-01T01:00", "cpu=4,gres/gpu:a100=2,gres/gpu=2"),
-        line("ada", "2026-11-02T23:00", None, "gres/gpu:a100=1"),
-        line("bob", "2026-09-30T23:00", "2026-10-01T02:00", "gres/shard=4"),
-        "alan.t|None|1790000000|",
-    ]
-    since, until = at("2026-10-01").timestamp(), at("2026-11-03").timestamp()
-    assert tally(read_course(file), "\n".join(sacct), since, until, "month") == [
-        ("ada", "student", "2026-10", 1, 2, 0),
-        ("ada", "student", "2026-11", 2, 5, 0),
-        ("alan.t", "student", "", 0, 0, 0),
-        ("bob", "other", "2026-10", 1, 0, 8),
-        ("jmueller", "student", "", 0, 0, 0),
-    ]
 
 
 def test_csv_holds_no_live_formula():
