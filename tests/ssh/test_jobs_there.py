@@ -125,6 +125,10 @@ def test_a_queued_job_is_cancelled_in_slurm(cluster, kernel):
     assert kernel.value("job.id") not in cluster.ok("squeue", "--me", "-h", "-o%Z")
 
 
+def test_a_desktop_is_refused(kernel):
+    assert "A desktop does not go with --ssh" in kernel.refused("%submit --template desktop")
+
+
 def test_a_job_follows_another_there_and_rm_deletes_on_both_sides(bed, laptop, kernel):
     kernel.ok("%%submit --as first\nimport os\nx = os.urandom(2**21)")
     kernel.ok("%%submit --after first --wait --as job\ny = len(x)")
