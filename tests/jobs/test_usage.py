@@ -56,6 +56,9 @@ def test_an_accounts_total_is_what_sacct_gives(slurm):
         eventually(lambda: any(s == "RUNNING" and int(n) for s, n in records("State,ElapsedRaw")))
         eventually(lambda: seconds(usage(slurm, "-A", parent, "--by=account")[0][:1]) > 1)
         eventually(lambda: [held, "RUNNING"] in records("JobID,State"))
+        slurm.as_admin("scontrol", "suspend", held)
+        eventually(lambda: any(time > "00:00:01" for (time,) in records("Suspended")))
+        slurm.as_admin("scontrol", "resume", held)
         slurm.ok("scontrol", "requeuehold", held)
         ended = {"COMPLETED": 3, "REQUEUED": 1}
         eventually(lambda: ended.items() <= Counter(s for (s,) in records("State")).items())
@@ -82,7 +85,8 @@ def test_an_accounts_total_is_what_sacct_gives(slurm):
 def site(slurm):
     """It hides others' jobs, and refuses a query of more than ten days."""
     tracked = "gres/gpu,gres/gpu:a100,gres/gpu:1g.10gb,gres/shard"
-    with closing(OwnAccounts(tracked, "PrivateData=jobs", "MaxQueryTimeRange=10-0")) as site:
+    settings = ("PrivateData=jobs,users", "MaxQueryTimeRange=10-0", "PurgeJobAfter=1200months")
+    with closing(OwnAccounts(tracked, *settings)) as site:
         site.start()
         for words in ("science", "vision parent=science", "arts"):
             site.change(f"add account {words}")
@@ -118,6 +122,8 @@ def test_a_private_sites_totals_are_sreports(slurm, site):
     own, _ = usage(slurm, *days, "--by=day")
     assert seconds(own) == sreport("gres/gpu", "user=gpulab1") == 2 * (31 * 24 + 1) * 3600
     assert [row["gpu_hours"] for row in own][25:28] == [48, 50, 48]
+    rows, said = usage(slurm, *days, "-u", "gpulab1", "-A", "science")
+    assert rows == [] and "does not show you sub-accounts" in said
     for whose in (["--all"], ["-A", "science"], ["-u", "gpulab2"]):
         assert "hides other users' jobs from you" in refusal(slurm, *days, *whose)
 
@@ -138,6 +144,10 @@ def test_a_private_sites_totals_are_sreports(slurm, site):
     assert seconds(rows, "shard_hours") == sreport("gres/shard") == 4 * 86400
     for kind in ("a100", "1g.10gb"):
         assert seconds(row for row in rows if row["type"] == kind) == sreport(f"gres/gpu:{kind}")
+
+    site.change("delete user gpulab1,gpulab2 account=vision")
+    site.change("delete account vision")
+    assert seconds(usage(slurm, *days, "-A", "science")[0]) == sreport("gres/gpu")
 
 
 def held_seconds(workspace):
