@@ -102,7 +102,10 @@ def test_a_running_job_is_peeked_at_asked_for_its_stack_and_interrupted(bed, ker
     shown = kernel.ok("%jobs stack job")
     assert "time.sleep(0.05)" in shown.stdout + shown.said
     there = far_folder(bed.server, kernel)
-    eventually(lambda: not [*there.glob("tasks/0/0/request-*"), *there.glob("**/peek-*")])
+    for folder in (there, bed.laptop.home / "jobs" / there.name):
+        eventually(
+            lambda it=folder: not [*it.glob("tasks/0/*/request-*"), *it.glob("*/0/*/peek-*")]
+        )
     kernel.ok("job.interrupt()\njob.pull()")
     assert kernel.value("[str(job.state), step >= 0, len(weights)]") == ["cancelled", True, 2304000]
 

@@ -5,10 +5,10 @@ It keeps nothing that matters: each question lists what the other side has.
 
 import os
 import re
-import shutil
 import threading
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from ...config import load_settings
@@ -17,11 +17,12 @@ from ...errors import GpulabError, StoreError
 from ...schedulers.ssh import listing
 from ...schedulers.ssh.listing import Stamp
 from ...schedulers.ssh.mirror import Answer, Change
-from ...store import nfs
+from ...store import nfs, requests
 from ...store.blobs import digest_of
 from ...store.files import FILE_DELAY
-from ...store.folder import JobFolder
+from ...store.folder import Attempt, JobFolder
 from ...store.records import State
+from ...store.snapshots import Snapshot
 from ..polling import Poll
 from ..status import statuses
 from ..verdict import Status
@@ -163,13 +164,19 @@ def _accept(folder: JobFolder, question: Message, known: dict[str, Any]) -> dict
             continue
         written.append(name)
     for name in filter(listing.is_mirrored, question["removed"]):
-        if name.endswith("/"):
-            shutil.rmtree(folder.path / name, ignore_errors=True)
-        else:
-            (folder.path / name).unlink(missing_ok=True)
+        _withdraw(folder, folder.path / name)
     taken = stamps_of(folder, written)
     known |= dict.fromkeys(written) | taken
     return taken
+
+
+def _withdraw(folder: JobFolder, path: Path) -> None:
+    """A peek's answer goes with its request, since its asker can delete only the copy."""
+    if requests.names_among([path.name], "peek"):
+        attempt = Attempt(path.parent, folder.pack)
+        if request := requests.read(attempt, path.stem):
+            Snapshot.answering(attempt, request).remove()
+    path.unlink(missing_ok=True)
 
 
 def _add_changes(

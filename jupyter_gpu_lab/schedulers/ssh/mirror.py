@@ -58,7 +58,7 @@ class Entry(TypedDict):
 
     far: Stamp | None
     here: Stamp
-    is_ours: bool  # it was made here, so that deleting it here deletes it there
+    is_ours: bool  # it was made here, so that deleting a file here deletes it there
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class Mirror:
         message = {
             "known": known,
             "sent": sent,
-            "removed": [name for name in gone if _is_withdrawn(name, entries[name])],
+            "removed": [name for name in gone if entries[name]["is_ours"] and name[-1] != "/"],
             "mark": state.get("mark"),
             "tasks": len(self.folder.spec.tasks),
             "was_there": state.get("was_there", False),
@@ -280,11 +280,6 @@ def _goes_up(name: str, stamp: Stamp, entry: Entry | None) -> bool:
     if stamp[0] > _LARGEST_SENT or name.startswith("refs/") or name in ("packed.zip", "dropped"):
         return False
     return entry is None or entry["is_ours"] or name.endswith(".json")
-
-
-def _is_withdrawn(name: str, entry: Entry) -> bool:
-    """The only folder that a reader here may delete there is that of its own peek."""
-    return entry["is_ours"] and (not name.endswith("/") or listing.is_in_snapshots(name))
 
 
 def _order_of_writing(name: str) -> tuple[bool, str]:
