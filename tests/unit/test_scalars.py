@@ -178,3 +178,26 @@ def test_a_pipelines_steps_go_by_their_names():
     from sklearn.svm import SVC
 
     assert flatten(pipe=make_pipeline(SVC(C=3)))["pipe.svc.C"] == 3
+
+
+@pytest.mark.long
+def test_trainers_and_their_models_give_their_settings(tmp_path):
+    import lightning
+    import transformers
+
+    class Lit(lightning.LightningModule):
+        def __init__(self, lr):
+            super().__init__()
+            self.save_hyperparameters()
+
+    config = transformers.BertConfig(vocab_size=4, hidden_size=12, num_hidden_layers=0)
+    args = transformers.TrainingArguments(tmp_path, learning_rate=0.5, hub_token="abcd1234")
+    found = flatten(
+        lit=Lit(0.1),
+        fit=lightning.Trainer(max_epochs=3, logger=False),
+        tested=[{"loss": 2.0}],
+        hf=transformers.Trainer(transformers.BertModel(config), args),
+    )
+    assert (found["lit.lr"], found["fit.max_epochs"], found["tested.loss"]) == (0.1, 3, 2)
+    assert (found["hf.args.learning_rate"], found["hf.model.config.hidden_size"]) == (0.5, 12)
+    assert "abcd1234" not in found.values()

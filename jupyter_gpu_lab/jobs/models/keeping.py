@@ -27,6 +27,7 @@ from ...state.context import Namespace
 from ...state.load import load_inputs, read_marshalled
 from ...state.records import LAST, SETUP, SWEEP, Result, inputs_of, is_in_module, is_variable
 from ...state.scalars.secrets import masked
+from ...state.setup.places import attributes_in
 from ...state.setup.shipment import Shipment
 from ...store import runs
 from ...store.blobs import Blobs
@@ -54,14 +55,20 @@ def keep(job: StoredJob, name: str, variable: str) -> str:
             f'keep() takes the variable\'s name in quotes, as in keep("{name}", "model"), '
             f"not a {type(variable).__name__}."
         )
-    job, variable = job.or_best(), variable.strip()
-    task, state = _ended_task(job, name, variable)
+    job, asked = job.or_best(), variable.strip()
+    task, state = _ended_task(job, name, asked)
+    field = fields.parse(asked)
+    if job.spec.kind == "function" and field and field.root != RETURNED:
+        field = None  # a key of its dict, which may hold a dot
+    variable = field.root if field else asked
     result, blobs = required_result(job.folder, task)
     if job.spec.kind == "cell":
         _check_variable(job, result, variable)
     snapshot = _snapshot_of(job, blobs)
     with _modules_of_job(snapshot):
         values = _values_after(job, result, blobs, variable)
+        if field and field.keys:
+            variable = values.bind_part(asked, field)
         captured = _capture(values, variable, snapshot)
         _check_globals(job, values, captured, variable)
         scalars = JobScalars(job.folder)
@@ -74,7 +81,7 @@ def keep(job: StoredJob, name: str, variable: str) -> str:
     if patches:
         notebook.warn(f"{labels_of(patches)} is not kept with it. Run that wherever you load it.")
     size = format_size(version.info()["size"])
-    notebook.say(f"Kept {variable} of job {job.id} as {version.label} ({size}).")
+    notebook.say(f"Kept {asked} of job {job.id} as {version.label} ({size}).")
     return version.label
 
 
@@ -133,10 +140,22 @@ def _check_variable(job: StoredJob, result: Result, variable: str) -> None:
         return
     why = "It was not among -o's names." if job.spec.outputs else "The cell did not change it."
     hint = f" {why}" if variable in inputs_of(job.spec)["graph"]["keys"] else ""
+    if path := _path_to(variable, names):
+        hint = f' In this notebook it is a part of one. For the job\'s, keep "{path}".'
     raise OptionError(
         f"Job {job.id} has no result {variable!r}.{hint or suggest(variable, names)} "
         f"It has: {', '.join(names[:30]) or 'none'}."
     )
+
+
+def _path_to(variable: str, holders: list[str]) -> str | None:
+    """As for a model that the cell reached only through its trainer."""
+    here = notebook.namespace()
+    for holder in holders if variable in here else ():
+        for attribute, value in attributes_in(here.get(holder)).items():
+            if value is here[variable] and not isinstance(value, int | str | None):
+                return f"{holder}.{attribute}"
+    return None
 
 
 def _check_not_lost(lost: dict[str, str], variable: str) -> None:
@@ -173,6 +192,17 @@ class _Values:
             self.shipments.append(values[SETUP])
         for key in filter(is_variable, values):
             (self.in_modules if is_in_module(key) else self.namespace)[key] = values[key]
+
+    def bind_part(self, text: str, field: fields.Field) -> str:
+        """Give a part such as `trainer.model` a name of its own, and return that."""
+        name = "_".join(re.findall(r"\w+", text))
+        while name in self.namespace:
+            name += "_"
+        try:
+            self.namespace[name] = fields.read(self.namespace[field.root], field)
+        except OptionError as error:
+            raise OptionError(f"Cannot keep {text}: {str(error).partition(': ')[2]}") from None
+        return name
 
 
 def _values_after(job: StoredJob, result: Result, blobs: Blobs, variable: str) -> _Values:

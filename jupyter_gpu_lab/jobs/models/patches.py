@@ -1,9 +1,11 @@
 """What a model's job had done to libraries. It is not kept, so `load` says when it is missing."""
 
 from collections.abc import Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 from ...debug import suppress
+from ...state.analysis.code import fingerprint
 from ...state.analysis.variables import display_name
 from ...state.setup.describing import describe
 from ...state.setup.effects import Target
@@ -46,8 +48,14 @@ def _digests_in(table: Table) -> Iterator[tuple[str, str]]:
 
 
 def _digest_of(entry: Entry) -> str:
-    """A hook's number depends on how many came before it."""
-    return describe(entry.value).digest if type(entry.key) is int else entry.digest
+    """A function goes by its code, since under `wraps` it has the name of the one it replaces.
+
+    A hook's number is left out, since it depends on how many came before it.
+    """
+    value = entry.value
+    if type(value) is FunctionType:
+        value = fingerprint(value.__code__), value.__defaults__
+    return describe((None if isinstance(entry.key, int) else entry.key, value)).digest
 
 
 def labels_of(patches: Iterable[Patch]) -> str:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from typing import Any
 
 from ...debug import note_command, suppress
 from ...errors import GpulabError, suggest
@@ -122,7 +121,7 @@ class TrialLeader:
         """Returns why it has no value, if it has none."""
         before = trials.begun_trial(self._task)
         trial = Trial(picks=before["picks"], point=before["point"])
-        curves, measured = self._curves(), self._measured()
+        curves, measured = self._curves(), self._context.attempt.read("measured") or {}
         curve = curves.get(self._metric)
         value = curve.last if curve and not measured.get("is_final") else measured.get("value")
         if value is None:
@@ -139,14 +138,6 @@ class TrialLeader:
             trial["curve"] = [point for point in points if math.isfinite(point[1])]
         trials.write_trial(self._task, trial)
         return None
-
-    def _measured(self) -> dict[str, Any]:
-        """What the worker read. A notebook's kernel is not the worker, and leaves only scalars."""
-        attempt = self._context.attempt
-        if record := attempt.read("measured"):
-            return record
-        value = (attempt.read("result") or {}).get("scalars", {}).get(self._metric)
-        return {"value": value} if isinstance(value, int | float) else {}
 
     def _on_missing_metric(self, hint: str, curves: Curves) -> str:
         hint = hint or suggest(self._metric, curves)

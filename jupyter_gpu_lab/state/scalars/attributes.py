@@ -31,6 +31,11 @@ def _hyperparameters(estimator: Fields) -> Fields:
     return found
 
 
+def _of_lightning_trainer(trainer: Fields) -> Fields:
+    found = {key: trainer[key] for key in ("gradient_clip_val", "accumulate_grad_batches")}
+    return found | {"max_epochs": _stored_in(trainer["fit_loop"])["max_epochs"]}
+
+
 # What an object stands for, given its attributes, by the package and name of one of its classes.
 _CONTENTS: dict[tuple[str, str], Callable[[Fields], Any]] = {
     ("collections", "UserDict"): lambda fields: fields["data"],
@@ -43,7 +48,12 @@ _CONTENTS: dict[tuple[str, str], Callable[[Fields], Any]] = {
     ("sklearn", "BaseEstimator"): _hyperparameters,
     ("torch", "Optimizer"): _first_group,
     ("torch", "DataLoader"): lambda fields: {"batch_size": fields["batch_size"]},
+    ("transformers", "PreTrainedModel"): lambda fields: {"config": fields["config"]},
+    ("transformers", "Trainer"): lambda fields: {key: fields[key] for key in ("args", "model")},
 }
+for _package in ("lightning", "pytorch_lightning"):
+    _CONTENTS[_package, "HyperparametersMixin"] = lambda fields: fields.get("_hparams", {})
+    _CONTENTS[_package, "Trainer"] = _of_lightning_trainer
 
 
 def package_of(kind: type) -> str:
@@ -52,6 +62,8 @@ def package_of(kind: type) -> str:
 
 def unwrapped(value: Any) -> Any:
     """What a library's container holds, or else the value itself."""
+    if type(value) is list and len(value) == 1 and type(value[0]) is dict:
+        return value[0]  # as Lightning's `test()` gives its scores
     for base in type(value).__mro__:
         if read := _CONTENTS.get((package_of(base), base.__name__)):
             return read(_stored_in(value))
