@@ -2,12 +2,8 @@
 
 The kernel may have names, and holders, for an input that the job never saw. So a changed object
 cannot simply be sent back: the kernel's own must be changed. To know which, we note the shallow
-state of every object in the inputs' graph before the cell, and compare it after:
-
-- for a list, a dict or a plain instance, the objects that it holds, compared by identity (`rows`
-  does so for all the dicts at once);
-- for any other, digests of what it would be pickled as, which stop at the other known objects;
-- for an array's memory, a digest of the bytes.
+state of every object in the inputs' graph before the cell, and compare it after. `states` reads it,
+`rows` does so for all the dicts at once, and an array's memory has a digest of its bytes.
 
 A change is then patched, where `patches` has a way. Otherwise the object is replaced by a new one,
 and whatever holds it counts as changed in its turn.
@@ -15,60 +11,26 @@ and whatever holds it counts as changed in its turn.
 
 import copy
 import copyreg
-import datetime
-import pathlib
-import re
-import sys
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain
 from operator import is_
-from types import BuiltinFunctionType, CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...debug import suppress
-from ...store.blobs import digest_of
-from .. import libraries
 from ..context import Namespace
-from ..libraries.base import Reshaping
 from ..memory import Region, RegionIndex
-from ..pickling.graph import Originals, is_too_deep, with_deep_stack
+from ..pickling.graph import Originals
 from ..pickling.pickler import Pickler, fixture_numbers
 from ..reducers.instances import attributes_of, reduce_instance
 from . import patches
 from .digests import ShallowDigests
 from .fields import FieldWatch, Probe
-from .keeping import is_users_class
 from .patches import Patch
 from .rows import DictWatch
+from .states import PLAIN, Reduction, States
 
-_LEAVES: tuple[type, ...] = (
-    *(str, bytes, int, float, complex, range, type(None), CodeType, ModuleType, re.Pattern),
-    *(datetime.date, datetime.time, datetime.timedelta, pathlib.PurePath),
-    *(Region, weakref.ProxyType, weakref.CallableProxyType),
-)
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
-_LEAF, _SEQUENCE, _DICT, _BYTES, _PLAIN, _OPAQUE = range(1, 7)
-
-
-class _Reduction(NamedTuple):
-    """The state of an object that is known only through the pickle protocol."""
-
-    head: str  # a digest of what makes it
-    body: str  # and of what is then put in it
-    attributes: tuple  # their names
-    objects: list[int]  # the inputs that it holds
-    regions: list[int]
-    outline: object = None  # an array's: see `Reshaping`
-    by_its_class: bool = False  # its state is set, and not by a function of ours
-
-    def differs_from(self, other: object) -> bool:
-        return not isinstance(other, _Reduction) or (self.head, self.body) != (
-            other.head,
-            other.body,
-        )
 
 
 @dataclass
@@ -78,17 +40,15 @@ class Changes:
     regions: set[int] = field(default_factory=set)
 
 
-class Baseline:
+class Baseline(States):
     """The shallow state of each input. Start with `take`."""
 
     def __init__(self, originals: Originals, namespace: Namespace) -> None:
-        self.objects, self.regions = originals.objects, originals.regions
+        super().__init__(originals.objects)
+        self.regions = originals.regions
         self.known: dict[int, int] = {}  # each object's number, by its id
         self.changes = Changes()
         self._namespace = namespace
-        self._kinds: dict[type, int] = {dict: _DICT, bytearray: _BYTES}
-        self._kinds |= dict.fromkeys((list, set, tuple, frozenset), _SEQUENCE)
-        self._reshaping_for: Callable[[type], Reshaping | None] = cache(libraries.reshaping_for)
         self._before: dict[int, Any] = {}
         self._after: dict[int, Any] = {}
         self._dicts = DictWatch([], [])  # these have no state in the two above
@@ -139,58 +99,13 @@ class Baseline:
             value = self.objects[number]
             if type(value) in own_dicts:
                 self._owners[id(attributes_of(value))] = value
-            elif type(state) is _Reduction and state.by_its_class:
+            elif type(state) is Reduction and state.by_its_class:
                 self._fields.note(number, value, self._digests)
 
     def _index_regions(self) -> None:
         self._intact = {n for n, region in enumerate(self.regions) if region and region.intact()}
         self.index = RegionIndex((n, self.regions[n]) for n in self._intact)
         self._digests = ShallowDigests(self._namespace, self.known, self.index)
-
-    def _kind(self, kind: type) -> int:
-        if kind not in self._kinds:
-            if _never_changes(kind):
-                self._kinds[kind] = _LEAF
-            else:
-                self._kinds[kind] = _PLAIN if self._digests.is_plain(kind) else _OPAQUE
-        return self._kinds[kind]
-
-    def _states(self, numbers: Iterable[int]) -> dict[int, Any]:
-        states: dict[int, Any] = {}
-        objects, kinds = self.objects, self._kinds
-        for number in numbers:
-            value = objects[number]
-            kind = kinds.get(type(value)) or self._kind(type(value))
-            if kind == _DICT:
-                states[number] = (*value, *value.values())
-            elif kind == _SEQUENCE:
-                states[number] = tuple(value)
-            elif kind == _PLAIN:
-                scope = attributes_of(value)
-                states[number] = (type(value), *scope, *scope.values())
-            elif kind == _BYTES:
-                states[number] = _Reduction("", digest_of([value]), (), [], [])
-            elif kind == _OPAQUE and (state := self._reduction(value)):
-                states[number] = state
-        return states
-
-    def _reduction(self, value: Any) -> _Reduction | None:
-        digests = self._digests
-        if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType | None):
-            return None
-        try:
-            if (parts := patches.parts_of(digests, value)) is None:
-                return None
-            head, body = digests.of_maker(*parts[:2]), digests.of(parts[2:])
-        except Exception as error:
-            digests.take_met()
-            if is_too_deep(error):
-                return with_deep_stack(lambda: self._reduction(value))
-            return _Reduction("unpicklable", "", (), [], [])  # which writing the result will report
-        reshaping = self._reshaping_for(type(value))
-        outline = reshaping.outline(value) if reshaping else None
-        attributes = tuple(attributes_of(value))
-        return _Reduction(head, body, attributes, *digests.take_met(), outline, parts[5] is None)
 
     def assume_changed(self, objects: list[Any], regions: list[Region]) -> None:
         """Have these sent back even if they end as they began."""
@@ -252,14 +167,14 @@ class Baseline:
 
         probe = Probe(self._digests, changes.patched, has_new_bytes, is_touched)
         for number, (objects, regions) in self._fields.compare(self.objects, probe):
-            if type(after := self._after.get(number)) is _Reduction:
+            if type(after := self._after.get(number)) is Reduction:
                 changes.patched.add(number)
                 after.objects.extend(objects)
                 after.regions.extend(regions)
 
     def _can_patch(self, number: int) -> bool:
         value, before, after = self.objects[number], self._before[number], self._after.get(number)
-        if type(before) is not _Reduction or type(after) is not _Reduction:
+        if type(before) is not Reduction or type(after) is not Reduction:
             return False
         if before.head == after.head:
             return True
@@ -280,7 +195,7 @@ class Baseline:
             self._gone.add(id(self.objects[number]))
             for holder in set(holders.get(number, ())) - changes.replaced:
                 value = self.objects[holder]
-                if type(self._after.get(holder)) is _Reduction:
+                if type(self._after.get(holder)) is Reduction:
                     self._after[holder] = self._reduction(value)
                     possible = self._can_patch(holder)
                 else:
@@ -295,7 +210,7 @@ class Baseline:
     def children(self, number: int) -> Iterator[int]:
         """The inputs that an input holds now, directly or through objects made since."""
         state = self._state_now(number)
-        if type(state) is _Reduction:
+        if type(state) is Reduction:
             yield from state.objects
             return
         for child in state:
@@ -403,18 +318,9 @@ class Baseline:
     def _plain_fields(self, number: int) -> tuple[tuple, dict[str, Any]] | None:
         """As they were and as they are, for a plain instance or a dict that is one's attributes."""
         value = self.objects[number]
-        if self._kinds[type(value)] == _PLAIN:
+        if self._kinds[type(value)] == PLAIN:
             return self._before[number][1:], attributes_of(value)
         owner = self._owners.get(id(value)) if type(value) is dict else None
         if owner is not None and id(owner) in self.known and attributes_of(owner) is value:
             return self._before[number], value
         return None
-
-
-def _never_changes(kind: type) -> bool:
-    if is_users_class(kind) or hasattr(kind, "_member_map_"):
-        return False  # the user's subclass of a number or of text, or an enum, may have attributes
-    decimal = getattr(sys.modules.get("decimal"), "Decimal", ())  # which few jobs import
-    if issubclass(kind, (_LEAVES, decimal)):
-        return True
-    return any(each.is_supported and each.is_immutable(kind) for each in libraries.behind(kind))

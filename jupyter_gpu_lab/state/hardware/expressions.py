@@ -1,4 +1,4 @@
-"""Follows expressions. `calls` and `tracing` build on it."""
+"""Follows expressions. `library_calls`, `methods`, `calls` and `tracing` build on it in turn."""
 
 import ast
 import copy

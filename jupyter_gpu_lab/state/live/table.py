@@ -9,7 +9,8 @@ from typing import Any
 from ...garbage import collector_paused
 from ..context import Namespace
 from ..diff import patches
-from ..diff.baseline import _LEAF, Baseline
+from ..diff.baseline import Baseline
+from ..diff.states import LEAF
 from ..memory import Region
 from ..pickling.graph import Originals
 from ..pickling.pickler import Pickler, fixture_numbers
@@ -114,7 +115,7 @@ class Table(Baseline):
         return Originals(self.objects, regions)
 
     def may_change(self, kind: type) -> bool:
-        return self._kind(kind) != _LEAF
+        return self._kind(kind) != LEAF
 
     def add(self, starts: list[int], new: Originals, is_writer: bool) -> Numbers:
         """Number these from `starts`. Call `note` before they can change.
