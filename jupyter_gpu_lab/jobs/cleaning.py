@@ -16,8 +16,9 @@ from ..resources import count_of, format_size, parse_duration
 from ..store import nfs, packing, sizes
 from ..store.home import Home
 from ..store.records import State
+from .deleting import remove_job, remove_on_hosts
 from .reports.timeline import end_of
-from .stored import StoredJob, all_jobs, remove_on_hosts
+from .stored import StoredJob, all_jobs
 
 _DAY = 86400
 _TIDY_SECONDS = 3600
@@ -128,7 +129,7 @@ def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> li
     with home.releasing() as digests:
         for job in chosen:  # newest first, so that a job goes before the one that it comes after
             try:
-                digests |= job.remove(removal.data_only)
+                digests |= remove_job(job, removal.data_only)
                 done.append(job.id)
             except GpulabError as error:
                 if not removal.selects:
@@ -148,7 +149,7 @@ def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
             job = StoredJob(folder, settings)
             with suppress(GpulabError, OSError):
                 if retention and not folder.dropped.exists() and _ended_before(job, retention):
-                    digests |= job.remove(data_only=True)
+                    digests |= remove_job(job, data_only=True)
                 may_pack = time.monotonic() < deadline and not folder.pack.path.exists()
                 if may_pack and _ended_before(job, _DAY):
                     digests |= packing.pack_files(folder)

@@ -1,6 +1,7 @@
-"""The handle that users hold. Its work is done by `stored.StoredJob` and by `results`.
+"""The handle that users hold. Its work is done by `stored.StoredJob` and the modules above that.
 
-`results` is imported only where it is called, because it loads all of `state`.
+`results` is imported only where it is called, because it loads all of `state`. So is what a plain
+submit has no need of.
 """
 
 from collections.abc import Iterable, Mapping, Set
@@ -12,8 +13,8 @@ from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import notebook, submitted
+from .deleting import delete_job
 from .options.request import Options
-from .options.rerun import changes_in
 from .stored import StoredJob, all_jobs, find_job
 
 
@@ -97,6 +98,8 @@ class Job:
 
         Its resources are this one's, except those given, as in `rerun(time="2h", mem="32G")`.
         """
+        from .options.rerun import changes_in
+
         return Job(rerun(self._stored, failed, changes_in(resources)))
 
     def delete(self, data_only: bool = False) -> None:
@@ -104,7 +107,7 @@ class Job:
 
         `data_only` removes its inputs, results and checkpoints, and keeps its record and logs.
         """
-        self._stored.delete(data_only)
+        delete_job(self._stored, data_only)
 
     def results(self) -> list[Any]:
         """`result()` of each task of a sweep, in order, with None for those not completed."""
@@ -170,7 +173,9 @@ def _names_in(argument: Any, method: str = "pull") -> list[str]:
 
 def rerun(job: StoredJob, failed: bool, changes: Options) -> StoredJob:
     """Queue a copy. If the notebook is still to get the original's results, it now awaits these."""
-    again = job.rerun(failed, changes)
+    from .rerunning import rerun_job
+
+    again = rerun_job(job, failed, changes)
     if submitted.kept_for(job.folder):
         from .unpulled import watch
 
