@@ -105,7 +105,7 @@ def _fields_of(result: Result, run: Run, loaded: Loaded) -> dict[str, Any]:
         key: value
         for key, value in changed.items()
         if (key == LAST if is_function else key.isidentifier() and key not in result["lost"])
-        and type(value) not in _HAS_NO_FIELDS
+        and (type(value) not in _HAS_NO_FIELDS or _is_one_dict(value))
         and key not in result["scalars"]
         and value is not None
     }
@@ -116,6 +116,11 @@ def _fields_of(result: Result, run: Run, loaded: Loaded) -> dict[str, Any]:
     found = flatten(fields_in(values[LAST]) if is_function else values, namespace)
     # At the top, a class or a path is rarely a result, and `from a import b as c` never is.
     return {name: each for name, each in found.items() if is_function or "." in name}
+
+
+def _is_one_dict(value: Any) -> bool:
+    """As Lightning's `test()` gives its scores."""
+    return type(value) is list and len(value) == 1 and type(value[0]) is dict
 
 
 def what_ran(run: Run, loaded: Loaded, error: BaseException | None) -> Ran:
