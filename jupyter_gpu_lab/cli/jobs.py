@@ -160,10 +160,12 @@ def rerun(words: list[str]) -> int:
     if {"-h", "--help"} & set(words):
         print(rerun_help(usage))
         return 0
+    from ..jobs.rerunning import rerun_job  # which `gpulab submit` is spared
+
     line = parse_rerun(words)
     if len(line.jobs) != 1:
         raise OptionError(f"Name one job. Write: {usage}")
-    print(find_job(line.jobs[0]).rerun(line.failed, line.changes).id)
+    print(rerun_job(find_job(line.jobs[0]), line.failed, line.changes).id)
     return 0
 
 

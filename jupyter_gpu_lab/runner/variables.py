@@ -4,7 +4,6 @@ import os
 import socket
 
 from ..gpus import vendors
-from . import roles
 from .context import Context
 
 
@@ -13,6 +12,8 @@ def variables_for(context: Context, rank: int, address: str) -> dict[str, str]:
     spec, resources = context.spec, context.spec.resources
     variables = _our_variables(context, rank)
     if spec.launcher == "tensorflow":
+        from . import roles
+
         variables |= roles.meet(spec, context.attempt, rank, rendezvous_address(context))
     gpus = context.scheduler.gpus_of_node(rank // resources.ranks_per_node)
     if gpus is not None:

@@ -4,6 +4,7 @@ from jupyter_server.auth.decorator import authorized
 from tornado.web import authenticated
 
 from ..config import load_settings
+from ..jobs.deleting import delete_job
 from ..jobs.interrupting import interrupt
 from ..jobs.releasing import release
 from ..jobs.reports import boards, summary
@@ -13,6 +14,7 @@ from ..jobs.reports.origins import record_origin, recorded_origin, rename_origin
 from ..jobs.reports.outputs import output_piece
 from ..jobs.reports.records import Summary
 from ..jobs.reports.timeline import timeline
+from ..jobs.rerunning import rerun_job
 from ..store.home import Home
 from ..views.card import RecentOutputs, current_card
 from ..views.saved import saved_outputs
@@ -42,7 +44,7 @@ class OneJob(Handler):
     @authenticated
     @authorized
     async def delete(self, job: str) -> None:
-        await self.answer(lambda: job_at(job).delete(), 204)
+        await self.answer(lambda: delete_job(job_at(job)), 204)
 
 
 class Output(Handler):
@@ -107,7 +109,7 @@ class Rerun(Handler):
         def rerun() -> dict[str, object]:
             old = job_at(job)
             remarks: list[str] = []
-            new = old.rerun(failed, self.body(RerunRequest).changes(), remarks.append)
+            new = rerun_job(old, failed, self.body(RerunRequest).changes(), remarks.append)
             record_origin(new, recorded_origin(old))
             return {**summary.summary(new), "remarks": remarks}
 
