@@ -5,6 +5,7 @@ from ...debug import suppress
 from ...errors import GpulabError
 from ...store.sizes import size_of_all
 from ..cleaning import tidy
+from ..deleting import remove_job
 from ..stored import StoredJob
 from .place import far_home, folder_of
 
@@ -20,7 +21,7 @@ def remove(jobs: list[tuple[str, bool]]) -> list[str]:
                     if not job.state.is_final:  # it was given up while the link was down
                         job.cancel()
                 if job.folder.path.exists():
-                    digests |= job.remove(data_only and job.exists())
+                    digests |= remove_job(job, data_only and job.exists())
             except GpulabError as error:
                 refusal = str(error)
             refusals.append(refusal)
