@@ -12,6 +12,7 @@ from support.harness import REPO, eventually
 
 import jupyter_gpu_lab as gpulab
 from jupyter_gpu_lab.config import load_settings
+from jupyter_gpu_lab.jobs.deleting import delete_job
 from jupyter_gpu_lab.jobs.runs import index
 from jupyter_gpu_lab.jobs.runs.comparing import compare
 from jupyter_gpu_lab.jobs.runs.export import as_csv
@@ -101,9 +102,9 @@ def test_the_index_follows_every_change(stored):
     before = remembered(stored, job)
     packing.pack(job.folder)
     assert not task.path.exists() and remembered(stored, job) == before
-    job.delete(data_only=True)
+    delete_job(job, data_only=True)
     assert listed()[job.id] == before | {"has_data": False}
-    job.delete()
+    delete_job(job)
     assert list(listed()) == [OLD] and job.id not in (stored.path / "cache/runs.json").read_text()
 
 
