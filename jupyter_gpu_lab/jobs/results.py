@@ -57,16 +57,23 @@ def pull_job(
         except ConflictError as conflict:
             conflict.args = (f"{conflict} To overwrite yours: {_forced_pull(job, names)}",)
             raise
+    _after_pull(job, status, result, done, is_of_all=not names)
+    return done
+
+
+def _after_pull(
+    job: StoredJob, status: Status, result: Result, done: pull.Pulled, is_of_all: bool
+) -> None:
+    """Notes what did not come back, loads the cell's extensions, and warns."""
     pulled.note_lost(done.lost)
     ranks.note_pull(job.id, result, done.names)
-    if (shell := notebook.shell()) and not names:
+    if (shell := notebook.shell()) and is_of_all:
         for name in result["extensions"]:
             shell.extension_manager.load_extension(name)
     if "moment" in result and not _has_raised(job, status):
         notebook.warn(_on_unfinished(job, status.state, result["moment"]))
     for note in done.notes + pull.note_on_old_holders(done.replaced):
         notebook.warn(note)
-    return done
 
 
 def pull_and_report(job: StoredJob, force: bool, names: Sequence[str] = ()) -> None:
@@ -191,22 +198,12 @@ class Variables(Mapping[str, Any]):
 
 
 def result_of(job: StoredJob, rank: int = 0) -> Any:
-    """A function's return value, or copies of a cell's variables. A program has neither."""
+    """A function's return value, copies of a cell's variables, or a notebook's scalars."""
     job = job.or_best()
     task, rank = job.one_task("result"), ranks.checked_rank(job, rank)
-    status = job.status()
-    if status.state is not State.COMPLETED:
-        error, attempt = job.no_result_error(status), job.folder.task(task).latest()
-        if job.spec.kind == "cell" and status.state.is_final and attempt and moment_kept(attempt):
-            pull_it = call_on(job.id, "pull()")
-            raise JobError(f"{error} {pull_it} gives the variables that it had by then.")
-        raise error
-    if job.is_pruned:
-        kept = f" {call_on(job.id, 'pull()')} gives what it had." if job.spec.kind == "cell" else ""
-        raise JobError(f"Trial {job.id} has no result. {status.message}{kept}")
+    _check_has_result(job, task)
     if job.spec.kind == "notebook":
-        attempt = job.folder.task(task).latest()
-        return (attempt and attempt.read("result") or {}).get("scalars", {})
+        return _scalars_left_by(job.folder, task)
     if job.spec.kind not in ("cell", "function"):
         return None
     result, blobs = required_result(job.folder, task, rank)
@@ -220,3 +217,23 @@ def result_of(job: StoredJob, rank: int = 0) -> Any:
     for note in pull.lost_notes(lost):
         notebook.warn(note)
     return values[LAST] if job.spec.kind == "function" else Variables(values, lost)
+
+
+def _check_has_result(job: StoredJob, task: int) -> None:
+    """Refuses a task that has not completed, and says what a pull would still give."""
+    status = job.status()
+    if status.state is not State.COMPLETED:
+        error, attempt = job.no_result_error(status), job.folder.task(task).latest()
+        if job.spec.kind == "cell" and status.state.is_final and attempt and moment_kept(attempt):
+            pull_it = call_on(job.id, "pull()")
+            raise JobError(f"{error} {pull_it} gives the variables that it had by then.")
+        raise error
+    if job.is_pruned:
+        kept = f" {call_on(job.id, 'pull()')} gives what it had." if job.spec.kind == "cell" else ""
+        raise JobError(f"Trial {job.id} has no result. {status.message}{kept}")
+
+
+def _scalars_left_by(folder: JobFolder, task: int) -> dict[str, Any]:
+    attempt = folder.task(task).latest()
+    result = attempt.read("result") if attempt else None
+    return (result or {}).get("scalars", {})

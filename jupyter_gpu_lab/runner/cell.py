@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -56,21 +56,16 @@ class CellRun:
     def run(self) -> tuple[str, str]:
         """The node's side of a cell's way. Returns the outcome and its message."""
         with self._own_shell():
-            self._run = run = Run(
+            run = Run(
                 self.folder, self.inputs, self.task, self.attempt, self.rank, self.blobs, self.shell
             )
             stack_listener.watch_cells(self.shell)
             self._loaded = loaded = load_notebook(run)
             stack_listener.share_sources()
-            rechoosing = self._choose_anew(loaded)
-            if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
-                fields.set_fields(run.point_in(loaded.values[SWEEP]), self.namespace)
-            if loaded.everywhere:
-                loaded.everywhere.finish(rechoosing, loaded.tracker)
-                loaded.settings.restart()
+            rechoosing = self._fit_to_task(run, loaded)
             given = inputs_as_given(run, loaded)
             answers = Answers(run, loaded, rechoosing)
-            error = self._execute(loaded, answers)
+            error = self._execute(run, loaded, answers)
             if loaded.rank_run and error is not None:
                 loaded.rank_run.ending = answers.ending()
             stop = _as_interrupt(error)
@@ -91,6 +86,16 @@ class CellRun:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def _fit_to_task(self, run: Run, loaded: Loaded) -> "Rechoosing | None":
+        """Gives the variables this node's hardware and this task's swept fields."""
+        rechoosing = self._choose_anew(loaded)
+        if self.spec.sweep and self.spec.kind == "cell":  # last, to win over a choice
+            fields.set_fields(run.point_in(loaded.values[SWEEP]), self.namespace)
+        if loaded.everywhere:
+            loaded.everywhere.finish(rechoosing, loaded.tracker)
+            loaded.settings.restart()
+        return rechoosing
+
     def _choose_anew(self, loaded: Loaded) -> "Rechoosing | None":
         """What the notebook worked out from its own hardware, such as a device."""
         if not self.inputs.get("hardware"):
@@ -105,16 +110,14 @@ class CellRun:
             print(note, file=sys.stderr)
         return rechoosing
 
-    def _execute(self, loaded: Loaded, answers: Answers) -> BaseException | None:
+    def _execute(self, run: Run, loaded: Loaded, answers: Answers) -> BaseException | None:
         """Run the user's code, and return what it raised."""
         if loaded.rank_run:
             loaded.rank_run.warn_of_parent(self.shell.transform_cell)
         began = time.monotonic()
-        is_cell = self.spec.kind == "cell"
         try:
-            with self._listener.while_running(answers, outlives_sigterm=is_cell):
-                code = self._run_cell if is_cell else partial(self._call, loaded.values)
-                error = self._as_trial(code) if self.spec.search else code()
+            with self._listener.while_running(answers, outlives_sigterm=self.spec.kind == "cell"):
+                error = self._run_code(run, loaded)
         except KeyboardInterrupt as interrupt:  # just before the code began, or just after it ended
             error = interrupt
         if not isinstance(error, Pruned):
@@ -130,10 +133,15 @@ class CellRun:
             self.blobs.patience = min(time.monotonic() - began, ROOM_SECONDS)
         return error
 
-    def _as_trial(self, code: Callable[[], BaseException | None]) -> BaseException | None:
+    def _run_code(self, run: Run, loaded: Loaded) -> BaseException | None:
+        """The cell or the function. A search's trial is scored as it goes."""
+        is_cell = self.spec.kind == "cell"
+        code = self._run_cell if is_cell else partial(self._call, run, loaded.values)
+        if not self.spec.search:
+            return code()
         from .search.scoring import Scoring
 
-        return Scoring(self._run).run(code)
+        return Scoring(run).run(code)
 
     def _run_cell(self) -> BaseException | None:
         self.shell.python_source = self.shell.transform_cell(self.spec.source)
@@ -142,11 +150,11 @@ class CellRun:
         done = self.shell.run_cell_at(place, self.spec.source)
         return done.error_before_exec or done.error_in_exec
 
-    def _call(self, values: dict[str, Any]) -> BaseException | None:
+    def _call(self, run: Run, values: dict[str, Any]) -> BaseException | None:
         import asyncio
 
         function, arguments = values[CALL]
-        point = self._run.point_in(values[SWEEP]) if self.spec.sweep else {}
+        point = run.point_in(values[SWEEP]) if self.spec.sweep else {}
         try:
             arguments, keywords = fields.for_call((function, arguments), point, self.namespace)
             value = function(*arguments, **keywords)

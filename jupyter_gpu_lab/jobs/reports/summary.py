@@ -34,21 +34,22 @@ _MAX_FILES = 500
 def summary(job: StoredJob, status: Status | None = None) -> Summary:
     """A damaged job is shown as damaged, and does not break the list."""
     try:
-        if job.spec.kind == "notebook":
+        spec, status = job.spec, status or job.status()
+        facts = _common_facts(job, status)
+        if spec.kind == "notebook":
             from .notebooks import with_progress
 
-            status = status or job.status()
-            return with_progress(_summary(job, status), job, status)
-        if DESKTOP_PLAN in job.spec.files:
-            return {**_summary(job, status), "desktop": True}
-        return _summary(job, status)
+            return with_progress(facts, job, status)
+        if DESKTOP_PLAN in spec.files:
+            facts["desktop"] = True
+        return facts
     except (GpulabError, OSError) as error:
         return _damaged(job, error)
 
 
-def _summary(job: StoredJob, status: Status | None) -> Summary:
+def _common_facts(job: StoredJob, status: Status) -> Summary:
+    """Those that every kind of job has."""
     spec = job.spec
-    status = status or job.status()
     queued = job.folder.queued() or Queued({})
     idle = idle_remark(job, status)
     is_running = status.state is State.RUNNING

@@ -71,9 +71,16 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
 
         snapshot, parameters = plan_notebook(work, resolved)
         return Captured(snapshot=snapshot, parameters=parameters)
-    if work.needs is None:
+    if work.needs is None:  # a command, a template's script or an allocation
         return Captured()
-    needs, options = work.needs, resolved.options
+    return _capture_variables(work, work.needs, resolved, software)
+
+
+def _capture_variables(
+    work: Work, needs: Needs, resolved: Resolved, software: Software
+) -> Captured:
+    """Of a cell or a function."""
+    options = resolved.options
     provided = _add_options_to_needs(needs, work, resolved) if work.kind == "cell" else frozenset()
     parent = _from_parent(resolved.parent, needs) if resolved.parent else _FromParent()
     swept = sweeping.check_fields(resolved.points, work.call, has_parent=bool(resolved.parent))
@@ -95,7 +102,16 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
 
         check_metric(options, captured)
     plan = hardware.plan_for(captured)
-    remarks = [
+    remarks = _remarks_on(captured, plan, parent, work, resolved)
+    _check_size(captured.size)
+    check_can_load(software, captured)
+    return Captured(captured, captured.snapshot, plan, parent.ancestors, remarks, cells)
+
+
+def _remarks_on(
+    captured: Capture, plan: Plan, parent: _FromParent, work: Work, resolved: Resolved
+) -> list[str]:
+    return [
         *parent.remarks,
         *unpulled.remarks_on(captured, parent.ancestors | parent.listed),
         *sweeping.remarks_on(resolved.points, work.source, captured, bool(resolved.search)),
@@ -105,13 +121,14 @@ def capture_inputs(work: Work, resolved: Resolved, software: Software) -> Captur
         *user_modules.on_files_left_out(),
         *warnings.on_devices(captured.graph.context, resolved.resources),
     ]
-    if captured.size > MAX_STATE_BYTES:
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_STATE_BYTES:
         raise OptionError(
-            f"The inputs come to {format_size(captured.size)}, over the limit of "
+            f"The inputs come to {format_size(size)}, over the limit of "
             f"{format_size(MAX_STATE_BYTES)}. Load the data inside the cell instead."
         )
-    check_can_load(software, captured)
-    return Captured(captured, captured.snapshot, plan, parent.ancestors, remarks, cells)
 
 
 def _everywhere_cells(work: Work, resolved: Resolved) -> "Sending | None":
@@ -163,11 +180,7 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
     folder.check_has_data()
     if parent.is_whole_sweep and not parent.spec.search:
         return _FromParent(listed=frozenset([folder.id]))
-    task = parent.task or 0
-    if parent.is_whole_sweep:  # a search, which stands for its best trial
-        from ...store.trials import best_task
-
-        task = (best_task(folder) or 0) if parent.state.is_final else -1
+    task = _task_standing_for(parent)
     if parent.spec.kind != "cell" or pulled.holds_whole((folder.id, task)):
         return _FromParent()
     inputs = inputs_of(parent.spec)
@@ -186,6 +199,26 @@ def _from_parent(parent: StoredJob, needs: Needs) -> _FromParent:
             "this job gets its objects, which nothing else in this notebook refers to."
         )
     return _FromParent(chaining.parent_entry(values, originals), remarks=remarks)
+
+
+def _task_standing_for(parent: StoredJob) -> int:
+    """A search stands for its best trial. Until it has ended that is -1, which is no task."""
+    if not parent.is_whole_sweep:
+        return parent.task or 0
+    from ...store.trials import best_task
+
+    return (best_task(parent.folder) or 0) if parent.state.is_final else -1
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The machine that a job is sent to, which is this one. `elsewhere` has another's."""
+
+    inputs: Captured
+
+    def store(self, folder: JobFolder, spec: Spec) -> tuple[Spec, dict[str, str]]:
+        """Writes the data. Returns the spec that names it, and the job's environment."""
+        return store_inputs(folder, spec, self.inputs), environment_for(self.inputs)
 
 
 def store_inputs(folder: JobFolder, spec: Spec, inputs: Captured) -> Spec:
