@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..jobs.reports.curves import Charts
 
 MIME = "application/vnd.gpulab.job+json"
-VERSION = 1  # of what a notebook keeps under MIME; docs/lab.md describes it
+VERSION = 1  # of what a notebook keeps under MIME; docs/saved-cards.md describes it
 MAX_TEXT, MAX_OUTPUTS = 8000, 12
 MAX_ROWS = 200  # of a sweep
 _MUTED = "color:var(--jp-ui-font-color2,var(--vscode-descriptionForeground,#777))"

@@ -1,4 +1,4 @@
-/** docs/lab.md lists them. Users bind keys to these names, so they do not change. */
+/** docs/lab-settings.md lists them. Users bind keys to these names, so they do not change. */
 export const CommandIDs = {
   submitCell: 'gpulab:submit-cell',
   submitNotebook: 'gpulab:submit-notebook',

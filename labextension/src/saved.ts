@@ -1,4 +1,4 @@
-// Cards as a notebook keeps them. This is a stored format: docs/lab.md describes it.
+// Cards as a notebook keeps them. This is a stored format: docs/saved-cards.md describes it.
 
 import { CodeCellModel, ICodeCellModel } from '@jupyterlab/cells';
 import { NotebookPanel } from '@jupyterlab/notebook';
