@@ -163,6 +163,36 @@ def test_dockers_meaning_is_kept(user):
     assert inside(user, "next", "cat", "/next") == "/workspace/app $(id) `id` $HOME"
 
 
+SERVICE = """FROM base
+RUN echo app:x:1000:1000::/home/app:/bin/sh >> /etc/passwd && mkdir -m 700 /home/app
+USER app:app
+COPY --chown=app:app notes.txt /opt/
+RUN mkdir -p ~/.local/lib/python3.11/site-packages && echo "$HOME" > /opt/home
+VOLUME ["/data", "/more"]
+HEALTHCHECK --interval=5s CMD false
+STOPSIGNAL SIGINT
+ENV HOME=/home/app PYTHONPATH=/opt
+"""
+
+
+def test_what_is_for_a_service_is_passed_over_and_named(user):
+    user.ok("gpulab", "images", "add", "base", small_root(user))
+    user.write("notes.txt", "copied\n")
+    user.write("Dockerfile", SERVICE)
+    said = build(user, "app", "Dockerfile").stderr
+    named = {3: "USER", 4: "--chown", 6: "VOLUME", 7: "HEALTHCHECK", 8: "STOPSIGNAL", 9: "HOME"}
+    for line, word in named.items():
+        assert f"Dockerfile, line {line}: {word} " in said
+    script = "cat /opt/notes.txt /opt/home; cd /data && cd /more && echo $PYTHONPATH $HOME"
+    *seen, home = inside(user, "app", "sh", "-c", script).split()
+    assert seen == ["copied", "/home/app", "/opt:/home/app/.local/lib/python3.11/site-packages"]
+    assert home != "/home/app"
+
+    user.write("Dockerfile", "FROM app\nUSER 7\nRUN echo at $HOME\nUSER bob\nRUN true")
+    failed = user.gpulab("images", "build", "next", "Dockerfile")
+    assert "at /home/app" in failed.stdout and "line 5: The image has no user bob" in failed.stderr
+
+
 def test_a_build_that_fails_or_is_cancelled_leaves_the_old_image(user):
     scratch = user.root / "scratch"
     user.ok("mkdir", scratch)

@@ -101,11 +101,7 @@ def test_another_escape_character(follow):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("USER app", "a job runs as you"),
-        ("VOLUME /data", "VOLUME cannot be kept"),
         ("ONBUILD RUN true", "ONBUILD cannot be kept"),
-        ("HEALTHCHECK --interval=5s CMD true", "HEALTHCHECK cannot be kept"),
-        ("STOPSIGNAL 9", "STOPSIGNAL cannot be kept"),
         ("RUNN true", "Did you mean RUN?"),
         ("RUN", "needs an argument"),
         ("RUN []", "needs a command"),
@@ -114,7 +110,6 @@ def test_another_escape_character(follow):
         ("RUN --mount=target=/a,rw true", "option rw"),
         ("RUN --network=none true", "--network=none"),
         ("RUN --security=insecure true", "--security"),
-        ("COPY --chown=app a /", "--chown cannot be kept"),
         ("COPY --chmod=u+x a /", "in octal"),
         ("COPY --parents a /", "--parents"),
         ("COPY --from=0 a /", "cannot use itself"),

@@ -4,12 +4,12 @@ import os
 import signal
 import sys
 import tarfile
-import tempfile
 from pathlib import Path
 
 from ...config import load_settings
 from ...errors import GpulabError, OptionError
 from ..images import Images, place_image
+from ..scratch import scratch_folder
 from .request import CONTEXT, read_request
 from .sandbox import Sandbox
 from .stages import Stages
@@ -20,11 +20,7 @@ def build(folder: Path) -> Path:
     request = read_request(folder)
     if not (folder / CONTEXT).exists():
         raise OptionError("This build has been done. To repeat it, run `gpulab images build`.")
-    # It mends the modes of what it cannot remove.
-    with tempfile.TemporaryDirectory(
-        prefix="gpulab-build-", dir=os.environ.get("APPTAINER_TMPDIR"), ignore_cleanup_errors=True
-    ) as name:
-        scratch = Path(name).resolve()
+    with scratch_folder(os.environ.get("APPTAINER_TMPDIR")) as scratch:
         context = Tree(scratch / "context")
         context.root.mkdir()
         context.unpack(folder / CONTEXT, "/")

@@ -8,21 +8,17 @@ from typing import TYPE_CHECKING
 from ...errors import OptionError
 from .steps import DEFAULT_PATH, Copy, Mount, Run, State
 from .syntax import Instruction
+from .users import is_root
 from .words import UNKNOWN, expand
 
 if TYPE_CHECKING:
     from .stages import Stages
 
-_REFUSED = {
-    "HEALTHCHECK": "nothing would run the check",
-    "ONBUILD": "an Apptainer image keeps no triggers",
-    "STOPSIGNAL": "the scheduler chooses the signal that stops a job",
-    "VOLUME": "the image is read-only, and a job writes to your own folders",
-}
 _FLAGS = {
     "RUN": ("mount", "network"),
     "COPY": ("from", "chown", "chmod", "link"),
     "ADD": ("chown", "chmod", "link"),
+    "HEALTHCHECK": ("interval", "timeout", "start-period", "start-interval", "retries"),
 }
 _MOUNT_KEYS = {"dst": "target", "destination": "target", "src": "source", "readonly": "ro"}
 _MOUNT_OPTIONS = {
@@ -50,10 +46,6 @@ def assignments(instruction: Instruction) -> list[tuple[str, str | None]]:
     return [(name, value if sign else None) for name, sign, value in parts]
 
 
-def _is_root(user: str) -> bool:
-    return UNKNOWN in user or all(part in ("", "0", "root") for part in user.split(":"))
-
-
 class Follower:
     """Takes one stage through its instructions. Each has the method of its name."""
 
@@ -66,12 +58,12 @@ class Follower:
 
     def follow(self, instruction: Instruction) -> None:
         keyword, self._escape = instruction.keyword, instruction.escape
-        if keyword in _REFUSED:
-            if (keyword, instruction.text.upper()) == ("HEALTHCHECK", "NONE"):
-                return
-            raise OptionError(f"{keyword} cannot be kept: {_REFUSED[keyword]}. Remove the line.")
         flags_of(instruction, *_FLAGS.get(keyword, ()))
-        if keyword not in _FLAGS:  # the others may first have to build another stage
+        if keyword not in (
+            "RUN",
+            "COPY",
+            "ADD",
+        ):  # the others may first have to build another stage
             self._builder.announce(instruction)
         getattr(self, "_" + keyword.lower())(instruction)
 
@@ -99,6 +91,8 @@ class Follower:
                 raise OptionError(f"Apptainer keeps {name} to itself. Use ARG, or another name.")
         self.state.variables |= pairs
         self.state.own_variables |= pairs
+        if "HOME" in pairs:
+            self._builder.remark(instruction, "HOME is for the build only: a job has your own.")
 
     def _arg(self, instruction: Instruction) -> None:
         state = self.state
@@ -126,11 +120,27 @@ class Follower:
 
     def _user(self, instruction: Instruction) -> None:
         self.state.user = self._expand(instruction.text)
-        if not _is_root(self.state.user):
-            raise OptionError(
-                f"USER {self.state.user} cannot be kept: the build runs as root, and a job runs "
-                "as you. Remove the line."
+        if not is_root(self.state.user):
+            self._builder.remark(
+                instruction, "USER only chooses HOME: steps run as root, and a job runs as you."
             )
+
+    def _volume(self, instruction: Instruction) -> None:
+        for path in instruction.as_list() or instruction.text.split():
+            self._builder.make_folder(self.state, self._absolute(self._expand(path)))
+        self._builder.remark(
+            instruction, "VOLUME only makes a folder, which is read-only: a job writes to your own."
+        )
+
+    def _healthcheck(self, instruction: Instruction) -> None:
+        if instruction.text.upper() != "NONE":
+            self._builder.remark(instruction, "HEALTHCHECK is passed over: nothing would run it.")
+
+    def _stopsignal(self, instruction: Instruction) -> None:
+        self._builder.remark(instruction, "STOPSIGNAL is passed over: the scheduler chooses it.")
+
+    def _onbuild(self, instruction: Instruction) -> None:
+        raise OptionError("ONBUILD cannot be kept: an Apptainer image has no triggers. Remove it.")
 
     def _workdir(self, instruction: Instruction) -> None:
         self.state.folder = self._absolute(self._expand(instruction.text))
@@ -156,11 +166,6 @@ class Follower:
 
     def _run(self, instruction: Instruction) -> None:
         state, heredocs = self.state, instruction.heredocs
-        if not _is_root(state.user):
-            raise OptionError(
-                f"The base image would run this as {state.user}, and the build has only root. "
-                "Put USER root above it."
-            )
         if (network := dict(instruction.flags).get("network", "host")) not in ("default", "host"):
             raise OptionError(f"RUN --network={network} is not supported. Do without it.")
         argv, script = self._argv(instruction), None
@@ -172,7 +177,7 @@ class Follower:
         else:
             argv[-1] += "".join(f"\n{each.raw}{each.name}" for each in heredocs)
         mounts = [self._mount(text) for name, text in instruction.flags if name == "mount"]
-        variables = {"HOME": "/root", **self._stages.proxies, **state.arguments, **state.variables}
+        variables = self._stages.proxies | state.arguments | state.variables
         self._builder.announce(instruction)
         self._builder.run(state, Run(argv, variables, mounts, script))
 
@@ -196,10 +201,6 @@ class Follower:
 
     def _copy(self, instruction: Instruction) -> None:
         flags = {name: self._expand(value) for name, value in instruction.flags}
-        if not _is_root(flags.get("chown", "")):
-            raise OptionError(
-                "--chown cannot be kept: an image's files all have one owner. Leave it out."
-            )
         markers = {each.marker for each in instruction.heredocs}
         words = instruction.as_list() or instruction.text.split()
         if len(words) < 2 or words[-1] in markers:
@@ -216,6 +217,8 @@ class Follower:
         target = self._absolute(target).rstrip("/") + "/" * is_folder or "/"
         mode, origin = _mode_of(flags.get("chmod")), self._origin(instruction)
         self._builder.announce(instruction)
+        if not is_root(flags.get("chown", "")):
+            self._builder.remark(instruction, "--chown is passed over: all files have one owner.")
         self._builder.copy(self.state, Copy(sources, texts, target, origin, mode, is_add))
 
     _add = _copy

@@ -17,6 +17,7 @@ from .settings import read_settings, write_settings
 from .steps import Copy, Mount, Run, State
 from .syntax import Instruction
 from .trees import Tree, is_archive
+from .users import home_for_step, share_homes
 from .wildcards import has_wildcard
 
 # apt checks that it has become its own user, which it only seems to have: see `as_root`.
@@ -39,6 +40,9 @@ class Sandbox:
     def announce(self, instruction: Instruction) -> None:
         shown = textwrap.shorten(str(instruction), 200, placeholder=" ...")
         print(f"Line {instruction.line}: {shown}", flush=True)
+
+    def remark(self, instruction: Instruction, text: str) -> None:
+        print(text, flush=True)
 
     def image(self, name: str) -> State:
         if name == "scratch":
@@ -85,10 +89,10 @@ class Sandbox:
             argv = [*stage.shell, f"{OWN_FOLDER}/script"]
             tree.write(argv[-1], step.script, 0o755)
         tree.write(f"{OWN_FOLDER}/apt.conf", _APT_SETTINGS)
-        variables = {"APT_CONFIG": f"{OWN_FOLDER}/apt.conf", **step.variables}
+        variables = {"APT_CONFIG": f"{OWN_FOLDER}/apt.conf", "HOME": home_for_step(stage)}
         with ExitStack() as undo:
             mounts = [self._mounted(tree, each, undo) for each in step.mounts]
-            status = run_as_root(tree, argv, variables, stage.folder, mounts)
+            status = run_as_root(tree, argv, variables | step.variables, stage.folder, mounts)
         if status:
             raise OptionError(f"RUN exited with status {status}. Its output is in the job's log.")
 
@@ -143,10 +147,8 @@ class Sandbox:
         tree = Tree(stage.root)
         tree.open_to_owner()
         shutil.rmtree(tree.find(OWN_FOLDER), ignore_errors=True)
+        share_homes(stage)
         write_settings(stage)
-        home = tree.find("/root")
-        if home.is_dir():  # conda and uv install there, and a job is not root
-            home.chmod(home.stat().st_mode | 0o055)
 
 
 def _name_in(tree: Tree, path: Path) -> str:

@@ -1,7 +1,6 @@
 """An image's variables, folder and command: read from a base image, and written to the new one."""
 
 import json
-import os
 import re
 import shlex
 from pathlib import Path
@@ -25,6 +24,7 @@ _FIELDS = {
     "Cmd": "command",
 }
 _PRINT_VARIABLES = f"""\
+gpulab_is_build=1
 for script in /.singularity.d/env/*.sh; do
   case ${{script##*/}} in
     94-appsbase.sh | 95-apps.sh | 99-base.sh | 99-runtimevars.sh) continue ;;
@@ -37,14 +37,9 @@ done >/dev/null
 _SET_BY_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
-def _text_of(tree: Tree, path: str) -> str:
-    file = tree.find(path)
-    return os.fsdecode(file.read_bytes()) if file.is_file() else ""
-
-
 def _configuration(tree: Tree, image: Path) -> dict[str, Any]:
     """Ours, or the one that Apptainer keeps of an image that came from Docker."""
-    if ours := _text_of(tree, _OURS):
+    if ours := tree.read(_OURS):
         return json.loads(ours)
     if image.is_file():
         failure = f"Cannot read {image}"
@@ -72,7 +67,7 @@ def read_settings(tree: Tree, image: Path) -> State:
                 "Cannot run as root in the image, for the reason above. A build needs "
                 "Apptainer 1.1 or later, on a node that allows user namespaces."
             )
-        entries = _text_of(tree, f"{OWN_FOLDER}/variables").split("\0")
+        entries = tree.read(f"{OWN_FOLDER}/variables").split("\0")
     pairs = [entry.partition("=") for entry in entries if entry]
     state.variables = {name: value for name, _, value in pairs if name not in _SET_BY_THE_SHELL}
     return state
@@ -80,14 +75,20 @@ def read_settings(tree: Tree, image: Path) -> State:
 
 def write_settings(state: State) -> None:
     tree = Tree(state.root)
-    exports = [f"export {k}={shlex.quote(v)}\n" for k, v in state.own_variables.items()]
-    tree.write(_VARIABLES, _text_of(tree, _VARIABLES) + "".join(exports), 0o755)
-    labels = json.loads(_text_of(tree, _LABELS) or "{}") or {}
+    exports = [_export(name, value) for name, value in state.own_variables.items()]
+    tree.write(_VARIABLES, tree.read(_VARIABLES) + "".join(exports), 0o755)
+    labels = json.loads(tree.read(_LABELS) or "{}") or {}
     tree.write(_LABELS, json.dumps(labels | state.labels, indent=1))
     ours = {key: getattr(state, name) for key, name in _FIELDS.items()}
     tree.write(_OURS, json.dumps({"format": 1, **ours}))
     if state.entrypoint or state.command or state.sets_start:
         tree.write("/.singularity.d/runscript", _runscript(state), 0o755)
+
+
+def _export(name: str, value: str) -> str:
+    """HOME is only for builds that start from this image. A job's must be writable."""
+    line = f"export {name}={shlex.quote(value)}\n"
+    return f'[ -z "${{gpulab_is_build-}}" ] || {line}' if name == "HOME" else line
 
 
 def _runscript(state: State) -> str:

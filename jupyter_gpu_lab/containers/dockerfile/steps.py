@@ -63,6 +63,9 @@ class Copy:
 class Builder(Protocol):
     def announce(self, instruction: Instruction) -> None: ...
 
+    def remark(self, instruction: Instruction, text: str) -> None:
+        """Says what of this line is passed over."""
+
     def image(self, name: str) -> State:
         """A fresh copy of it."""
 

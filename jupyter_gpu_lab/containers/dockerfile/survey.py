@@ -17,9 +17,13 @@ class Survey:
     def __init__(self, context: Context, images: Images, folder: Path) -> None:
         self._context, self._images, self._folder = context, images, folder
         self.bases: dict[str, str] = {}
+        self.remarks: dict[str, int] = {}  # each with the first line that it is for
 
     def announce(self, instruction: Instruction) -> None:
         pass
+
+    def remark(self, instruction: Instruction, text: str) -> None:
+        self.remarks.setdefault(text, instruction.line)
 
     def image(self, name: str) -> State:
         if UNKNOWN in name:

@@ -71,6 +71,11 @@ class Tree:
         target.unlink(missing_ok=True)
         return target
 
+    def read(self, path: str) -> str:
+        """Empty if there is no such file."""
+        file = self.find(path)
+        return os.fsdecode(file.read_bytes()) if file.is_file() else ""
+
     def write(self, path: str, text: str, mode: int = 0o644) -> None:
         target = self.make_room(path)
         target.write_bytes(text.encode(errors="surrogateescape"))

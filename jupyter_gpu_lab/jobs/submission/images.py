@@ -92,7 +92,7 @@ def build_work(build: Build, options: Options) -> Work:
         context.write(job / "build" / CONTEXT)
         return replace(spec, argv=[spec.python, "-P", "-m", builder.__name__, str(job / "build")])
 
-    remarks = []
+    remarks = [f"{path.name}, line {line}: {text}" for text, line in survey.remarks.items()]
     if stage.entrypoint:
         remarks.append("A job runs its own command. ENTRYPOINT applies only to `apptainer run`.")
     return Work(
