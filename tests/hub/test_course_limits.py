@@ -198,7 +198,7 @@ def test_check_fails_for_a_wrong_notebook(local, repository):
 
 
 def test_the_manuals_example_leaves_room_for_a_gpu_job(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (REPO / "docs/teaching.md").read_text(), re.S)[1]
+    example = re.search(r"```toml\n(.*?)```", (REPO / "docs/course-file.md").read_text(), re.S)[1]
     (file := tmp_path / "example.toml").write_text(example)
     shutil.copy(SAMPLE / "roster.csv", tmp_path)
     course = read_course(file)
