@@ -36,7 +36,7 @@ def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
 def _ended_before(job: StoredJob, seconds: float) -> bool:
     """Its file's age is looked at first, which spares asking the scheduler about newer jobs."""
     is_old = nfs.age_of(job.folder.path / "job.json") > seconds
-    return is_old and job.state.is_final and age_of(job) > seconds
+    return is_old and job.state.is_final and time_since_end(job) > seconds
 
 
 def tidy_now_and_then(settings: GpuLab) -> None:
@@ -49,7 +49,7 @@ def tidy_now_and_then(settings: GpuLab) -> None:
         threading.Thread(target=tidy, args=[settings, _PACKING_SECONDS], name="gpulab-tidy").start()
 
 
-def age_of(job: StoredJob) -> float:
-    """Since it ended. One that was killed left no end, so its last sign of life stands for that."""
+def time_since_end(job: StoredJob) -> float:
+    """One that was killed left no end, so its last sign of life stands for that."""
     ends = [end_of(job, task, status) for task, status in job.statuses().items()]
     return time.time() - max(ends)
