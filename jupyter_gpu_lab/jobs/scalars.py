@@ -1,6 +1,7 @@
 """A task's parameters and scalar results as tables show them: flattened, and without secrets."""
 
 from functools import cached_property
+from typing import Any
 
 from ..debug import suppress
 from ..errors import StoreError
@@ -8,6 +9,7 @@ from ..state.records import Result
 from ..state.scalars import Scalars
 from ..state.scalars.secrets import MASK, has_long_text, is_a_choice, secrets_among, without_secrets
 from ..store.folder import JobFolder
+from ..store.records import State
 
 
 class JobScalars:
@@ -38,6 +40,26 @@ class JobScalars:
 
     def results_in(self, result: Result) -> Scalars:
         return self.shown(result.get("scalars", {}) | result.get("fields", {}))
+
+    def row(self, task: int, state: State) -> dict[str, Any]:
+        """For a sweep's table: a task's parameters, its state, and the scalars that it left."""
+        parameters = self.masked_parameters(task)
+        row = parameters | {"state": state.value}
+        values = self._results(task) if state is State.COMPLETED else {}
+        values |= parameters  # a task is known by what it was given, even if it changed that
+        if "state" in values:  # the user's own variable, whose column is taken
+            values["state_"] = values.pop("state")
+        if self._folder.spec.search and state is State.COMPLETED:
+            from ..store.trials import outcome_columns
+
+            outcome = outcome_columns(self._folder, task)
+            row, values = row | outcome, values | outcome  # the metric comes first, and wins
+        return row | values
+
+    def _results(self, task: int) -> dict[str, Any]:
+        attempt = self._folder.task(task).latest()
+        result: Result | None = attempt.read("result") if attempt else None
+        return {} if result is None else self.results_in(result)
 
     def of_curves(self, task: int) -> Scalars:
         """Such as `loss.last` and `loss.best`."""
