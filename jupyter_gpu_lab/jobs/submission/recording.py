@@ -65,7 +65,12 @@ def _mark_if_dirty(job: StoredJob, record: Submit, top: str, sent: list[str]) ->
 
 
 def _notebook_path() -> str | None:
-    """As Jupyter's server or VS Code names it to the kernel."""
+    """As Jupyter's server or VS Code names it to the kernel, unless that is a notebook's job."""
+    if os.environ.get("GPULAB_IN_PLACE"):
+        from ...store.notebooks import own_task
+
+        if own := own_task():
+            return own[0].spec.argv[0]
     path = notebook.namespace().get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
     return path if type(path) is str and path.endswith(".ipynb") else None
 
