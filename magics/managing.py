@@ -65,7 +65,7 @@ _ACTIONS = {
 }
 VERBS = [*_ACTIONS, "rerun", "rm"]  # these two share their options with `gpulab`'s
 _LIKE_AN_ID = re.compile(r"(j\w{11}|\d+)(_\d+)?")
-_NOTE = re.compile(r"\s*note\s+(\{.*?\}|[^\s-]\S*)(.*)", re.I | re.S)
+_NOTE = re.compile(r"\s*note\s+(\{.*?\}\S*|[^\s-]\S*)(.*)", re.I | re.S)
 
 
 def jobs(shell: Any, line: str) -> None:
