@@ -55,6 +55,28 @@ def _folder_here(work: Work) -> str:
     return os.path.dirname(work.argv[0]) if work.kind == "notebook" else os.getcwd()
 
 
+@dataclass(frozen=True)
+class _Host(plain.Destination):
+    work: Work
+    project: Project
+
+    def store(self, folder: JobFolder, spec: Spec) -> tuple[Spec, dict[str, str]]:
+        stored = store_inputs(folder, spec, self.work, self.inputs)
+        self.project.prepare(folder)
+        return stored
+
+
+def destination_of(
+    spec: Spec, work: Work, resolved: Resolved, inputs: plain.Captured
+) -> plain.Destination:
+    """Refuses inputs that the host could not load, and adds to `resolved.remarks`."""
+    resolved.remarks.extend(remarks_on(spec, resolved, inputs))
+    project = project_of(spec, work, resolved, inputs)
+    if resolved.is_dry_run:
+        resolved.remarks.extend(project.preview())
+    return _Host(inputs, work, project)
+
+
 def project_of(spec: Spec, work: Work, resolved: Resolved, inputs: plain.Captured) -> Project:
     """The notebook's folder, and the one that stands for it there."""
     far, here = Far(str(spec.ssh), resolved.home.path), _folder_here(work)
