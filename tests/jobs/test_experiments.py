@@ -71,6 +71,23 @@ def test_whole_notebooks_are_compared_by_their_code(kernel, shared_local):
     assert "-rate = 1\n+rate = 2" in said and SECRET not in said and "cell_type" not in said
 
 
+def test_a_model_is_kept_out_of_its_trainer(kernel):
+    kernel.ok("import types\nmodel = [0]\ntrainer = types.SimpleNamespace(model=model)")
+    kernel.ok("%%submit --as job\ntrainer.model[0] = 5\ntested = [{'loss': 2}]")
+    assert 'keep "trainer.model"' in kernel.refused("job.wait(); job.keep('part', 'model')")
+    assert kernel.value("gpulab.runs()['tested.loss'][job.id].item()") == 2
+    said = kernel.refused("job.keep('part', 'trainer.modle')")
+    assert said.startswith("Cannot keep trainer.modle") and "Did you mean model?" in said
+    assert kernel.value("(gpulab.load(job.keep('part', 'trainer.model')), model)") == ([5], [0])
+
+
+def test_a_notebooks_own_jobs_are_among_its_runs_and_a_task_takes_a_note(kernel, shared_local):
+    shared_local.write("outer.ipynb", notebook_text(tagged("n = 1"), "%%submit\nm = n"))
+    kernel.ok("%submit outer.ipynb --as job --wait --sweep n=2")
+    kernel.ok("%jobs note {job.id}_0 the best")
+    assert kernel.value("list(gpulab.runs(notebook='outer').note)") == ["", "the best"]
+
+
 def test_uncommitted_changes_are_marked(local):
     def git(*words):
         return local.ok("git", "-c", "user.name=a", "-c", "user.email=a@b", *words)
@@ -94,13 +111,16 @@ def test_uncommitted_changes_are_marked(local):
 
 
 PATCHES = {
-    "`fractions.Fraction.__round__ = ...`": "fractions.Fraction.__round__ = lambda self: 7",
+    "`fractions.Fraction.__round__ = ...`": """
+@functools.wraps(fractions.Fraction.__round__)
+def seven(self): return 7
+fractions.Fraction.__round__ = seven""",
     "`yaml.add_representer()`": "yaml.add_representer(complex, lambda d, z: d.represent_int(7))",
 }
 
 
 def test_a_model_says_which_patches_it_lacks_and_outlives_retention(local):
-    kernel, imports = local.kernel(), "import fractions, yaml"
+    kernel, imports = local.kernel(), "import fractions, functools, yaml"
     for cell in (imports, *PATCHES.values()):
         kernel.ok(cell)
     kernel.ok("""%%submit --as job --wait
