@@ -16,8 +16,9 @@ from jupyter_gpu_lab.jobs.reports.holding import workers_in
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission.work import ONLY_FOR_JOBS, allocation_work
 from jupyter_gpu_lab.magics.cards import show_live_card
+from jupyter_gpu_lab.magics.help import has_help, show_usage
 from jupyter_gpu_lab.magics.submitting import launch
-from jupyter_gpu_lab.magics.usage import has_help, show_usage
+from jupyter_gpu_lab.resources import first_few
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.store.live import activity_of
 from jupyter_gpu_lab.store.records import State
@@ -70,9 +71,7 @@ def _newer_in_workers() -> str:
     workers = finding.current()
     if workers is None or activity_of(workers.folder) not in ("idle", "ended"):
         return ""
-    names = newer_names()
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return first_few(newer_names(), _MOST_NAMED)
 
 
 def _say_what_else_is_held(own: list[StoredJob], others: list[StoredJob]) -> None:

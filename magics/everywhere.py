@@ -13,7 +13,7 @@ from jupyter_gpu_lab.debug import note_swallowed
 from jupyter_gpu_lab.errors import OptionError
 from jupyter_gpu_lab.jobs import notebook
 from jupyter_gpu_lab.jobs.everywhere import MAGIC, cells_of, start_keeping
-from jupyter_gpu_lab.magics.usage import has_help, show_usage
+from jupyter_gpu_lab.magics.help import has_help, show_usage
 
 if TYPE_CHECKING:
     from jupyter_gpu_lab.state.everywhere.cells import Cell, Cells, Run

@@ -15,7 +15,7 @@ from jupyter_gpu_lab.jobs.reports.summary import recent_jobs, size_line, summary
 from jupyter_gpu_lab.jobs.results import pull_and_report
 from jupyter_gpu_lab.jobs.stored import all_jobs
 from jupyter_gpu_lab.magics.cards import Card, show_live_card
-from jupyter_gpu_lab.magics.usage import has_help, show_usage
+from jupyter_gpu_lab.magics.help import has_help, show_usage
 from jupyter_gpu_lab.magics.waiting import wait_in_cell
 from jupyter_gpu_lab.resources import parse_count
 from jupyter_gpu_lab.views.tables import job_table, table_html, table_text

@@ -13,8 +13,8 @@ from jupyter_gpu_lab.jobs.options.tokenizer import split_line
 from jupyter_gpu_lab.jobs.stored import StoredJob
 from jupyter_gpu_lab.jobs.submission import Preview, submit_work
 from jupyter_gpu_lab.jobs.submission.work import Work, cell_work, command_work
+from jupyter_gpu_lab.magics.help import show_usage
 from jupyter_gpu_lab.magics.tracebacks import plain_syntax_errors
-from jupyter_gpu_lab.magics.usage import show_usage
 
 
 def submit(shell: Any, line: str, cell: str | None) -> None:

@@ -17,7 +17,7 @@ from jupyter_gpu_lab.jobs.reports.advice import metrics
 from jupyter_gpu_lab.jobs.reports.cluster import Overview, overview
 from jupyter_gpu_lab.jobs.reports.records import GpuView
 from jupyter_gpu_lab.jobs.reports.session import SessionGpus
-from jupyter_gpu_lab.magics.usage import has_help, show_usage
+from jupyter_gpu_lab.magics.help import has_help, show_usage
 from jupyter_gpu_lab.store.home import Home
 from jupyter_gpu_lab.tensorboard_proxy.launching import own_board
 from jupyter_gpu_lab.views.display import is_in_vscode

@@ -1,23 +1,17 @@
 """The `gpulab` command."""
 
-import argparse
 import os
 import sys
-from typing import NoReturn
 
 from ..errors import GpulabError, OptionError, suggest
-from . import accounting, connect, course, doctor, hub, images, jobs, models, runs, templates, usage
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+from ..jobs.options.commands import CommandParser
+from . import accounting, connect, course, doctor, gpus, hub, images, jobs, models, runs, templates
 
 
 def _run(words: list[str]) -> int:
-    parser = _Parser(prog="gpulab", description="Run and follow jobs on a GPU cluster.")
+    parser = CommandParser(prog="gpulab", description="Run and follow jobs on a GPU cluster.")
     commands = parser.add_subparsers(metavar="COMMAND")
-    modules = (jobs, runs, models, usage, accounting)
+    modules = (jobs, runs, models, gpus, accounting)
     for module in (*modules, images, templates, course, hub, connect, doctor):
         module.add_commands(commands)
     if words and not words[0].startswith("-") and words[0] not in commands.choices:

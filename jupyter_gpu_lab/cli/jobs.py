@@ -7,7 +7,7 @@ from typing import Any
 
 from ..config import load_settings
 from ..errors import OptionError
-from ..jobs import cleaning
+from ..jobs import cleaning, retention
 from ..jobs.interrupting import interrupt_and_wait
 from ..jobs.options.parser import asks_for_help, options_help, parse_words
 from ..jobs.options.rerun import parse_rerun, rerun_help
@@ -183,7 +183,7 @@ def _collect(_: Namespace) -> None:
     settings = load_settings()
     home = Home(settings.home_path)
     before = size_of_all(home)
-    cleaning.tidy(settings)
+    retention.tidy(settings)
     dropped = max(before - size_of_all(home), 0)
     print(f"Freed {format_size(dropped + home.collect())}.")
     if (home.path / "connections").exists():

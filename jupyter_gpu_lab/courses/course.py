@@ -9,14 +9,15 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
+from ..resources import first_few
+
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _NAMES_SHOWN = 10
 
 
 def some_of(names: Sequence[str]) -> str:
     """The first few, and how many more there are."""
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(names, _NAMES_SHOWN)
 
 
 @dataclass(frozen=True)

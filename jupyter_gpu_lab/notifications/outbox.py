@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict, get_args
 
-from ..debug import suppress
 from ..store import nfs
 from ..store.files import (
     draft_for,
+    is_first_to_make,
     make_folder,
     names_in,
-    open_private,
     read_bytes,
     read_cache,
     touch,
@@ -132,10 +131,7 @@ class Outbox:
     def begin_try(self, delivery: Delivery) -> Try | None:
         """None if somebody else has begun this try."""
         path = self._try_path(delivery.event, delivery.place, delivery.tries)
-        with suppress(FileExistsError):
-            os.close(open_private(path, os.O_WRONLY | os.O_EXCL))
-            return Try(path)
-        return None
+        return Try(path) if is_first_to_make(path) else None
 
     def _unsent(self, event: Event, place: int, names: set[str]) -> Delivery | None:
         tries = sum(name.startswith(f"{event}-{place}-") for name in names)

@@ -17,8 +17,8 @@ from ..jobs.reports.timeline import timeline
 from ..jobs.rerunning import rerun_job
 from ..store.home import Home
 from ..views.card import RecentOutputs, current_card
+from ..views.gpus import with_notes
 from ..views.saved import saved_outputs
-from ..views.usage import with_notes
 from .base import Handler, job_at
 from .bodies import RerunRequest
 from .status import Status

@@ -50,6 +50,18 @@ def touch(path: Path) -> None:
     os.close(open_private(path, os.O_WRONLY))
 
 
+def is_first_to_make(path: Path) -> bool:
+    """Makes an empty file. True for only one of the processes that try, on whatever hosts.
+
+    Exclusive creation is atomic on NFS from version 3, and where there are no locks.
+    """
+    try:
+        os.close(open_private(path, os.O_WRONLY | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
+
+
 def draft_for(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}.draft")
 

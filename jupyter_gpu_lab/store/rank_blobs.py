@@ -5,15 +5,13 @@ would make its copy of all the others new too. And ranks that finish together wo
 same large array at the same moment.
 """
 
-import errno
 import json
-import os
 import time
 from collections.abc import Sequence
 
 from . import nfs
 from .blobs import IN_PARTS, Blobs, digest_of
-from .files import Bytes, open_private
+from .files import Bytes, is_first_to_make
 from .quota import room_in
 
 _TINY = 2**12  # chunks under this size are likely to be a rank's own, and cost little
@@ -62,10 +60,9 @@ class RankBlobs(Blobs):
 
     def _is_first_to_claim(self, digest: str) -> bool:
         try:
-            os.close(open_private(self.refs / digest, os.O_WRONLY | os.O_EXCL))
-        except OSError as error:  # if there is no room, writing it will say so
-            return error.errno != errno.EEXIST
-        return True
+            return is_first_to_make(self.refs / digest)
+        except OSError:  # if there is no room, writing it will say so
+            return True
 
     def _can_afford(self, size: int) -> bool:
         """The ranks that are sparing take at most half of the room between them."""

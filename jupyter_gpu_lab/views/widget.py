@@ -15,7 +15,7 @@ from ..jobs import notebook
 from ..jobs.reports.cluster import Overview
 from ..jobs.reports.records import GpuView
 from .display import Display
-from .usage import cluster_bundle, gpu_bundle, with_notes
+from .gpus import cluster_bundle, gpu_bundle, with_notes
 
 _STATIC = Path(__file__).with_name("static")
 _LEASE_SECONDS = 12  # a visible view renews it every few seconds

@@ -10,7 +10,7 @@ from ...debug import suppress
 from ...gpus.history import halved
 from ...gpus.idle import IDLE_PERCENT, IDLE_SECONDS, idle_seconds
 from ...gpus.readings import GpuUsage, HistoryRow, NodeReadings, Usage, usage_in
-from ...resources import count_of, format_duration, format_size
+from ...resources import count_of, first_few, format_duration, format_size
 from ...store import nfs
 from ...store.folder import Attempt, JobFolder, Task
 from ...store.metrics import history_rows, latest_readings
@@ -246,9 +246,7 @@ def idle_remark(job: StoredJob, status: Status) -> str:
 
 
 def _listed(items: Iterable[object]) -> str:
-    names = list(map(str, items))
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
+    return first_few(list(map(str, items)), _MAX_NAMED)
 
 
 def idle_tasks(job: StoredJob, status: Status) -> dict[int, list[_IdleNode]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...resources import first_few
 from ..analysis import variables
 from ..context import MISSING, Namespace
 from ..records import Result
@@ -49,9 +50,7 @@ def warnings_for(read: Iterable[str], namespace: Namespace, ranks: int) -> list[
 
 
 def warning(keys: list[str], job: str) -> str:
-    names = ", ".join(repr(variables.display_name(key)) for key in keys[:_MOST_NAMED])
-    if len(keys) > _MOST_NAMED:
-        names += f" and {len(keys) - _MOST_NAMED} more"
+    names = first_few([repr(variables.display_name(key)) for key in keys], _MOST_NAMED)
     them = "them" if len(keys) > 1 else "it"
     return (
         f"{names} differed by rank in job {job}, and every rank of this job gets rank 0's. "
