@@ -1,6 +1,6 @@
 // Small parts that the card, the sidebar and the dialogs share.
 
-import { Button, HTMLSelect } from '@jupyterlab/ui-components';
+import { Button, HTMLSelect, InputGroup } from '@jupyterlab/ui-components';
 import React, { useEffect, useReducer, useRef, useState } from 'react';
 
 import { IAction } from './actions';
@@ -91,6 +91,52 @@ export function Select(props: {
         </option>
       ))}
     </HTMLSelect>
+  );
+}
+
+/** A box whose text filters a list. `label` is for screen readers. */
+export function Search(props: {
+  label: string;
+  value: string;
+  onChange: (value: string) => void;
+  placeholder?: string;
+  title?: string;
+  maxLength?: number;
+}): JSX.Element {
+  return (
+    <InputGroup
+      type="search"
+      rightIcon="ui-components:search"
+      placeholder={props.placeholder ?? trans.__('Search')}
+      title={props.title}
+      aria-label={props.label}
+      maxLength={props.maxLength}
+      value={props.value}
+      onChange={event => props.onChange(event.target.value)}
+    />
+  );
+}
+
+/** Its last column has no header, and is for each row's buttons. */
+export function Table(props: {
+  label: string;
+  headers: string[];
+  children: JSX.Element[];
+}): JSX.Element {
+  return (
+    <table className="gpulab-table gpulab-models" aria-label={props.label}>
+      <thead>
+        <tr>
+          {props.headers.map(header => (
+            <th key={header} scope="col">
+              {header}
+            </th>
+          ))}
+          <td />
+        </tr>
+      </thead>
+      <tbody>{props.children}</tbody>
+    </table>
   );
 }
 

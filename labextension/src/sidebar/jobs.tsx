@@ -1,12 +1,12 @@
 // The list of the user's jobs.
 
 import { Time } from '@jupyterlab/coreutils';
-import { addIcon, Button, InputGroup } from '@jupyterlab/ui-components';
+import { addIcon, Button } from '@jupyterlab/ui-components';
 import React, { useEffect, useState } from 'react';
 
 import { IJob, isActive } from '../api';
 import { CommandIDs } from '../commands';
-import { Actions, Problem, Select, State, useStore } from '../components';
+import { Actions, Problem, Search, Select, State, useStore } from '../components';
 import { IServices } from '../services';
 import { isOver, stateNames } from '../states';
 import { trans } from '../translation';
@@ -90,15 +90,12 @@ export function JobList({
   return (
     <>
       <div className="gpulab-filters">
-        <InputGroup
-          type="search"
-          rightIcon="ui-components:search"
-          placeholder={trans.__('Search')}
+        <Search
+          label={trans.__('Search jobs')}
           title={trans.__('Search by name, notebook or id')}
-          aria-label={trans.__('Search jobs')}
           maxLength={200}
           value={typed}
-          onChange={event => setTyped(event.target.value)}
+          onChange={setTyped}
         />
         <Select
           label={trans.__('Filter by state')}
