@@ -78,7 +78,7 @@ def test_the_apis_examples_are_answered(local):
     (local.home / "templates/train.toml").write_text(template)
     (local.cwd / "project").mkdir()
     server = Server(local)
-    status, form = blocks("docs/server.md", "json")
+    status, _, form = blocks("docs/server.md", "json")
     job = server.api("templates/train", "POST", body=json.loads(form))["id"]
     status = json.loads(status.replace(EXAMPLE_ID, job))
     shown = eventually(
