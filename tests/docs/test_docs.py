@@ -18,6 +18,14 @@ from jupyter_gpu_lab.jobs.options.parser import options_help
 
 PAGES = [*REPO.glob("*.md"), *REPO.glob("docs/*.md")]
 EXAMPLE_ID = "j2vdrkmq6avy"
+AFTER_THE_GUIDE = "everywhere jobs ranks sweeps pipelines checkpoints allocations"
+# The pages whose examples run in order, in one kernel.
+NOTEBOOKS = [
+    ["README.md"],
+    ["docs/guide.md", *(f"docs/{name}.md" for name in AFTER_THE_GUIDE.split())],
+    ["docs/templates.md", "docs/writing-templates.md"],
+    ["docs/search.md"],
+]
 
 
 def blocks(page, language):
@@ -25,23 +33,22 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/templates.md", "docs/search.md"]
-)
-def test_the_examples_run(slurm, page):
-    for text in blocks(page, "toml"):
+@pytest.mark.parametrize("pages", NOTEBOOKS, ids=lambda pages: pages[0])
+def test_the_examples_run(slurm, pages):
+    for text in blocks("docs/writing-templates.md", "toml"):
         slurm.write("count.toml", text)
     for text in blocks("docs/reference.md", "py"):
         (slurm.private / "gpulab_config.py").write_text(text)
     kernel = slurm.kernel(load=False)
-    for cell in blocks(page, "python"):
-        kernel.ok(cell)
+    for page in pages:
+        for cell in blocks(page, "python"):
+            kernel.ok(cell)
     assert {job["state"] for job in slurm.jobs() if job["kind"] != "allocation"} == {"completed"}
 
 
 @pytest.mark.slow
 def test_the_teachers_commands_run(slurm):
-    slurm.write("deep-learning.toml", *blocks("docs/teaching.md", "toml"))
+    slurm.write("deep-learning.toml", *blocks("docs/course-file.md", "toml"))
     slurm.write("roster.csv", f"username\n{slurm.user}\n")
     (lines,) = blocks("docs/teaching.md", "sh")
     done = [slurm.command(*shlex.split(line, comments=True)) for line in lines.splitlines()]
@@ -58,13 +65,14 @@ def test_the_admins_profiles_start_a_server(cluster_is_up):
     if why := lacking():
         missing(why)
     page = (REPO / "docs/admin.md").read_text()
-    with closing(Hub(extra="".join(blocks("docs/admin.md", "python")))) as hub:
+    with closing(Hub(extra="".join(blocks("docs/hub-profiles.md", "python")))) as hub:
         (hub.folder / "images/lab.sif").symlink_to(IMAGE)
         hub.save_settings()
         doctor = re.search("^gpulab doctor .*", page, re.M)[0].replace("SOMEONE", "gpulab1")
         done = hub.shell.command(*doctor.replace("/shared/hub", str(hub.folder)).split())
         assert done.returncode == 0, done.stdout + done.stderr
-        body = json.loads(re.search(r"NAME/server` with `(.*?)`", page)[1])
+        profiles = (REPO / "docs/hub-profiles.md").read_text()
+        body = json.loads(re.search(r"NAME/server` with `(.*?)`", profiles)[1])
         job = hub.start().spawn("gpulab1", **body)
         assert run("squeue", "-ho%l %c", "-j", job) == "2:00:00 4"
 
@@ -88,14 +96,31 @@ def test_the_apis_examples_are_answered(local):
     local.environment |= {"TOKEN": server.token, "SERVER": server.url.rstrip("/")}
     listed = json.loads(local.command("sh", "-c", *blocks("docs/server.md", "sh")).stdout)
     assert [each["id"] for each in listed["jobs"]] == [job]
-    (card,) = blocks("docs/lab.md", "json")
+    (card,) = blocks("docs/saved-cards.md", "json")
     assert json.loads(card.replace(EXAMPLE_ID, job)) in server.api(f"jobs/{job}/card").values()
 
 
+def anchors(page):
+    """Those of its headings, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
+    broken = []
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text()):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
+
+
+def test_the_index_has_every_page():
+    index = (REPO / "README.md").read_text().partition("## Manual")[2]
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", index)
+    assert sorted(listed) == sorted(page.name for page in REPO.glob("docs/*.md"))
 
 
 def test_the_reference_is_whole():
