@@ -1,19 +1,15 @@
 """A job as its folder and its scheduler know it. Users see it through `job.Job`."""
 
-import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..config import GpuLab, load_settings
-from ..debug import note_swallowed, suppress
-from ..errors import GpulabError, JobError, JobNotFoundError, OptionError
+from ..debug import suppress
+from ..errors import JobError, JobNotFoundError, OptionError
 from ..schedulers.choice import scheduler_for
-from ..state.records import Result
-from ..store import nfs, packing
-from ..store.files import names_in
+from ..store import nfs
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.outputs import all_outputs, as_text
@@ -21,10 +17,7 @@ from ..store.records import Spec, State
 from . import notebook, submitted
 from .allocations import unended_jobs_in
 from .hints import call_on
-from .options.request import Options
-from .options.rerun import changed_spec
 from .polling import Poll
-from .queueing import enqueue, new_folder
 from .status import statuses
 from .verdict import Status, overall
 
@@ -181,23 +174,7 @@ class StoredJob:
         return [self.row(task, status.state) for task, status in self.statuses().items()]
 
     def row(self, task: int, state: State) -> dict[str, Any]:
-        parameters = self._scalars.masked_parameters(task)
-        row = parameters | {"state": state.value}
-        values = self._results(task) if state is State.COMPLETED else {}
-        values |= parameters  # a task is known by what it was given, even if it changed that
-        if "state" in values:  # the user's own variable, whose column is taken
-            values["state_"] = values.pop("state")
-        if self.spec.search and state is State.COMPLETED:
-            from ..store.trials import outcome_columns
-
-            outcome = outcome_columns(self.folder, task)
-            row, values = row | outcome, values | outcome  # the metric comes first, and wins
-        return row | values
-
-    def _results(self, task: int) -> dict[str, Any]:
-        attempt = self.folder.task(task).latest()
-        result: Result | None = attempt.read("result") if attempt else None
-        return {} if result is None else self._scalars.results_in(result)
+        return self._scalars.row(task, state)
 
     @cached_property
     def _scalars(self) -> "JobScalars":
@@ -207,14 +184,7 @@ class StoredJob:
 
     def cancel(self) -> None:
         if self.state.is_final:
-            # With no end record, that state is only our verdict. If the job does live, it sees
-            # the mark and stops itself.
-            unsure = [task for task in self.tasks if not self.folder.task(task).outcome()]
-            # A mark on a whole search would turn one that has completed into a cancelled one.
-            marks = [self.task] if unsure and not self.spec.search else [*unsure]
-            for task in marks:
-                with suppress(OSError):
-                    self.folder.request_cancel(task)
+            self._mark_in_case_it_lives()
             return
         for inside in unended_jobs_in(self.folder) if self.spec.kind == "allocation" else ():
             if not inside.cancel_requested(0):
@@ -224,110 +194,14 @@ class StoredJob:
         with suppress(TimeoutError):
             self.wait(_CANCEL_SECONDS)
 
-    def rerun(
-        self,
-        failed: bool = False,
-        changes: Options | None = None,
-        warn: Callable[[str], None] = notebook.warn,
-    ) -> "StoredJob":
-        """Queue a copy. The tasks that are not run again are copied into it as they ended."""
-        if self.spec.kind == "live":
-            raise JobError(f"Job {self.id} is live workers. `%alloc restart` gives new ones.")
-        old = self.folder
-        if old.read("within"):
-            from ..store.notebooks import check_may_rerun
-
-            check_may_rerun(old)
-        old.check_has_data()
-        again = self._tasks_to_rerun(failed)
-        kept = set(self.spec.tasks) - set(again)
-        spec, remarks = changed_spec(self.spec, changes or Options(), self.settings, bool(kept))
-        for remark in remarks:
-            warn(remark)
-        with new_folder(Home(old.home)) as folder:
-            for task in kept:
-                if not StoredJob(old, self.settings, task).state.is_final:
-                    raise JobError(f"Other tasks of job {old.id} are still going. Wait for them.")
-            packing.copy_tasks(old, folder, kept)
-            if self.spec.search and (failed or self.task is not None):
-                from ..store.trials import copy_picks
-
-                copy_picks(old, folder, again)
-            if self.spec.notify:
-                from ..notifications.outbox import Outbox
-
-                Outbox(folder).open(Outbox(old).urls())
-            from ..store.runs import copy_for_rerun
-
-            copy_for_rerun(old, folder)
-            only = again if self.spec.sweep else None
-            spec = replace(spec, created=time.time(), only_tasks=only, allocation=None)
-            queue = bool(changes and changes.queue)
-            enqueue(folder, spec, old.read("env"), self.settings, queue, original=old)
-        for task in kept:  # only now has the new job a spec, which names its log folder
-            with suppress(OSError):  # the task may have no logs
-                logs = old.tensorboard_logs(task)
-                shutil.copytree(logs, folder.tensorboard_logs(task), symlinks=True)
-        return StoredJob(folder, self.settings, self.task)
-
-    def _tasks_to_rerun(self, failed: bool) -> list[int]:
-        states = {task: status.state for task, status in self.statuses().items()}
-        if not failed:
-            return list(states)
-        if not all(state.is_final for state in states.values()):
-            raise JobError(f"Job {self.id} is still going. Wait for it, or cancel it, first.")
-        again = [task for task, state in states.items() if state is not State.COMPLETED]
-        if not again:
-            raise JobError(f"No task of job {self.id} has failed, so there is nothing to rerun.")
-        return again
-
-    def delete(self, data_only: bool = False) -> None:
-        Home(self.folder.home).release(self.remove(data_only))
-        for remark in remove_on_hosts(self.settings):
-            notebook.warn(remark)
-
-    def remove(self, data_only: bool) -> set[str]:
-        """The first half of `delete`. Returns the digests that the caller must release."""
-        if self.task is not None:
-            raise JobError(f"A task cannot be deleted alone. Delete its sweep, {self.folder.id}.")
-        self._check_not_needed()
-        with suppress(GpulabError):
-            submitted.forget_all_of(self.folder)
-            if self.spec.ssh:
-                from ..schedulers.ssh.removing import note_removal
-
-                note_removal(self.folder.home, self.spec.ssh, self.id, data_only)
-        if data_only:
-            return packing.drop_data(self.folder)
-        digests = set(names_in(self.folder.refs))
-        self.folder.remove()
-        return digests
-
-    def _check_not_needed(self) -> None:
-        """Refuse while this job, or one that comes after it, is still going."""
-        children = [
-            StoredJob(self.folder.sibling(job_id), self.settings)
-            for job_id in names_in(self.folder.children)
-        ]
-        for job in [self, *children]:
-            try:
-                state = job.state
-            except GpulabError as error:
-                note_swallowed(error)
-                continue  # damaged or gone: deleting is the remedy
-            is_out_of_reach = state is State.UNKNOWN and job.spec.ssh  # perhaps for good
-            if not state.is_final and not (is_out_of_reach and job.folder.cancel_requested(0)):
-                whose = "" if job is self else f" and needs the results of {self.id}"
-                raise JobError(f"Job {job.id} is {state}{whose}. Cancel it, or wait for it, first.")
-
-
-def remove_on_hosts(settings: GpuLab) -> list[str]:
-    """The other copies of the jobs that have been deleted here. Returns remarks."""
-    if not names_in(Home(settings.home_path).to_remove):
-        return []
-    from ..schedulers.ssh import removing
-
-    return removing.remove_on_hosts(settings.home_path)
+    def _mark_in_case_it_lives(self) -> None:
+        """With no end record, a final state is only our verdict. A job that sees the mark stops."""
+        unsure = [task for task in self.tasks if not self.folder.task(task).outcome()]
+        # A mark on a whole search would turn one that has completed into a cancelled one.
+        marks = [self.task] if unsure and not self.spec.search else [*unsure]
+        for task in marks:
+            with suppress(OSError):
+                self.folder.request_cancel(task)
 
 
 def find_job(id: object) -> StoredJob:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import OptionError
+from ...store.records import Spec
 from .. import notebook, unpulled
 from ..job import Job
 from ..options.parser import from_keywords, keyword_hint
@@ -12,7 +13,7 @@ from ..options.request import Options
 from ..queueing import enqueue, new_folder, same_allocation
 from ..stored import StoredJob
 from .alerts import plan_alerts
-from .inputs import Captured, capture_inputs, environment_for, keep_for_pull, store_inputs
+from .inputs import Captured, Destination, capture_inputs, keep_for_pull
 from .preview import describe
 from .resolving import Resolved, resolve_options
 from .room import room_warnings
@@ -37,20 +38,12 @@ class Receipt:
 def submit_work(work: Work) -> Receipt | Preview:
     """Five steps. The first three write no job, and are all that --dry-run does."""
     resolved = resolve_options(work)
-    if resolved.options.tag:
-        from ..options.tags import check_count, tags_in
-
-        check_count(tags_in(resolved.options.tag))
+    _check_tags(resolved.options)
     alerts = plan_alerts(work, resolved)
     spec, software = build_spec(work, resolved)
     spec = alerts.added_to(spec)
     inputs = capture_inputs(work, resolved, software)
-    if spec.ssh:
-        from . import elsewhere
-
-        resolved.remarks.extend(elsewhere.remarks_on(spec, resolved, inputs))
-        project = elsewhere.project_of(spec, work, resolved, inputs)
-        resolved.remarks.extend(project.preview() if resolved.is_dry_run else [])
+    destination = _destination_of(spec, work, resolved, inputs)
 
     if resolved.is_dry_run:
         return Preview("\n".join([describe(work, resolved, spec, inputs), *alerts.preview]))
@@ -60,11 +53,7 @@ def submit_work(work: Work) -> Receipt | Preview:
     for warning in room_warnings(resolved.home.path, inputs.size, len(spec.tasks)):
         notebook.warn(warning)
     with new_folder(resolved.home) as folder:
-        if spec.ssh:
-            spec, environment = elsewhere.store_inputs(folder, spec, work, inputs)
-            project.prepare(folder)
-        else:
-            spec, environment = store_inputs(folder, spec, inputs), environment_for(inputs)
+        spec, environment = destination.store(folder, spec)
         alerts.store(folder)
         if work.attach:
             spec = work.attach(folder.path, spec)
@@ -72,9 +61,25 @@ def submit_work(work: Work) -> Receipt | Preview:
     return _finish(StoredJob(folder, resolved.settings), work, resolved, inputs)
 
 
+def _check_tags(options: Options) -> None:
+    """They are stored only once the job is queued, which is too late to refuse them."""
+    if options.tag:
+        from ..options.tags import check_count, tags_in
+
+        check_count(tags_in(options.tag))
+
+
+def _destination_of(spec: Spec, work: Work, resolved: Resolved, inputs: Captured) -> Destination:
+    if not spec.ssh:
+        return Destination(inputs)
+    from .elsewhere import destination_of
+
+    return destination_of(spec, work, resolved, inputs)
+
+
 def _finish(job: StoredJob, work: Work, resolved: Resolved, inputs: Captured) -> Receipt:
     """What is done only for a job that has been queued."""
-    from ..cleaning import tidy_now_and_then  # only now, while the job starts
+    from ..retention import tidy_now_and_then  # only now, while the job starts
     from .recording import record_run
 
     record_run(job, inputs.capture, resolved.options.tag)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+from ...resources import first_few
 from ..analysis.needs import Needs
 from ..libraries import devices
 from ..libraries.devices import idioms as tensor_idioms
@@ -35,9 +36,7 @@ def on_dependencies(plan: Plan) -> list[str]:
 
 
 def _listed(labels: list[str]) -> str:
-    names = list(dict.fromkeys(labels))
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return first_few(list(dict.fromkeys(labels)), _MOST_NAMES)
 
 
 def on_unused_gpus(plan: Plan, values: Mapping[str, Any], needs: Needs) -> list[str]:
