@@ -6,7 +6,6 @@ Each writes only its own record and reads the others', so nothing needs a lock.
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Iterable, Sequence
 from typing import Any, NotRequired, TypedDict, cast
@@ -14,7 +13,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from ..debug import suppress
 from ..errors import StoreError
 from .blobs import digest_of
-from .files import make_folder, open_private, write_record
+from .files import is_first_to_make, make_folder, write_record
 from .folder import JobFolder, Task
 from .records import Spec
 
@@ -137,18 +136,11 @@ def outcome_columns(folder: JobFolder, task: int) -> dict[str, Any]:
 
 
 def claim(folder: JobFolder, picks: Picks) -> bool:
-    """True for only one of the trials that ask for these parameters.
-
-    Exclusive creation is atomic on NFS from version 3, and where there are no locks.
-    """
+    """True for only one of the trials that ask for these parameters."""
     claims = folder.path / "claims"
     make_folder(claims)
     name = digest_of([json.dumps(picks, sort_keys=True).encode()])
-    try:
-        os.close(open_private(claims / name, os.O_WRONLY | os.O_EXCL))
-    except FileExistsError:
-        return False
-    return True
+    return is_first_to_make(claims / name)
 
 
 def drop_claims(folder: JobFolder) -> None:

@@ -1,12 +1,12 @@
 // The list of kept models.
 
-import { deleteIcon, downloadIcon, InputGroup } from '@jupyterlab/ui-components';
+import { deleteIcon, downloadIcon } from '@jupyterlab/ui-components';
 import React, { useState } from 'react';
 
 import { confirm, IAction } from '../actions';
 import { request } from '../api';
 import { CommandIDs } from '../commands';
-import { Actions, Problem } from '../components';
+import { Actions, Problem, Search, Table } from '../components';
 import { IServices } from '../services';
 import { useAnswer } from '../sidebar/section';
 import { trans } from '../translation';
@@ -134,14 +134,7 @@ export function ModelsTab(props: { services: IServices; visible: boolean }): JSX
   return (
     <>
       <div className="gpulab-runs-bar">
-        <InputGroup
-          type="search"
-          rightIcon="ui-components:search"
-          placeholder={trans.__('Search')}
-          aria-label={trans.__('Search models')}
-          value={typed}
-          onChange={event => setTyped(event.target.value)}
-        />
+        <Search label={trans.__('Search models')} value={typed} onChange={setTyped} />
         <span className="gpulab-muted" role="status">
           {answer &&
             trans._n(
@@ -162,28 +155,16 @@ export function ModelsTab(props: { services: IServices; visible: boolean }): JSX
         </p>
       )}
       {found.length > 0 && (
-        <table className="gpulab-table gpulab-models" aria-label={trans.__('Models')}>
-          <thead>
-            <tr>
-              {headers.map(header => (
-                <th key={header} scope="col">
-                  {header}
-                </th>
-              ))}
-              <td />
-            </tr>
-          </thead>
-          <tbody>
-            {found.slice(0, MOST_LISTED).map(model => (
-              <Row
-                key={labelOf(model)}
-                services={props.services}
-                model={model}
-                onEdit={() => setEdits(count => count + 1)}
-              />
-            ))}
-          </tbody>
-        </table>
+        <Table label={trans.__('Models')} headers={headers}>
+          {found.slice(0, MOST_LISTED).map(model => (
+            <Row
+              key={labelOf(model)}
+              services={props.services}
+              model={model}
+              onEdit={() => setEdits(count => count + 1)}
+            />
+          ))}
+        </Table>
       )}
       {found.length > MOST_LISTED && (
         <p className="gpulab-muted">

@@ -1,10 +1,10 @@
 // The Runs tab: filters, the table of runs, and under it what is selected.
 
-import { Button, InputGroup } from '@jupyterlab/ui-components';
+import { Button } from '@jupyterlab/ui-components';
 import React, { useDeferredValue, useMemo, useRef, useState } from 'react';
 
 import { CommandIDs } from '../commands';
-import { Problem, Select, useStore } from '../components';
+import { Problem, Search, Select, useStore } from '../components';
 import { IServices } from '../services';
 import { useAnswer } from '../sidebar/section';
 import { isOver, stateName } from '../states';
@@ -146,14 +146,12 @@ export function RunsTab(props: { services: IServices; visible: boolean }): JSX.E
   return (
     <>
       <div className="gpulab-runs-bar">
-        <InputGroup
-          type="search"
-          rightIcon="ui-components:search"
+        <Search
+          label={trans.__('Filter runs')}
           placeholder={trans.__('Filter: words, or loss < 0.1')}
-          aria-label={trans.__('Filter runs')}
           maxLength={500}
           value={view.typed}
-          onChange={event => setView({ ...view, typed: event.target.value })}
+          onChange={typed => setView({ ...view, typed })}
         />
         {menu('notebook', trans.__('Filter by notebook'), trans.__('All notebooks'))}
         {menu('tags', trans.__('Filter by tag'), trans.__('All tags'))}
