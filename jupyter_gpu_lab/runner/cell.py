@@ -26,10 +26,10 @@ from .control.listener import Listener
 from .control.places import drop_our_last_frames
 from .debugging import postmortem, stack_listener
 from .hints import hint_for
-from .loading import Loaded, load_notebook
 from .run import PatientBlobs, Run
 from .shell import start_shell
-from .storing import inputs_as_given, store_result
+from .transfer.loading import Loaded, load_notebook
+from .transfer.storing import inputs_as_given, store_result
 
 if TYPE_CHECKING:  # most jobs have no need of it
     from ..state.hardware.applying import Rechoosing

@@ -18,8 +18,8 @@ from ..store.folder import JobFolder
 from ..store.records import End, Start, State
 from .context import Context
 from .control.time_limit import TimeLimit
+from .environment import rendezvous_address
 from .supervisor import supervise
-from .variables import rendezvous_address
 
 if TYPE_CHECKING:  # most jobs have no need of it
     from .search.leading import TrialLeader

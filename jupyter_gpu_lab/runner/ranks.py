@@ -19,7 +19,7 @@ from ..store.records import End
 from ..store.stacks import KINDS
 from .context import Context
 from .ends import RankEnd, storing_mark
-from .variables import rendezvous_address
+from .environment import rendezvous_address
 
 _SETTLE_SECONDS = 2  # after a failure, for its cause's record to show on this node
 _RECORD_SECONDS = 60  # after a clean exit, for the ranks' records to show

@@ -16,8 +16,8 @@ from ..store.folder import Attempt, JobFolder
 from ..store.outputs import stream
 from ..store.snapshots import drop_kept
 from .channel import Channel
-from .halves import is_worth_halving, read_in_halves
 from .shell import ZMQInteractiveShell
+from .transfer.halves import is_worth_halving, read_in_halves
 
 T = TypeVar("T")
 

@@ -21,10 +21,10 @@ from .control.line import open_line
 from .control.steering import Steering
 from .debugging.stacks import StackTaker
 from .ends import RankEnd, end_as_told, end_by_status
-from .memory import MemoryKills, watch_memory_kills
+from .environment import variables_for
+from .out_of_memory import MemoryKills, watch_memory_kills
 from .recording import GATHER_SECONDS, Recorder, start_recording
 from .sampling import sampling
-from .variables import variables_for
 from .worker_process import READ_BYTES, WorkerProcess, start_worker
 
 _TICK = 0.25

@@ -22,7 +22,6 @@ from .control.line import Line
 from .control.listener import Listener
 from .debugging import postmortem, stack_listener
 from .exiting import close_libraries, leave_mpi
-from .programs import run_program
 
 if TYPE_CHECKING:  # most jobs have no need of it
     from .live.worker import LiveWorker
@@ -48,6 +47,8 @@ def work(
         _enter(folder.spec.cwd)
         _check_packages(folder)
         if folder.spec.is_program:
+            from .programs import run_program
+
             run_program(folder, task)
         if folder.spec.kind == "notebook":
             from .notebook.run import NotebookRun

@@ -2,7 +2,7 @@
 
 import os
 
-from jupyter_gpu_lab.runner.halves import read_in_halves
+from jupyter_gpu_lab.runner.transfer.halves import read_in_halves
 
 
 def test_it_fills_the_target_or_says_that_it_has_not(tmp_path):

@@ -27,7 +27,7 @@ HANDED_OUT = {
     ("jupyter_gpu_lab.templates.classifier.own_code", "new_layer"),
 }
 # These go through a pipe to a job's own child process, and are never stored.
-NOT_STORED = {"jupyter_gpu_lab.runner.library_patches"}
+NOT_STORED = {"jupyter_gpu_lab.runner.transfer.library_patches"}
 
 
 def listed():

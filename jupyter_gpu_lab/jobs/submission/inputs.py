@@ -18,9 +18,10 @@ from ...state.settings import hash_seed, transfer
 from ...state.submitted import Submitted
 from ...store.folder import JobFolder
 from ...store.records import Spec
-from .. import everywhere, hardware, notebook, pulled, submitted, sweeping, unpulled
+from .. import everywhere, hardware, notebook, pulled, submitted, unpulled
 from ..progress import progress_bar
 from ..stored import StoredJob
+from . import sweeping
 from .places import note_places
 from .preloads import preloads_for
 from .resolving import Resolved

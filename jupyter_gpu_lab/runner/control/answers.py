@@ -16,8 +16,8 @@ from ...store import nfs
 from ...store.files import names_in
 from ...store.requests import Request
 from ...store.snapshots import Kept, Refusal, Snapshot, adopt
-from ..loading import Loaded
 from ..run import Run
+from ..transfer.loading import Loaded
 from .pausing import Pause, Pauser
 from .places import Places, is_midway
 

@@ -23,9 +23,9 @@ from ...state.ranks.walking import reachable
 from ...state.records import ERROR
 from ...state.settings import transfer
 from ...store.snapshots import Moment, Refusal, Snapshot
-from ..loading import Loaded
 from ..run import Run
-from ..storing import what_ran
+from ..transfer.loading import Loaded
+from ..transfer.storing import what_ran
 
 if TYPE_CHECKING:
     from ...state.hardware.applying import Rechoosing

@@ -17,8 +17,8 @@ from ..control.line import Line
 from ..control.steering import Steering
 from ..debugging.stacks import StackTaker
 from ..ends import RankEnd
+from ..environment import own_host
 from ..recording import Recorder
-from ..variables import own_host
 from ..worker_process import WorkerProcess
 
 _UNRUNG_SECONDS = 0.2  # between looks at the log, while the bell is not known to work

@@ -24,9 +24,9 @@ from ..context import Context
 from ..control.line import Line
 from ..control.listener import keep_from_children, start_hidden
 from ..ends import end_as_told, storing_mark
+from ..environment import rendezvous_address, torchruns_variables
 from ..run import PatientBlobs, Run
 from ..shell import start_shell
-from ..variables import rendezvous_address, torchruns_variables
 from .interrupts import Interrupts
 from .sources import Sources
 from .variables import Variables

@@ -43,7 +43,7 @@ def prepare(pid_file: str) -> None:
     if _USES_MAGICS.search(folder.spec.source) and not _LOADS_MAGICS.search(folder.spec.source):
         get_ipython().extension_manager.load_extension("jupyter_gpu_lab")  # as Lab's button does
     if named := folder.parent():
-        from ..parents import completed, results_of
+        from ..transfer.parents import completed, results_of
 
         namespace = get_ipython().user_ns
         namespace.update(results_of(*completed(*named), plan["reads"], namespace))

@@ -18,7 +18,8 @@ MODULES = {
     _STATE + "instances": _STATE + "reducers.instances",
     _STATE + "lineage": _STATE + "chaining",
     _STATE + "patches": _STATE + "diff.patches",
-    _US + "runner.comforts": _US + "runner.library_patches",
+    _US + "runner.comforts": _US + "runner.transfer.library_patches",
+    _US + "runner.library_patches": _US + "runner.transfer.library_patches",
     **{_STATE + old: new for each in libraries.ALL for old, new in each.former_modules.items()},
 }
 

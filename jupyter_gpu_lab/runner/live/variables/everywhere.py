@@ -12,7 +12,7 @@ from ....state.everywhere.parts import reachable_from
 from ....state.everywhere.records import SentCell
 from ....state.everywhere.replay import NOT_YET, Replay
 from ....state.records import Inputs
-from ...everywhere import EverywhereCells
+from ...transfer.everywhere import EverywhereCells
 
 
 class _Replay(Replay):

@@ -14,9 +14,9 @@ from ....state.importing import after_import
 from ....state.live.settings import SEEDS, differences
 from ....state.settings import seed_calls, seeding, transfer
 from ....state.settings.transfer import GENERATORS, GROUPS, Encoded
-from ... import library_patches
-from ...loading import choose_path
 from ...run import Run
+from ...transfer import library_patches
+from ...transfer.loading import choose_path
 
 
 class Settings:

@@ -5,20 +5,20 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import StoreError
-from ..state import fields, load
-from ..state.analysis import variables
-from ..state.analysis.user_modules import Snapshot, SnapshotFinder, is_own_path
-from ..state.diff.tracker import Tracker
-from ..state.importing import after_import
-from ..state.pickling.graph import Originals
-from ..state.ranks.records import parted_in
-from ..state.records import PARENT, SETUP, SWEEP, Result, inputs_of, is_in_module, is_variable
-from ..state.settings import transfer
-from ..state.setup import JobSetup
-from ..store.records import Spec
+from ...errors import StoreError
+from ...state import fields, load
+from ...state.analysis import variables
+from ...state.analysis.user_modules import Snapshot, SnapshotFinder, is_own_path
+from ...state.diff.tracker import Tracker
+from ...state.importing import after_import
+from ...state.pickling.graph import Originals
+from ...state.ranks.records import parted_in
+from ...state.records import PARENT, SETUP, SWEEP, Result, inputs_of, is_in_module, is_variable
+from ...state.settings import transfer
+from ...state.setup import JobSetup
+from ...store.records import Spec
+from ..run import Run, silenced
 from . import library_patches
-from .run import Run, silenced
 
 if TYPE_CHECKING:  # most jobs have no need of them
     from .everywhere import EverywhereCells
@@ -143,8 +143,8 @@ def _inherit(
         if parent.spec.kind == "notebook" or (parent.spec.sweep and task is None):
             parents.bind_results(run, parent, task, tracker)
         return None, None
-    from ..state import chaining
-    from ..state.ranks.reading import read_result
+    from ...state import chaining
+    from ...state.ranks.reading import read_result
 
     attempt = parent.task(task or 0).latest()
     result = read_result(attempt, inputs_of(parent.spec)) if attempt else None

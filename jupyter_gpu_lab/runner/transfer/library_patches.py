@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from ..state import libraries
-from ..state.analysis.user_modules import SnapshotFinder
-from ..state.importing import after_import
+from ...state import libraries
+from ...state.analysis.user_modules import SnapshotFinder
+from ...state.importing import after_import
 
 
 def install(finder: SnapshotFinder, several_ranks: bool) -> None:

@@ -5,22 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from ..errors import ConflictError, JobError, StoreError, TransferError
-from ..state import pull
-from ..state.analysis.variables import display_name
-from ..state.ranks.reading import is_whole, read_result
-from ..state.records import LAST, Result, inputs_of, is_variable
-from ..store.blobs import Blobs
-from ..store.files import wait_for_file
-from ..store.folder import JobFolder
-from ..store.records import State
-from ..store.snapshots import Moment, Snapshot, moment_kept, read_kept
-from . import notebook, pulled, pulling, ranks
-from .hints import call_on
-from .progress import progress_bar
+from ...errors import ConflictError, JobError, StoreError, TransferError
+from ...state import pull
+from ...state.analysis.variables import display_name
+from ...state.ranks.reading import is_whole, read_result
+from ...state.records import LAST, Result, inputs_of, is_variable
+from ...store.blobs import Blobs
+from ...store.files import wait_for_file
+from ...store.folder import JobFolder
+from ...store.records import State
+from ...store.snapshots import Moment, Snapshot, moment_kept, read_kept
+from .. import notebook, pulled
+from ..hints import call_on
+from ..progress import progress_bar
+from ..stored import StoredJob
+from ..verdict import Status
+from . import pulling, ranks
 from .pulling import PulledAlready, Wanted
-from .stored import StoredJob
-from .verdict import Status
 
 
 class NotPulled(Enum):

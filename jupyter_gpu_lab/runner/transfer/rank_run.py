@@ -4,23 +4,23 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..debug import suppress
-from ..garbage import collector_paused
-from ..state.analysis.needs import analyse
-from ..state.collect import Ran, collect
-from ..state.diff.tracker import Tracker
-from ..state.pickling.pickler import why_unpicklable
-from ..state.ranks import differing
-from ..state.ranks.gathering import Gathering
-from ..state.ranks.reading import record_name
-from ..state.ranks.records import differing_in
-from ..state.records import ERROR, Result
-from ..store.blobs import Blobs
-from ..store.files import touch
-from ..store.folder import Attempt
-from ..store.rank_blobs import RankBlobs
-from ..store.records import Spec
-from .ends import storing_mark
+from ...debug import suppress
+from ...garbage import collector_paused
+from ...state.analysis.needs import analyse
+from ...state.collect import Ran, collect
+from ...state.diff.tracker import Tracker
+from ...state.pickling.pickler import why_unpicklable
+from ...state.ranks import differing
+from ...state.ranks.gathering import Gathering
+from ...state.ranks.reading import record_name
+from ...state.ranks.records import differing_in
+from ...state.records import ERROR, Result
+from ...store.blobs import Blobs
+from ...store.files import touch
+from ...store.folder import Attempt
+from ...store.rank_blobs import RankBlobs
+from ...store.records import Spec
+from ..ends import storing_mark
 
 
 class RankRun:

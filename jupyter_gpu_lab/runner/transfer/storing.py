@@ -7,14 +7,14 @@ from traceback import walk_tb
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..debug import suppress
-from ..errors import StoreError
-from ..schedulers.environment import travels
-from ..state.collect import Ran, collect
-from ..state.records import ERROR, LAST, SWEEP, Result
-from .control.places import Places
+from ...debug import suppress
+from ...errors import StoreError
+from ...schedulers.environment import travels
+from ...state.collect import Ran, collect
+from ...state.records import ERROR, LAST, SWEEP, Result
+from ..control.places import Places
+from ..run import Run, silenced
 from .loading import Loaded
-from .run import Run, silenced
 
 _HAS_NO_FIELDS = (bool, int, float, str, list, ModuleType, FunctionType)
 
@@ -75,7 +75,7 @@ def inputs_as_given(run: Run, loaded: Loaded) -> dict[str, Any]:
             if name in scope and type(scope[name]) not in _HAS_NO_FIELDS:
                 values[name] = scope[name]
         if values:
-            from ..state.scalars.flattening import flatten
+            from ...state.scalars.flattening import flatten
 
             return flatten(values, namespace, with_lists=True)
     return {}
@@ -91,7 +91,7 @@ def _add_for_tables(
         result["fields"] = fields
     has_other_packages = spec.image or run.inputs.get("over_ssh")  # than the submit saw
     if has_other_packages and run.task == spec.queued_tasks[0]:
-        from ..store.runs import installed_in, site_folders
+        from ...store.runs import installed_in, site_folders
 
         result["packages"] = installed_in([*filter(None, [spec.packages]), *site_folders()])
 
@@ -111,7 +111,7 @@ def _fields_of(result: Result, run: Run, loaded: Loaded) -> dict[str, Any]:
     }
     if not values:
         return {}
-    from ..state.scalars.flattening import fields_in, flatten
+    from ...state.scalars.flattening import fields_in, flatten
 
     found = flatten(fields_in(values[LAST]) if is_function else values, namespace)
     # At the top, a class or a path is rarely a result, and `from a import b as c` never is.

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ..state import libraries
-from ..state.context import Namespace
-from ..state.ranks.walking import reachable
-from ..state.settings.seeding import GeneratorObjects
+from ...state import libraries
+from ...state.context import Namespace
+from ...state.ranks.walking import reachable
+from ...state.settings.seeding import GeneratorObjects
 
 
 class Process(NamedTuple):

@@ -3,20 +3,20 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from ..debug import suppress
-from ..errors import JobError, StoreError, TransferError
-from ..state import pull
-from ..state.analysis import statements
-from ..state.analysis.needs import analyse
-from ..state.context import Namespace
-from ..state.diff.tracker import Tracker
-from ..state.ranks.reading import read_result
-from ..state.records import inputs_of, is_variable
-from ..store.folder import JobFolder
-from ..store.trials import final_best
+from ...debug import suppress
+from ...errors import JobError, StoreError, TransferError
+from ...state import pull
+from ...state.analysis import statements
+from ...state.analysis.needs import analyse
+from ...state.context import Namespace
+from ...state.diff.tracker import Tracker
+from ...state.ranks.reading import read_result
+from ...state.records import inputs_of, is_variable
+from ...store.folder import JobFolder
+from ...store.trials import final_best
 
 if TYPE_CHECKING:
-    from .run import Run
+    from ..run import Run
 
 
 def completed(parent: JobFolder, task: int | None) -> tuple[JobFolder, int | None]:

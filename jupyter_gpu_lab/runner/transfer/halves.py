@@ -3,7 +3,7 @@
 import os
 import threading
 
-from ..debug import suppress
+from ...debug import suppress
 
 _SMALLEST = 4 * 2**20
 

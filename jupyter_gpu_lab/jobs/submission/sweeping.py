@@ -8,18 +8,18 @@ from functools import partial
 from types import CodeType, SimpleNamespace
 from typing import Any
 
-from ..debug import suppress
-from ..errors import OptionError, suggest
-from ..state import fields
-from ..state.analysis import variables
-from ..state.analysis.code import nested_code
-from ..state.analysis.needs import analyse
-from ..state.analysis.reads import held_by, names_read
-from ..state.analysis.statements import parse_cell
-from ..state.capture import Capture
-from ..state.fields import Call, Field, Key
-from ..state.records import CALL, SWEEP
-from . import notebook
+from ...debug import suppress
+from ...errors import OptionError, suggest
+from ...state import fields
+from ...state.analysis import variables
+from ...state.analysis.code import nested_code
+from ...state.analysis.needs import analyse
+from ...state.analysis.reads import held_by, names_read
+from ...state.analysis.statements import parse_cell
+from ...state.capture import Capture
+from ...state.fields import Call, Field, Key
+from ...state.records import CALL, SWEEP
+from .. import notebook
 
 Points = list[dict[str, Any]]  # each task's parameters
 

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..debug import suppress
-from ..errors import GpulabError, OptionError, suggest
-from ..state import pull
-from ..state.analysis import statements
-from ..state.analysis.variables import display_name, lookup
-from ..state.conflicts import Leeway
-from ..state.context import MISSING
-from ..state.pull import Piecemeal, Pulled, Scope
-from ..state.records import SETUP, Result, inputs_of, is_in_module
-from ..state.rewinding import Rewind
-from ..state.selection import Progress
-from ..state.submitted import keys_changed_by
-from ..store.blobs import Blobs
-from . import everywhere, hardware, notebook, pulled, submitted, unpulled
-from .pulled import Record
-from .stored import StoredJob
-from .submitted import Kept
+from ...debug import suppress
+from ...errors import GpulabError, OptionError, suggest
+from ...state import pull
+from ...state.analysis import statements
+from ...state.analysis.variables import display_name, lookup
+from ...state.conflicts import Leeway
+from ...state.context import MISSING
+from ...state.pull import Piecemeal, Pulled, Scope
+from ...state.records import SETUP, Result, inputs_of, is_in_module
+from ...state.rewinding import Rewind
+from ...state.selection import Progress
+from ...state.submitted import keys_changed_by
+from ...store.blobs import Blobs
+from .. import everywhere, hardware, notebook, pulled, submitted, unpulled
+from ..pulled import Record
+from ..stored import StoredJob
+from ..submitted import Kept
 
 # Up to this size a pull notes its values' digests, by which a second pull can name what was edited.
 _CHEAP_TO_DIGEST = 2**20

@@ -3,13 +3,13 @@
 import operator
 from typing import Any
 
-from ..errors import JobError
-from ..state.ranks import differing
-from ..state.ranks.records import parted_in
-from ..state.records import Result
-from ..state.settings import transfer
-from . import notebook
-from .stored import StoredJob
+from ...errors import JobError
+from ...state.ranks import differing
+from ...state.ranks.records import parted_in
+from ...state.records import Result
+from ...state.settings import transfer
+from .. import notebook
+from ..stored import StoredJob
 
 
 def checked_rank(job: StoredJob, rank: Any) -> int:

@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import JobError
-from ..schedulers.environment import travels
-from ..state import references, setup
-from ..state.analysis.cell_numbers import Place
-from ..state.diff.tracker import Tracker
-from ..state.everywhere import returning
-from ..state.everywhere.records import SentCell, title_of
-from ..state.everywhere.replay import Replay
-from ..state.hardware.applying import Rechoosing
-from ..state.hardware.plan import Plan
-from ..state.records import Inputs, Result
-from ..state.references import KEPT, changes_kept
-from ..store.outputs import stream
-from .hints import hint_for
-from .shell import ZMQInteractiveShell
+from ...errors import JobError
+from ...schedulers.environment import travels
+from ...state import references, setup
+from ...state.analysis.cell_numbers import Place
+from ...state.diff.tracker import Tracker
+from ...state.everywhere import returning
+from ...state.everywhere.records import SentCell, title_of
+from ...state.everywhere.replay import Replay
+from ...state.hardware.applying import Rechoosing
+from ...state.hardware.plan import Plan
+from ...state.records import Inputs, Result
+from ...state.references import KEPT, changes_kept
+from ...store.outputs import stream
+from ..hints import hint_for
+from ..shell import ZMQInteractiveShell
 
 
 class EverywhereCells:
