@@ -138,6 +138,7 @@ class OptionValues:
         "--ssh", "HOST", values.text, "run on a host that `gpulab connect` has set up, or off"
     )
     files: bool = _switch("--files", "with --ssh, send this folder's small files first")
+    replace_files: bool = _switch("--replace-files", "as --files, even if queued jobs would see it")
 
 
 OPTIONS = [Option(each.name, *each.metadata["option"]) for each in fields(OptionValues)]
