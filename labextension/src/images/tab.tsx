@@ -6,7 +6,7 @@ import React, { useState } from 'react';
 import { confirm, IAction } from '../actions';
 import { IJob, request } from '../api';
 import { CommandIDs } from '../commands';
-import { Actions, Problem, State, useStore } from '../components';
+import { Actions, Problem, State, Table, useStore } from '../components';
 import { dateText } from '../runs/cells';
 import { ask, IField } from '../runs/dialogs';
 import { IServices } from '../services';
@@ -76,24 +76,6 @@ async function remove({ name }: IImage): Promise<void> {
   if (await confirm(trans.__('Remove the image?'), body, trans.__('Keep It'), trans.__('Remove'))) {
     await request(`images/${encodeURIComponent(name)}`, 'DELETE');
   }
-}
-
-function Table(props: { label: string; headers: string[]; children: JSX.Element[] }): JSX.Element {
-  return (
-    <table className="gpulab-table gpulab-models" aria-label={props.label}>
-      <thead>
-        <tr>
-          {props.headers.map(header => (
-            <th key={header} scope="col">
-              {header}
-            </th>
-          ))}
-          <td />
-        </tr>
-      </thead>
-      <tbody>{props.children}</tbody>
-    </table>
-  );
 }
 
 function ImageRow({ image, onEdit }: { image: IImage; onEdit: () => void }): JSX.Element {
