@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from ..debug import suppress
 from ..errors import OptionError
+from ..resources import first_few
 from . import inventory
 from .connections import Connection, find_connection, save_connection
 from .far import Far
@@ -28,8 +29,7 @@ def versions_on(far: Far) -> dict[str, str]:
 
 
 def _listed(words: list[str]) -> str:
-    more = f" and {len(words) - _MOST_NAMED} more" if len(words) > _MOST_NAMED else ""
-    return ", ".join(words[:_MOST_NAMED]) + more
+    return first_few(words, _MOST_NAMED)
 
 
 def _theirs(package: Package, versions: dict[str, str]) -> str:

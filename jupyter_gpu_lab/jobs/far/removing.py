@@ -4,8 +4,8 @@ from ...config import load_settings
 from ...debug import suppress
 from ...errors import GpulabError
 from ...store.sizes import size_of_all
-from ..cleaning import tidy
 from ..deleting import remove_job
+from ..retention import tidy
 from ..stored import StoredJob
 from .place import far_home, folder_of
 

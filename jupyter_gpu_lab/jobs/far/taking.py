@@ -165,7 +165,7 @@ def stamps_of(folder: JobFolder, names: Iterable[str]) -> dict[str, listing.Stam
 
 def _tidy() -> None:
     """As after any submit. Once a day, also what refused and abandoned offers have left."""
-    from ..cleaning import tidy_now_and_then
+    from ..retention import tidy_now_and_then
 
     stamp = far_home().path / "collected"
     with suppress(OSError):

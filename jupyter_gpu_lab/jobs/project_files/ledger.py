@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ...errors import StoreError
+from ...resources import first_few
 from ...store.blobs import digest_of
 from ...store.files import make_folder, read_cache, write_json
 
@@ -73,5 +74,4 @@ def beside(name: str, label: str) -> str:
 def listed(names: Iterable[str]) -> str:
     """For a message."""
     every = [name.encode(errors="replace").decode() for name in names]
-    more = len(every) - _NAMES_SHOWN
-    return ", ".join(every[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(every, _NAMES_SHOWN)
