@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..errors import GpulabError, JobError
+from ..errors import GpulabError, JobError, SchedulerError
 from ..store import live
 from ..store.records import State
 from .allocations import unended_jobs_in
@@ -16,8 +16,13 @@ def release(allocation: StoredJob, say: Say) -> None:
     """It stays held if a job goes on, since ending it would discard that job's work."""
     if allocation.spec.kind != "allocation":
         raise JobError(f"Job {allocation.id} is not an allocation. Interrupt it, or cancel it.")
-    while jobs := jobs_in(allocation):  # the notebook may send another meanwhile
-        _stop(allocation, jobs, say)
+    try:
+        while jobs := jobs_in(allocation):  # the notebook may send another meanwhile
+            _stop(allocation, jobs, say)
+    except GpulabError:
+        if allocation.spec.ssh and allocation.state is State.UNKNOWN:
+            raise _left_to_host(allocation) from None
+        raise
     _end_workers(allocation, say)
     allocation.cancel()
     say(f"Released the allocation {allocation.id}.")
@@ -70,6 +75,16 @@ def _end_workers(allocation: StoredJob, say: Say) -> None:
         if not workers.state.is_final:
             raise _still_held(allocation, error) from None
         say(str(error))  # holding on would bring nothing back
+
+
+def _left_to_host(allocation: StoredJob) -> SchedulerError:
+    from ..schedulers.ssh.scheduler import Ssh
+
+    Ssh(str(allocation.spec.ssh), allocation.folder.home).release_later(allocation.folder)
+    return SchedulerError(
+        f"The allocation {allocation.id} is not released yet. As soon as the link is back, its "
+        f"jobs are interrupted and it is released. {allocation.status().message}"
+    )
 
 
 def _still_held(allocation: StoredJob, why: object) -> JobError:
