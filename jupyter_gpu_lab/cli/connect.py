@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..config import load_settings
+from ..resources import count_of
 from . import doctor
 
 _say = partial(print, flush=True)
@@ -25,6 +26,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _run(arguments: Namespace) -> int:
+    from ..schedulers.ssh import stops
     from ..ssh.connections import find_connection, save_connection, saved_name
     from ..ssh.environments import Setup
     from ..ssh.far import Far
@@ -39,6 +41,9 @@ def _run(arguments: Namespace) -> int:
         return 0
     link.log_in()
     _say(f"Logged in to {host}.")
+    if noted := stops.noted_stops(home, host):
+        _say(f"Sending {count_of(len(noted), 'request')} to stop, which waited for the link.")
+        stops.send_in_background(home, host)
 
     named = (arguments.python or "").strip()
     if not named and before and not before.is_ours:

@@ -250,7 +250,7 @@ def _send_to_host(
             if folder.cancel_requested(0):
                 notebook.warn(
                     f"{spec.ssh} may have taken job {folder.id}. It is cancelled there as soon as "
-                    "`%jobs` or the sidebar can reach it."
+                    "the link allows."
                 )
             raise
 

@@ -24,6 +24,12 @@ def login_needed(host: str) -> LoginNeeded:
     )
 
 
+def said_by(host: str, text: str) -> str:
+    """What our code has said there, for a reader to whom "this machine" is another."""
+    named = re.sub(r"\b[Tt]his machine\b", host, text)
+    return named if named != text else f"On {host}: {text}"
+
+
 def last_words(text: str) -> str:
     """The last line of what a program printed, without what would steer a terminal."""
     lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f]", "", text).split("\n")

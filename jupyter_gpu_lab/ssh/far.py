@@ -6,7 +6,7 @@ from typing import Any
 from .. import errors
 from . import code
 from .connections import Connection, load_connection
-from .errors import ProgramMissing
+from .errors import ProgramMissing, said_by
 from .link import Link
 from .session import Session
 
@@ -47,4 +47,4 @@ class Far:
         if "error" not in reply:
             return reply["value"]
         public = [getattr(errors, name) for name in reply["kinds"] if hasattr(errors, name)]
-        raise (public[0] if public else errors.StoreError)(f"On {self.host}: {reply['error']}")
+        raise (public[0] if public else errors.StoreError)(said_by(self.host, reply["error"]))

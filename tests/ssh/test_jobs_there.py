@@ -128,6 +128,11 @@ def test_a_queued_job_is_cancelled_in_slurm(cluster, kernel):
     assert kernel.value("job.id") not in cluster.ok("squeue", "--me", "-h", "-o%Z")
 
 
+def test_what_the_host_says_of_itself_names_it(kernel):
+    assert "server has no GPU" in kernel.ok("%submit --gpus 1 --wait -- true").said
+    assert "but server has" in kernel.refused("%submit --mem 900T -- true")
+
+
 def test_a_desktop_is_refused(kernel):
     assert "A desktop does not go with --ssh" in kernel.refused("%submit --template desktop")
 

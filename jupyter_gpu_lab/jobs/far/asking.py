@@ -10,9 +10,7 @@ from ...resources import Resources
 from ...schedulers.base import Backend
 from ...schedulers.choice import backend_named, choose_backend, scheduler_for
 from ...schedulers.extra_options import defaults_in_environment
-from ...store.folder import JobFolder
 from ...store.records import Site, Spec
-from .place import folder_of
 
 _OF_THE_SITE = ("profiles", "whole_nodes", "srun_options", "rendezvous_host")
 
@@ -72,13 +70,3 @@ def overview(backend: str, usual: dict[str, Any]) -> list[Any]:
 
 def open_partitions(backend: str, usual: dict[str, Any]) -> list[Any]:
     return _backend(backend).open_partitions(Resources(**usual))
-
-
-def cancel(backend: str, job_id: str, task: int | None) -> None:
-    cancel_job(folder_of(job_id), task)
-
-
-def cancel_job(folder: JobFolder, task: int | None) -> None:
-    if (folder.path / "job.json").exists():
-        folder.request_cancel(task)
-        scheduler_for(folder.spec, load_settings()).cancel(folder, task)

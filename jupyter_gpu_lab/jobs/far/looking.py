@@ -26,10 +26,10 @@ from ...store.snapshots import Snapshot
 from ..polling import Poll
 from ..status import statuses
 from ..verdict import Status
-from .asking import cancel_job
 from .blobs import path_of
 from .place import folder_of
 from .serving import words_for
+from .stopping import cancel_job
 from .taking import may_yet_arrive, stamps_of, write_sent
 
 _INLINE_BYTES = 2**21  # of files, in one job's answer

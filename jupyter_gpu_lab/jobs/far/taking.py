@@ -25,7 +25,6 @@ from ...store.files import make_folder, touch, write_file
 from ...store.folder import JobFolder
 from ...store.owners import Owner, write_owner
 from ..queueing import queue_as_placed
-from .asking import cancel_job
 from .blobs import path_of
 from .place import far_home, folder_of
 
@@ -76,12 +75,10 @@ def may_yet_arrive(folder: JobFolder) -> bool:
     return not nfs.exists(claim / "refused") and nfs.age_of(claim) < _CLAIM_SECONDS
 
 
-def give_up(job_id: str) -> None:
-    """For a submit that was stopped before it had an answer."""
-    folder = folder_of(job_id)
-    if may_yet_arrive(folder):
+def wait_or_refuse(folder: JobFolder) -> None:
+    """After this the job is queued, or never will be, even if its submit was stopped halfway."""
+    if not nfs.exists(folder.path / _CLAIM / "done") and may_yet_arrive(folder):
         _was_queued(folder)  # which waits for sbatch
-    cancel_job(folder, None)
 
 
 def _missing_blobs(folder: JobFolder, offer: dict[str, Any]) -> dict[str, int]:

@@ -17,7 +17,7 @@ from typing import Any
 
 from ... import errors
 from ...debug import note_swallowed, suppress
-from ...ssh.errors import LinkError
+from ...ssh.errors import LinkError, said_by
 from ...ssh.far import Far
 from ..allocation import AllocationClosed
 from .wire import encode, read_message
@@ -107,7 +107,7 @@ class Agent:
         if "error" in reply:
             known = (_ERRORS[name] for name in reply["kinds"] if name in _ERRORS)
             kind = next(known, errors.StoreError)
-            future.set_exception(kind(f"On {self.host}: {reply['error']}"))
+            future.set_exception(kind(said_by(self.host, reply["error"])))
         else:
             future.set_result(reply["value"])
 

@@ -18,6 +18,7 @@ from ...store.folder import JobFolder
 from ...store.records import State
 from .agent import Agent, agent_for
 from .mirror import Answer, Mirror, Question
+from .stops import send_in_background
 from .transfers import download_steps, retry_pause, run_steps
 
 _LOOKING = "jupyter_gpu_lab.jobs.far.looking"
@@ -82,6 +83,7 @@ class Follower:
             return dict(self._jobs)
 
     def _run(self) -> None:
+        send_in_background(self._home, self._host)  # in case this machine has been restarted
         failures = 0
         while jobs := self._wanted():
             try:

@@ -9,13 +9,14 @@ from typing import Any, TypedDict
 from ...errors import SchedulerError
 from ...resources import Resources
 from ...ssh.connections import load_connection
-from ...ssh.errors import LinkError
+from ...ssh.errors import LinkError, said_by
 from ...store import blobs
+from ...store.files import touch
 from ...store.folder import JobFolder
 from ...store.records import Site, Spec
 from ..base import Report
 from ..partitions import OpenPartition, Partition
-from . import following, transfers
+from . import following, stops, transfers
 from .agent import Agent, agent_for
 from .mirror import Mirror
 from .sending import Sending, as_on_host
@@ -62,7 +63,7 @@ class Ssh:
     def check(self, resources: Resources, site: Site) -> list[str]:
         spelled, remarks = self._remembered("check", asdict(resources), asdict(site))
         resources.partition, resources.gpu_type = spelled["partition"], spelled["gpu_type"]
-        return [f"On {self.host}: {remark}" for remark in remarks]
+        return [said_by(self.host, remark) for remark in remarks]
 
     def cluster_for(self, resources: Resources) -> str | None:
         return self._remembered("cluster_for", asdict(resources))
@@ -98,12 +99,18 @@ class Ssh:
     def cancel(self, folder: JobFolder, task: int | None) -> None:
         following.follower_for(self.host, self._home).follow(folder)  # which sends the mark too
         try:
-            self.ask("cancel", folder.id, task)
+            name = folder.id if task is None else f"{folder.id}_{task}"
+            stops.stop_now(self._home, self.host, name, "cancel")
         except LinkError as error:
             raise SchedulerError(
-                f"Job {folder.id} is not cancelled yet. It will be when it is next looked at with "
-                f"the link up, as by `%jobs`. {error}"
+                f"Job {folder.id} is not cancelled yet. It will be as soon as the link is back. "
+                f"{error}"
             ) from None
+
+    def release_later(self, allocation: JobFolder) -> None:
+        """Has the host release it once the link is back. No job goes to it meanwhile."""
+        stops.stop_later(self._home, self.host, allocation.id, "release")
+        touch(allocation.path / "closed")
 
     def bring(self, folder: JobFolder) -> None:
         """Bring the copy up to date now, with the files that are otherwise too large."""

@@ -21,10 +21,10 @@ from .agent import Agent, agent_for
 from .following import follower_for
 from .mirror import Mirror
 from .removing import remove_noted
+from .stops import stop_later
 from .transfers import patiently, upload
 
 _TAKING = "jupyter_gpu_lab.jobs.far.taking"
-_GIVING_UP_SECONDS = 3
 _INLINE_BYTES = 2**18  # of blobs that go with the offer unasked, which saves two round trips
 _UPLOADS = 3  # that ran to their end, and after which the host still lacked a blob
 
@@ -46,7 +46,6 @@ class Sending:
         self._sizes = {digest: self._size_of(digest) for digest in names_in(folder.refs)}
         self.size = sum(filter(None, self._sizes.values()))
         self._counted = 0
-        self._agent: Agent | None = None  # that the last offer went to
 
     def _size_of(self, digest: str) -> int | None:
         """None for a result that a rerun keeps, and that never came here."""
@@ -64,16 +63,10 @@ class Sending:
             if self._mirror.offered.exists():
                 folder.request_cancel()
                 follower.follow(folder)
-                self._give_up()
+                stop_later(folder.home, self._host, folder.id, "cancel")
             raise
         self._mirror.note_queued(taken)
         follower.follow(folder, is_new=True)
-
-    def _give_up(self) -> None:
-        """At once, if the link allows: this process may be about to end."""
-        with suppress(GpulabError, TimeoutError):
-            if self._agent:
-                self._agent.ask(f"{_TAKING}:give_up", self._folder.id).result(_GIVING_UP_SECONDS)
 
     def _send(self, agent: Agent, progress: Progress) -> dict[str, Any]:
         def count(size: int) -> None:
@@ -109,7 +102,6 @@ class Sending:
             "blobs": inline,
             "original": self._original,
         }
-        self._agent = agent
         touch(self._mirror.offered)
         try:
             reply = agent.call(f"{_TAKING}:take", folder.id, offer)

@@ -29,9 +29,11 @@ _READ_AHEAD = 8 * 2**20
 _LONGEST_PAUSE = 10
 
 
-def retry_pause(error: Exception, failures: int) -> float:
+def retry_pause(error: Exception, failures: int, longest: float = _LONGEST_PAUSE) -> float:
     """Seeing whether someone has logged in costs the host nothing. Logging in does."""
-    return 1 if isinstance(error, LoginNeeded) else min(2 ** (failures - 1) / 4, _LONGEST_PAUSE)
+    if isinstance(error, LoginNeeded):
+        return 1
+    return min(2 ** min(failures, 16) / 8, longest)
 
 
 def patiently(host: str, home: Path, work: Callable[[Agent], T]) -> T:
