@@ -58,6 +58,10 @@ benchmarks: bytecode ## Measure the figures in docs/performance.md (root)
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/spawning.py
 	$(BIN)/python benchmarks/live.py
+	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/curves.py
+	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/ssh.py
 	tools/test-cluster up --default-delay
 	$(BIN)/python benchmarks/allocation.py
 	tools/test-cluster down
