@@ -1,7 +1,12 @@
 """Kernels and a job's own processes are killed."""
 
+import platform
+import subprocess
+import sys
+
 import psutil
 import pytest
+from conftest import missing
 from support.faults import (
     FINAL,
     GATED,
@@ -12,7 +17,7 @@ from support.faults import (
     runners,
     soak,
 )
-from support.harness import eventually
+from support.harness import REPO, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +75,14 @@ def test_the_local_host_is_killed(local, then):
 @pytest.mark.parametrize("count", [20, pytest.param(500, marks=pytest.mark.long)])
 def test_a_soak_with_random_kills(slurm, count):
     soak(slurm, count, seconds=400 + 6 * count)
+
+
+@pytest.mark.long
+def test_the_soak_on_nfs(cluster_is_up):
+    """Of fewer jobs, since that cluster is slow, and has one core."""
+    if platform.machine() != "x86_64":
+        missing("needs User-mode Linux, which Debian has only for amd64")
+    inner = ["-m", "pytest", "-qs", "--tb=short", "-p", "no:cacheprovider"]
+    argv = [REPO / "tools/nfs-cluster", "4.2", "env", "SOAK_JOBS=100", sys.executable, *inner]
+    done = subprocess.run([*argv, "tests/faults/soak_on_nfs.py"], cwd=REPO, timeout=1600)
+    assert done.returncode == 0

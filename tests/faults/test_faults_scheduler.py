@@ -1,14 +1,18 @@
 """Slurm hangs, repeats itself, forgets or stops."""
 
+import os
 import shutil
 import signal
 import subprocess
 import threading
 import time
+from contextlib import closing
 
 import pytest
-from support.faults import GATED, begin, finishes_once, stand_in
+from support.faults import FINAL, GATED, begin, finishes_once, stand_in
 from support.harness import REPO, eventually
+from support.live import LIVE
+from support.own_cluster import OwnCluster
 
 pytestmark = pytest.mark.slow
 
@@ -116,3 +120,39 @@ def test_an_interrupt_during_a_submit_leaves_no_job(slurm):
     assert kernel.run(f"%%submit{GATED}").error == "KeyboardInterrupt"
     assert not slurm.folders()
     assert not slurm.command("squeue", "-hj", (slurm.cwd / "id").read_text().strip()).stdout
+
+
+@pytest.mark.long
+def test_the_controller_is_down_under_live_workers_a_peek_and_a_search(slurm):
+    """On a cluster of its own, whose controller is suspended, so that every command times out."""
+    with closing(OwnCluster("MessageTimeout=2")) as site:
+        site.start()
+        slurm.environment["SLURM_CONF"] = str(site.conf)
+        slurm.configure(slurm_timeout=3)
+        kernel = begin(slurm, cell="\nreached = 7" + GATED)
+        kernel.ok(f"%%submit --as search --search k=0:9 --trials 2 --minimize k2{GATED}k2 = 2 * k")
+        kernel.ok("%%submit --as later --after search\nbest = k2")
+        kernel.ok("%alloc --wait")
+        kernel.ok(LIVE + "seen = [1]")
+        eventually(lambda: len((slurm.cwd / "runs").read_text()) == 3)
+        controller = int((site.root / "c.pid").read_text())
+        os.kill(controller, signal.SIGSTOP)
+        try:
+            shutil.rmtree(slurm.home / "cache", ignore_errors=True)
+            eventually(lambda: kernel.value("later.state.value") == "unknown")
+            assert kernel.ok(LIVE + "seen.append(2); print(seen)").stdout == "[1, 2]\n"
+            assert not FINAL & set(kernel.value("gpulab.runs()['state'].tolist()"))
+            peeked = kernel.run("assert run.peek('reached')['reached'] == 7")
+            assert not peeked.error or "cannot be reached now" in peeked.evalue
+            slurm.write("go", "")
+            assert (
+                kernel.value("[job.wait(200).value for job in (run, search)]") == ["completed"] * 2
+            )
+        finally:
+            os.kill(controller, signal.SIGCONT)
+        slurm.configure()
+        assert kernel.value("later.wait(300).value") == "completed"
+        assert kernel.value("bool(later.result()['best'] == 2 * search.table()['k'].min())")
+        assert kernel.value("gpulab.runs().loc[later.id, 'state']") == "completed"
+        kernel.ok("%alloc release")
+        eventually(lambda: not slurm.processes() and not site.admin("squeue", "-h"))

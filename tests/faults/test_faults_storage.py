@@ -3,15 +3,15 @@
 import random
 import re
 import shutil
-import subprocess
 import sys
 import threading
-from contextlib import suppress
+import time
 
 import pytest
-from conftest import missing
-from support.faults import GATED, begin, fails, finishes_once
+from support.faults import GATED, begin, fails, finishes_once, small_disk_for
 from support.harness import eventually
+from support.live import LIVE
+from support.notebooks import notebook_text, printed
 
 import jupyter_gpu_lab as gpulab
 from jupyter_gpu_lab.jobs.job import unwrap
@@ -29,20 +29,8 @@ def test_the_folder_of_a_running_job_is_deleted(anywhere):
 
 @pytest.fixture
 def small_disk(local):
-    """Fills the disk under the job folder, but for so many bytes."""
-    local.home.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", local.home]).returncode:
-        missing("needs root, to mount a small disk")
-
-    def leave(room):
-        with open(local.home / "filler", "ab", buffering=0) as filler:
-            with suppress(OSError):
-                filler.write(bytes(2**24))
-            filler.truncate(filler.seek(0, 2) - room)
-
-    yield leave
-    eventually(lambda: not local.processes())
-    subprocess.run(["umount", "--lazy", local.home], check=True, timeout=30)
+    with small_disk_for(local) as leave:
+        yield leave
 
 
 def test_the_disk_is_full_at_the_submit(local, small_disk):
@@ -194,3 +182,78 @@ def test_gc_deletes_and_two_submitters_at_once(local):
     eventually(lambda: not local.processes())
     local.ok("gpulab", "gc")
     assert not local.folders() and not list(local.home.glob("blobs/*"))
+
+
+@pytest.mark.long
+def test_the_disk_is_full_at_a_peek_and_an_interrupt(local, small_disk):
+    kernel = begin(local, cell="\nimport os; big = os.urandom(1_000_000)" + GATED)
+    small_disk(100_000)
+    assert "goes on" in kernel.refused("run.peek('big')")
+    small_disk(0)
+    assert "Make room" in kernel.refused("run.interrupt()")
+    small_disk(100_000)
+    kernel.client.execute("run.interrupt()")
+    (folder,) = local.folders()
+    eventually(lambda: "is full. Make room" in local.gpulab("logs", folder.name).stdout)
+    small_disk(4_000_000)
+    kernel.ok("run.wait(200); run.pull()")
+    assert kernel.value("(run.state.value, len(big))") == ("cancelled", 1_000_000)
+
+
+@pytest.mark.long
+def test_the_disk_is_full_for_curves_labels_the_index_and_a_model(local, small_disk):
+    cell = "for n in range(3000): gpulab.report(loss=n)\nprint('reported'); open('done', 'w')\n"
+    cell += "while os.path.exists('go'): time.sleep(0.05)\n"
+    cell += "gpulab.report(loss=-1); big = os.urandom(1_000_000)"
+    kernel = begin(local, cell=GATED + cell)
+    small_disk(0)
+    local.write("go", "")
+    eventually((local.cwd / "done").exists)
+    small_disk(3_000_000)
+    (local.cwd / "go").unlink()
+    assert kernel.value("run.wait(200).value") == "completed"
+    eventually(lambda: not local.processes())
+    kernel.ok("%jobs tag run old")
+    for room in (0, 500_000):
+        small_disk(room)
+        assert "The job still has it" in kernel.refused("run.keep('big', 'big')")
+    small_disk(0)
+    assert "No space left" in kernel.refused("%jobs tag run new")
+    row = "gpulab.runs()[['x', 'loss.last', 'tags']].values.tolist()[0]"
+    assert kernel.value(row)[:2] == [42, -1] and "old" in kernel.value(row)[2]
+    small_disk(2_000_000)
+    assert kernel.value("run.keep('big', 'big')") == "big@1"
+    assert kernel.value("gpulab.load('big') == run.result()['big']")
+    assert [path.name for path in (local.home / "models").iterdir()] == ["big"]
+
+
+@pytest.mark.long
+def test_the_disk_is_full_under_live_workers(local, small_disk):
+    (kernel := local.kernel()).ok("import os; seen = []\n%alloc --as held")
+    kernel.ok(LIVE + "seen.append(0); made = os.urandom(1_000_000)")
+    kernel.ok("big = os.urandom(1_000_000)")
+    for room in (500_000, 0):
+        small_disk(room)
+        assert kernel.refused(LIVE + "seen.append(len(big))")
+        assert kernel.refused("%alloc pull made")
+    small_disk(5_000_000)
+    assert kernel.ok(LIVE + "seen.append(len(big)); print(seen)").stdout == "[0, 1000000]\n"
+    kernel.ok("%alloc release")
+    kernel.ok("%alloc pull")
+    assert kernel.value("(seen, len(made))") == ([0, 1_000_000], 1_000_000)
+
+
+@pytest.mark.long
+def test_the_disk_is_full_as_a_notebook_and_a_trial_end(local, small_disk):
+    local.write("whole.ipynb", notebook_text(GATED + "print('x' * 100_000); open('done', 'w')"))
+    kernel = begin(local, "--search k=0:9 --trials 1 --minimize x", GATED + "open('tried', 'w')")
+    kernel.ok("%submit whole.ipynb --as whole")
+    eventually(lambda: "began" in kernel.value("whole.logs()"))
+    small_disk(0)
+    local.write("go", "")
+    eventually(lambda: (local.cwd / "done").exists() and (local.cwd / "tried").exists())
+    time.sleep(3)  # for both to meet the full disk. If they have not, the test only shows less
+    small_disk(4_000_000)
+    ends = kernel.value("[(job.wait(200).value, job.result()['x']) for job in (run, whole)]")
+    assert ends == [("completed", 42)] * 2
+    assert "x" * 100_000 in printed(local, kernel.value("whole.id"))[0]
