@@ -84,7 +84,7 @@ def read_trial(task: Task) -> Trial | None:
 
 
 def begun_trial(task: Task) -> Trial:
-    """For the trial's own processes."""
+    """For one that is known to have chosen its parameters."""
     if trial := read_trial(task):
         return trial
     raise StoreError(f"{task.trial} is missing. Rerun the trial.")
@@ -110,9 +110,16 @@ def ran_to_its_end(trial: Trial) -> bool:
 
 
 def best_task(folder: JobFolder) -> int | None:
-    """Of the trials that have completed and were not stopped early. The first wins a tie."""
+    """Of the trials that have completed and were not stopped early. The first wins a tie.
+
+    Raises if the record of a completed trial cannot be read, since that may be the best.
+    """
     sign = -1 if search_of(folder.spec)["maximize"] else 1
-    trials = read_trials(folder)
+    begun = sorted(folder.begun_tasks())
+    trials = read_trials(folder, begun)
+    for task in begun:
+        if task not in trials and folder.task(task).is_completed():
+            trials[task] = begun_trial(folder.task(task))
     scores = {task: sign * each["value"] for task, each in trials.items() if ran_to_its_end(each)}
     ranked = sorted(scores, key=scores.__getitem__)
     return next((task for task in ranked if folder.task(task).is_completed()), None)
