@@ -19,7 +19,7 @@ from ..debug import suppress
 from ..errors import OptionError, StoreError, suggest
 from . import nfs
 from .blobs import Blobs
-from .files import make_folder, names_in, read_json, write_record
+from .files import Unreadable, make_folder, names_in, read_json, write_record
 
 FORMAT = 1
 MAX_NAME = 64
@@ -53,7 +53,13 @@ class Version:
         return f"{self.path.parent.name}@{self.path.name}"
 
     def exists(self) -> bool:
-        return nfs.exists(self.path / _DATA / _RECORD)
+        """Raises if that cannot be told, or an older version would pass for the newest."""
+        try:
+            return _DATA in names_in(self.path)
+        except OSError as error:
+            raise Unreadable(
+                f"Model {self.label} cannot be read now ({error.strerror}). Try again."
+            ) from None
 
     def blobs(self) -> Blobs:
         return _blobs_in(self.path / _DATA)
@@ -64,9 +70,9 @@ class Version:
             record = read_json(self.path / _DATA / _RECORD)
         except StoreError as error:
             raise (StoreError(damaged) if type(error) is StoreError else error) from None
-        if record is None:
+        if record is None and not self.exists():
             raise StoreError(f"Model {self.label} has been removed.")
-        if not isinstance(record.get("format"), int):
+        if record is None or not isinstance(record.get("format"), int):
             raise StoreError(damaged)
         if record["format"] > FORMAT:
             raise StoreError(f"Model {self.label} has a newer format. Upgrade jupyter-gpu-lab.")
