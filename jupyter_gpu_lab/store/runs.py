@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 from ..debug import suppress
 from ..errors import StoreError
-from .files import read_cache
+from .files import Unreadable, read_json
 from .folder import JobFolder
 
 FORMAT = 1
@@ -41,8 +41,16 @@ def labels_name(task: int | None) -> str:
 
 
 def read(folder: JobFolder, name: str) -> Any:
-    """Empty if it is missing or damaged: the job is then shown with what else it has."""
-    record = read_cache(folder.path / f"{name}.json") or {}
+    """Empty if it is missing or damaged: the job is then shown with what else it has.
+
+    One that only cannot be read now raises, or a change of labels would drop the earlier ones.
+    """
+    try:
+        record = read_json(folder.path / f"{name}.json") or {}
+    except Unreadable:
+        raise
+    except StoreError:
+        record = {}
     if record.pop("format", FORMAT) > FORMAT:
         raise StoreError(f"Job {folder.id} is from a newer release. Upgrade jupyter-gpu-lab.")
     return record
