@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from ....errors import StoreError
 from ....state.capture import Capture
 from ....state.hardware.plan import Plan
 from ....state.live import linking
@@ -65,6 +66,11 @@ def deliver(
             is_seeded_anew=mirror.is_seeded_anew,
             **fields,
         )
+    except OSError as error:
+        raise StoreError(
+            f"Nothing was run: the variables could not be sent ({error.strerror}). "
+            "The live workers keep theirs. Make room, and try again."
+        ) from None
     finally:
         exchange.remove()
     gaps = {position for answer in answers for position in answer["gaps"]}

@@ -185,6 +185,10 @@ class Mirror:
         self.table.forget(numbers)
         self.unlinked -= numbers
 
+    def has_rebinding(self) -> bool:
+        """A thread or an asyncio task can rebind a name though no cell has run."""
+        return any(self.lookup(key) is not value for key, value in self.bound.items())
+
     def note_rebinding(self, certain: Collection[str] = ()) -> None:
         """`n = 0` over a 0 leaves no trace, so a plain cell's code tells of those."""
         for key, value in list(self.bound.items()):

@@ -50,7 +50,7 @@ class Sender:
         mirror, needs, forced = self.mirror, work.needs, set(work.options.inputs)
         assert needs
         edited = self._edited_modules()
-        if work.source in mirror.sources and not (forced or edited):
+        if work.source in mirror.sources and not (forced or edited or mirror.has_rebinding()):
             return {}
         reads = {*needs.required, *needs.optional, *forced}
         forced |= {key for key in mirror.bound if key.partition(":")[0] in edited and ":" in key}
