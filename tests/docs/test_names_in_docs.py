@@ -19,9 +19,10 @@ from jupyter_gpu_lab.store.home import Home
 PACKAGES = "jobs|magics|runner|schedulers|spawner|state|store|config"
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
-def test_dotted_names_exist(page):
-    names = re.findall(rf"`((?:{PACKAGES})\.[\w.]+)`", (REPO / "docs" / page).read_text())
+@pytest.mark.parametrize("pages", [["architecture.md", "formats.md"], ["extending.md"]])
+def test_dotted_names_exist(pages):
+    text = "\n".join((REPO / "docs" / page).read_text() for page in pages)
+    names = re.findall(rf"`((?:{PACKAGES})\.[\w.]+)`", text)
     assert len(names) > 10
     for name in names:
         assert pkgutil.resolve_name(f"jupyter_gpu_lab.{name}")
