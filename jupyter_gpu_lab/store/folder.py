@@ -1,4 +1,4 @@
-"""One job's folder. docs/architecture.md lists its files, and who writes each."""
+"""One job's folder. docs/formats.md lists its files, and who writes each."""
 
 import os
 import re
