@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..debug import suppress
 from ..errors import StoreError
+from ..store.blobs import digest_of
 from ..store.files import make_folder, read_bytes, read_json, write_record
 
 FORMAT = 1
@@ -42,6 +43,7 @@ class Ending(TypedDict):
 
     outcome: Literal["ran", "refused", "broken"]
     message: str
+    cells: NotRequired[str]  # the digest of `cells.jsonl`
 
 
 def read_stored(path: Path) -> dict[str, Any] | None:
@@ -90,6 +92,21 @@ class Batch:
         if record is None:
             raise StoreError(f"{path} is missing. Run `gpulab course grade` again.")
         return record
+
+    def digest_of_cells(self, student: str) -> str:
+        with suppress(FileNotFoundError):
+            return digest_of([read_bytes(self.cells(student))])
+        return ""
+
+    def read_ending(self, student: str) -> dict[str, Any]:
+        """Empty if there is none. Damage counts as the node's fault: a lost line would score 0."""
+        try:
+            ending = read_stored(self.ending(student)) or {}
+            if "cells" in ending and ending["cells"] != self.digest_of_cells(student):
+                raise StoreError(f"{self.cells(student)} is damaged.")
+        except (StoreError, OSError) as error:
+            return {"outcome": "broken", "message": f"Its records cannot be read. {error}"}
+        return ending
 
     def read_cells(self, student: str) -> list[Ran]:
         """The last line of a job that was killed may be cut short."""

@@ -26,7 +26,7 @@ from ..store.records import State
 from ..text import csv_text
 from . import marks, reports
 from .assignment import Assignment
-from .batch import Batch, read_stored
+from .batch import Batch
 from .ledger import Graded, Ledger, Sent
 from .request import Launcher, Request
 from .staging import stage
@@ -223,7 +223,7 @@ class Grader:
         batch = self._batch(self._ledger.sent[student]["batch"])
         if status.state is State.COMPLETED:
             wait_for_file(batch.ending(student))
-        ending = read_stored(batch.ending(student)) or {}
+        ending = batch.read_ending(student)
         where = status.nodes or "its node"
         if ending.get("outcome") == "refused":
             self._cancel_all()
@@ -231,7 +231,7 @@ class Grader:
                 f"Grading is refused, as students' code cannot be contained on {where}: "
                 f"{ending['message']}. Show this to your admins, or choose other nodes."
             )
-        if status.state is State.COMPLETED and ending:
+        if status.state is State.COMPLETED and ending.get("outcome") == "ran":
             self._merge(student, batch)
         elif status.state is State.OUT_OF_MEMORY and _was_in_a_cell(batch, student):
             self._merge(student, batch, "used more memory than the job had")

@@ -138,9 +138,9 @@ def main(folder: str, option: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     adopt_orphans()
     scratch = Path(tempfile.mkdtemp(prefix="gpulab-grading-"))
-    ending = Ending(outcome="ran", message="")
     try:
         SubmissionRun(batch, student, scratch).run()
+        ending = Ending(outcome="ran", message="", cells=batch.digest_of_cells(student))
     except NotContained as error:
         ending = Ending(outcome="refused", message=str(error))
     except (Broken, OSError) as error:
