@@ -56,7 +56,7 @@ def grade(course: "Course", arguments: argparse.Namespace) -> int:
         raise OptionError(f"{error}. See `gpulab course grade --help`.") from None
     request = Request(
         parse_words(words),
-        students=" ".join(arguments.student or []).replace(",", " ").split(),
+        students=arguments.student or [],
         force=arguments.force,
         cell_seconds=parse_duration(arguments.cell_time) if arguments.cell_time else None,
         data=list(map(_whole, arguments.data or [])),

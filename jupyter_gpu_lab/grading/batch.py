@@ -11,6 +11,7 @@ from ..store.blobs import digest_of
 from ..store.files import make_folder, read_bytes, read_json, write_record
 
 FORMAT = 1
+OUT_OF_MEMORY = "used more memory than the job had"  # a cell's fault
 
 
 @dataclass(frozen=True)

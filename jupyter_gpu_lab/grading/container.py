@@ -9,9 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from ..containers.apptainer import python_in
+from ..containers.apptainer import mount_option, python_in
 from ..debug import note_command, suppress
 from ..errors import GpulabError, OptionError
 from ..gpus import vendors
@@ -21,14 +19,13 @@ from ..store.files import make_folder, read_tail
 from . import containment
 from .batch import Plan
 from .containment import NotContained
+from .limits import Limits
 
 WORK, _RUNTIME = "/gpulab/work", "/gpulab/runtime"
 _CGROUPS = "/sys/fs/cgroup"  # hidden, as the user may own those of the other students' jobs
-MOST_DISK = 20 * 2**30
-MOST_PROCESSES = 512
 _MOST_REPLY = 32 * 2**20
 _START_SECONDS = 900
-_TICK, _DISK_TICK = 0.2, 3.0
+_TICK = 0.2
 _CODE = "from jupyter_gpu_lab.grading.inside import main; main()"
 # All else is withheld from Apptainer, since APPTAINER_BIND and the like would open the container.
 _FOR_APPTAINER = ("PATH", "HOME", "LD_LIBRARY_PATH", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
@@ -42,20 +39,15 @@ class Broken(GpulabError):
     """The node or the image has failed, before the student's code could be the cause."""
 
 
-def _mount(source: object, target: str, *options: str) -> str:
-    quoted = [f"src={source}".replace('"', '""'), f"dst={target}".replace('"', '""')]
-    return ",".join(["--mount=type=bind", *(f'"{each}"' for each in quoted), *options])
-
-
 def _command(plan: Plan, work: Path, own: Path) -> list[str]:
     try:
         argv, _ = python_in(plan.image, _RUNTIME, _CODE, [], plan.has_gpus)
     except OptionError:
         raise NotContained("neither Apptainer nor Singularity is on PATH") from None
     options = [*containment.OPTIONS, f"--workdir={own}", f"--home={own}/home:/gpulab/home"]
-    options += [_mount(work, WORK), _mount(plan.runtime, _RUNTIME, "ro")]
-    options.append(_mount(own / "empty", _CGROUPS, "ro"))
-    options += [_mount(folder, folder, "ro") for folder in plan.data]
+    read_only = {_RUNTIME: plan.runtime, _CGROUPS: own / "empty"} | {at: at for at in plan.data}
+    options.append(f"--mount={mount_option(work, WORK)}")
+    options += [f"--mount={mount_option(path, at, True)}" for at, path in read_only.items()]
     at = argv.index(plan.image)
     return [*argv[:at], *options, *argv[at:]]
 
@@ -65,10 +57,12 @@ class Container:
 
     def __init__(self, plan: Plan, scratch: Path) -> None:
         self._plan, self._scratch = plan, scratch
+        self._is_checked = False  # until then, its mounts are still being made
         own = scratch / os.urandom(4).hex()
         make_folder(own / "home")
         make_folder(own / "empty")
-        self._log, self._unread, self._disk_due = own / "log", bytearray(), 0.0
+        self._log, self._unread = own / "log", bytearray()
+        self._limits = Limits(plan.memory_mb, scratch)
         argv = _command(plan, scratch / "work", own)
         note_command(argv)
         with open(self._log, "wb") as log:
@@ -97,6 +91,7 @@ class Container:
             containment.check(reach, private)
             if plan.has_gpus and os.path.exists("/dev/nvidiactl") and reach["cuda"] != 0:
                 raise Broken(f"Its GPU does not work: cuInit gave {reach['cuda']}.")
+            self._is_checked = True
             self.ask({"cwd": WORK, "variables": plan.variables | gpus | variables}, deadline)
         except (Stopped, TimeoutError) as error:
             last_words = " ".join(read_tail(self._log, 600).strip().splitlines()[-2:])
@@ -107,7 +102,6 @@ class Container:
     def ask(self, request: dict[str, Any], deadline: float) -> dict[str, Any]:
         """Its reply. Nothing that it does or fails to do can block this past the deadline."""
         unsent = json.dumps(request).encode() + b"\n"
-        due = time.monotonic() + _TICK
         with selectors.DefaultSelector() as selector:
             selector.register(self._from, selectors.EVENT_READ)
             selector.register(self._to, selectors.EVENT_WRITE)
@@ -121,9 +115,8 @@ class Container:
                         return reply
                 if time.monotonic() > deadline:
                     raise TimeoutError("it took too long")
-                if time.monotonic() > due:
-                    self._check_limits()
-                    due = time.monotonic() + _TICK
+                if self._is_checked and (breach := self._limits.breach()):
+                    raise Stopped(breach)
 
     def _send(self, data: bytes) -> bytes:
         """Returns what is left to send."""
@@ -151,39 +144,6 @@ class Container:
                     return reply
         return None
 
-    def _check_limits(self) -> None:
-        """Not every site limits memory, and none knows that these jobs are different people's."""
-        processes = psutil.Process().children(recursive=True)
-        if len(processes) > MOST_PROCESSES:
-            raise Stopped(f"started over {MOST_PROCESSES} processes")
-        most = (self._plan.memory_mb or 0) * 2**20
-        # Resident sizes are quick to read, but count what forked workers share many times.
-        if most and _memory(processes, "rss") > most and _memory(processes, "pss") > most:
-            raise Stopped(f"used over {format_size(most)} of memory")
-        if time.monotonic() > self._disk_due:
-            if _disk_use(self._scratch) > MOST_DISK:
-                raise Stopped(f"wrote over {format_size(MOST_DISK)} of files")
-            self._disk_due = time.monotonic() + _DISK_TICK
-
     def close(self) -> None:
         self._process.kill()
         kill_descendants()
-
-
-def _memory(processes: list[psutil.Process], kind: str) -> int:
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            size = process.memory_info().rss
-            if kind == "pss":
-                with suppress(psutil.AccessDenied):
-                    size = process.memory_full_info().pss
-            total += size
-    return total
-
-
-def _disk_use(folder: Path) -> int:
-    with suppress(subprocess.TimeoutExpired, IndexError):
-        done = subprocess.run(["du", "-skx", folder], capture_output=True, timeout=10)
-        return int(done.stdout.split()[0]) * 1024
-    return 0

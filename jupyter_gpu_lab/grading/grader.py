@@ -26,7 +26,7 @@ from ..store.records import State
 from ..text import csv_text
 from . import marks, reports
 from .assignment import Assignment
-from .batch import Batch
+from .batch import OUT_OF_MEMORY, Batch
 from .ledger import Graded, Ledger, Sent
 from .request import Launcher, Request
 from .staging import stage
@@ -81,7 +81,12 @@ class Grader:
             raise OptionError(f"Nobody has submitted {name}. Run `nbgrader collect {name}` first.")
         by_lower = {each.lower(): each for each in self._everyone}
         chosen = set()
-        for wanted in self._request.students:
+        names = [
+            name
+            for text in self._request.students
+            for name in ([text] if text.lower() in by_lower else text.replace(",", " ").split())
+        ]
+        for wanted in names:
             if wanted.lower() not in by_lower:
                 hint = suggest(wanted, self._everyone)
                 raise OptionError(f"--student: {wanted!r} has no submission.{hint}")
@@ -234,11 +239,15 @@ class Grader:
         if status.state is State.COMPLETED and ending.get("outcome") == "ran":
             self._merge(student, batch)
         elif status.state is State.OUT_OF_MEMORY and _was_in_a_cell(batch, student):
-            self._merge(student, batch, "used more memory than the job had")
+            self._merge(student, batch, OUT_OF_MEMORY)
         elif status.state is State.CANCELLED:
             self._failures[student] = "Its job was cancelled."
         else:
-            why = ending.get("message") or f"The job ended as {status.state}. {status.message}"
+            sent = self._ledger.sent[student]
+            task = self._jobs[sent["batch"]].at(sent["task"])
+            why = ending.get("message") or (
+                f"The job ended as {status.state}. {status.message} See `gpulab logs {task.id}`."
+            )
             self._failures[student] = f"On {where}: {why.strip()}"
             self._to_retry.append(student)
             self._bad_nodes.update(filter(None, [status.nodes]))
@@ -340,6 +349,8 @@ class Grader:
         for title, names in lists.items():
             if names:
                 self._say(f"{title}: {some_of(names)}")
+        if tests := reports.failed_by_all(self._assignment, graded):
+            self._say(f"Nobody passed {some_of(tests)}. Check the test, the image and --data.")
         self._say(f"The marks are in the gradebook, and in {self._csv}.")
         if self._failures:
             self._say("Run this again to try those that are not graded.")

@@ -25,6 +25,7 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from ..debug import suppress
 from ..runner.notebook.client import manager_for, path_for_kernel
 from .containment import Reach, namespaces
+from .limits import MOST_DISK
 
 _MOST_OUTPUT = 8 * 2**20  # characters for a cell
 _MOST_TEXT = 2**18  # of those, for printed text
@@ -103,6 +104,8 @@ def _reach(request: dict[str, Any]) -> Reach:
 
 async def _start_kernel(request: dict[str, Any]) -> _Client:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # the site's is lower
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_DISK, MOST_DISK))  # no poll is so quick
     manager = manager_for(None, Path(tempfile.mkdtemp()))
     client = _Client(
         nbformat.v4.new_notebook(),

@@ -11,6 +11,7 @@ from nbgrader import utils
 from nbgrader.preprocessors import AssignLatePenalties
 
 from ..resources import count_of
+from . import causes
 from .assignment import Assignment, storable
 from .batch import Batch, Ran
 
@@ -31,7 +32,9 @@ def merge(assignment: Assignment, batch: Batch, student: str, last_fault: str = 
             notebook = nbformat.from_dict(staged["notebooks"][name])
             lines = {index: line for (where, index), line in ran.items() if where == name}
             notes += _add_outputs(notebook, name, lines, last_fault)
-            notes += _missing_modules(notebook, name) + _lost_cells(notebook, name, released)
+            notes += _lost_cells(notebook, name, released)
+            if not lines and any(cell.cell_type == "code" for cell in notebook.cells):
+                notes.append(f"{name}.ipynb was not run.")
         else:
             text = "This notebook was missing or could not be read, so it has no marks."
             notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
@@ -46,7 +49,9 @@ def merge(assignment: Assignment, batch: Batch, student: str, last_fault: str = 
     steps = assignment.autograde.autograde_preprocessors
     folder = assignment.folder("autograded", student)
     for name, notebook in notebooks.items():
-        nbformat.write(assignment.apply(steps, notebook, student, name), folder / f"{name}.ipynb")
+        marked = assignment.apply(steps, notebook, student, name)
+        nbformat.write(marked, folder / f"{name}.ipynb")
+        notes += causes.notes_on(marked, name)
     assignment.autograde.set_permissions(assignment.name, student)
     return notes
 
@@ -74,7 +79,7 @@ def _add_outputs(notebook: Any, name: str, lines: dict[int, Ran], last_fault: st
         cell.execution_count = count = count + 1
         fault = line.get("fault") if "outputs" in line else last_fault
         try:
-            cell.outputs = _valid(line.get("outputs", []))
+            cell.outputs = causes.without_our_warnings(_valid(line.get("outputs", [])))
             if utils.is_grade(cell):
                 utils.determine_grade(cell)  # which refuses partial credit over the points
         except (ValueError, KeyError, TypeError, RecursionError, nbformat.ValidationError):
@@ -90,15 +95,6 @@ def _add_outputs(notebook: Any, name: str, lines: dict[int, Ran], last_fault: st
 def _valid(outputs: Any) -> list[Any]:
     cell = nbformat.v4.new_code_cell(outputs=storable(outputs))  # which validates them
     return rejoin_lines(nbformat.v4.new_notebook(cells=[cell])).cells[0].outputs
-
-
-def _missing_modules(notebook: Any, name: str) -> list[str]:
-    """The fault may be the image's, and not the student's."""
-    for cell in notebook.cells:
-        for output in cell.get("outputs", []):
-            if output.get("ename") == "ModuleNotFoundError":
-                return [f"{name}.ipynb needs what the image lacks: {output.evalue[:80]!r}."]
-    return []
 
 
 def _lost_cells(notebook: Any, name: str, released: dict[str, dict[str, Any]]) -> list[str]:

@@ -8,17 +8,19 @@ import json
 import re
 import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ..containers.scratch import remove_folder, scratch_folder
+from ..debug import suppress
 from ..resources import format_duration, format_size
+from ..runner.out_of_memory import watch_memory_kills
 from ..schedulers.processes import adopt_orphans
 from ..store.notebooks import IN_PLACE
-from .batch import Batch, Ending, Ran, store
+from .batch import OUT_OF_MEMORY, Batch, Ending, Ran, store
 from .container import WORK, Broken, Container, Stopped
 from .containment import NotContained
 
@@ -41,24 +43,36 @@ def _is_run(cell: dict[str, Any]) -> bool:
 
 class SubmissionRun:
     def __init__(self, batch: Batch, student: str, scratch: Path) -> None:
-        self._batch, self._student, self._scratch = batch, student, scratch
+        self._batch, self._student, self._scratch = batch, student, scratch / "files"
         self._plan = batch.read_plan()
         self._notebooks = batch.read(batch.notebooks(student))["notebooks"]
         self._seconds_left = float(self._plan.seconds)  # starting a container does not count
         self._stored = 0
 
     def run(self) -> None:
-        self._fill(self._scratch / "work")
         for name, notebook in self._notebooks.items():
             if self._seconds_left <= 0:
                 return
-            container = Container(self._plan, self._scratch)
-            try:
-                in_place = {IN_PLACE: f"{WORK}/{name}.ipynb"}
-                container.start(in_place | {"NBGRADER_EXECUTION": "autograde"})
+            with closing(self._container_for(name)) as container:
                 self._run_notebook(container, name, notebook["cells"])
-            finally:
-                container.close()
+
+    def _container_for(self, name: str) -> Container:
+        """With the files that earlier notebooks left, unless those keep it from starting."""
+        if self._scratch.exists():
+            with suppress(Broken):
+                return self._start(name)
+            remove_folder(self._scratch)
+        self._fill(self._scratch / "work")
+        return self._start(name)
+
+    def _start(self, name: str) -> Container:
+        container = Container(self._plan, self._scratch)
+        try:
+            container.start({IN_PLACE: f"{WORK}/{name}.ipynb", "NBGRADER_EXECUTION": "autograde"})
+        except BaseException:
+            container.close()
+            raise
+        return container
 
     def _fill(self, work: Path) -> None:
         """All at once: after the first cell, any name in there may be a link to a file of ours."""
@@ -77,6 +91,7 @@ class SubmissionRun:
             ran = Ran(notebook=name, cell=index)
             self._store(ran)
             ran["outputs"] = []
+            memory_kills = watch_memory_kills(is_alone=True)
             try:
                 if wants_magics:
                     self._ask(container, "%load_ext jupyter_gpu_lab", is_hidden=True)
@@ -85,8 +100,11 @@ class SubmissionRun:
             except Stopped as stop:
                 container.close()
                 time.sleep(_SIGNAL_SECONDS)  # if the scheduler killed it, we are next
-                self._store(ran | {"fault": str(stop)})
+                fault = OUT_OF_MEMORY if memory_kills.happened() else str(stop)
+                self._store(ran | {"fault": fault})
                 return
+            if ran.get("raised") and memory_kills.happened():  # as of a DataLoader's worker
+                ran["fault"] = OUT_OF_MEMORY
             self._store(ran)
 
     def _run_cell(self, container: Container, source: str, ran: Ran) -> None:
@@ -127,26 +145,18 @@ class SubmissionRun:
             print(json.dumps(ran), file=file)
 
 
-def _remove(scratch: Path) -> None:
-    """These programs follow no link, and cope with any depth and any mode."""
-    for argv in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-        subprocess.run([*argv, scratch], capture_output=True, timeout=300)
-
-
 def main(folder: str, option: str) -> int:
     batch, student = Batch(Path(folder)), option.removeprefix("--student=")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     adopt_orphans()
-    scratch = Path(tempfile.mkdtemp(prefix="gpulab-grading-"))
     try:
-        SubmissionRun(batch, student, scratch).run()
+        with scratch_folder() as scratch:
+            SubmissionRun(batch, student, scratch).run()
         ending = Ending(outcome="ran", message="", cells=batch.digest_of_cells(student))
     except NotContained as error:
         ending = Ending(outcome="refused", message=str(error))
     except (Broken, OSError) as error:
         ending = Ending(outcome="broken", message=str(error))
-    finally:
-        _remove(scratch)
     store(batch.ending(student), ending)
     print(ending["message"] or "The notebooks have run.")
     return int(ending["outcome"] != "ran")

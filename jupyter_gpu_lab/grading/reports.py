@@ -11,6 +11,7 @@ from ..store.blobs import digest_of
 from .assignment import Assignment
 
 GRADED, NOT_GRADED, NOT_SUBMITTED = "graded", "not graded", "not submitted"
+_FEWEST_TO_TELL = 3
 # Those of `nbgrader export`, and three more.
 COLUMNS = """
     assignment duedate timestamp student_id last_name first_name email raw_score
@@ -52,6 +53,27 @@ def write_feedback(assignment: Assignment, students: Collection[str]) -> list[st
     with suppress(NbGraderException):  # it has gone on to the others, and removed the folder
         converter.start()
     return [each for each in students if not assignment.folder("feedback", each).exists()]
+
+
+def failed_by_all(assignment: Assignment, students: Collection[str]) -> list[str]:
+    """The tests on which none of these students scored, if they are enough to tell by."""
+    if len(students) < _FEWEST_TO_TELL:
+        return []
+    with assignment.gradebook() as book:
+        scored = {
+            (notebook.name, grade.name)
+            for student in students
+            for notebook in book.find_submission(assignment.name, student).notebooks
+            for grade in notebook.grades
+            if grade.auto_score
+        }
+    return [
+        f"{name} of {notebook}.ipynb"
+        for notebook, cells in assignment.cells.items()
+        for name, cell in cells.items()
+        if cell["grade"] and cell["points"] and not cell["solution"]
+        if (notebook, name) not in scored
+    ]
 
 
 def table(assignment: Assignment, states: Mapping[str, tuple[str, str]]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 The submissions that misbehave aim only at files and listeners that these tests have made.
 """
 
-import importlib.util
 import json
 import signal
 import socket
@@ -11,11 +10,10 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
-from conftest import missing
 from nbformat.v4 import new_code_cell
-from support.grading import DOUBLE, LATE, SQUARE, Class
+from support.grading import DOUBLE, LATE, SQUARE, class_in
 from support.harness import eventually
-from support.hub import APPTAINER, IMAGE
+from support.hub import APPTAINER
 
 from jupyter_gpu_lab.courses.progress import read_progress
 
@@ -49,11 +47,7 @@ def double(x): return 2 * x"""
 
 @pytest.fixture
 def course(slurm):
-    if not IMAGE.exists():
-        missing("needs Apptainer and the test image: run `sudo tools/test-image`")
-    if not importlib.util.find_spec("nbgrader"):
-        missing("needs the extra `grading`")
-    return Class(slurm)
+    return class_in(slurm)
 
 
 @pytest.fixture
@@ -207,17 +201,19 @@ def test_a_stopped_command_goes_on_and_a_resubmission_keeps_manual_marks(course)
 
 @pytest.mark.long
 def test_each_notebook_has_its_own_kernel_and_all_share_one_clock(course):
-    course.write("source/ps1/p2.ipynb", (course.root / "source/ps1/p1.ipynb").read_text())
-    course.workspace.ok("nbgrader", "generate_assignment", "ps1", "--force")
+    course.add_second_notebook()
     for student, square in {"crash": CRASH, "slow": LOOP, "hog": HOG}.items():
-        course.write(f"submitted/{student}/ps1/p2.ipynb", course.submit(student).read_text())
-        course.submit(student, square=square)
+        course.submit_both(student, square=square)
     # With no --mem, it is Slurm that stops the hog, and all of its job.
     done = course.workspace.gpulab(*course.words()[:4], "--mem-per-cpu=500M", "--time=40s")
     assert course.scores() == {"crash": 4, "slow": 1, "hog": 1}, done.stdout + done.stderr
     rows = course.rows()
-    assert rows["slow"]["notes"] == "Cell 3 of p1.ipynb used up the 40s given."
-    assert rows["hog"]["notes"] == "Cell 3 of p1.ipynb used more memory than the job had."
+    assert (
+        rows["slow"]["notes"] == "Cell 3 of p1.ipynb used up the 40s given. p2.ipynb was not run."
+    )
+    assert rows["hog"]["notes"] == (
+        "Cell 3 of p1.ipynb used more memory than the job had. p2.ipynb was not run."
+    )
 
 
 def _skip_tests(cells):
@@ -265,7 +261,7 @@ CLASS = {
     "waiter": ({"double": DOUBLE, "square": in_place(SQUARE, "--as job"), "edit": _pull}, 3, ""),
     "importer": ({"double": "from mine import double"}, 3, ""),
     "reader": ({"double": "open('{data}/set').read()\n" + DOUBLE}, 3, ""),
-    "writer": ({"double": "open('{data}/set', 'w')\n" + DOUBLE}, 2, ""),
+    "writer": ({"double": "open('{data}/set', 'w')\n" + DOUBLE}, 2, "read-only folder"),
     "undated": ({"at": "soon"}, 3, "timestamp.txt holds no date"),
     "007": ({"double": "print('\\ud800', 'é')\n" + DOUBLE}, 3, ""),
     "=a b[c]": ({"double": ""}, 2, ""),

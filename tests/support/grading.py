@@ -1,11 +1,13 @@
 """An instructor's nbgrader course, with one assignment whose marks are known."""
 
 import csv
+import importlib.util
 import json
 import subprocess
 from contextlib import contextmanager
 
 import nbformat
+from conftest import missing
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from support.harness import BIN
@@ -42,6 +44,14 @@ def _source():
     ]
     kernel = {"name": "python3", "language": "python", "display_name": "Python"}
     return new_notebook(cells=cells, metadata={"kernelspec": kernel})
+
+
+def class_in(workspace):
+    if not IMAGE.exists():
+        missing("needs Apptainer and the test image: run `sudo tools/test-image`")
+    if not importlib.util.find_spec("nbgrader"):
+        missing("needs the extra `grading`")
+    return Class(workspace)
 
 
 class Class:
@@ -83,6 +93,15 @@ class Class:
         self.write(f"submitted/{student}/ps1/timestamp.txt", at)
         self.write(f"submitted/{student}/ps1/submission_secret.txt", student.encode().hex())
         return self.write(f"submitted/{student}/ps1/p1.ipynb", json.dumps(notebook))
+
+    def add_second_notebook(self):
+        self.write("source/ps1/p2.ipynb", nbformat.writes(_source()))
+        self.workspace.ok(BIN / "nbgrader", "generate_assignment", "ps1", "--force")
+
+    def submit_both(self, student, **first):
+        """The second notebook earns its 3 points."""
+        self.write(f"submitted/{student}/ps1/p2.ipynb", self.submit(student).read_text())
+        self.submit(student, **first)
 
     def words(self, *options):
         return ["course", "grade", self.file, "ps1", "--mem", "600M", *options]

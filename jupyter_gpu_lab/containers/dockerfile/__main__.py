@@ -21,6 +21,7 @@ def build(folder: Path) -> Path:
     if not (folder / CONTEXT).exists():
         raise OptionError("This build has been done. To repeat it, run `gpulab images build`.")
     with scratch_folder(os.environ.get("APPTAINER_TMPDIR")) as scratch:
+        os.environ["APPTAINER_TMPDIR"] = str(scratch)  # so that its own copies go with ours
         context = Tree(scratch / "context")
         context.root.mkdir()
         context.unpack(folder / CONTEXT, "/")
