@@ -15,6 +15,10 @@ from ..channel import Channel
 from .document import ExecutedCopy
 
 _OWN_KERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+_WITH_PATH = (
+    "import sys; sys.path[:] = sys.argv.pop(1).split(':'); import runpy; "
+    "runpy.run_module('ipykernel_launcher', run_name='__main__', alter_sys=True)"
+)
 _START_SECONDS = 600  # an environment on a busy file server
 _OUTPUT_SECONDS = 600  # for what a cell has printed to arrive, once it has ended
 _MOST_TEXT = 2**20  # characters of one stream output that the copy keeps
@@ -91,6 +95,17 @@ class Client(NotebookClient):
         if len(text) > _MOST_TEXT:
             outs[-1].text = text[: _MOST_TEXT // 4] + _LEFT_OUT + text[-_MOST_TEXT // 4 :]
         return outs[-1]
+
+
+def kernel_in_image(packages: str | None) -> dict[str, Any]:
+    """With this process's `sys.path`.
+
+    By PYTHONPATH alone, installed packages and the notebook's folder would come before the standard
+    library, and a `statistics.py` beside the notebook would hide Python's.
+    """
+    path = os.pathsep.join(filter(None, [packages, *sys.path]))
+    argv = [sys.executable, "-c", _WITH_PATH, path, "-f", "{connection_file}"]
+    return {"argv": argv, "language": "python"}
 
 
 def path_for_kernel(packages: str | None) -> str:

@@ -17,7 +17,7 @@ from ...store.files import read_tail, when_there_is_room
 from ...store.folder import JobFolder
 from ...store.notebooks import FORMAT, IN_PLACE, RUNNING, Progress, submitted_by
 from ..channel import Channel
-from .client import Client, manager_for, path_for_kernel
+from .client import Client, kernel_in_image, manager_for, path_for_kernel
 from .document import ExecutedCopy
 
 _TICK = 0.25
@@ -46,7 +46,10 @@ class NotebookRun:
         """Returns the outcome and its message."""
         is_short = len(os.fsencode(tempfile.gettempdir())) < _LONGEST_FOLDER
         self._private = Path(tempfile.mkdtemp(prefix="gpulab-", dir=None if is_short else "/tmp"))
-        self._manager = manager_for(self._copy.plan["kernel"], self._private)
+        spec, kernel = self._folder.spec, self._copy.plan["kernel"]
+        if spec.image and not kernel:
+            kernel = kernel_in_image(spec.packages)
+        self._manager = manager_for(kernel, self._private)
         self._client = Client(self._copy, self._manager, self._channel)
         try:
             self._save()
