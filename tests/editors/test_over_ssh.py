@@ -86,9 +86,35 @@ def test_small_files_go_and_stay_up_to_date(project):
     project.write("config.txt", "two")
     (project.here / "old.txt").unlink()
     assert "older copy: config.txt, old.txt" in project.run(until("go"), "").stderr
+    eventually(lambda: project.kernel.value("str(job.state)") == "running")
     ran = project.run(f"{look}; Path('go').touch()")
     assert "Sent 1 file" in ran.said and "Unfinished jobs share that folder" in ran.stderr
     assert project.kernel.value("(seen['config.txt'], 'old.txt' in seen)") == ("two", False)
+
+
+def test_a_queued_job_does_not_see_a_later_edit(project):
+    kernel, read = project.kernel, "seen = Path('config.txt').read_text()"
+    for name in ("own_module.py", "README.md"):
+        project.write(name, "N = 1")
+    kernel.ok("import own_module")
+    project.run(until("go"), "--files")
+    kernel.ok("gate = job")
+    project.run(read, "--after gate")
+    kernel.ok("queued = job")
+
+    for name in ("own_module.py", "README.md", "new.txt"):
+        project.write(name, "N = 2")
+    assert "Sent 3 files" in project.run("own_module.N").said
+    project.write("config.txt", "two")
+    before = project.laptop.folders()
+    words = kernel.refused(f"%%submit --ssh server --files\n{read}")
+    assert "change config.txt" in words and kernel.value("queued.id") in words
+    assert project.laptop.folders() == before
+    assert (project.there / "config.txt").read_text() == "one"
+
+    assert "Unfinished jobs share" in project.run(read, "--replace-files --wait").stderr
+    assert kernel.value("seen") == "two"
+    kernel.ok("queued.cancel(); gate.cancel()")
 
 
 def test_a_fetch_and_a_send_lose_nobodys_edits(project, bed):

@@ -5,7 +5,7 @@ With that, a file that differs is known to have changed here, there or on both s
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path, PurePosixPath
 
 from ...errors import StoreError
@@ -25,7 +25,6 @@ class Ledger:
     there: str
     digests: dict[str, str] = field(default_factory=dict)  # by name
     sent: list[str] = field(default_factory=list)  # the names whose content came from here
-    jobs: list[str] = field(default_factory=list)  # the latest that were to run there
 
     @classmethod
     def load(cls, home: Path, host: str, there: str) -> "Ledger | None":
@@ -34,7 +33,7 @@ class Ledger:
             return None
         if saved.pop("format", None) != FORMAT:
             raise StoreError(f"A newer release sent files to {host}. Upgrade jupyter-gpu-lab.")
-        return cls(**saved)
+        return cls(**{each.name: saved[each.name] for each in fields(cls)})
 
     def save(self, home: Path) -> None:
         path = _path(home, self.host, self.there)

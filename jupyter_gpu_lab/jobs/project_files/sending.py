@@ -1,14 +1,14 @@
 """`--files`: brings the folder on the host up to date with the one here, before a job is queued."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...debug import suppress
-from ...errors import GpulabError, OptionError
+from ...errors import OptionError
 from ...resources import count_of, format_size
 from ...schedulers.ssh.agent import Agent
 from ...schedulers.ssh.transfers import Step, patiently, run_steps
@@ -16,13 +16,14 @@ from ...store.blobs import Progress, digest_of
 from ...store.folder import JobFolder
 from .. import notebook
 from ..progress import progress_of
-from ..stored import find_job
 from . import FAR, MAX_FILE_BYTES, NOT_OURS
 from .choosing import Choice, choose_files
 from .ledger import Ledger, beside, file_digest, listed
 from .paths import remarks_on_paths
 
-_JOBS_REMEMBERED = 20
+_JOBS_IN_FOLDER = "jupyter_gpu_lab.jobs.far.unfinished:jobs_in_folder"
+_FOR_PEOPLE = (".ipynb", ".md", ".rst")  # no job reads these, and Jupyter saves all the time
+_WITHOUT_MODULES = ("command", "template")  # the kinds of job that import from the folder itself
 _introduced: set[tuple[str, str]] = set()  # the hosts and folders that this process has named
 
 
@@ -35,6 +36,7 @@ class Project:
     wants_files: bool
     snapshot: Collection[str]  # the paths of the files that go with the job anyway
     values: dict[str, Any] = field(default_factory=dict)  # the variables that go
+    may_replace: bool = False  # even the files that queued jobs have yet to read
 
     def preview(self) -> list[str]:
         """For --dry-run."""
@@ -52,7 +54,6 @@ class Project:
         try:
             if self.wants_files:
                 self._send(ledger, job.id)
-            ledger.jobs = [*ledger.jobs[1 - _JOBS_REMEMBERED :], job.id]
         finally:
             ledger.save(self.home)  # also without --files, so that a fetch finds its way back
         if not self.wants_files and (stale := self._that_matter(self._changed_since(ledger))):
@@ -86,14 +87,35 @@ class Project:
         return [n for n in ledger.sent if not is_same(Path(self.here, n), ledger.digests[n])]
 
     def _that_matter(self, names: list[str]) -> list[str]:
-        """Not notebooks, which Jupyter saves all the time, nor what a job has its own copy of."""
-        paths = {
-            name: os.path.join(self.here, name) for name in names if not name.endswith(".ipynb")
-        }
-        return [name for name, path in paths.items() if path not in self.snapshot]
+        """Not those of which a job has its own copy."""
+        names = [name for name in names if not name.endswith(_FOR_PEOPLE)]
+        return [name for name in names if os.path.join(self.here, name) not in self.snapshot]
+
+    def _check_readers(self, agent: Agent, names: list[str]) -> list[str]:
+        """Refuses to change files under a queued job. Gives a warning for those that run."""
+        if not (names := [name for name in names if not name.endswith(_FOR_PEOPLE)]):
+            return []
+        queued, readers, changed = [], [], set()
+        for job_id, kind, is_queued in agent.call(_JOBS_IN_FOLDER, self.there):
+            if read := names if kind in _WITHOUT_MODULES else self._that_matter(names):
+                readers.append(job_id)
+                queued += [job_id] * is_queued
+                changed.update(read)
+        files = listed(sorted(changed))
+        if queued and not self.may_replace:
+            raise OptionError(
+                f"--files would change {files} for jobs that are still queued ({listed(queued)}). "
+                "Wait until they have read it, or put the change in a variable or a new file. "
+                "If they may see it, add --replace-files."
+            )
+        warning = (
+            f"Unfinished jobs share that folder ({listed(readers)}). If they have yet to read "
+            f"{files}, they get the new version."
+        )
+        return [warning] if readers else []
 
     def _send(self, ledger: Ledger, job_id: str) -> None:
-        sync = _Sync(ledger, self._choose(), job_id)
+        sync = _Sync(ledger, self._choose(), job_id, self._check_readers)
         patiently(self.host, self.home, sync.run)
         if sync.sent:
             size = format_size(sum(sync.choice.files[name] for name in sync.sent))
@@ -103,12 +125,6 @@ class Project:
                 notebook.say(line)
         for remark in sync.remarks():
             notebook.warn(remark)
-        changed = self._that_matter(sync.changed)
-        if changed and (waiting := list(filter(_is_unfinished, ledger.jobs))):
-            notebook.warn(
-                f"Unfinished jobs share that folder ({listed(waiting)}). If they have yet to read "
-                f"{listed(changed)}, they get the new version."
-            )
 
 
 def _fetch_command(job_id: str) -> str:
@@ -120,19 +136,21 @@ def _on_left_out(choice: Choice) -> list[str]:
     return [f"Not sent: {listed(names)}"] if names else []
 
 
-def _is_unfinished(job_id: str) -> bool:
-    with suppress(GpulabError):
-        return not find_job(job_id).state.is_final
-    return False
-
-
 class _Sync:
     """One update of the host's folder. It can be run again after the link has failed."""
 
-    def __init__(self, ledger: Ledger, choice: Choice, job_id: str) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        choice: Choice,
+        job_id: str,
+        check: Callable[[Agent, list[str]], list[str]],
+    ) -> None:
+        """`check` is first told which files would be replaced or deleted. It gives warnings."""
+        self._check = check
+        self._warnings: list[str] = []
         self.ledger, self.choice, self._job_id = ledger, choice, job_id
         self.sent: list[str] = []
-        self.changed: list[str] = []  # those that were there, and are now replaced or gone
         self._kept: list[str] = []  # the host's, though they differ from ours
         self._set_aside: list[str] = []
 
@@ -142,6 +160,9 @@ class _Sync:
         theirs = agent.call(f"{FAR}:compare", ledger.there, [*files, *gone], self.choice.folders)
         self._kept = []
         wanted = [name for name in sorted(files) if self._is_to_go(name, theirs[name])]
+        replaced = [name for name in wanted if theirs[name] is not None]
+        deleted = [name for name in gone if theirs[name] == ledger.digests[name]]
+        self._warnings = self._check(agent, replaced + deleted) or self._warnings
         with progress_of("Sending files", sum(files[name] for name in wanted)) as progress:
             run_steps(agent, (self._put(name, theirs[name], progress) for name in wanted))
         run_steps(agent, self._removals(gone, theirs))
@@ -170,7 +191,6 @@ class _Sync:
         def note(_: None) -> None:
             self.ledger.note(name, digest_of([data]), is_sent=True)
             self.sent.append(name)
-            self.changed += [name] * (theirs is not None)
             progress(len(data))
 
         arguments = self.ledger.there, name, data, os.access(path, os.X_OK), keep_as
@@ -180,7 +200,6 @@ class _Sync:
         """Of what we sent and no longer send, unless a job has changed it."""
         for name in gone:
             if theirs[name] == self.ledger.digests[name]:
-                self.changed.append(name)
                 yield Step(f"{FAR}:remove", (self.ledger.there, name), partial(self._forget, name))
             else:
                 self.ledger.forget(name)
@@ -189,7 +208,7 @@ class _Sync:
         self.ledger.forget(name)
 
     def remarks(self) -> list[str]:
-        host, fetch, remarks = self.ledger.host, _fetch_command(self._job_id), []
+        host, fetch, remarks = self.ledger.host, _fetch_command(self._job_id), [*self._warnings]
         if self._kept:
             remarks.append(
                 f"The job reads {host}'s own {listed(self._kept)}, not the copy here. To get it: "

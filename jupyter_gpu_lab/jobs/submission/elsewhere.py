@@ -82,7 +82,9 @@ def project_of(spec: Spec, work: Work, resolved: Resolved, inputs: plain.Capture
     far, here = Far(str(spec.ssh), resolved.home.path), _folder_here(work)
     there, own = far_folder(far.connection, here), {path for path, _ in inputs.snapshot.values()}
     values = inputs.capture.values if inputs.capture else {}
-    return Project(resolved.home.path, far.host, here, there, resolved.options.files, own, values)
+    may_replace = resolved.options.replace_files
+    wanted = resolved.options.files or may_replace
+    return Project(resolved.home.path, far.host, here, there, wanted, own, values, may_replace)
 
 
 def placed_on_host(spec: Spec, work: Work, resolved: Resolved) -> tuple[Spec, Software]:
