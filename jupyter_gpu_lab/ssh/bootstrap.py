@@ -163,8 +163,39 @@ def _fetch_with_uv(version: str, folder: str) -> None:
         _run([uv, "python", "install", "--no-cache", version], 1800, **places)
 
 
-def has_environment(data: bytes, folder: str) -> bool:
-    return bool(_output(os.path.join(folder, "bin", "python"), "-c", "print(1)"))
+def environments(data: bytes, first: str) -> "list[str]":
+    """Those that work, of the folder `first` and its later copies. The newest is last."""
+    folders = sorted(glob.glob(glob.escape(first) + "*"))
+    return [each for each in folders if _output(each + "/bin/python", "-c", "print(1)")]
+
+
+def copy_environment(data: bytes, source: str, folder: str) -> None:
+    """With hard links, which take no room. pip replaces a file, and never writes into one."""
+    draft = os.path.join(os.path.dirname(folder), ".draft-" + os.path.basename(folder))
+    shutil.rmtree(draft, ignore_errors=True)
+    shutil.copytree(source, draft, symlinks=True, copy_function=_link_or_copy)
+    for path in glob.glob(glob.escape(draft) + "/bin/*"):
+        if os.path.isfile(path) and not os.path.islink(path):
+            _repoint_script(path, source, folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.rename(draft, folder)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # AFS and BeeGFS link only inside one folder
+        shutil.copy2(source, target)
+
+
+def _repoint_script(path: str, old: str, new: str) -> None:
+    """One such as `torchrun` or `activate` names its environment."""
+    with open(path, "rb") as file:
+        text = file.read()
+    if os.fsencode(old) in text and b"\0" not in text:
+        mode = os.stat(path).st_mode
+        os.unlink(path)
+        _add_file(path, text.replace(os.fsencode(old), os.fsencode(new)), mode)
 
 
 def make_environment(data: bytes, base: str, folder: str) -> None:

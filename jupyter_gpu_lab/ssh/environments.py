@@ -18,8 +18,8 @@ from ..resources import count_of
 from ..store.blobs import digest_of
 from ..store.files import make_folder, write_file
 from . import code, inventory
-from .connections import Connection
-from .errors import ProgramMissing
+from .connections import Connection, find_connection
+from .errors import LinkError, ProgramMissing
 from .far import Far
 from .inventory import Package
 from .link import Link
@@ -27,6 +27,7 @@ from .matching import VERSION, describe_differences, versions_on
 from .scripts import outcome, run_script
 
 _INSTALLING = "jupyter_gpu_lab.ssh.installing"
+_UNFINISHED = "jupyter_gpu_lab.jobs.far.unfinished"
 _BUILD_SECONDS = 4 * 3600
 # No job and nothing on a login node imports these.
 _ONLY_HERE = ("anywidget", "jupyter-server", "jupyter-server-proxy", "pip", "tensorboard")
@@ -64,8 +65,8 @@ class Setup:
                 "one built."
             )
         found = usable if named else list(filter(self._matches, usable))
-        is_built = not named and self._script("has_environment", folder=self._own_folder())
-        far = self._use(found[0]) if found and not is_built else self._build(usable, is_built)
+        built = [] if named else self._script("environments", first=self._own_folder())
+        far = self._use(found[0]) if found and not built else self._build(usable, built)
         self._remark_on_torch(far)
         return replace(far.connection, packages=versions_on(far))
 
@@ -117,24 +118,50 @@ class Setup:
         key = digest_of([path.read_bytes(), os.fsencode(sys.prefix)])[:8]
         return f"{self._survey['software']}/python{VERSION}-{key}"
 
-    def _build(self, bases: list[dict[str, Any]], is_built: bool) -> Far:
-        folder = self._own_folder()
-        if not is_built:
+    def _build(self, bases: list[dict[str, Any]], built: list[str]) -> Far:
+        """`built` are the environments of ours that are there already, the newest last."""
+        folder = built[-1] if built else self._own_folder()
+        if not built:
             base = bases[0]["python"] if bases else self._fetch_python()
             self.announce(f"Making an environment in {folder}, from {base}.")
             self._script("make_environment", base=base, folder=folder)
         far = self._far(f"{folder}/bin/python", is_ours=True)
-        self._bring_in_step(far)
+        versions, before = versions_on(far), find_connection(self.host, self.home, own=True)
+        due = [each for each in self.packages.values() if not inventory.is_same(each, versions)]
+        is_replacing = any(each.name in versions and not each.goes_with_jobs for each in due)
+        if before and built and is_replacing:
+            far = self._spare_unfinished_jobs(far, folder)
+        self._bring_in_step(far, due)
+        # A kernel may be submitting with the one that is saved, so that stays until the next time.
+        if older := [
+            each for each in built[:-1] if before and not before.python.startswith(each + "/")
+        ]:
+            far.call(f"{_UNFINISHED}:remove_unused_environments", older, timeout=_BUILD_SECONDS)
         return far
+
+    def _spare_unfinished_jobs(self, far: Far, folder: str) -> Far:
+        """If any use the environment, it stays as it is, and a copy is changed in its place."""
+        try:
+            jobs = far.call(f"{_UNFINISHED}:jobs_in_environment", folder)
+        except LinkError:  # also if the environment is too broken to say, and so to run jobs
+            self.link.check()
+            return far
+        if not jobs:
+            return far
+        number = int(folder.removeprefix(self._own_folder()).lstrip("-") or 1) + 1
+        copy = f"{self._own_folder()}-{number:04}"
+        users = count_of(len(jobs), "unfinished job")
+        self.announce(f"Copying the environment, to keep its packages for {users}.")
+        self._script("copy_environment", _BUILD_SECONDS, source=folder, folder=copy)
+        return self._far(f"{copy}/bin/python", is_ours=True)
 
     def _fetch_python(self) -> str:
         return self._script(
             "fetch_python", 2500, version=VERSION, software=self._survey["software"]
         )
 
-    def _bring_in_step(self, far: Far) -> None:
-        versions, has_nvidia = versions_on(far), self._survey["gpus"]["maker"] == "nvidia"
-        due = [each for each in self.packages.values() if not inventory.is_same(each, versions)]
+    def _bring_in_step(self, far: Far, due: list[Package]) -> None:
+        has_nvidia = self._survey["gpus"]["maker"] == "nvidia"
         left_out = self._install(far, due, has_nvidia) if due else {}
         for name, reason in sorted(left_out.items()):
             self.announce(f"Left out {name}: {reason}.")

@@ -5,12 +5,29 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from importlib import metadata
 
 import pytest
-from support.harness import REPO
+from support.harness import REPO, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
+
+LOOK = "import mine; print(mine.word)"
+LINE = """
+class Line:
+    slope = 0
+    def error(self, points):
+        return sum((self.slope * x - y) ** 2 for x, y in points)
+"""
+FIT = """
+%load_ext jupyter_gpu_lab
+import sys, line
+model, points = line.Line(), [(1, 3), (2, 6)]
+train = "prefix = sys.prefix\\nfor x, y in points * 99: model.slope -= (model.slope * x - y) / 4"
+get_ipython().run_cell_magic("submit", "--ssh server --wait", train)
+print(round(model.error(points), 3), "/ssh/python3" in prefix)
+"""
 
 
 def make_wheel(folder, name, version, source="", requires=None, tag="py3-none-any"):
@@ -50,29 +67,26 @@ def use_index(host, *folders):
         )
 
 
-def test_an_environment_is_built_and_kept_in_step(bed, wheels):
-    laptop, host = bed.laptop, bed.server
-    folder, private, public = laptop.root / "venv", laptop.root / "wheels", bed.root / "public"
-    python, native = folder / "bin/python", f"py3-none-linux_{os.uname().machine}"
+def make_environment(folder):
+    """With this package as an editable install, and nothing else."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True, timeout=60)
     [packages] = folder.glob("lib/*/site-packages")
     [about] = {f.locate().parent for f in metadata.files("jupyter-gpu-lab") if f.name == "METADATA"}
     shutil.copytree(about, packages / about.name)
     (packages / "ours.pth").write_text(str(REPO))
 
-    def install(*words):
-        pip(
-            "--python",
-            python,
-            "install",
-            "-q",
-            "--no-index",
-            "--no-deps",
-            "--force-reinstall",
-            "-f",
-            private,
-            *words,
-        )
+
+def install_into(folder, wheels, *words):
+    exactly = ["--no-index", "--no-deps", "--force-reinstall"]
+    pip("--python", folder / "bin/python", "install", "-q", *exactly, "-f", wheels, *words)
+
+
+def test_an_environment_is_built_and_kept_in_step(bed, wheels):
+    laptop, host = bed.laptop, bed.server
+    folder, private, public = laptop.root / "venv", laptop.root / "wheels", bed.root / "public"
+    python, native = folder / "bin/python", f"py3-none-linux_{os.uname().machine}"
+    make_environment(folder)
+    install = partial(install_into, folder, private)
 
     def there(expression):
         code = f"from jupyter_gpu_lab.ssh.far import Far; print(Far('server').call('builtins:eval', {expression!r}))"
@@ -112,6 +126,47 @@ def test_an_environment_is_built_and_kept_in_step(bed, wheels):
     assert there("__import__('mine').word") == "second"
     shown = connect()[1]
     assert "as before" in shown and "Installing" not in shown
+
+    def job_that_looks(*options):
+        words = ["submit", "--ssh=server", *options, "--", "python", "-c", LOOK]
+        return laptop.ok(python, "-m", "jupyter_gpu_lab.cli", *words)
+
+    def environments():
+        return sorted(host.home.glob("ssh/python3*"))
+
+    # A job that is queued keeps its packages. Its environment goes some time after it.
+    go = host.cwd / "go"
+    gate = ["submit", "--ssh=server", "--", "sh", "-c", f"until [ -e {go} ]; do sleep 0.1; done"]
+    queued = job_that_looks("--after", laptop.ok(python, "-m", "jupyter_gpu_lab.cli", *gate))
+    install(make_wheel(private, "mine", "1.0", "word = 'third'"))
+    assert "keep its packages for 2 unfinished jobs" in connect()[1]
+    assert job_that_looks("--wait") == "third"
+    first, second = environments()
+    assert str(second) in (second / "bin/ipython").read_text()
+    assert "as before" in connect()[1] and first.exists()
+    go.touch()
+    eventually(lambda: laptop.gpulab("logs", queued).stdout == "second\n")
+    eventually(lambda: {job["state"] for job in host.jobs()} == {"completed"})
+    assert "as before" in connect()[1] and environments() == [second]
+
+    # A model is trained there, and scores here.
+    make_wheel(public, "line", "1.0", LINE, tag=native)
+    install("-f", public, "line")
+    assert "Copying" not in connect()[1]
+    assert laptop.ok(python, "-m", "IPython", laptop.write("fit.ipy", FIT)).endswith("0.0 True")
+
+    # A host that has a match of its own gets no environment of ours.
+    other = bed.add_host("matching")
+    shutil.rmtree(other.python.parents[1])
+    make_environment(other.python.parents[1])
+    pip("--python", python, "uninstall", "-qy", "mine")
+    theirs = partial(install_into, other.python.parents[1], private)
+    theirs("-f", wheels, "-f", public, *names, "engine==1.0", "company", "line")
+    (other.private / ".conda").mkdir()
+    (other.private / ".conda/environments.txt").write_text(f"/gone\n{other.python.parents[1]}\n")
+    status, shown = other.at_terminal(python, "-m", "jupyter_gpu_lab.cli", "connect", "matching")
+    assert status == 0 and f"at {other.python}" in shown and "Installing" not in shown, shown
+    assert not list(other.home.glob("ssh/python3*"))
 
 
 def test_what_jobs_need_goes_beside_a_bare_environment(bed, wheels):
