@@ -209,8 +209,7 @@ def _is_in_a_cell() -> bool:
 
 def _run_login(words: list[str], attended: bool) -> tuple[int | None, str]:
     """ssh's status and words. Those go to a file, since the master would hold a pipe for ever."""
-    # A jump host's ssh stays with the terminal, and must outlive it.
-    seen = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    seen = {"preexec_fn": _ignore_the_terminal}
     # BatchMode does not reach a jump host's ssh. So that gets no terminal and no dialog either.
     unseen = {"start_new_session": True, "env": os.environ | {"SSH_ASKPASS_REQUIRE": "never"}}
     deadline = time.monotonic() + (_ATTENDED_SECONDS if attended else _LOGIN_SECONDS)
@@ -227,6 +226,29 @@ def _run_login(words: list[str], attended: bool) -> tuple[int | None, str]:
                     if attended and not _VERBOSE.match(line):  # a banner, or a second factor's menu
                         print(line, end="", file=sys.stderr, flush=True)
         finally:
-            process.terminate()  # unlike a kill, it lets ssh turn the terminal's echo on again
-            process.wait(_CONTROL_SECONDS)
+            if process.poll() is None:
+                _end_login(process)
     return status, said
+
+
+def _ignore_the_terminal() -> None:
+    """A jump host's ssh stays in the terminal's process group, and must outlive its signals.
+
+    They are blocked too, since ssh sets handlers of its own while it prompts.
+    """
+    numbers = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP}
+    for number in numbers:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+
+
+def _end_login(process: subprocess.Popen) -> None:
+    """With any jump host's ssh, which may be the one that prompts."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.terminate()
+    process.terminate()  # unlike a kill, it lets ssh turn the terminal's echo on again
+    process.wait(_CONTROL_SECONDS)

@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import pexpect
+import psutil
 import pytest
 from support.harness import BIN, REPO, eventually
 
@@ -87,6 +90,35 @@ def test_keys_and_a_jump_host_mend_the_link_by_themselves(bed, kernel, host):
     assert "Cannot reach inner" in kernel.refused("run('inner', 'true')")
     host.wire.mend()
     assert kernel.value("run('inner', 'echo', 'back')") == "back\n"
+
+
+@pytest.mark.long
+def test_ctrl_c_ends_a_login_through_a_jump_host_but_not_its_link(bed, kernel, host):
+    inner = bed.add_host("behind")
+    bed.laptop.add_to("config", f"Host behind\n ProxyJump {host.name}")
+    inner.trust_key()
+    child = bed.laptop.terminal(BIN / "gpulab", "connect", "behind")
+    child.expect("Password: ")
+    started = psutil.Process(child.pid).children(recursive=True)
+    child.sendintr()
+    child.expect(pexpect.EOF)
+    child.close()
+    eventually(lambda: not any(map(is_alive, started)))
+    assert len(started) == 2 and "Failed" not in host.log.read_text()
+
+    host.trust_key()
+    child = bed.laptop.terminal(BIN / "gpulab", "connect", "behind", "--python", inner.python)
+    child.expect("Logged in")
+    child.sendintr()
+    child.expect(pexpect.EOF)
+    child.close()
+    assert kernel.value("run('behind', 'echo', 'up')") == "up\n" and inner.logins() == 1
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @pytest.mark.parametrize(
