@@ -130,7 +130,7 @@ def test_a_queued_job_is_cancelled_in_slurm(cluster, kernel):
 
 def test_what_the_host_says_of_itself_names_it(kernel):
     assert "server has no GPU" in kernel.ok("%submit --gpus 1 --wait -- true").said
-    assert "but server has" in kernel.refused("%submit --mem 900T -- true")
+    assert "but server has" in kernel.refused("%submit --mem 4T -- true")
 
 
 def test_a_desktop_is_refused(kernel):

@@ -150,8 +150,53 @@ def test_with_the_link_down_a_submit_is_refused_and_a_cancel_and_a_removal_wait(
     assert "The copy on cluster goes at" in kernel.ok("old.delete()").said
     host.log_in()
     assert kernel.value("str(job.wait())") == "cancelled"
-    assert job not in host.ok("squeue", "--me", "-h", "-o%Z")
+    assert not is_in_queue(host, job)
     assert host.laptop.gpulab("gc").returncode == 0 and not (host.home / "jobs" / old).exists()
+
+
+def is_in_queue(host, job):
+    return job in host.ok("squeue", "--me", "-h", "-o%Z %o")
+
+
+def test_a_cancel_is_sent_once_the_link_is_back_though_nobody_looks(host, kernel):
+    job = host.laptop.submit("--begin", "now+1hour", "--", "true")
+    host.wire.cut()
+    assert "as soon as the link is back" in host.laptop.gpulab("cancel", job).stderr
+    assert is_in_queue(host, job)
+    host.log_in()
+    eventually(lambda: not is_in_queue(host, job))
+    eventually(lambda: not list(host.laptop.home.glob("to-stop/cluster/j*")))
+
+
+@pytest.mark.long
+def test_a_release_with_the_link_down_outlives_its_kernel_and_keeps_the_work(host, kernel):
+    doomed = host.laptop.kernel()
+    host.write("hold-job", "")
+    doomed.ok(f"{names_for(host)}\n%alloc --time 5m --wait --as held")
+    doomed.ok(f"%%submit --as job\nhalf = 21\n{HELD}")
+    held, job = doomed.value("held.id"), doomed.value("job.id")
+    eventually(lambda: "begun" in doomed.value("job.logs()"))
+    host.wire.cut()
+    assert "not released yet" in doomed.ok("%alloc release").said
+    doomed.kill()
+    assert is_in_queue(host, held)
+    host.log_in()
+    eventually(lambda: not is_in_queue(host, held))
+    kernel.ok(f"%jobs pull {job}")
+    assert kernel.value("half") == 21
+
+
+@pytest.mark.long
+def test_an_allocation_does_not_outlive_a_laptop_that_vanished(host, kernel):
+    host.laptop.configure(defaults="--ssh cluster --time 5m", allocation_idle_minutes=0.1)
+    doomed = host.laptop.kernel()
+    doomed.ok("%alloc --wait --as held")
+    host.laptop.configure(defaults="--ssh cluster --time 5m")
+    held = doomed.value("held.id")
+    host.wire.stall()
+    doomed.kill()
+    eventually(lambda: not is_in_queue(host, held))
+    assert "idle" in next(job for job in host.jobs() if job["id"] == held)["message"]
 
 
 @pytest.mark.long
@@ -166,8 +211,8 @@ def test_a_submit_that_is_stopped_in_doubt_leaves_no_job_behind_unseen(host, ker
     hold.unlink()
     host.log_in()
     job = host.laptop.folders()[-1].name
+    eventually(lambda: not is_in_queue(host, job))
     eventually(lambda: host.laptop.jobs()[0]["state"] == "cancelled")
-    assert job not in host.ok("squeue", "--me", "-h", "-o%Z")
 
 
 @pytest.mark.long

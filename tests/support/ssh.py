@@ -155,6 +155,13 @@ class Laptop(Workspace):
 
         self._wires.append(Wire(socket.create_server(("127.0.0.1", port)), connect))
 
+    def let_reach(self, port):
+        """Its own loopback then leads to this port of the test's."""
+        listener = self.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen()
+        self._wires.append(Wire(listener, lambda: socket.create_connection(("127.0.0.1", port))))
+
     def add_to(self, name, text):
         """Adds to a file in its ~/.ssh."""
         with open(self.ssh_folder / name, "a") as file:

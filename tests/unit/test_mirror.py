@@ -13,6 +13,8 @@ from jupyter_gpu_lab.resources import Resources
 from jupyter_gpu_lab.schedulers.ssh import variables, wire
 from jupyter_gpu_lab.schedulers.ssh.mirror import Change, Mirror
 from jupyter_gpu_lab.schedulers.ssh.parts import Part
+from jupyter_gpu_lab.schedulers.ssh.transfers import retry_pause
+from jupyter_gpu_lab.ssh.errors import LinkError
 from jupyter_gpu_lab.store.blobs import digest_of
 from jupyter_gpu_lab.store.files import make_folder
 from jupyter_gpu_lab.store.home import Home
@@ -141,3 +143,8 @@ def test_a_stored_copy_is_read_with_no_link(tmp_path):
     )
     job = StoredJob(home.folder(home.ids()[0]), GpuLab(home=str(home.path)))
     assert (job.spec.ssh, job.state, job.logs()) == ("cluster", State.COMPLETED, "hello\n")
+
+
+def test_the_pause_between_tries_stays_short_after_days_with_no_link():
+    pauses = [retry_pause(LinkError("down"), failures) for failures in (1, 2, 50_000)]
+    assert pauses == [0.25, 0.5, 10]
