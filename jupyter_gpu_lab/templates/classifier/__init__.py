@@ -14,6 +14,7 @@ def train_classifier(*fields: Any, **later_fields: Any) -> tuple[Any, float]:
     except ModuleNotFoundError as error:
         raise GpulabError(
             f"The image classifier needs {error.name}. Install jupyter-gpu-lab's extra "
-            "`classifier`, or add --pip torch,timm,pillow,matplotlib,safetensors."
+            "`classifier`. Or add what the job's Python or image lacks of these: "
+            "--pip torch,timm,pillow,matplotlib,safetensors,tensorboard"
         ) from None
     return train(Settings(*fields, **later_fields))
