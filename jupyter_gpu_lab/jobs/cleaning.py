@@ -1,28 +1,22 @@
-"""Keeps a home small: selects jobs to remove, and applies the retention setting."""
+"""`gpulab rm` and `%jobs rm`: reads which jobs are meant, removes them, and says so."""
 
 import argparse
-import math
 import re
-import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
 
 from ..config import GpuLab
 from ..debug import suppress
 from ..errors import GpulabError, OptionError, suggest
 from ..resources import count_of, format_size, parse_duration
-from ..store import nfs, packing, sizes
+from ..store import sizes
 from ..store.home import Home
 from ..store.records import State
 from .deleting import remove_job, remove_on_hosts
-from .reports.timeline import end_of
+from .options.commands import CommandParser
+from .retention import time_since_end
 from .stored import StoredJob, all_jobs
 
-_DAY = 86400
-_TIDY_SECONDS = 3600
-_PACKING_SECONDS = 3  # at a time: `gpulab submit` waits for it as it exits
 _FINAL = [state.value for state in State if state.is_final and state is not State.PRUNED]
 _OTHER_SPELLINGS = {"canceled": "cancelled", "oom": "out_of_memory", "timed_out": "timeout"}
 
@@ -46,17 +40,14 @@ class Removal:
         with suppress(GpulabError):  # a damaged job goes only by its id
             state = job.state
             if state.is_final and (not self.states or state in self.states):
-                return self.older_than is None or _age(job) > self.older_than
+                return self.older_than is None or time_since_end(job) > self.older_than
         return False
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise OptionError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
-
-
 def removal_parser(command: str) -> argparse.ArgumentParser:
-    parser = _Parser(command, description="Delete ended jobs, or only their data.", add_help=False)
+    parser = CommandParser(
+        command, description="Delete ended jobs, or only their data.", add_help=False
+    )
     parser.add_argument("ids", nargs="*", metavar="ID")
     parser.add_argument("--older-than", metavar="AGE", help="those that ended so long ago: 30d")
     parser.add_argument(
@@ -104,12 +95,6 @@ def _parse_states(text: str) -> list[str]:
     return states
 
 
-def _age(job: StoredJob) -> float:
-    """Since it ended. One that was killed left no end, so its last sign of life stands for that."""
-    ends = [end_of(job, task, status) for task, status in job.statuses().items()]
-    return time.time() - max(ends)
-
-
 def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> list[str]:
     """Remove the named jobs, or those that are selected, and say what came of it."""
     if not named and not removal.selects:
@@ -138,34 +123,3 @@ def remove(named: Sequence[StoredJob], removal: Removal, settings: GpuLab) -> li
     which = f"job {done[0]}" if len(done) == 1 else count_of(len(done), "job")
     freed = format_size(max(before - sizes.size_of_all(home), 0))
     return [*lines, *remove_on_hosts(settings), f"Deleted {what}{which}. That freed {freed}."]
-
-
-def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
-    """Drop the data of jobs past the retention time, and pack those that ended a day ago."""
-    home, retention = Home(settings.home_path), settings.retention_days * _DAY
-    deadline = time.monotonic() + packing_seconds
-    with suppress(OSError), home.releasing() as digests:
-        for folder in map(home.folder, home.ids()):
-            job = StoredJob(folder, settings)
-            with suppress(GpulabError, OSError):
-                if retention and not folder.dropped.exists() and _ended_before(job, retention):
-                    digests |= remove_job(job, data_only=True)
-                may_pack = time.monotonic() < deadline and not folder.pack.path.exists()
-                if may_pack and _ended_before(job, _DAY):
-                    digests |= packing.pack_files(folder)
-
-
-def _ended_before(job: StoredJob, seconds: float) -> bool:
-    """Its file's age is looked at first, which spares asking the scheduler about newer jobs."""
-    is_old = nfs.age_of(job.folder.path / "job.json") > seconds
-    return is_old and job.state.is_final and _age(job) > seconds
-
-
-def tidy_now_and_then(settings: GpuLab) -> None:
-    """After a submit. In a thread, so that a notebook does not wait for it."""
-    stamp = settings.home_path / "tidied"
-    interval = min(_TIDY_SECONDS, settings.retention_days * _DAY / 2 or _TIDY_SECONDS)
-    if nfs.age_of(stamp) > interval:
-        with suppress(OSError):
-            stamp.touch(0o600)
-        threading.Thread(target=tidy, args=[settings, _PACKING_SECONDS], name="gpulab-tidy").start()

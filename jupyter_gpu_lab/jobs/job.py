@@ -13,7 +13,6 @@ from ..errors import GpulabError, OptionError
 from ..store.folder import JobFolder
 from ..store.records import State
 from . import notebook, submitted
-from .deleting import delete_job
 from .options.request import Options
 from .stored import StoredJob, all_jobs, find_job
 
@@ -107,6 +106,8 @@ class Job:
 
         `data_only` removes its inputs, results and checkpoints, and keeps its record and logs.
         """
+        from .deleting import delete_job
+
         delete_job(self._stored, data_only)
 
     def results(self) -> list[Any]:

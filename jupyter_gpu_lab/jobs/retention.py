@@ -9,7 +9,6 @@ from ..debug import suppress
 from ..errors import GpulabError
 from ..store import nfs, packing
 from ..store.home import Home
-from .deleting import remove_job
 from .reports.timeline import end_of
 from .stored import StoredJob
 
@@ -27,6 +26,8 @@ def tidy(settings: GpuLab, packing_seconds: float = math.inf) -> None:
             job = StoredJob(folder, settings)
             with suppress(GpulabError, OSError):
                 if retention and not folder.dropped.exists() and _ended_before(job, retention):
+                    from .deleting import remove_job  # which most submits are spared
+
                     digests |= remove_job(job, data_only=True)
                 may_pack = time.monotonic() < deadline and not folder.pack.path.exists()
                 if may_pack and _ended_before(job, _DAY):

@@ -14,14 +14,23 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...debug import suppress
-from ..context import MISSING, Namespace
+from ..context import Namespace
 from .reads import ATOMS, held_by
 from .user_modules import is_own
+from .values import (
+    Value,
+    all_in,
+    attribute_of,
+    defaults_and_closure,
+    item_from,
+    item_of,
+    items_of,
+    type_has,
+)
 
 _CHANGES_ITS_OBJECT = re.compile(
     r"(append|extend|pop)(left|item)?|insert|remove|discard|clear|update|setdefault|sort|reverse"
@@ -32,33 +41,15 @@ _CHANGES_ITS_ARGUMENT = re.compile(r"shuffle|setattr|delattr|copyto|heap(push|po
 _TRAINS = re.compile(
     r"(partial_)?fit(_\w+)?|train(_on_batch|_step)?|step|learn|minimize|optimize|apply_gradients"
 )
-_PASSES_ITEMS_ON = ("reversed", "sorted", "list", "tuple", "iter", "tqdm")
-_GIVES_PARTS = re.compile(r"(named_)?(parameters|buffers|modules|children)|values|items")
 _LEARNS = ("fit", "learn", "trainable_weights")  # what such an object has
 _MOST_CALLS = 300
-_MOST_ITEMS = 20
 _MOST_WALKED = 20_000
-
-
-@dataclass
-class _Value:
-    """What an expression may come to."""
-
-    objects: list[Any] = field(default_factory=list)  # the notebook's own
-    sources: list[Any] = field(default_factory=list)  # those that a new object was made from
-    definition: ast.FunctionDef | ast.AsyncFunctionDef | None = None  # a function of the cell's
-    parts: "list[_Value] | None" = None  # of a tuple or a list that the code makes
-    item: "_Value | None" = None  # of an iterator that it makes
-
-    @property
-    def everything(self) -> list[Any]:
-        return self.objects + self.sources
 
 
 @dataclass
 class _Scope:
     globals: Namespace
-    names: dict[str, _Value]
+    names: dict[str, Value]
     declared_global: set[str] = field(default_factory=set)
     flags: dict[str, bool] = field(default_factory=dict)  # as in `run_epoch(training=False)`
 
@@ -72,7 +63,7 @@ class Foreseen:
 def foresee(statements: list[ast.stmt], namespace: Namespace, inputs: Namespace) -> Foreseen:
     """`inputs` are what the names were at the submit."""
     walker = _Walker(namespace)
-    walker.cell_names |= {name: _Value([value]) for name, value in inputs.items()}
+    walker.cell_names |= {name: Value([value]) for name, value in inputs.items()}
     walker.run(statements, _Scope(namespace, walker.cell_names))
     return walker.found
 
@@ -80,7 +71,7 @@ def foresee(statements: list[ast.stmt], namespace: Namespace, inputs: Namespace)
 class _Walker:
     def __init__(self, namespace: Namespace) -> None:
         self.found = Foreseen()
-        self.cell_names: dict[str, _Value] = {}
+        self.cell_names: dict[str, Value] = {}
         self._namespace = namespace
         self._entered: set[object] = set()
         self._trained: dict[int, Any] = {}
@@ -97,18 +88,20 @@ class _Walker:
                 case ast.AugAssign(target, _, value):
                     self._evaluate(value, scope)
                     old = self._evaluate(target, scope)
-                    self._change(each for each in old.objects if _has(each, "__iadd__", "__ior__"))
+                    self._change(
+                        each for each in old.objects if type_has(each, "__iadd__", "__ior__")
+                    )
                     self._assign(target, old, scope)
                 case ast.Delete(targets):
                     for target in targets:
-                        self._assign(target, _Value(), scope)
+                        self._assign(target, Value(), scope)
                 case ast.For(target, source, body, orelse):
-                    self._assign(target, _items_of(self._evaluate(source, scope)), scope)
+                    self._assign(target, items_of(self._evaluate(source, scope)), scope)
                     self.run(body + orelse, scope)
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
-                    scope.names[node.name] = _Value(definition=node)
+                    scope.names[node.name] = Value(definition=node)
                 case ast.ClassDef():
-                    scope.names[node.name] = _Value()
+                    scope.names[node.name] = Value()
                 case ast.Global(names):
                     scope.declared_global.update(names)
                 case ast.If(ast.Name(name), body, orelse) if name in scope.flags:
@@ -118,7 +111,7 @@ class _Walker:
                 case _:
                     self.run(ast.iter_child_nodes(node), scope)
 
-    def _assign(self, target: ast.expr, value: _Value, scope: _Scope) -> None:
+    def _assign(self, target: ast.expr, value: Value, scope: _Scope) -> None:
         match target:
             case ast.Name(name):
                 if name in scope.declared_global and scope.globals is self._namespace:
@@ -128,7 +121,7 @@ class _Walker:
             case ast.Attribute(owner) | ast.Subscript(owner):
                 self._change(self._evaluate(owner, scope).objects)
             case ast.Tuple(parts) | ast.List(parts):
-                values = value.parts or [_Value(sources=value.everything)] * len(parts)
+                values = value.parts or [Value(sources=value.everything)] * len(parts)
                 for part, each in zip(parts, values, strict=False):
                     self._assign(part, each, scope)
 
@@ -137,39 +130,39 @@ class _Walker:
             if not issubclass(type(each), (*ATOMS, tuple, frozenset)):
                 self.found.objects[id(each)] = each
 
-    def _evaluate(self, node: ast.AST, scope: _Scope) -> _Value:
+    def _evaluate(self, node: ast.AST, scope: _Scope) -> Value:
         match node:
             case ast.Name(name):
                 return self._look_up(name, scope)
             case ast.Constant(constant):
-                return _Value([constant])
+                return Value([constant])
             case ast.Attribute(owner, name):
-                return _attribute_of(self._evaluate(owner, scope), name)
+                return attribute_of(self._evaluate(owner, scope), name)
             case ast.Subscript(owner, index):
-                return _item_of(self._evaluate(owner, scope), self._evaluate(index, scope))
+                return item_of(self._evaluate(owner, scope), self._evaluate(index, scope))
             case ast.Call():
                 return self._call(node, scope)
             case ast.Tuple(parts) | ast.List(parts):
                 values = [self._evaluate(part, scope) for part in parts]
-                return _Value(sources=_all_in(values), parts=values)
+                return Value(sources=all_in(values), parts=values)
             case ast.Lambda():
-                return _Value()
+                return Value()
         values = [self._evaluate(part, scope) for part in ast.iter_child_nodes(node)]
-        return _Value(sources=_all_in(values))
+        return Value(sources=all_in(values))
 
-    def _look_up(self, name: str, scope: _Scope) -> _Value:
+    def _look_up(self, name: str, scope: _Scope) -> Value:
         if name in scope.names:
             return scope.names[name]
         if scope.globals is self._namespace and name in self.cell_names:
             return self.cell_names[name]
-        return _Value([scope.globals[name]] if name in scope.globals else [])
+        return Value([scope.globals[name]] if name in scope.globals else [])
 
-    def _call(self, call: ast.Call, scope: _Scope) -> _Value:
+    def _call(self, call: ast.Call, scope: _Scope) -> Value:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-        receiver = _Value()
+        receiver = Value()
         if isinstance(call.func, ast.Attribute):
             receiver = self._evaluate(call.func.value, scope)
-            callee = _attribute_of(receiver, name)
+            callee = attribute_of(receiver, name)
         else:
             callee = self._evaluate(call.func, scope)
         arguments = [self._evaluate(each, scope) for each in call.args]
@@ -183,17 +176,17 @@ class _Walker:
         elif not sum(self._follow(each, arguments, keywords) for each in callee.objects):
             self._judge(name, receiver, arguments, keywords)
         origin = receiver if isinstance(call.func, ast.Attribute) else callee
-        sources = _all_in([origin, *arguments, *keywords.values()])
-        return _Value(sources=sources, item=_item_from(name, receiver, arguments))
+        sources = all_in([origin, *arguments, *keywords.values()])
+        return Value(sources=sources, item=item_from(name, receiver, arguments))
 
-    def _follow(self, callee: Any, arguments: list[_Value], keywords: dict[str, _Value]) -> bool:
+    def _follow(self, callee: Any, arguments: list[Value], keywords: dict[str, Value]) -> bool:
         """Walk the callee's code, if it is the user's."""
         if type(callee) is partial:
-            arguments = [*(_Value([each]) for each in callee.args), *arguments]
-            keywords = {key: _Value([each]) for key, each in callee.keywords.items()} | keywords
+            arguments = [*(Value([each]) for each in callee.args), *arguments]
+            keywords = {key: Value([each]) for key, each in callee.keywords.items()} | keywords
             return self._follow(callee.func, arguments, keywords)
         if type(callee) is MethodType:
-            return self._follow(callee.__func__, [_Value([callee.__self__]), *arguments], keywords)
+            return self._follow(callee.__func__, [Value([callee.__self__]), *arguments], keywords)
         if type(callee) is not FunctionType:
             method = inspect.getattr_static(type(callee), "__call__", None)
             is_plain = type(method) is FunctionType
@@ -205,7 +198,7 @@ class _Walker:
         with suppress(OSError, SyntaxError, ValueError, IndexError):
             definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
             if isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
-                scope = _Scope(home, _defaults_and_closure(function))
+                scope = _Scope(home, defaults_and_closure(function))
                 self._enter(definition, scope, arguments, keywords, function.__code__)
                 return True
         return False
@@ -214,8 +207,8 @@ class _Walker:
         self,
         definition: ast.FunctionDef | ast.AsyncFunctionDef,
         scope: _Scope,
-        arguments: list[_Value],
-        keywords: dict[str, _Value],
+        arguments: list[Value],
+        keywords: dict[str, Value],
         identity: object = None,
     ) -> None:
         given = [*arguments, *keywords.values()]
@@ -229,7 +222,7 @@ class _Walker:
         positional = [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)]
         for node in ast.walk(definition.args):
             if isinstance(node, ast.arg):
-                scope.names.setdefault(node.arg, _Value())
+                scope.names.setdefault(node.arg, Value())
         scope.names |= dict(zip(positional, arguments, strict=False)) | keywords
         for name, value in scope.names.items():
             if len(value.objects) == 1 and type(value.objects[0]) is bool:
@@ -237,19 +230,19 @@ class _Walker:
         self.run(definition.body, scope)
 
     def _judge(
-        self, name: str, receiver: _Value, arguments: list[_Value], keywords: dict[str, _Value]
+        self, name: str, receiver: Value, arguments: list[Value], keywords: dict[str, Value]
     ) -> None:
         """A call into a library."""
         objects = [each for each in receiver.objects if not isinstance(each, ModuleType)]
-        self._change(keywords.get("out", _Value()).objects)
-        if any(each is True for each in keywords.get("inplace", _Value()).objects):
+        self._change(keywords.get("out", Value()).objects)
+        if any(each is True for each in keywords.get("inplace", Value()).objects):
             self._change(objects)
         if _TRAINS.fullmatch(name):
-            if name == "train" and any(_has(each, "eval") for each in objects):
+            if name == "train" and any(type_has(each, "eval") for each in objects):
                 return  # `model.train()` only sets a flag
             self._change(objects)
             self._train(receiver.everything)
-            is_scaler = any(_has(each, "unscale_") for each in objects) or not objects
+            is_scaler = any(type_has(each, "unscale_") for each in objects) or not objects
             for value in (*arguments, *keywords.values()):
                 self._train(value.everything if name == "step" and is_scaler else value.objects)
         elif not objects and not receiver.sources:
@@ -266,96 +259,18 @@ class _Walker:
                 self._change(filter(_learns, held_by(holder, _MOST_WALKED)))
 
 
-def _has(value: Any, *names: str) -> bool:
-    return any(hasattr(type(value), name) for name in names)
-
-
 def _learns(value: Any) -> bool:
-    return _has(value, *_LEARNS) or (_has(value, "requires_grad") and value.requires_grad is True)
+    return type_has(value, *_LEARNS) or (
+        type_has(value, "requires_grad") and value.requires_grad is True
+    )
 
 
 def _gives_a_copy(value: Any, method: str) -> bool:
     """Arrays, frames and datasets do, from methods by which other objects change."""
     if method == "sort":
-        return _has(value, "shape") and not _has(value, "partition")
-    return method in ("add", "assign") and _has(value, "shape") and not _has(value, "assign_add")
-
-
-def _all_in(values: Iterable[_Value]) -> list[Any]:
-    return _distinct(each for value in values for each in value.everything)
-
-
-def _item_from(name: str, receiver: _Value, arguments: list[_Value]) -> _Value | None:
-    """What a loop over the call's result gets, where that is not new."""
-    if name == "zip":
-        return _Value(parts=list(map(_items_of, arguments)))
-    if name == "enumerate" and arguments:
-        return _Value(parts=[_Value(), _items_of(arguments[0])])
-    if name in _PASSES_ITEMS_ON and arguments:
-        return _items_of(arguments[0])
-    if not _GIVES_PARTS.fullmatch(name):
-        return None
-    part = _Value(sources=receiver.sources)
-    for each in receiver.objects:
-        part.objects += _items_in(each.values()) if type(each) is dict else [each]
-    return _Value(parts=[_Value(), part]) if name.startswith(("named_", "items")) else part
-
-
-def _distinct(objects: Iterable[Any]) -> list[Any]:
-    return list({id(each): each for each in objects if not isinstance(each, ATOMS)}.values())
-
-
-def _defaults_and_closure(function: FunctionType) -> dict[str, _Value]:
-    parameters = inspect.signature(function).parameters.values()
-    known = {each.name: each.default for each in parameters if each.default is not each.empty}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # an empty one
-            known[name] = cell.cell_contents
-    return {name: _Value([value]) for name, value in known.items()}
-
-
-def _attribute_of(owner: _Value, name: str) -> _Value:
-    """No property is run. What cannot be found so is taken to be a part of its owner."""
-    result = _Value(sources=list(owner.sources))
-    for each in owner.objects:
-        found = inspect.getattr_static(each, name, MISSING)
-        if type(found) is FunctionType and found is inspect.getattr_static(type(each), name, None):
-            result.objects.append(MethodType(found, each))
-        elif found is not MISSING and (type(found) is FunctionType or not _has(found, "__get__")):
-            result.objects.append(found)
-        elif not isinstance(each, ATOMS) and not inspect.isroutine(found):
-            result.objects.append(each)
-    return result
-
-
-def _item_of(owner: _Value, index: _Value) -> _Value:
-    result = _Value(sources=list(owner.sources))
-    keys = [key for key in index.objects if isinstance(key, str | int)]
-    for each in owner.objects:
-        if type(each) not in (dict, list, tuple):
-            result.sources.append(each)  # a copy, as often as a view
-        elif not keys:
-            result.objects += _items_in(each.values() if type(each) is dict else each)
-        for key in keys if type(each) in (dict, list, tuple) else ():
-            with suppress(LookupError, TypeError):
-                result.objects.append(each[key])
-    return result
-
-
-def _items_of(source: _Value) -> _Value:
-    """What a loop's variable may be."""
-    if source.item:
-        return source.item
-    result = _Value(sources=list(source.sources))
-    for part in source.parts or ():
-        result.objects += part.objects
-    for each in source.objects:
-        if type(each) in (list, tuple, set):
-            result.objects += _items_in(each)
-        else:
-            result.sources.append(each)
-    return result
-
-
-def _items_in(items: Iterable[Any]) -> list[Any]:
-    return _distinct(islice(items, _MOST_ITEMS))
+        return type_has(value, "shape") and not type_has(value, "partition")
+    return (
+        method in ("add", "assign")
+        and type_has(value, "shape")
+        and not type_has(value, "assign_add")
+    )
