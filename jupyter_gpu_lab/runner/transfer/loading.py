@@ -92,7 +92,8 @@ def _install_modules(run: Run) -> Snapshot:
 def choose_path(spec: Spec, notebook: list[str]) -> list[str]:
     """The job's sys.path. An image has its own libraries, and takes only the user's folders."""
     first = [spec.packages] if spec.packages else []
-    if spec.image:
+    if spec.image:  # its Python had started before --env was applied
+        first += filter(None, spec.env.get("PYTHONPATH", "").split(os.pathsep))
         return first + [each for each in notebook if is_own_path(f"{each}/")] + sys.path
     by_modules = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return first + [p for p in by_modules if p and p not in notebook + first] + notebook
