@@ -3,7 +3,7 @@
 import { JupyterFrontEnd } from '@jupyterlab/application';
 import { Dialog, ISessionContext, Notification, showDialog } from '@jupyterlab/apputils';
 import { Cell } from '@jupyterlab/cells';
-import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+import { INotebookTracker } from '@jupyterlab/notebook';
 import {
   closeIcon,
   deleteIcon,
@@ -19,12 +19,11 @@ import {
 
 import { jobsInside, releaseText } from './allocations';
 import { fetchCard, IJob, isActive, request } from './api';
-import { isEdited } from './card/edits';
 import { chooseCode, chooseResources, IRerun, optionsOf } from './card/rerun';
 import { CommandIDs } from './commands';
 import { boardIcon, desktopIcon } from './icons';
 import { Conflict, pull, pythonKernel, whenReady } from './kernel';
-import { cardsIn, IPlacedCard } from './saved';
+import { JobNotebooks } from './notebooks';
 import { isOver } from './states';
 import { JobStore } from './store';
 import { submitLine } from './submit/line';
@@ -67,12 +66,14 @@ function conflictText(names: string[]): string {
   );
 }
 
-export class JobActions {
+export class JobActions extends JobNotebooks {
   constructor(
-    private _app: JupyterFrontEnd,
-    private _notebooks: INotebookTracker,
+    app: JupyterFrontEnd,
+    notebooks: INotebookTracker,
     private _store: JobStore
-  ) {}
+  ) {
+    super(app, notebooks);
+  }
 
   /** Those that make sense for the job as it stands. `under` is the cell that its card is in. */
   offered(job: IJob, host: Host, under?: Cell): IAction[] {
@@ -176,23 +177,6 @@ export class JobActions {
     return job.copy && job.tasks === 1 ? [action] : [];
   }
 
-  /** In the open notebooks. */
-  cardsOf(id: string): IPlacedCard[] {
-    return this._notebooks
-      .filter(() => true)
-      .flatMap(cardsIn)
-      .filter(card => card.id === id);
-  }
-
-  /** The cell that a card is `under`, or else the one that made the job, if it has been edited. */
-  editedCell(job: IJob, under?: Cell): Cell | undefined {
-    const cell = under ?? this._cellThatMade(job);
-    const source = cell?.model?.sharedModel.source ?? '';
-    // A copy of the cell has its card too. One that only shows the job has nothing to compare.
-    const submits = cell?.model?.id === job.origin?.cell || source.includes('%submit');
-    return submits && job.checksums && isEdited(source, job.checksums) ? cell : undefined;
-  }
-
   async cancel(job: IJob): Promise<void> {
     if (job.kind === 'allocation') {
       return void (await this._release(job));
@@ -214,49 +198,6 @@ export class JobActions {
     ) {
       await this._change(`jobs/${job.id}/cancel`, 'POST');
     }
-  }
-
-  /** Opens the job's notebook at its cell. */
-  async reveal(job: IJob): Promise<NotebookPanel> {
-    const panel =
-      this._ownCard(job)?.panel ?? (await this.openNotebook(job.origin?.notebook ?? ''));
-    this._app.shell.activateById(panel.id);
-    await panel.context.ready;
-    await panel.revealed;
-    const wanted = cardsIn(panel).find(card => card.id === job.id)?.cell.id ?? job.origin?.cell;
-    const index = panel.content.widgets.findIndex(cell => cell.model.id === wanted);
-    if (index < 0) {
-      throw new Error(
-        trans.__('The cell that made this job is no longer in %1.', panel.context.path)
-      );
-    }
-    panel.content.deselectAll();
-    panel.content.activeCellIndex = index;
-    await panel.content.scrollToItem(index, 'start').catch(() => undefined);
-    return panel;
-  }
-
-  /** The open card in the cell that made the job, though its notebook may have been renamed. */
-  private _ownCard({ id, origin }: IJob): IPlacedCard | undefined {
-    const cards = this.cardsOf(id);
-    return (
-      cards.find(card => card.panel.context.path === origin?.notebook) ??
-      cards.find(card => !origin || card.cell.id === origin.cell)
-    );
-  }
-
-  private _cellThatMade(job: IJob): Cell | undefined {
-    const panel =
-      this._ownCard(job)?.panel ??
-      this._notebooks.find(each => each.context.path === job.origin?.notebook);
-    return panel?.content.widgets.find(cell => cell.model.id === job.origin?.cell);
-  }
-
-  async openNotebook(path: string): Promise<NotebookPanel> {
-    await this._app.serviceManager.contents.get(path, { content: false }).catch(() => {
-      throw new Error(trans.__('%1 has been moved or deleted. Open it, and try again.', path));
-    });
-    return this._app.commands.execute('docmanager:open', { path, factory: 'Notebook' });
   }
 
   /** Away from a cell, results go to the notebook that made the job, and never to a guess. */
