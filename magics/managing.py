@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jupyter_gpu_lab.config import load_settings
 from jupyter_gpu_lab.errors import JobNotFoundError, OptionError, suggest
 from jupyter_gpu_lab.jobs import cleaning, notebook
-from jupyter_gpu_lab.jobs.interrupting import interrupt_and_wait
+from jupyter_gpu_lab.jobs.interrupting import cancel_each, interrupt_and_wait
 from jupyter_gpu_lab.jobs.job import job_named, rerun
 from jupyter_gpu_lab.jobs.options.rerun import parse_rerun, rerun_help
 from jupyter_gpu_lab.jobs.options.tokenizer import split_line
@@ -127,7 +127,8 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
     variables: list[str] = []
     if verb == "pull":
         names, variables = _jobs_and_variables(names)
-    for job in list(map(job_named, names)):  # a wrong name is refused before any job is touched
+    jobs = list(map(job_named, names))  # a wrong name is refused before any job is touched
+    for job in cancel_each(jobs) if verb == "cancel" else jobs:
         match verb:
             case "logs":
                 print(job.logs(rank), end="")
@@ -146,7 +147,6 @@ def _act(shell: Any, verb: str, words: list[str]) -> None:
                     notebook.warn(remark)
                 Card(shell, job).draw(summary(job))
             case "cancel":
-                job.cancel()
                 Card(shell, job).draw(summary(job))
 
 

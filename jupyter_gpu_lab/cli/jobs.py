@@ -8,7 +8,7 @@ from typing import Any
 from ..config import load_settings
 from ..errors import OptionError
 from ..jobs import cleaning, retention
-from ..jobs.interrupting import interrupt_and_wait
+from ..jobs.interrupting import cancel_each, interrupt_and_wait
 from ..jobs.options.parser import asks_for_help, options_help, parse_words
 from ..jobs.options.rerun import parse_rerun, rerun_help
 from ..jobs.reports.outputs import follow
@@ -150,8 +150,7 @@ def _fetch(arguments: Namespace) -> None:
 
 
 def _cancel(arguments: Namespace) -> None:
-    for job in list(map(find_job, arguments.job)):
-        job.cancel()
+    for job in cancel_each(list(map(find_job, arguments.job))):
         print(status_text(summary(job)))
 
 

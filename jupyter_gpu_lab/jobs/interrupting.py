@@ -1,8 +1,9 @@
 """The notebook's stop button, for a job: it raises KeyboardInterrupt there, and keeps the work."""
 
 import time
+from collections.abc import Iterator
 
-from ..errors import JobError, StoreError
+from ..errors import JobError, SchedulerError, StoreError
 from ..schedulers.choice import scheduler_for
 from ..store import nfs, requests
 from ..store.files import names_in
@@ -31,6 +32,20 @@ def interrupt(job: StoredJob) -> None:
             _send(job, attempt)
         else:
             _cancel_tasks(job, [task])
+
+
+def cancel_each(jobs: list[StoredJob]) -> Iterator[StoredJob]:
+    """Gives each once it is cancelled. Trouble with one must not leave the others running."""
+    troubles = []
+    for job in jobs:
+        try:
+            job.cancel()
+        except SchedulerError as error:
+            troubles.append(str(error))
+        else:
+            yield job
+    if troubles:
+        raise SchedulerError("\n".join(troubles))
 
 
 def _cancel_tasks(job: StoredJob, tasks: list[int]) -> None:
