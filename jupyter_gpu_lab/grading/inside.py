@@ -23,7 +23,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from ..debug import suppress
-from ..runner.notebook.client import manager_for, path_for_kernel
+from ..runner.notebook.client import kernel_in_image, manager_for, path_for_kernel
 from .containment import Reach, namespaces
 from .limits import MOST_DISK
 
@@ -106,7 +106,7 @@ async def _start_kernel(request: dict[str, Any]) -> _Client:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # the site's is lower
         resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_DISK, MOST_DISK))  # no poll is so quick
-    manager = manager_for(None, Path(tempfile.mkdtemp()))
+    manager = manager_for(kernel_in_image(None), Path(tempfile.mkdtemp()))
     client = _Client(
         nbformat.v4.new_notebook(),
         manager,

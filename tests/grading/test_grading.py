@@ -83,7 +83,9 @@ def in_place(body, options=""):
 
 
 def test_a_small_class_gets_the_right_gradebook(course, spy):
-    course.submit("ada", essay="It is so.", square=in_place(SQUARE))
+    standard = f"from statistics import mean\n{DOUBLE}"
+    course.submit("ada", essay="It is so.", double=standard, square=in_place(SQUARE))
+    course.write("submitted/ada/ps1/statistics.py", "# which hides Python's in no notebook")
     course.submit("loop", double=LOOP, at=LATE)
     course.submit("hog", square=HOG)
     course.submit("invalid").write_text('{"cells": [')
