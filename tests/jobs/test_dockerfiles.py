@@ -105,9 +105,10 @@ RUN python3 -c 'import greeting, os; print(greeting.TEXT, os.getuid(), os.getcwd
     _, mapped = log.stdout.split("cat /proc/self/uid_map\n")
     assert mapped.split()[:4] == ["0", slurm.ok("id", "-u"), "1", "Packing"]  # no range of ids
 
+    slurm.write("lib/added.py", "")
     slurm.environment["MODE"] = "the notebook's"
-    ran = slurm.kernel().ok("""%%submit --image mine --env LEVEL=2 --wait
-import greeting, os
+    ran = slurm.kernel().ok("""%%submit --image mine --env LEVEL=2 --env PYTHONPATH=lib --wait
+import added, greeting, os
 assert os.environ["LEVEL"] == "2"
 print(greeting.TEXT, os.environ["MODE"], open("/opt/app/built").read(), sep=", ", end="")""")
     assert ran.stdout == "as submitted, fast lane, as submitted 0 /opt/app\n"
