@@ -15,7 +15,7 @@ from ..store.files import make_folder
 from ..store.manifest import is_whole, write_manifest
 
 _PACKAGE = Path(__file__).parent.parent
-_NEEDED = ("cloudpickle", "ipython", "xxhash")
+_NEEDED = ("cloudpickle", "ipython", "jupyter-core", "xxhash")
 # To run one, and its magics.
 _FOR_NOTEBOOKS = ("ipykernel", "nbclient", "nvidia-ml-py", "psutil", "rich")
 
