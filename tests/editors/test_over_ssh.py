@@ -105,6 +105,10 @@ def test_a_queued_job_does_not_see_a_later_edit(project):
     for name in ("own_module.py", "README.md", "new.txt"):
         project.write(name, "N = 2")
     assert "Sent 3 files" in project.run("own_module.N").said
+    project.write("train.py", "print(1)")
+    kernel.ok("%submit --ssh server --files --after gate --as script train.py")
+    project.write("train.py", "print(2)")
+    assert kernel.ok("%submit --ssh server --files --wait train.py").stdout == "2\n"
     project.write("config.txt", "two")
     before = project.laptop.folders()
     words = kernel.refused(f"%%submit --ssh server --files\n{read}")
@@ -114,7 +118,9 @@ def test_a_queued_job_does_not_see_a_later_edit(project):
 
     assert "Unfinished jobs share" in project.run(read, "--replace-files --wait").stderr
     assert kernel.value("seen") == "two"
-    kernel.ok("queued.cancel(); gate.cancel()")
+    kernel.ok("%jobs cancel queued")
+    (project.there / "go").touch()
+    assert kernel.value("script.wait() and script.logs()") == "1\n"
 
 
 def test_a_fetch_and_a_send_lose_nobodys_edits(project, bed):

@@ -159,12 +159,12 @@ def is_in_queue(host, job):
 
 
 def test_a_cancel_is_sent_once_the_link_is_back_though_nobody_looks(host, kernel):
-    job = host.laptop.submit("--begin", "now+1hour", "--", "true")
+    jobs = [host.laptop.submit("--begin", "now+1hour", "--", "true") for _ in range(2)]
     host.wire.cut()
-    assert "as soon as the link is back" in host.laptop.gpulab("cancel", job).stderr
-    assert is_in_queue(host, job)
+    assert host.laptop.gpulab("cancel", *jobs).stderr.count("as soon as the link is back") == 2
+    assert all(is_in_queue(host, job) for job in jobs)
     host.log_in()
-    eventually(lambda: not is_in_queue(host, job))
+    eventually(lambda: not any(is_in_queue(host, job) for job in jobs))
     eventually(lambda: not list(host.laptop.home.glob("to-stop/cluster/j*")))
 
 
