@@ -1,5 +1,6 @@
 """Kernels and processes are killed under peeks, kept work, models, live workers and notebooks."""
 
+import json
 import os
 import signal
 
@@ -111,3 +112,24 @@ threading.Thread(target=follow).start()""")
     eventually(lambda: not go.exists())
     assert kernel.ok(LIVE + "print(rate)").stdout == "2\n"
     kernel.ok("%alloc release")
+
+
+@pytest.mark.parametrize("then", ["finish", "die"])
+def test_the_host_of_a_job_in_an_allocation_is_killed(anywhere, then):
+    """The allocation lives on, so the scheduler has nothing to say of it."""
+    (kernel := anywhere.kernel()).ok("%alloc --wait")
+    kernel.ok(f"%%submit --as run{GATED}")
+    eventually(lambda: kernel.value("run.logs()"))
+    record = json.loads((anywhere.folders()[-1] / "host.json").read_text())
+    os.kill(record["pid"], signal.SIGKILL)
+    kernel.ok("%submit --wait -- true")
+    assert kernel.value("run.state.value") == "running"
+    if then == "die":
+        os.kill(record["leaders"]["0"][0], signal.SIGKILL)
+        assert kernel.value("run.wait(100).value") == "failed"
+        assert "were killed" in kernel.refused("run.result()")
+    else:
+        anywhere.write("go", "")
+        assert kernel.value("(run.wait(100).value, run.result()['x'])") == ("completed", 42)
+    kernel.ok("%alloc release")
+    eventually(lambda: not anywhere.processes())

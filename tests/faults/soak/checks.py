@@ -165,7 +165,10 @@ def only_models_outlive_the_jobs(models):
     for job in gpulab.list_jobs():
         job.delete()
     collect()
-    yield from (f"left behind: {path}" for path in [*HOME.glob("jobs/*"), *HOME.glob("blobs/*")])
+    for path in [*HOME.glob("jobs/**/*"), *HOME.glob("blobs/*")]:
+        # NFS renames a deleted file while we have it open, as we do the last live workers' log.
+        if path.is_file() and not path.name.startswith(".nfs"):
+            yield f"left behind: {path}"
     for label, data in models.items():
         if gpulab.load(label) != data:
             yield f"model {label} is not what was kept"
