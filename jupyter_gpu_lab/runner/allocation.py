@@ -8,11 +8,13 @@ from collections.abc import Callable
 from ..debug import suppress
 from ..errors import GpulabError
 from ..resources import format_duration
+from ..schedulers import host_record
+from ..schedulers.base import Report
 from ..schedulers.environment import travels
 from ..store import nfs
 from ..store.files import make_folder, names_in, touch
 from ..store.folder import JobFolder
-from ..store.records import End
+from ..store.records import End, State
 from .doorbell import Doorbell
 from .live.idling import Idling
 from .warm.starter import StartedHost, Starter
@@ -25,7 +27,7 @@ _HOST_EXIT_SECONDS = 12  # a host waits 10 for its job
 def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
     make_folder(folder.queue)
     closed, limit = folder.path / "closed", folder.spec.idle_seconds or 0
-    hosts: list[StartedHost] = []
+    hosts: dict[StartedHost, JobFolder] = {}
     workers: dict[StartedHost, Idling] = {}  # those of the hosts that run live workers
     starter, doorbell = Starter(folder, is_stopping), Doorbell(folder.queue)
     busy_at = looked_at = time.monotonic()
@@ -38,9 +40,11 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
         is_idle = time.monotonic() - busy_at > limit
         if is_idle:
             touch(closed)  # before the last look at the queue: see `InAllocation.submit`
-        hosts = [host for host in hosts if host.poll() is None]
+        hosts = {
+            host: job for host, job in hosts.items() if host.poll() is None or not _settle(job)
+        }
         workers = {host: workers[host] for host in hosts if host in workers}
-        hosts += _start_queued(folder, starter, workers)
+        hosts |= _start_queued(folder, starter, workers)
         if not all(host in workers and workers[host].is_idle(afresh=is_idle) for host in hosts):
             busy_at = time.monotonic()
             if is_idle:
@@ -53,8 +57,23 @@ def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
         doorbell.pause(_REMOTE_TICK if is_remote else _TICK)
     with suppress(OSError):
         touch(closed)
-    _stop(hosts)
+    _stop(list(hosts))
     return End("killed", time.time())
+
+
+def _settle(job: JobFolder) -> bool:
+    """For a job whose host has exited. False while its leader runs on.
+
+    A host that was killed has left it as running, and only we can tell that it no longer is.
+    """
+    with suppress(OSError, GpulabError):
+        report = host_record.read_reports(job).get(0)
+        if report and report.state.is_final:
+            return True
+        if host_record.orphaned_tasks(job):
+            return False
+        host_record.write_record(job, {0: Report(State.FAILED, "Its processes were killed.")}, {})
+    return True
 
 
 def _stop(hosts: list[StartedHost]) -> None:
@@ -67,9 +86,9 @@ def _stop(hosts: list[StartedHost]) -> None:
 
 def _start_queued(
     folder: JobFolder, starter: Starter, workers: dict[StartedHost, Idling]
-) -> list[StartedHost]:
+) -> dict[StartedHost, JobFolder]:
     """Each job gets its notebook's environment, and those variables that describe this one."""
-    hosts = []
+    hosts = {}
     allocation = {name: value for name, value in os.environ.items() if not travels(name)}
     for job_id in sorted(names_in(folder.queue)):
         job = folder.sibling(job_id)
@@ -77,7 +96,8 @@ def _start_queued(
             touch(job.path / "taken")
         with suppress(OSError, GpulabError):  # taken back, or deleted
             (folder.queue / job_id).unlink()
-            hosts.append(starter.start(job, job.read("env") | allocation))
+            host = starter.start(job, job.read("env") | allocation)
+            hosts[host] = job
             if job.spec.kind == "live":
-                workers[hosts[-1]] = Idling(job)
+                workers[host] = Idling(job)
     return hosts
