@@ -9,7 +9,7 @@ from pathlib import Path
 
 from safetensors.torch import save_model
 
-from ...errors import GpulabError, OptionError
+from ...errors import OptionError
 from ...resources import count_of
 from .cache import Cache
 from .dataset import Dataset, load_dataset
@@ -82,15 +82,15 @@ def _describe(data: Dataset, parts: dict[str, list[int]], settings: Settings) ->
 
 def _keep(model: Classifier, settings: Settings, accuracy: float) -> None:
     """A failure here must not cost the job its results."""
-    from ...jobs.models.keeping import keep_from_inside
-    from ...jobs.stored import find_job
-
     run = {name: value for name, value in vars(settings).items() if name != "files"}
     try:
+        from ...jobs.models.keeping import keep_from_inside
+        from ...jobs.stored import find_job
+
         job = find_job(os.environ["GPULAB_JOB"])
         job = job.at(int(os.environ["GPULAB_TASK"])) if job.is_whole_sweep else job
         label = keep_from_inside(job, settings.keep, "model", model, run | {"accuracy": accuracy})
-    except (GpulabError, OSError) as error:
+    except Exception as error:
         remedy = f"job.keep({settings.keep!r}, 'model')"
         print(f"The model was not kept. {error} In the notebook, try: {remedy}", file=sys.stderr)
     else:
