@@ -45,7 +45,7 @@ def _command(plan: Plan, work: Path, own: Path) -> list[str]:
     except OptionError:
         raise NotContained("neither Apptainer nor Singularity is on PATH") from None
     options = [*containment.OPTIONS, f"--workdir={own}", f"--home={own}/home:/gpulab/home"]
-    read_only = {_RUNTIME: plan.runtime, _CGROUPS: own / "empty"} | {at: at for at in plan.data}
+    read_only = {_RUNTIME: plan.runtime, _CGROUPS: f"{own}/empty"} | {at: at for at in plan.data}
     options.append(f"--mount={mount_option(work, WORK)}")
     options += [f"--mount={mount_option(path, at, True)}" for at, path in read_only.items()]
     at = argv.index(plan.image)

@@ -109,6 +109,7 @@ RUN python3 -c 'import greeting, os; print(greeting.TEXT, os.getuid(), os.getcwd
     slurm.environment["MODE"] = "the notebook's"
     ran = slurm.kernel().ok("""%%submit --image mine --env LEVEL=2 --env PYTHONPATH=lib --wait
 import added, greeting, os
+__import__("jupyter_gpu_lab.jobs.models.keeping")  # as the classifier does, for `keep`
 assert os.environ["LEVEL"] == "2"
 print(greeting.TEXT, os.environ["MODE"], open("/opt/app/built").read(), sep=", ", end="")""")
     assert ran.stdout == "as submitted, fast lane, as submitted 0 /opt/app\n"
