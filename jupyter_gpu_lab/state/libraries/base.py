@@ -105,6 +105,10 @@ class Library:
     internal_modules: tuple[str, ...] = ()  # users never hold their objects, so need no warning
     as_scalar: Callable[[Any], Any] = same  # a Python number, if the value holds just one
 
+    # In the tables of runs, by class name. An object's entries, given its stored attributes.
+    shown_fields: Mapping[str, Callable[[Values], Any]] = field(default_factory=dict)
+    shown_as_text: tuple[str, ...] = ()
+
     # Its global state. The keys of `settings` are stored with jobs, and start with `name`.
     settings: Mapping[str, Settings] = field(default_factory=dict)
     settings_keys: str = ""  # a pattern for `module:a.b` keys that `settings` already carries

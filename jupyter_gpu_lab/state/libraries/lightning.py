@@ -96,11 +96,20 @@ def precision_here(package: str, device: str, precision: Any) -> Any:
     return precision
 
 
+def _trainer_options(trainer: dict[str, Any]) -> dict[str, Any]:
+    found = {key: trainer[key] for key in ("gradient_clip_val", "accumulate_grad_batches")}
+    return found | {"max_epochs": vars(trainer["fit_loop"])["max_epochs"]}
+
+
 def _library(name: str, trainer: str, fabric: str) -> Library:
     return Library(
         name,
         other_packages=() if "." in fabric else (fabric,),
         reducer_for=reducer_for,
+        shown_fields={
+            "HyperparametersMixin": lambda fields: fields.get("_hparams", {}),
+            "Trainer": _trainer_options,
+        },
         warnings=_warnings,
         ranks=Ranks(partial(_after_cell, (trainer, fabric))),
     )

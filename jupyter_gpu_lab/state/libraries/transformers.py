@@ -70,4 +70,12 @@ def _make_single(arguments: Any) -> None:
         scope["fsdp"] = []
 
 
-LIBRARY = Library("transformers", settings=SETTINGS, ranks=Ranks(_after_cell))
+LIBRARY = Library(
+    "transformers",
+    shown_fields={
+        "PreTrainedModel": lambda fields: {"config": fields["config"]},
+        "Trainer": lambda fields: {key: fields[key] for key in ("args", "model")},
+    },
+    settings=SETTINGS,
+    ranks=Ranks(_after_cell),
+)

@@ -6,6 +6,7 @@ from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from ...debug import suppress
+from .. import libraries
 
 MOST_FIELDS = 200  # a larger dict or object holds data
 
@@ -14,29 +15,7 @@ Fields = dict[Any, Any]
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "__fields__")
 _CONFIG_NAME = r"(?i)(config|configuration|cfg|args|arguments|params|settings|options|namespace)$"
 
-
-def _first_group(optimizer: Fields) -> Fields:
-    """With only the options that people choose."""
-    group = optimizer["param_groups"][0]
-    return {key: group[key] for key in ("lr", "momentum", "betas", "weight_decay") if key in group}
-
-
-def _hyperparameters(estimator: Fields) -> Fields:
-    """The parts of a pipeline or an ensemble go by their names, as in `get_params()`."""
-    found = {key: value for key, value in estimator.items() if not key.endswith("_")}
-    for key in ("steps", "transformers", "transformer_list", "estimators"):
-        parts = found.get(key)
-        if type(parts) is list and all(type(part) is tuple for part in parts):
-            found |= {name: part for name, part, *_ in found.pop(key)[:MOST_FIELDS]}
-    return found
-
-
-def _of_lightning_trainer(trainer: Fields) -> Fields:
-    found = {key: trainer[key] for key in ("gradient_clip_val", "accumulate_grad_batches")}
-    return found | {"max_epochs": _stored_in(trainer["fit_loop"])["max_epochs"]}
-
-
-# What an object stands for, given its attributes, by the package and name of one of its classes.
+# As `Library.shown_fields`, for containers whose packages need no file of their own.
 _CONTENTS: dict[tuple[str, str], Callable[[Fields], Any]] = {
     ("collections", "UserDict"): lambda fields: fields["data"],
     ("omegaconf", "BaseContainer"): lambda fields: fields["_content"],
@@ -45,15 +24,7 @@ _CONTENTS: dict[tuple[str, str], Callable[[Fields], Any]] = {
     ("ml_collections", "FieldReference"): lambda fields: (
         None if fields["_ops"] else fields["_value"]
     ),
-    ("sklearn", "BaseEstimator"): _hyperparameters,
-    ("torch", "Optimizer"): _first_group,
-    ("torch", "DataLoader"): lambda fields: {"batch_size": fields["batch_size"]},
-    ("transformers", "PreTrainedModel"): lambda fields: {"config": fields["config"]},
-    ("transformers", "Trainer"): lambda fields: {key: fields[key] for key in ("args", "model")},
 }
-for _package in ("lightning", "pytorch_lightning"):
-    _CONTENTS[_package, "HyperparametersMixin"] = lambda fields: fields.get("_hparams", {})
-    _CONTENTS[_package, "Trainer"] = _of_lightning_trainer
 
 
 def package_of(kind: type) -> str:
@@ -65,7 +36,9 @@ def unwrapped(value: Any) -> Any:
     if type(value) is list and len(value) == 1 and type(value[0]) is dict:
         return value[0]  # as Lightning's `test()` gives its scores
     for base in type(value).__mro__:
-        if read := _CONTENTS.get((package_of(base), base.__name__)):
+        library = libraries.defining(base)
+        read = library.shown_fields.get(base.__name__) if library else None
+        if read := read or _CONTENTS.get((package_of(base), base.__name__)):
             return read(_stored_in(value))
     return value
 

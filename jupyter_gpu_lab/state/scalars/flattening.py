@@ -29,7 +29,6 @@ _LONGEST_KEY = 64
 _MOST_BITS = 512
 _MOST_VISITS = 3000
 _SMALLEST_INDEX = 8
-_SHOWN_AS_TEXT = {("torch", "dtype"), ("torch", "device"), ("decimal", "Decimal")}
 
 
 def flatten(
@@ -130,7 +129,9 @@ def _as_text(value: Any, name: str) -> str | None:
         return None if is_config or is_its_own else value.__name__
     is_path = issubclass(kind, PurePath) and package_of(kind) == "pathlib"
     is_time = kind in (datetime.date, datetime.datetime, datetime.timedelta)
-    if is_path or is_time or (package_of(kind), kind.__name__) in _SHOWN_AS_TEXT:
+    is_decimal = (package_of(kind), kind.__name__) == ("decimal", "Decimal")
+    library = libraries.defining(kind)
+    if is_path or is_time or is_decimal or (library and kind.__name__ in library.shown_as_text):
         return str(value)
     return None
 

@@ -1,7 +1,7 @@
 """PyTorch, which takes several files: this record, and what it names."""
 
 from ...context import Reducer
-from ..base import Library, Settings, lazy
+from ..base import Library, Settings, Values, lazy
 from ..ranks import Ranks
 from . import generators, idioms, profiler, registrations, scripted, settings, stepping, tensors
 
@@ -13,6 +13,12 @@ def reducer_for(kind: type) -> Reducer | None:
     return found or profiler.reducer_for(kind) or tensors.reducer_for(kind)
 
 
+def _first_group(optimizer: Values) -> Values:
+    """With only the options that people choose."""
+    group = optimizer["param_groups"][0]
+    return {key: group[key] for key in ("lr", "momentum", "betas", "weight_decay") if key in group}
+
+
 LIBRARY = Library(
     "torch",
     oldest="2.1",
@@ -21,6 +27,11 @@ LIBRARY = Library(
     is_immutable=tensors.is_immutable,
     internal_modules=("torch.storage",),
     as_scalar=tensors.as_scalar,
+    shown_fields={
+        "Optimizer": _first_group,
+        "DataLoader": lambda fields: {"batch_size": fields["batch_size"]},
+    },
+    shown_as_text=("dtype", "device"),
     settings={
         "torch": Settings("torch", settings.read_settings, settings.write_settings),
         "torch.random": Settings(
