@@ -1,6 +1,7 @@
 """A sweep's table, as a card shows it: a page of rows, in the order of one column."""
 
 import math
+from collections.abc import Container
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from .searches import describe_best
 from .summary import count_states
 
 TABLE_ROWS, TABLE_COLUMNS = 50, 30
+_NARROW = 8  # columns
 _CELL_TEXT = 200
 
 _Row = dict[str, Any]  # a task's parameters, state and scalar results, by name
@@ -29,8 +31,7 @@ def sweep_table(
     """`sort` names a column, or `state`. All of the sweep is sorted, and not only the page."""
     tasks = list(job.tasks)[:: -1 if descending and sort is None else 1]
     rows = _rows(job, tasks[first : first + count] if sort is None else tasks)
-    names = dict.fromkeys(name for row in rows.values() for name in row if name != "state")
-    columns = list(names)[:TABLE_COLUMNS]
+    columns = columns_for(list(rows.values()), swept=(job.spec.sweep or [{}])[0])
     if sort is not None:
         tasks = _in_order({task: row.get(sort) for task, row in rows.items()}, descending)
     idle = idle_tasks(job, job.status())
@@ -50,6 +51,19 @@ def sweep_table(
     if job.spec.search and (best := _best_trial(job)) is not None:
         table["best"] = {"task": best, "text": describe_best(job.folder, best)}
     return table
+
+
+def columns_for(rows: list[_Row], swept: Container[str]) -> list[str]:
+    """A wide table loses the fields that all its tasks share, such as an estimator's defaults."""
+    names = list(dict.fromkeys(name for row in rows for name in row if name != "state"))
+
+    def is_shared_field(name: str) -> bool:
+        values = [repr(row[name]) for row in rows if name in row]
+        return "." in name and name not in swept and len(values) > 1 and len(set(values)) == 1
+
+    if len(names) > _NARROW:
+        names = [name for name in names if not is_shared_field(name)]
+    return names[:TABLE_COLUMNS]
 
 
 def _best_trial(job: StoredJob) -> int | None:
