@@ -67,7 +67,7 @@ def _check_state(record):
     allowed = {"failed" if kind in ("raises", "crashes") else usual}
     allowed |= {"failed"} if "kill" in record.hit else set()
     allowed |= {"cancelled"} if record.hit - {"kill"} else set()
-    if record.allocation and record.allocation.state == "failed":
+    if record.allocation and _has_died(record.allocation):
         allowed |= {"failed", "cancelled"}
     if record.parent and record.parent.job.state != "completed":
         allowed = {"cancelled"} | allowed & {"failed"}
@@ -77,12 +77,17 @@ def _check_state(record):
         assert len(record.evidence("did")) == wanted, "it had not done its work"
 
 
+def _has_died(allocation):
+    """One that is released before its death is known counts as cancelled, but has no end record."""
+    return allocation.state == "failed" or not unwrap(allocation).folder.task(0).outcome()
+
+
 def _check_results(record):
     n, kind, job = record.n, record.kind, record.job
     completed = [task for task in _tasks(record) if job[task].state == "completed"]
     for task in completed:
         if kind == "command":
-            assert job.logs() == f"{n}\n"
+            assert job.logs().replace("Killed\n", "") == f"{n}\n"  # sh says so of its `sleep`
             continue
         result = job[task].result()
         assert result["answer"] == _answer(record, task), result

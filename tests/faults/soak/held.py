@@ -27,7 +27,7 @@ class Held:
             line = f"--backend {self.backend} --gpus 1 -c 2 --mem 700M --wait --as held"
             shell.run_line_magic("alloc", line)
             self.job, self.records = shell.user_ns["held"], []
-            self._is_struck = self._workers_may_be_dead = False
+            self._is_struck = False  # but dead workers refuse cells until they are restarted
             self._wanted = list(shell.user_ns["seen"])
             self.counts["held"] += 1
         return self.job
