@@ -15,6 +15,8 @@ WORKER = f"import subprocess\nsubprocess.run(['python3', '-c', {HOG!r}], check=T
 def test_a_memory_kill_is_named_and_costs_only_that_notebook():
     subprocess.run(["modprobe", "fuse"], check=True, timeout=60)
     os.chmod("/dev/fuse", 0o666)
+    for number, name in enumerate(["stdin", "stdout", "stderr"]):  # udev's, which Apptainer needs
+        os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
     workspace = Workspace(Path(tempfile.mkdtemp(dir="/home/user")), "slurm", "user")
     del workspace.environment["SLURM_CONF"]
     workspace.start_quickly()
