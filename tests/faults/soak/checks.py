@@ -69,6 +69,8 @@ def _check_state(record):
     allowed |= {"cancelled"} if record.hit - {"kill"} else set()
     if record.allocation and _has_died(record.allocation):
         allowed |= {"failed", "cancelled"}
+    if record.parent and record.parent.hit:  # Slurm may call it failed, after its end record
+        allowed |= {"cancelled"}
     if record.parent and record.parent.job.state != "completed":
         allowed = {"cancelled"} | allowed & {"failed"}
     assert state in allowed, f"{state}, not one of {allowed}: {unwrap(record.job).status().message}"
