@@ -69,7 +69,11 @@ def held_allocations(
             status = statuses(folder, [0], settings)[0]
         if status.state.is_final:
             (home.allocations / job_id).unlink(missing_ok=True)
-        elif not folder.cancel_requested(0) and not (folder.path / "closed").exists():
+        elif not (
+            status.is_awaiting_files
+            or folder.cancel_requested(0)
+            or (folder.path / "closed").exists()
+        ):
             held.append((folder, status))
     return held
 

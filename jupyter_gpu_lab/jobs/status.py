@@ -202,17 +202,24 @@ def _remedy(folder: JobFolder, state: State) -> str:
 def _explained(
     folder: JobFolder, status: Status, timing: Status, settings: GpuLab | None = None
 ) -> Status:
-    """The verdict with its times and its remedy. With `settings`, a parent's failure is named."""
+    """The verdict with its times and its remedy. With `settings`, a parent's end is named."""
     state, message = status.state, status.message
     if state is State.OUT_OF_MEMORY or not message:
         message = f"{message} {_remedy(folder, state)}"
     if state is State.FAILED and not timing.ended and (why := quota.why_full(folder.home)):
         message += f" {quota.full_disk_remark(folder.home, why)}"
     never_ran = timing.started is None and state in (State.CANCELLED, State.FAILED)
-    if never_ran and settings and (cause := _parents_failure(folder, settings)):
-        state = State.CANCELLED
-        message = f"It comes after job {folder.spec.after}, which ended as {cause.state}. "
-        message += cause.message
+    if never_ran and settings and (parent := _parents_end(folder, settings)):
+        after = f"It comes after job {folder.spec.after}"
+        if parent.state is not State.COMPLETED:
+            state = State.CANCELLED
+            message = f"{after}, which ended as {parent.state}. {parent.message}"
+        elif state is State.CANCELLED and not message.strip():
+            # A parent that is killed just after its end record has failed, for the scheduler.
+            message = (
+                f"{after}, which completed, but the scheduler cancelled this one before it "
+                "started. Rerun it."
+            )
     return replace(
         timing,
         state=state,
@@ -223,12 +230,13 @@ def _explained(
     )
 
 
-def _parents_failure(folder: JobFolder, settings: GpuLab) -> Status | None:
+def _parents_end(folder: JobFolder, settings: GpuLab) -> Status | None:
+    """Of the job that this one comes after, unless the user has cancelled this one."""
     if (named := folder.parent()) and not folder.cancel_requested(0):
         with suppress(GpulabError):
             parent, task = named
             tasks = parent.spec.tasks if task is None else [task]
             cause = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
-            if cause.state.is_final and cause.state is not State.COMPLETED:
+            if cause.state.is_final:
                 return cause
     return None

@@ -7,6 +7,8 @@ from ..schedulers.base import Report
 from ..store.files import FILE_DELAY
 from ..store.records import End, State
 
+_AWAITING_FILES = "It has ended. Waiting for its files to reach this machine."
+
 
 @dataclass(frozen=True)
 class Status:
@@ -18,6 +20,11 @@ class Status:
     ended: float | None = None
     nodes: str = ""
     attempt: int = 0
+
+    @property
+    def is_awaiting_files(self) -> bool:
+        """Whether it counts as running only because its end record may yet show."""
+        return self.message == _AWAITING_FILES
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ def _after_death(facts: Facts, report: Report | None) -> Status:
     last_lines = " ".join(facts.log.strip().splitlines()[-3:])[-600:]
     is_explained = told is State.FAILED and bool(last_lines or reason)
     if told and not is_explained and facts.end is None and facts.end_age < FILE_DELAY:
-        return Status(State.RUNNING, "It has ended. Waiting for its files to reach this machine.")
+        return Status(State.RUNNING, _AWAITING_FILES)
     if facts.end:
         words = facts.end.message
     elif facts.started:

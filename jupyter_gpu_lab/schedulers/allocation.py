@@ -124,4 +124,9 @@ def _after_allocation(folder: JobFolder, held: JobFolder, outer: Report | None) 
     words = f"Its allocation, {held.id}, ended."
     if outer is None or outer.state is State.COMPLETED:
         return Report(State.CANCELLED, words)
+    if outer.state is State.FAILED and not folder.task(0).attempts():
+        return Report(
+            State.CANCELLED,
+            f"Its allocation, {held.id}, failed before this job could start. Rerun it.",
+        )
     return Report(outer.state, words)

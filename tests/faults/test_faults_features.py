@@ -133,3 +133,33 @@ def test_the_host_of_a_job_in_an_allocation_is_killed(anywhere, then):
         assert kernel.value("(run.wait(100).value, run.result()['x'])") == ("completed", 42)
     kernel.ok("%alloc release")
     eventually(lambda: not anywhere.processes())
+
+
+def test_a_parent_is_killed_between_its_end_record_and_its_exit(slurm):
+    """To stage that, its script is run by hand while Slurm holds it, and it is then cancelled."""
+    (kernel := slurm.kernel()).ok("%%submit --as run --sbatch=--hold\nx = 42")
+    (parent,) = slurm.folders()
+    kernel.ok("%%submit --after run --as child\ny = x + 1")
+    slurm.ok("bash", parent / "script.sh")
+    assert kernel.value("run.wait(100).value") == "completed"
+    (slurm_id,) = json.loads((parent / "queued.json").read_text())["ids"]
+    slurm.ok("scancel", slurm_id)
+    assert kernel.value("child.wait(100).value") == "cancelled"
+    assert "which completed, but" in kernel.refused("child.result()")
+    assert kernel.value("((again := child.rerun()).wait(100).value, again.result()['y'])") == (
+        "completed",
+        43,
+    )
+
+
+def test_a_job_is_sent_to_an_allocation_that_then_dies(slurm):
+    (kernel := slurm.kernel()).ok("%alloc --wait")
+    held = list(slurm.processes())
+    for pid in held:
+        os.kill(pid, signal.SIGSTOP)
+    kernel.ok("%%submit --as run\nx = 42")
+    for pid in held:
+        os.kill(pid, signal.SIGKILL)
+    assert kernel.value("run.wait(100).value") == "cancelled"
+    assert "failed before this job could start" in kernel.refused("run.result()")
+    assert kernel.value("run.rerun().wait(100).value") == "completed"

@@ -69,11 +69,12 @@ def _check_state(record):
     allowed |= {"cancelled"} if record.hit - {"kill"} else set()
     if record.allocation and _has_died(record.allocation):
         allowed |= {"failed", "cancelled"}
-    if record.parent and record.parent.hit:  # Slurm may call it failed, after its end record
-        allowed |= {"cancelled"}
+    message = unwrap(record.job).status().message
+    if record.parent and record.parent.hit and "which completed, but" in message:
+        allowed |= {"cancelled"}  # Slurm calls a parent failed that is struck after its end record
     if record.parent and record.parent.job.state != "completed":
         allowed = {"cancelled"} | allowed & {"failed"}
-    assert state in allowed, f"{state}, not one of {allowed}: {unwrap(record.job).status().message}"
+    assert state in allowed, f"{state}, not one of {allowed}: {message}"
     if state == "completed" and kind != "search":  # which may lose trials
         wanted = 2 if kind in ("ranks", "sweep") else 1
         assert len(record.evidence("did")) == wanted, "it had not done its work"
