@@ -38,7 +38,7 @@ const RESOURCES = `
 const FOR_ONE_CELL = `
   job-name mail-user sbatch wait live queue as dry-run inputs outputs sweep max-parallel after
   requeue stop-idle notify image pip module env tensorboard template set
-  search trials minimize maximize tag help`.match(/\S+/g) as string[];
+  search trials minimize maximize tag replace-files help`.match(/\S+/g) as string[];
 const MEMORY = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
 const WITHOUT_VALUE = 'wait live queue files dry-run exclusive oversubscribe help'.split(' ');
 /** The name of what follows the options: a comment, or a template's arguments. */
