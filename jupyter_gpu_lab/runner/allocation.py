@@ -26,6 +26,8 @@ _HOST_EXIT_SECONDS = 12  # a host waits 10 for its job
 
 def serve(folder: JobFolder, is_stopping: Callable[[], bool]) -> End:
     make_folder(folder.queue)
+    with suppress(OSError, GpulabError):  # its jobs' hosts end with this process
+        folder.write("served", {"pid": os.getpid()})
     closed, limit = folder.path / "closed", folder.spec.idle_seconds or 0
     hosts: dict[StartedHost, JobFolder] = {}
     workers: dict[StartedHost, Idling] = {}  # those of the hosts that run live workers

@@ -29,7 +29,7 @@ from . import host_record, locks
 from .base import Report
 from .host_record import HostState
 from .node import GPU_SLOTS, REQUEUE_EXIT
-from .processes import adopt_orphans, describe_exit, kill_descendants
+from .processes import adopt_orphans, describe_exit, kill_descendants, process_exists
 
 _TICK = 0.05
 _YOUNG_SECONDS, _YOUNG_TICK = 1, 0.01  # a short job's GPUs pass to the next one without delay
@@ -128,6 +128,13 @@ def _pool_for(folder: JobFolder) -> _GpuPool:
     return _GpuPool(locked, names, wanted, shared, variable)
 
 
+def _allocations_pid(folder: JobFolder) -> int | None:
+    """The process on this node that serves the job's allocation. An older release's names none."""
+    if not folder.spec.allocation:
+        return None
+    return (folder.sibling(folder.spec.allocation).read("served") or {}).get("pid")
+
+
 @dataclass
 class _Run:
     """A task that has been started."""
@@ -160,6 +167,7 @@ class Host:
         self.running: dict[int, _Run] = {}
         self.reports = dict.fromkeys(self.waiting, Report(State.PENDING))
         self.interrupted = False
+        self._allocations_pid = _allocations_pid(folder)
         self._cancelled: set[int] = set()
         self._published: dict[int, Report] = {}
         self._published_at = self._memory_checked_at = self._looked_at = 0.0
@@ -171,6 +179,9 @@ class Host:
         began = time.monotonic()
         try:
             while (self.waiting and not self.interrupted) or self.running:
+                # Without cgroups, Slurm loses sight of us if the allocation's process is killed.
+                if self._allocations_pid and not process_exists(self._allocations_pid):
+                    self.interrupted = True
                 self._watch_running()
                 is_young = time.monotonic() < began + _YOUNG_SECONDS
                 is_next = is_young and self.waiting and self.spec.allocation

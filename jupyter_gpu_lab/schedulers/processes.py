@@ -40,6 +40,15 @@ def guard_group(leader: int) -> subprocess.Popen | None:
     return None
 
 
+def process_exists(pid: int) -> bool:
+    """Of one of the user's own."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
 def kill_descendants() -> None:
     import psutil
 

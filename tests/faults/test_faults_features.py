@@ -163,3 +163,14 @@ def test_a_job_is_sent_to_an_allocation_that_then_dies(slurm):
     assert kernel.value("run.wait(100).value") == "cancelled"
     assert "failed before this job could start" in kernel.refused("run.result()")
     assert kernel.value("run.rerun().wait(100).value") == "completed"
+
+
+def test_an_allocations_leader_is_killed_under_a_job_and_live_workers(slurm):
+    """Without cgroups, Slurm no longer sees their processes."""
+    (kernel := slurm.kernel()).ok("%alloc --wait")
+    kernel.ok("%%submit --live\nseen = 1")
+    kernel.ok(f"%%submit --as run{GATED}")
+    eventually(lambda: kernel.value("run.logs()"))
+    os.kill(json.loads((slurm.folders()[0] / "served.json").read_text())["pid"], signal.SIGKILL)
+    eventually(lambda: not slurm.processes())
+    assert kernel.value("run.wait(100).value") in ("failed", "cancelled")
