@@ -167,7 +167,7 @@ class GpuLabSpawner(Settings):
         if not session or not session.reservation:
             return None
         name = session.reservation
-        held = (await site_of(self).slurm.reservations()).get(name)
+        held = await site_of(self).slurm.reservation(name)
         if held and held.start < soon and held.end > now.timestamp():
             return _Reserved(session, held.end)
         self.log.warning("The reservation %s is not on, so its class queues as usual", name)

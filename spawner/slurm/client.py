@@ -20,7 +20,7 @@ from jupyter_gpu_lab.schedulers.slurm.reservations import Reservation, parse_res
 
 _PATIENCE_SECONDS = 3  # a page waits no longer for Slurm
 _RETRY_SECONDS = 60
-_FREE_SECONDS = 30
+_FREE_SECONDS, _MISS_SECONDS = 30, 2
 _SINFO_USE = [*occupancy.SINFO, "--all"]  # users have partitions that are closed to the hub
 _REACHES_SLURM = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "TZ")
 
@@ -136,6 +136,12 @@ class Slurm:
 
     async def reservations(self) -> dict[str, Reservation]:
         return await self._fact(rights.RESERVATIONS, _FREE_SECONDS, parse_reservations)
+
+    async def reservation(self, name: str) -> Reservation | None:
+        """One that is missing may have been made since the last answer, just before its class."""
+        if found := (await self.reservations()).get(name):
+            return found
+        return (await self._fact(rights.RESERVATIONS, _MISS_SECONDS, parse_reservations)).get(name)
 
     async def access(self, user: str, groups: Collection[str]) -> rights.Access:
         config, partitions = await asyncio.gather(
