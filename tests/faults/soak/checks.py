@@ -48,7 +48,7 @@ def each_job(records):
             _check_state(record)
             _check_results(record)
         except (AssertionError, KeyError, gpulab.GpulabError) as error:
-            yield f"{record}: {error!r}"
+            yield f"{record}, after {record.parent}: {error!r}"
 
 
 def _tasks(record):
@@ -73,11 +73,17 @@ def _check_state(record):
     if record.parent and record.parent.hit and "which completed, but" in message:
         allowed |= {"cancelled"}  # Slurm calls a parent failed that is struck after its end record
     if record.parent and record.parent.job.state != "completed":
-        allowed = {"cancelled"} | allowed & {"failed"}
+        kept = {"failed", "completed"} if _was_cancelled_late(record.parent) else {"failed"}
+        allowed = {"cancelled"} | allowed & kept
     assert state in allowed, f"{state}, not one of {allowed}: {message}"
     if state == "completed" and kind != "search":  # which may lose trials
         wanted = 2 if kind in ("ranks", "sweep") else 1
         assert len(record.evidence("did")) == wanted, "it had not done its work"
+
+
+def _was_cancelled_late(parent):
+    """A search whose trial is killed counts as running for a while, though its children start."""
+    return parent.kind == "search" and "cancel" in parent.hit and len(parent.hit) > 1
 
 
 def _has_died(allocation):
