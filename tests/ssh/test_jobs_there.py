@@ -283,3 +283,11 @@ def test_curves_runs_searches_models_and_whole_notebooks(cluster, laptop, kernel
     assert kernel.value("runs(notebook='whole')['notebook'].tolist()") == ["whole.ipynb"]
     copy = laptop.home / "jobs" / kernel.value("whole.id") / "tasks/0/files/whole.ipynb"
     assert nbformat.read(copy, 4).cells[-1].execution_count == 3
+
+
+def test_blobs_that_were_deleted_there_are_sent_again_even_an_empty_one(kernel):
+    for number in (1, 2):
+        kernel.ok(f"import numpy\ndata = numpy.full(2**20, {number})")
+        kernel.ok("%%submit --wait\nanswer = int(data[-1])")
+        assert kernel.value("answer") == number
+        kernel.ok("%jobs rm --all")

@@ -98,6 +98,7 @@ def upload(agent: Agent, blobs: Blobs, missing: dict[str, int], progress: Progre
 
     def steps() -> Iterator[Step]:
         for digest, offset in missing.items():
+            yield Step(f"{FAR_BLOBS}:write", (digest, 0, b""), progress)  # all of an empty one
             with blobs.open(digest) as file:
                 file.seek(offset)
                 while data := file.read(CHUNK):
