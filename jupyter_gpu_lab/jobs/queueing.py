@@ -23,8 +23,8 @@ from ..store.records import Spec, State
 from . import notebook
 from .allocations import is_own, owner_name, this_owner
 from .progress import progress_bar
-from .status import statuses
-from .verdict import Status, overall
+from .status import overall_status, statuses
+from .verdict import Status
 
 _PASSES_BY = "to-queue"  # a mark in the folder of a job that was submitted with --queue
 
@@ -99,8 +99,7 @@ def _unfinished_parent(folder: JobFolder, spec: Spec, settings: GpuLab) -> JobFo
             f"Job {job_id} is on {parent.spec.ssh or 'this machine'}, and its results stay there. "
             "Submit this job there too, or pull those results and leave out --after."
         )
-    tasks = [int(task)] if task else parent.spec.tasks
-    status = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
+    status = overall_status(parent, int(task) if task else None, settings)
     if status.state.is_final and status.state is not State.COMPLETED:
         raise JobError(
             f"Job {spec.after} ended as {status.state}, so nothing can come after it. "

@@ -45,6 +45,12 @@ def statuses(folder: JobFolder, tasks: Sequence[int], settings: GpuLab) -> dict[
         ) from error
 
 
+def overall_status(folder: JobFolder, task: int | None, settings: GpuLab) -> Status:
+    """Of one task, or of the whole job."""
+    tasks = folder.spec.tasks if task is None else [task]
+    return overall(list(statuses(folder, tasks, settings).values()), folder.may_lose_tasks)
+
+
 def _as_its_host_says(folder: JobFolder, tasks: Sequence[int]) -> dict[int, Status]:
     """A job's host runs this same code, with its own clock and the whole folder."""
     from ..schedulers.ssh.scheduler import Ssh
@@ -234,9 +240,7 @@ def _parents_end(folder: JobFolder, settings: GpuLab) -> Status | None:
     """Of the job that this one comes after, unless the user has cancelled this one."""
     if (named := folder.parent()) and not folder.cancel_requested(0):
         with suppress(GpulabError):
-            parent, task = named
-            tasks = parent.spec.tasks if task is None else [task]
-            cause = overall(list(statuses(parent, tasks, settings).values()), parent.may_lose_tasks)
+            cause = overall_status(*named, settings)
             if cause.state.is_final:
                 return cause
     return None
