@@ -27,8 +27,9 @@ class GpuLabExtension(ExtensionApp):
         # Our own threads, so that a slow scheduler or file system holds up nothing else.
         self._pool = ThreadPoolExecutor(8, "gpulab")
         shared = {"pool": self._pool, "session": SessionGpus()}
-        routes = files.ROUTES + notebooks.ROUTES + handlers.ROUTES + runs.ROUTES + templates.ROUTES
-        routes = desktop.ROUTES + routes + accounting.ROUTES + images.ROUTES
+        # The first match wins, so routes under a job's id come before those in `handlers`.
+        modules = (desktop, files, notebooks, handlers, runs, templates, accounting, images)
+        routes = [route for module in modules for route in module.ROUTES]
         self.handlers += [(f"/gpulab/api/{path}", kind, shared) for path, kind in routes]
         self.handlers.append((r"/gpulab/tensorboard(/.*)?", BoardHandler, {"board": self._board}))
         self.handlers.append(("/gpulab/desktop/(.+)", desktop.DesktopSocket, {"pool": self._pool}))
