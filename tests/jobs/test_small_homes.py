@@ -24,8 +24,11 @@ def age(folder, days):
     os.utime(folder / "job.json", (then, then))
 
 
-def stored(workspace):
-    return sum(path.stat().st_size for path in workspace.home.rglob("*") if path.is_file())
+def stored(workspace, ids):
+    """The bytes of these jobs, and of all data. A job that is running also has its reserve."""
+    folders = [workspace.home / "blobs", *(workspace.home / "jobs" / each for each in ids)]
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    return sum(path.stat().st_size for path in files)
 
 
 def four_jobs(workspace):
@@ -52,7 +55,7 @@ def test_sizes_are_shown_and_jobs_are_removed_by_age_and_state(local):
 
     kernel.ok("%submit --as going -- sleep 600")
     assert "the data of 3 jobs" in kernel.ok("%jobs rm --all --data").said
-    assert stored(local) < 0.2 * MB
+    assert stored(local, ids) < 0.2 * MB
     assert [job["state"] for job in local.jobs()[1:]] == ["failed", "completed", "completed"]
     kernel.ok(f"old = gpulab.get_job({ids[0]!r})")
     assert kernel.value("(old.logs(), old.table().n.tolist())") == ("size 2000000\n", [2 * MB])
@@ -92,7 +95,8 @@ def test_retention_is_off_until_it_is_set(local):
     (local.home / "tidied").unlink()  # as after an hour
     local.submit("--", "true")
     assert [job["has_data"] for job in local.jobs()[1:]] == [True, True, False, False]
-    assert "ZeroDivisionError" in local.gpulab("logs", ids[1]).stdout and stored(local) < 4.2 * MB
+    assert "ZeroDivisionError" in local.gpulab("logs", ids[1]).stdout
+    assert 4 * MB < stored(local, ids) < 4.2 * MB
 
 
 @pytest.mark.slow
