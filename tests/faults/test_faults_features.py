@@ -83,7 +83,8 @@ def test_a_process_above_live_workers_is_killed(anywhere, victim):
         kernel.ok("%alloc restart")
         assert kernel.ok(LIVE + "print(seen)").stdout.startswith("[]\n")
         kernel.ok("%alloc release")
-    eventually(lambda: not anywhere.processes() and kernel.value("held.state.is_final"))
+    eventually(lambda: not anywhere.processes())
+    kernel.ok("held.wait(200)")  # one that left no end record is given a minute for it to show
     kernel.ok("%submit --gpus 2 --wait -- true")
 
 
