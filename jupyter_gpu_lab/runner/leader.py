@@ -11,7 +11,7 @@ from ..errors import GpulabError, SchedulerError
 from ..schedulers.choice import environment_of
 from ..schedulers.launchers import needs_launcher
 from ..schedulers.node import REQUEUE_EXIT
-from ..schedulers.processes import adopt_orphans, kill_descendants
+from ..schedulers.processes import adopt_orphans, kill_descendants, process_exists
 from ..store import requests, snapshots
 from ..store.files import make_folder, names_in, touch, when_there_is_room, write_file
 from ..store.folder import JobFolder
@@ -48,6 +48,7 @@ class Leader:
         self._stopping = self._preempted = self._requeued = False
         self._trial: TrialLeader | None = None
         self._time_limit = TimeLimit(context, self._warn_ranks)
+        self._allocations_pid = self.folder.allocations_pid()
 
     def run(self) -> int:
         """The attempt's steps. Its end is recorded before the teardown, which can take seconds."""
@@ -125,6 +126,9 @@ class Leader:
 
     def _tick(self) -> bool:
         """Called again and again while the ranks run. Returns whether they are to stop."""
+        # Our host would signal this, but it may have died too. Without cgroups, Slurm has lost us.
+        if self._allocations_pid and not process_exists(self._allocations_pid):
+            self._stopping = True
         if self._trial and not self._stopping:
             self._trial.watch()
         return self._stopping

@@ -128,13 +128,6 @@ def _pool_for(folder: JobFolder) -> _GpuPool:
     return _GpuPool(locked, names, wanted, shared, variable)
 
 
-def _allocations_pid(folder: JobFolder) -> int | None:
-    """The process on this node that serves the job's allocation. An older release's names none."""
-    if not folder.spec.allocation:
-        return None
-    return (folder.sibling(folder.spec.allocation).read("served") or {}).get("pid")
-
-
 @dataclass
 class _Run:
     """A task that has been started."""
@@ -167,7 +160,7 @@ class Host:
         self.running: dict[int, _Run] = {}
         self.reports = dict.fromkeys(self.waiting, Report(State.PENDING))
         self.interrupted = False
-        self._allocations_pid = _allocations_pid(folder)
+        self._allocations_pid = folder.allocations_pid()
         self._cancelled: set[int] = set()
         self._published: dict[int, Report] = {}
         self._published_at = self._memory_checked_at = self._looked_at = 0.0

@@ -243,6 +243,12 @@ class JobFolder:
         job_id, _, task = self.spec.after.partition("_")
         return self.sibling(job_id), int(task) if task else None
 
+    def allocations_pid(self) -> int | None:
+        """The process on its node that serves its allocation. An older release names none."""
+        if not self.spec.allocation:
+            return None
+        return (self.sibling(self.spec.allocation).read("served") or {}).get("pid")
+
     def tensorboard_logs(self, task: int | None = None) -> Path:
         """Each job has a folder in the one that --tensorboard names, which others may name too.
 

@@ -88,6 +88,19 @@ def test_a_process_above_live_workers_is_killed(anywhere, victim):
     kernel.ok("%submit --gpus 2 --wait -- true")
 
 
+@pytest.mark.parametrize("cell", ["--live --as run\npass", "--as run" + GATED], ids=["live", "job"])
+def test_a_job_ends_with_its_allocation_though_its_host_has_died(anywhere, cell):
+    (kernel := anywhere.kernel()).ok("%alloc --wait --as held")
+    kernel.ok("%%submit " + cell)
+    eventually(lambda: kernel.value("run.state == 'running'"))
+    held, job = (anywhere.home / "jobs" / each for each in kernel.value("[held.id, run.id]"))
+    eventually((job / "tasks/0/0/start.json").exists)
+    for record in (job / "host.json", held / "served.json"):
+        os.kill(json.loads(record.read_text())["pid"], signal.SIGKILL)
+    eventually(lambda: not anywhere.processes(), 30)
+    assert kernel.value("run.wait(200).is_final")
+
+
 def test_the_kernel_dies_at_each_step_of_a_live_cell_and_of_a_pull(local):
     local.environment["JPY_SESSION_NAME"] = str(local.write("one.ipynb", "{}"))
     (kernel := local.kernel()).ok("%alloc --wait")
