@@ -75,6 +75,8 @@ def _check_state(record):
     if record.parent and record.parent.job.state != "completed":
         kept = {"failed", "completed"} if _was_cancelled_late(record.parent) else {"failed"}
         allowed = {"cancelled"} | allowed & kept
+        if record.parent.kind == "search" and message.endswith("did not complete."):
+            allowed |= {"failed"}  # Slurm starts it however the trials have ended
     assert state in allowed, f"{state}, not one of {allowed}: {message}"
     if state == "completed" and kind != "search":  # which may lose trials
         wanted = 2 if kind in ("ranks", "sweep") else 1
