@@ -180,6 +180,8 @@ def collect():
 def only_models_outlive_the_jobs(models):
     for job in gpulab.list_jobs():
         job.delete()
+    for draft in HOME.glob("blobs/.*.draft"):  # a killed writer's, which is spared for a day
+        os.utime(draft, (0, 0))
     collect()
     for path in [*HOME.glob("jobs/**/*"), *HOME.glob("blobs/*")]:
         # NFS renames a deleted file while we have it open, as we do the last live workers' log.
