@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # most jobs have no need of it
 
 _STOPPED_FOR_NOW = (State.TIMEOUT, State.PREEMPTED)
 _ALREADY_REQUEUED = State.PENDING  # by the scheduler itself
+_NEWS_SECONDS = 5  # for the news of a preemption, whose signal may have ended the ranks first
 
 
 def lead_task(folder: JobFolder, index: int) -> int:
@@ -45,7 +47,8 @@ class Leader:
         self.folder, self.task = context.folder, context.task
         self.attempt, self.scheduler = context.attempt, context.scheduler
         self._log_offset = 0  # where this attempt begins in the scheduler's log
-        self._stopping = self._preempted = self._requeued = False
+        self._stopping = self._requeued = False
+        self._preempted = threading.Event()
         self._trial: TrialLeader | None = None
         self._time_limit = TimeLimit(context, self._warn_ranks)
         self._allocations_pid = self.folder.allocations_pid()
@@ -142,7 +145,7 @@ class Leader:
         self._time_limit.on_signal()
 
     def _on_preemption(self) -> None:
-        self._preempted = True
+        self._preempted.set()
         self._time_limit.on_preemption()
 
     def _on_stop(self, *_: object) -> None:
@@ -162,13 +165,18 @@ class Leader:
 
     def _should_go_on(self, end: End) -> bool:
         """Whether the cell stopped at a checkpoint, or was stopped, and not for good."""
-        was_stopped = end.outcome == "killed" and (self._stopping or self._preempted)
-        if not (end.outcome == "requeue" or was_stopped) or not self._may_requeue():
+        if end.outcome not in ("requeue", "killed") or not self._may_requeue():
+            return False
+        if end.outcome == "killed" and not self._was_stopped():
             return False
         reason = self._stop_reason()
         if self._requeued or reason in (None, _ALREADY_REQUEUED, *_STOPPED_FOR_NOW):
             return True
         return reason is State.CANCELLED and self.scheduler.is_still_running()
+
+    def _was_stopped(self) -> bool:
+        """By the scheduler, whose own signal may also come while we wait."""
+        return self._stopping or self._preempted.wait(_NEWS_SECONDS) or self._stopping
 
     def _requeue(self, end: End) -> None:
         """The end is written first, because a scheduler that takes the request kills us."""

@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 from conftest import missing
 from support.faults import GATED, begin, finishes_once, stand_in
@@ -359,7 +360,7 @@ def test_the_grace_time_warns_a_job_of_one_rank(slurm, site):
     cell = "\nimport time\nfrom jupyter_gpu_lab import checkpoint as c\nprint('began')\n"
     cell += "while not (c.attempt() or c.requested()): time.sleep(0.05)\nif not c.attempt(): print('warned'); c.requeue()"
     kernel = begin(slurm, "-p spare --requeue 1", cell)
-    eventually(lambda: "gpulab-g" in slurm.ok("squeue", "--steps"))
+    eventually(lambda: listens_for_grace(slurm))
     kernel.ok("%submit --exclusive --wait -- true")  # long before the ten minutes are up
     assert kernel.value("(run.wait(100).value, run.logs())") == (
         "completed",
@@ -461,19 +462,30 @@ def test_a_hub_logs_elsewhere_for_nodes_with_no_home(cluster_is_up):
         assert len(list(logs.glob(".gpulab-server-*.log"))) == 1
 
 
+def listens_for_grace(workspace):
+    """Slurm lists the step a while before its shell has set the trap."""
+    for process in psutil.process_iter(["cmdline", "status", "cwd"]):
+        is_the_shell = " ".join(process.info["cmdline"] or ()).startswith("/bin/sh -c trap")
+        if is_the_shell and (process.info["cwd"] or "").startswith(str(workspace.root)):
+            return process.info["status"] == psutil.STATUS_SLEEPING
+    return False
+
+
 def test_ranks_are_warned_by_the_grace_time_too(slurm, site):
     site(
         "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nGresTypes=gpu",
         "PartitionName=main Nodes=ALL Default=YES PriorityTier=2\nPartitionName=spare Nodes=ALL GraceTime=600",
         **GPUS,
     )
+    # As on a busy node, the ranks end before the step beside them has told of the signal.
+    late = '/usr/bin/srun "$@" | while read -r line; do sleep 1; echo "$line"; done'
+    stand_in(
+        slurm, "srun", f'case "$*" in *gpulab-grace*) {late};; *) exec /usr/bin/srun "$@"; esac'
+    )
     script = 'echo began; [ "$GPULAB_ATTEMPT" = 1 ] || exec sleep 600'  # which the signal ends
     job = slurm.submit("-p", "spare", "--requeue", "1", "-n2", "-G2", "--", "sh", "-c", script)
-    eventually(
-        lambda: slurm.gpulab("logs", job).stdout and "gpulab-g" in slurm.ok("squeue", "--steps")
-    )
+    eventually(lambda: all(slurm.gpulab("logs", job, "--rank", n).stdout for n in (0, 1)))
+    eventually(lambda: listens_for_grace(slurm))
     assert slurm.gpulab("submit", "--exclusive", "--wait", "--", "true").returncode == 0
-    assert (
-        slurm.gpulab("logs", "-f", job).stdout == "began\nbegan\n"
-        and states(slurm) == ["completed"] * 2
-    )
+    assert slurm.gpulab("logs", "-f", job).stdout == "began\nbegan\n", slurm.jobs()
+    assert states(slurm) == ["completed"] * 2
