@@ -75,7 +75,7 @@ if __name__ == "__main__":
         with workspace() as place, sync_playwright() as playwright:
             note_queries(place)
             browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"),
+                executable_path=shutil.which("chromium-headless-shell") or shutil.which("chromium"),
                 args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
                 chromium_sandbox=os.geteuid() != 0,
             )
