@@ -68,7 +68,7 @@ def laptop(tmp_path, monkeypatch):
 
 
 def origin(**about):
-    return {"direct_url.json": json.dumps({"url": "file:///work/it", **about})}
+    return {"direct_url.json": json.dumps({"url": "file:///src/it", **about})}
 
 
 def test_a_laptops_builds_become_the_hosts(laptop):
